@@ -14,10 +14,10 @@ from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
-from tests.vendors.isolation import KEY
-from tests.vendors.market import NEW_YORK, Market, at, day
-from tests.vendors.server import Reply
-from tests.vendors.simulated import Fmp, Tiingo
+from tests.sources.vendors.isolation import KEY
+from tests.sources.vendors.market import NEW_YORK, Market, at, day
+from tests.sources.vendors.server import Reply
+from tests.sources.vendors.simulated import Fmp, Tiingo
 
 LATENCY = 0.2
 FIRST, LAST = date(2018, 6, 8), date(2024, 6, 7)

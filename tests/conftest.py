@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tickloft
-import tickloft.ingest.importing
 import tickloft.loft
-from tests.vendors.isolation import closed_port, no_real_vendors  # noqa: F401
+import tickloft.write.importing
+from tests.sources.vendors.isolation import closed_port, no_real_vendors  # noqa: F401
 from tickloft.cli import main
 
 settings.register_profile(
@@ -42,13 +42,13 @@ def small_files(monkeypatch):
         if name.startswith("tickloft.") and hasattr(module, "FILE_ROWS"):
             monkeypatch.setattr(module, "FILE_ROWS", 1000)
     for name, value in {
-        "store.compaction.SMALL_ROWS": 250,
-        "query.stored.SEGMENT_ROWS": 3000,
-        "query.stored._IN_MEMORY_ROWS": 0,
-        "query.stored._WIDE_SYMBOLS": 8,
-        "query.copies._SMALLEST_PIECE": 100,
-        "ingest.spool._HELD_BYTES": 0,
-        "ingest.spool._SAMPLE_EVERY": 16,
+        "store.upkeep.compaction.SMALL_ROWS": 250,
+        "read.stored.SEGMENT_ROWS": 3000,
+        "read.stored._IN_MEMORY_ROWS": 0,
+        "read.stored._WIDE_SYMBOLS": 8,
+        "read.copies._SMALLEST_PIECE": 100,
+        "write.spool._HELD_BYTES": 0,
+        "write.spool._SAMPLE_EVERY": 16,
     }.items():
         monkeypatch.setattr(f"tickloft.{name}", value)
 

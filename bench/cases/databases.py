@@ -43,7 +43,7 @@ def quarter_hours_store(data, folder):
 
 
 def server():
-    from tests.databases.servers import running
+    from tests.sources.databases.servers import running
 
     stack = ExitStack()
     atexit.register(stack.close)

@@ -23,7 +23,7 @@ def _until_exit(context):
 
 def from_s3(checking, data):
     import tickloft
-    from tests.scale.s3_server import running
+    from tests.store.backends.s3_server import running
 
     server = _until_exit(running())
     os.environ.update(server.environment, TICKLOFT_CACHE_DIR=str(data.empty("cache")))

@@ -13,7 +13,7 @@ import pytest
 
 import tickloft
 from tests.docs.pages import blocks, name, pages_with
-from tests.vendors.conftest import market, serve  # noqa: F401
+from tests.sources.vendors.conftest import market, serve  # noqa: F401
 from tickloft.cli import main
 from tickloft.market.conditions import load_conditions
 from tickloft.sync import clock

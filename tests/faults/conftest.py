@@ -7,9 +7,9 @@ import pytest
 from tests.faults.injection import at_each_step
 from tests.faults.inspection import result_of, tables
 from tests.faults.verbs import VERBS, Site, furnish, surroundings
-from tests.vendors.isolation import KEY
-from tests.vendors.market import Market
-from tests.vendors.simulated import Tiingo
+from tests.sources.vendors.isolation import KEY
+from tests.sources.vendors.market import Market
+from tests.sources.vendors.simulated import Tiingo
 
 
 @pytest.fixture(scope="package")

@@ -8,7 +8,18 @@ from numba.core.registry import cpu_target
 
 import tests.faults.injection  # noqa: F401
 
-for name in ("compute", "store", "ingest", "query", "loft", "sync", "export", "sources.files"):
+for name in (
+    "kernels",
+    "store",
+    "write",
+    "read",
+    "curate",
+    "audit",
+    "loft",
+    "sync",
+    "export",
+    "sources.tabular",
+):
     for module in pkgutil.walk_packages(import_module(f"tickloft.{name}").__path__):
         if module.name not in ("cluster", "bucket", "objects", "remote", "lease", "mirror"):
             import_module(f"tickloft.{name}.{module.name}")

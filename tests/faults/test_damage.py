@@ -14,7 +14,7 @@ from tests.builders import daily, june
 from tests.faults.inspection import assert_sound
 from tests.faults.verbs import quotes
 from tickloft import StoreError
-from tickloft.store.folder import Folder
+from tickloft.store.backends.folder import Folder
 
 
 def flip(content):

@@ -11,7 +11,7 @@ import pytest
 from tests.faults.injection import Child
 from tests.faults.verbs import VERBS, Site
 from tickloft import TickloftError
-from tickloft.store.folder import Folder
+from tickloft.store.backends.folder import Folder
 
 NOBODY = 65534
 
@@ -30,16 +30,16 @@ def read(site):
 
 
 def try_everything(site, writable):
-    import tickloft.query.stored
+    import tickloft.read.stored
 
-    tickloft.query.stored._IN_MEMORY_ROWS = 0
+    tickloft.read.stored._IN_MEMORY_ROWS = 0
     expected = read(writable)
     if os.geteuid() == 0:
         # Python itself may lie where only root can read, so let it import all it needs first.
         for verb in ("import_archive", "import_files", "sync", "store_derived", "export_each"):
             VERBS[verb](writable)
-        for name in ("deleting", "fixing", "describing", "identity"):
-            __import__(f"tickloft.ingest.{name}")
+        for name in ("curate.deleting", "curate.fixing", "curate.describing", "curate.identity"):
+            __import__(f"tickloft.{name}")
         os.environ["TICKLOFT_STATE"] = str(site.root.with_name("state"))
         os.setgid(NOBODY)
         os.setuid(NOBODY)

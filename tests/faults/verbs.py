@@ -8,7 +8,7 @@ import pytest
 
 import tickloft
 from tests.builders import daily, june, random_members, trades, write_tar
-from tests.vendors.market import Market
+from tests.sources.vendors.market import Market
 
 
 class Site:
@@ -84,5 +84,5 @@ def surroundings(environment):
         for name, value in environment.items():
             patch.setenv(name, value)
         patch.setattr("tickloft.sync.clock.now", lambda: Market().now)
-        patch.setattr("tickloft.ingest.writer._COMMIT_SECONDS", 0)
+        patch.setattr("tickloft.write.writer._COMMIT_SECONDS", 0)
         yield

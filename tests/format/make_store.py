@@ -16,16 +16,16 @@ import polars as pl
 import tickloft
 from tests.builders import daily, june, write_tar
 from tests.faults.verbs import quotes, surroundings
-from tests.vendors.isolation import KEY
-from tests.vendors.market import Market
-from tests.vendors.simulated import Fmp
-from tickloft.databases.watermarks import Watermark
-from tickloft.ingest.options import WriteOptions
+from tests.sources.vendors.isolation import KEY
+from tests.sources.vendors.market import Market
+from tests.sources.vendors.simulated import Fmp
 from tickloft.market.schema import Shape
-from tickloft.sources.files import ReadOptions
+from tickloft.sources.tabular import ReadOptions
 from tickloft.store.sealed import seal, unseal
 from tickloft.store.store import FORMAT
 from tickloft.store.transaction import transaction
+from tickloft.write.options import WriteOptions
+from tickloft.write.watermarks import Watermark
 
 DISPOSABLE = ("cache", "scratch", "readers", "activity", "write.lock")
 

@@ -162,11 +162,11 @@ def test_every_way_of_reading_and_placing_gives_the_same(market, loft, small_fil
     monkeypatch.setattr("tickloft.research.placing._COMPILED_ROWS", 0)
     monkeypatch.setattr("tickloft.research.placing._BLOCK_ROWS", 1500)
     for held in (10**9, 1):
-        monkeypatch.setattr("tickloft.research.history._STORED_ROWS_HELD", held)
+        monkeypatch.setattr("tickloft.research.series_reader._STORED_ROWS_HELD", held)
         assert_frame_equal(loft.features(features), alone.sort("time", "symbol"), check_exact=True)
     weekly = market.features(features, interval="1w")
-    monkeypatch.setattr("tickloft.research.history._FIRST_SYMBOLS", 1)
-    monkeypatch.setattr("tickloft.research.history._DERIVED_ROWS_HELD", 1)
+    monkeypatch.setattr("tickloft.research.series_reader._FIRST_SYMBOLS", 1)
+    monkeypatch.setattr("tickloft.research.series_reader._DERIVED_ROWS_HELD", 1)
     assert_frame_equal(market.features(features, interval="1w"), weekly, check_exact=True)
 
 

@@ -52,7 +52,7 @@ def test_four_threads_race_too(loft):
 
 
 def import_committing_every_day(store, archive, started):
-    from tickloft.ingest import writer
+    from tickloft.write import writer
 
     writer._COMMIT_SECONDS = 0
     tickloft.open(store).import_files(archive, progress=lambda at: at.rows and started.set())

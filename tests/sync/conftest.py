@@ -1,6 +1,6 @@
 import pytest
 
-from tests.vendors.conftest import market, serve  # noqa: F401
+from tests.sources.vendors.conftest import market, serve  # noqa: F401
 from tickloft.sync import clock
 
 

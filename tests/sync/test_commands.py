@@ -3,8 +3,8 @@ import tomllib
 
 import pytest
 
+from tests.sources.vendors.market import day
 from tests.sync.stored import bars
-from tests.vendors.market import day
 from tickloft.sync.settings import TEMPLATE, Settings, parse
 
 

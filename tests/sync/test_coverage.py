@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.vendors.market import at, day
+from tests.sources.vendors.market import at, day
 from tickloft.sync.clock import sessions_of
 from tickloft.sync.coverage import (
     FAILED,

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.sources.vendors.market import at, day, sessions
+from tests.sources.vendors.server import Reply
 from tests.sync.stored import failing
-from tests.vendors.market import at, day, sessions
-from tests.vendors.server import Reply
 
 
 @pytest.fixture(autouse=True)

@@ -7,9 +7,9 @@ from datetime import timedelta
 
 import pytest
 
+from tests.sources.vendors.market import at, day
+from tests.sources.vendors.server import Reply, cut_short, dropped
 from tests.sync.stored import actions, bars, gaps, true_actions
-from tests.vendors.market import at, day
-from tests.vendors.server import Reply, cut_short, dropped
 from tickloft.errors import SyncFailedError
 from tickloft.sync import jobs
 

@@ -1,8 +1,8 @@
 import pytest
 
+from tests.sources.vendors.market import day
+from tests.sources.vendors.server import Reply
 from tests.sync.stored import actions, bars, failing, gaps, true_actions
-from tests.vendors.market import day
-from tests.vendors.server import Reply
 from tickloft import SyncFailedError
 
 START, HOLE = day("2024-05-01"), day("2024-05-15")

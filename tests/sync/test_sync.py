@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
+from tests.sources.vendors.market import at, day
+from tests.sources.vendors.server import Reply
 from tests.sync.stored import actions, bars, failing, gaps, true_actions
-from tests.vendors.market import at, day
-from tests.vendors.server import Reply
 from tickloft.errors import UsageError
 from tickloft.sync import pieces
 

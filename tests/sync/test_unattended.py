@@ -10,12 +10,12 @@ import pytest
 from aiosmtpd.controller import Controller
 
 import tickloft
+from tests.sources.vendors.isolation import KEY
+from tests.sources.vendors.market import at, day
+from tests.sources.vendors.server import Reply
 from tests.sync.stored import bars, failing
-from tests.vendors.isolation import KEY
-from tests.vendors.market import at, day
-from tests.vendors.server import Reply
 from tickloft.errors import InputError, SyncFailedError, UsageError
-from tickloft.sync import history, watch
+from tickloft.sync import run_log, watch
 
 JOB = '[[sync]]\nvendor = "tiingo"\nsymbols = ["AAA"]\nstart = 2024-06-03\n'
 
@@ -138,7 +138,7 @@ def test_a_watch_makes_backups(loft, serve, settings, sleeping, tmp_path):
 
 
 def test_status_counts_the_sessions_behind(loft, market, serve, monkeypatch):
-    monkeypatch.setattr(history, "KEPT", 2)
+    monkeypatch.setattr(run_log, "KEPT", 2)
     serve("tiingo")
     market.add("BBB")
     for symbol in ("AAA", "AAA", "BBB"):

@@ -2,9 +2,9 @@ from datetime import timedelta
 
 import pytest
 
+from tests.sources.vendors.market import at, day
+from tests.sources.vendors.server import Reply
 from tests.sync.stored import actions, bars, failing, true_actions
-from tests.vendors.market import at, day
-from tests.vendors.server import Reply
 
 BULK = "/tiingo/daily/prices"
 START = day("2024-05-28")

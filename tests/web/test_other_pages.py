@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from tests.builders import daily
-from tests.vendors.conftest import market, serve  # noqa: F401
+from tests.sources.vendors.conftest import market, serve  # noqa: F401
 from tests.web.serving import number, serving, shown
 from tickloft.errors import SyncFailedError
 

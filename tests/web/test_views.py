@@ -17,7 +17,7 @@ from tickloft.errors import UsageError
 from tickloft.market.calendars import get_calendar
 from tickloft.market.spans import day_number
 from tickloft.store import activity
-from tickloft.store.folder import Folder
+from tickloft.store.backends.folder import Folder
 
 OHLCV = ["time", "open", "high", "low", "close", "volume"]
 

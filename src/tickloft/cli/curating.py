@@ -76,8 +76,8 @@ def gaps(
     output: Output = None,
 ) -> None:
     """List missing bars. Exits with 1 unless vendors confirmed them all."""
+    from tickloft.audit.gaps import NO_TRADES
     from tickloft.cli.output import emit
-    from tickloft.query.quality.gaps import NO_TRADES
 
     found = open_loft(context).gaps(symbols or None, start, end, interval=interval, as_of=as_of)
     if found.is_empty() and sys.stdout.isatty() and not (format or output):
@@ -100,8 +100,8 @@ def diff(
     output: Output = None,
 ) -> None:
     """List the rows that changed between two versions."""
+    from tickloft.audit.diff import SCHEMA
     from tickloft.cli.output import emit
-    from tickloft.query.diff import SCHEMA
 
     batches = open_loft(context).diff_batches(old, new, symbols or None, table=table)
     emit(batches, format, output, SCHEMA.to_frame)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from tickloft.cli.app import app, open_loft, option, say
-from tickloft.databases.address import is_database_url
 from tickloft.errors import ImportFailedError, UsageError
+from tickloft.sources.databases.address import is_database_url
 
 if TYPE_CHECKING:
     from tickloft.loft import Loft

@@ -7,7 +7,7 @@ from tickloft.cli.output import as_table
 from tickloft.errors import ImportFailedError
 from tickloft.report import Report
 from tickloft.sources.feed import Failure
-from tickloft.sources.files import Preview
+from tickloft.sources.tabular import Preview
 
 _SYMBOLS_SHOWN = 8
 

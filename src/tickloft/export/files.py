@@ -73,8 +73,8 @@ def export_file(
 
 def _stating(frames: Iterator[pl.DataFrame], interval: str) -> Iterator[pl.DataFrame]:
     """Adds a column for the interval of bars whose first stamps would suggest another, or none."""
-    from tickloft.sources.files import cadence
-    from tickloft.sources.files.layouts import STATED_INTERVAL
+    from tickloft.sources.tabular import cadence
+    from tickloft.sources.tabular.layouts import STATED_INTERVAL
 
     first = next(frames)
     frames = chain([first], frames)

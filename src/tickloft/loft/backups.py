@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from tickloft.errors import StoreError
 from tickloft.loft.base import Verbs
-from tickloft.store.folder import open_folder
+from tickloft.store.backends.folder import open_folder
 
 if TYPE_CHECKING:
-    from tickloft.store.backup import Copied
+    from tickloft.store.upkeep.backup import Copied
 
 
 class Backups(Verbs):
@@ -22,7 +22,7 @@ class Backups(Verbs):
         Writers carry on meanwhile. `verify` rereads the files already there, and replaces
         damaged ones. Versions pruned from the store stay in the backup, unless `prune` is set.
         """
-        from tickloft.store.backup import back_up
+        from tickloft.store.upkeep.backup import back_up
 
         try:
             return back_up(self._store, open_folder(dest), verify=verify, prune=prune)
@@ -37,7 +37,7 @@ class Backups(Verbs):
         With `repair` the store must exist, and only its damaged or missing data files are
         replaced. With `partial`, damaged data files of the backup are left out and reported.
         """
-        from tickloft.store import backup
+        from tickloft.store.upkeep import backup
 
         try:
             if repair:

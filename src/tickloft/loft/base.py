@@ -10,8 +10,8 @@ from typing import Any, TypeVar, cast
 
 from tickloft.errors import StoreError
 from tickloft.market.spans import Moment
-from tickloft.query.selection import Selection, Symbols
-from tickloft.store.folder import is_url, open_folder
+from tickloft.read.selection import Selection, Symbols
+from tickloft.store.backends.folder import is_url, open_folder
 from tickloft.store.store import Store
 from tickloft.store.versions import AsOf
 
@@ -57,8 +57,8 @@ class Verbs:
         self._store: Store
         self.path: Path | str  # a URL, for a store in object storage
         if is_url(store):
-            from tickloft.store.bucket import Bucket
-            from tickloft.store.remote import RemoteStore
+            from tickloft.store.backends.bucket import Bucket
+            from tickloft.store.backends.remote import RemoteStore
 
             self._store = RemoteStore(Bucket(os.fspath(store)))
             self.path = str(self._store.folder)

@@ -12,14 +12,14 @@ from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.describing import Describing, day_of
 from tickloft.market.schema import Shape
 from tickloft.market.spans import Bound, Moment, Span
-from tickloft.query.selection import Symbols
+from tickloft.read.selection import Symbols
 from tickloft.report import Report
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from tickloft.ingest.deleting import Deleted
-    from tickloft.query.explain import Explanation
-    from tickloft.query.quality.findings import Findings
+    from tickloft.audit.explain import Explanation
+    from tickloft.audit.findings import Findings
+    from tickloft.curate.deleting import Deleted
 
 
 class Curating(Describing):
@@ -39,7 +39,7 @@ class Curating(Describing):
         "not fetched", "failed", "outside the plan", or "no trades" where a vendor was asked and
         has none. `interval="ticks"` or `"quotes"` gives the sessions without any.
         """
-        from tickloft.query.quality.gaps import find_gaps, shape_named
+        from tickloft.audit.gaps import find_gaps, shape_named
 
         selection = self._select(symbols, start, end, as_of)
         with self._store.holding(selection.state):
@@ -60,8 +60,8 @@ class Curating(Describing):
 
         With `files`, verify instead the checksums and logs of the whole store. Changes nothing.
         """
-        from tickloft.query.quality.check import check_files, check_series
-        from tickloft.query.quality.gaps import shape_named
+        from tickloft.audit.check import check_files, check_series
+        from tickloft.audit.gaps import shape_named
 
         if files:
             if any(given is not None for given in (symbols, start, end, interval, as_of)):
@@ -90,7 +90,7 @@ class Curating(Describing):
 
         The columns are table, change, symbol, time and detail.
         """
-        from tickloft.query.diff import SCHEMA
+        from tickloft.audit.diff import SCHEMA
 
         return pl.concat([SCHEMA.to_frame(), *self.diff_batches(old, new, symbols, table=table)])
 
@@ -103,7 +103,7 @@ class Curating(Describing):
         table: str | None = None,
     ) -> Iterator[pl.DataFrame]:
         """The rows of `diff` as a series of frames, in bounded memory."""
-        from tickloft.query.diff import Diff
+        from tickloft.audit.diff import Diff
 
         wanted = [symbols] if isinstance(symbols, str) else None if symbols is None else [*symbols]
         before, after = self._store.state(old), self._store.state(new)
@@ -118,7 +118,7 @@ class Curating(Describing):
 
         Without `interval`, a date means the daily bar and an instant the finest one stored.
         """
-        from tickloft.query.explain import explain, shape_at
+        from tickloft.audit.explain import explain, shape_at
 
         day_of(time)
         selection, moment = self._select([symbol], None, None, as_of), Bound.parse(time)
@@ -139,10 +139,10 @@ class Curating(Describing):
         `values` are columns of the bar, or `split` and `dividend` (as paid); `split=1` and
         `dividend=0` cancel an action. With no values the bar is confirmed as it stands.
         """
-        from tickloft.ingest.fixing import fix_action, fix_bar
-        from tickloft.ingest.options import WriteOptions
-        from tickloft.ingest.writer import writing
-        from tickloft.query.explain import shape_at
+        from tickloft.audit.explain import shape_at
+        from tickloft.curate.fixing import fix_action, fix_bar
+        from tickloft.write.options import WriteOptions
+        from tickloft.write.writer import writing
 
         if not isinstance(note, str) or not note.strip():
             raise UsageError("a fix needs a note that says why")
@@ -178,8 +178,8 @@ class Curating(Describing):
         ticks and quotes. Bars built from deleted ticks are rebuilt from those left. Symbols given
         with nothing else are removed altogether. None for `symbols` means all.
         """
-        from tickloft.ingest.deleting import delete, forget_instruments
-        from tickloft.query.quality.gaps import shape_named
+        from tickloft.audit.gaps import shape_named
+        from tickloft.curate.deleting import delete, forget_instruments
         from tickloft.store.transaction import transaction
 
         span = Span.parse(start, end)

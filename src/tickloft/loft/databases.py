@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Unpack
 
-from tickloft.databases.address import Address
 from tickloft.errors import StoreError
 from tickloft.loft.base import Verbs
 from tickloft.loft.writing import Options, split_options
 from tickloft.report import Report
+from tickloft.sources.databases.address import Address
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from tickloft.databases.exporting import Exported
-    from tickloft.sources.files import Preview
+    from tickloft.export.databases import Exported
+    from tickloft.sources.tabular import Preview
 
 
 class Databases(Verbs):
@@ -37,7 +37,7 @@ class Databases(Verbs):
         rows from its highest imported value less `look_back`: by default "3d", or 10,000 for
         integers. `order_by` is the column that orders tied ticks, if not the primary key.
         """
-        from tickloft.databases.importing import Request, import_table
+        from tickloft.write.databases import Request, import_table
 
         request = Request(Address.parse(url), table, schema, watermark, look_back, order_by)
         return import_table(self._store, request, *split_options(options))
@@ -46,8 +46,8 @@ class Databases(Verbs):
         self, url: str, table: str, *, schema: str | None = None, **options: Unpack[Options]
     ) -> Preview:
         """How `import_database` would understand the whole table. Stores nothing."""
-        from tickloft.databases.importing import Request, preview_table
-        from tickloft.ingest.importing import with_zones_of
+        from tickloft.write.databases import Request, preview_table
+        from tickloft.write.importing import with_zones_of
 
         reading, _ = split_options(options)
         with suppress(StoreError):  # there may be no store yet
@@ -68,6 +68,6 @@ class Databases(Verbs):
         Only what changed since the last export is sent. `replace` sends every row again, also
         over another store's export. A table that Tickloft did not make is never touched.
         """
-        from tickloft.databases.exporting import export_store
+        from tickloft.export.databases import export_store
 
         return export_store(self._store, Address.parse(url), tables, schema, as_of, replace)

@@ -34,7 +34,7 @@ class Describing(Verbs):
         calendar, tags, listed and delisted. A null leaves what is stored. A ticker may come once
         for each company that held it, with listing spans that do not overlap.
         """
-        from tickloft.ingest.describing import describe
+        from tickloft.curate.describing import describe
         from tickloft.sources.instruments import read_instruments
 
         rows, unknown = read_instruments(frame)
@@ -49,7 +49,7 @@ class Describing(Verbs):
         Rows already stored as `new` join it, unless they look like another company's. A company
         that held `new` and was delisted earlier stays reachable under a name like XYZ@2022-01-28.
         """
-        from tickloft.ingest.identity import rename
+        from tickloft.curate.identity import rename
 
         day = day_of(on)
         return self._change(f"rename {old} {new}", lambda at: rename(at, old, new, day))
@@ -59,7 +59,7 @@ class Describing(Verbs):
 
         Later writes past that day are refused until `reuse` or `relist` says whose they are.
         """
-        from tickloft.ingest.identity import delist
+        from tickloft.curate.identity import delist
 
         day = day_of(on)
         return self._change(
@@ -68,13 +68,13 @@ class Describing(Verbs):
 
     def relist(self, symbol: str) -> Change:
         """Take back a delisting, and join what was stored under the ticker since."""
-        from tickloft.ingest.identity import relist
+        from tickloft.curate.identity import relist
 
         return self._change(f"relist {symbol}", lambda at: relist(at, symbol))
 
     def reuse(self, symbol: str) -> Change:
         """Give a delisted instrument's ticker to a new one, which takes the rows after that day."""
-        from tickloft.ingest.identity import reuse
+        from tickloft.curate.identity import reuse
 
         return self._change(f"reuse {symbol}", lambda at: reuse(at, symbol))
 
@@ -98,7 +98,7 @@ class Describing(Verbs):
         They are sorted by name. With `top`, they are that many, ranked by their dollar volume
         in the `lookback` days before `on`. Without `on`, the newest stored day is meant.
         """
-        from tickloft.query.universe import find_universe
+        from tickloft.read.universe import find_universe
 
         if (top is not None and top < 1) or not 1 <= lookback <= 36_500:
             raise UsageError("top must be at least 1, and lookback from 1 to 36,500 days")

@@ -8,13 +8,13 @@ from typing import Literal
 
 import polars as pl
 
-from tickloft.databases.address import refuse_database_urls
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours, Reading
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import Shape
 from tickloft.market.spans import Moment
-from tickloft.query.selection import Symbols
+from tickloft.read.selection import Symbols
+from tickloft.sources.databases.address import refuse_database_urls
 from tickloft.store.versions import AsOf
 
 

@@ -10,11 +10,11 @@ import polars as pl
 from tickloft.errors import ConflictError, UsageError
 from tickloft.loft.base import Verbs
 from tickloft.market.spans import Bound
-from tickloft.query.listing import list_versions
+from tickloft.read.contents import list_versions
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from tickloft.store.pruning import Pruned
+    from tickloft.store.upkeep.pruning import Pruned
 
 
 class History(Verbs):
@@ -63,8 +63,8 @@ class History(Verbs):
 
         Gives the version made, or None if there was nothing to merge.
         """
-        from tickloft.store.compaction import compact
         from tickloft.store.transaction import transaction
+        from tickloft.store.upkeep.compaction import compact
 
         with transaction(self._store, "compact", create=False) as pending:
             for shape in pending.state.shapes:
@@ -78,7 +78,7 @@ class History(Verbs):
 
         The files of a running replay are spared until the next prune.
         """
-        from tickloft.store.pruning import prune
+        from tickloft.store.upkeep.pruning import prune
 
         if keep < 1:
             raise UsageError("keep must be at least 1")

@@ -11,9 +11,9 @@ from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
 from tickloft.market.schema import QUOTES, TICKS, WRITE, Shape
 from tickloft.market.spans import Moment, Span
-from tickloft.query.bars import bar_query
-from tickloft.query.listing import list_series
-from tickloft.query.selection import Selection, StoredQuery, Symbols
+from tickloft.read.bars import bar_query
+from tickloft.read.contents import list_series
+from tickloft.read.selection import Selection, StoredQuery, Symbols
 from tickloft.store.catalog import SCHEMAS
 from tickloft.store.state import State
 from tickloft.store.versions import AsOf

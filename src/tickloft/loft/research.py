@@ -15,7 +15,7 @@ from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours, Reading
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Moment
-from tickloft.query.selection import Selection, Symbols
+from tickloft.read.selection import Selection, Symbols
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from tickloft.research.dataset import Dataset
     from tickloft.research.events import Events
     from tickloft.research.forecast import Forecast
-    from tickloft.research.history import Bars
+    from tickloft.research.series_reader import Bars
     from tickloft.research.specs import Feature, Features
-    from tickloft.research.sql import Parameters, Session
+    from tickloft.sql.session import Parameters, Session
 
 
 class Research(Reading):
@@ -274,7 +274,7 @@ class Research(Reading):
         return None
 
     def _session(self, everything: Selection, frames: Mapping[str, Any] | None) -> Session:
-        from tickloft.research.sql import Session
+        from tickloft.sql.session import Session
 
         version = everything.state.version.number or None
         return Session(everything, partial(super().table, as_of=version), frames)
@@ -286,6 +286,6 @@ class Research(Reading):
 
 
 def _bars(selection: Selection, interval: str, adjust: str, hours: str | None) -> Bars:
-    from tickloft.research.history import Bars
+    from tickloft.research.series_reader import Bars
 
     return Bars(selection, Interval.parse(interval), adjust, hours)

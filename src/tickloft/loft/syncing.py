@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 from tickloft.errors import SyncFailedError, UsageError
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.writing import Writing
-from tickloft.query.selection import Symbols
+from tickloft.read.selection import Symbols
 
 if TYPE_CHECKING:
     from tickloft.loft import Loft

@@ -12,13 +12,13 @@ from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours
 from tickloft.market.spans import Moment, Span
-from tickloft.query.selection import Selection, Symbols
+from tickloft.read.selection import Selection, Symbols
 from tickloft.store.store import MARKER
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from tickloft.query.chart import Chart
     from tickloft.store.activity import Activity
+    from tickloft.views.chart import Chart
 
 
 class Viewing(Verbs):
@@ -31,21 +31,21 @@ class Viewing(Verbs):
         self, text: str = "", *, market: str | None = None, tag: str | None = None
     ) -> pl.DataFrame:
         """The instruments whose symbol, name or ISIN holds every word of `text`, best first."""
-        from tickloft.query.search import search
+        from tickloft.views.search import search
 
         return search(self._store.state(), text, market, tag)
 
     @outlasting_prunes
     def facets(self) -> dict[str, list[str]]:
         """The `markets` and `tags` that `search` can be narrowed to."""
-        from tickloft.query.search import facets
+        from tickloft.views.search import facets
 
         return facets(self._store.state())
 
     @outlasting_prunes
     def latest(self, symbols: Symbols, *, as_of: AsOf | None = None) -> pl.DataFrame:
         """Each symbol's last daily bar, and its change from the close before, net of splits."""
-        from tickloft.query.latest import latest_days
+        from tickloft.views.latest import latest_days
 
         return latest_days(self._select(symbols, None, None, as_of))
 
@@ -69,8 +69,8 @@ class Viewing(Verbs):
         `last` (`1d`, `6mo`, `5y`, `ytd`) counts back from the end, in place of `start`. Prices
         are adjusted up to the newest bar, whatever `end` is. `features` are of the first symbol.
         """
-        from tickloft.query.chart import ChartQuery
-        from tickloft.query.warm import read_warm
+        from tickloft.views.chart import ChartQuery
+        from tickloft.views.warm import read_warm
 
         ordered = list(dict.fromkeys([symbols] if isinstance(symbols, str) else symbols))
         if not ordered or points < 10:
@@ -87,13 +87,13 @@ class Viewing(Verbs):
     @outlasting_prunes
     def coverage(self, symbols: Symbols) -> pl.DataFrame:
         """Each symbol's first and last day, and its missing sessions, for drawing a map."""
-        from tickloft.query.health import coverage_map
+        from tickloft.views.health import coverage_map
 
         return coverage_map(self._select(symbols, None, None, None))
 
     def sizes(self) -> pl.DataFrame:
         """Each table of bars, ticks or quotes: its series, rows, bytes, and first and last day."""
-        from tickloft.query.health import table_sizes
+        from tickloft.views.health import table_sizes
 
         return table_sizes(self._store.state())
 
@@ -108,7 +108,7 @@ def _with_features(
     chart: Chart, selection: Selection, specs: Sequence[str], adjust: str, hours: str | None
 ) -> Chart:
     from tickloft.research.features import compute_features
-    from tickloft.research.history import Bars
+    from tickloft.research.series_reader import Bars
     from tickloft.research.specs import parse_features
 
     # With no end, the features come in the same units as the bars.

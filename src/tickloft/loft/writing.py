@@ -8,20 +8,20 @@ from contextlib import ExitStack, suppress
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from tickloft.databases.address import refuse_database_urls
 from tickloft.errors import ImportFailedError, StoreError, UsageError
 from tickloft.loft.base import Verbs
 from tickloft.market.schema import Basis
 from tickloft.report import Report
+from tickloft.sources.databases.address import refuse_database_urls
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from tickloft.ingest.importing import Progress
-    from tickloft.ingest.options import WriteOptions
     from tickloft.sources.feed import Failure
-    from tickloft.sources.files import Preview
-    from tickloft.sources.files.options import Kind, ReadOptions
+    from tickloft.sources.tabular import Preview
+    from tickloft.sources.tabular.options import Kind, ReadOptions
+    from tickloft.write.importing import Progress
+    from tickloft.write.options import WriteOptions
 
 
 class Options(TypedDict, total=False):
@@ -63,16 +63,16 @@ class Writing(Verbs):
         again adds nothing twice. Paths may be `s3://` URLs. The days of archives run on threads,
         on `executor` (an Executor or a Dask client), or at the Dask scheduler address `cluster`.
         """
-        from tickloft.ingest.importing import import_inputs
-        from tickloft.ingest.writer import writing
         from tickloft.sources.discover import discover
         from tickloft.sources.feed import Failure
         from tickloft.store.activity import announcing
+        from tickloft.write.importing import import_inputs
+        from tickloft.write.writer import writing
 
         refuse_database_urls(paths, "import_database(url, table)")
         reading, rules = split_options(options)
         if cluster:
-            from tickloft.ingest.cluster import connected
+            from tickloft.write.cluster import connected
 
             if executor is not None:
                 raise UsageError("choose one of executor and cluster")
@@ -104,9 +104,9 @@ class Writing(Verbs):
 
         Conflicts with rows that are already stored are not looked for.
         """
-        from tickloft.ingest.importing import with_zones_of
-        from tickloft.ingest.rehearsal import rehearse
         from tickloft.sources.discover import discover
+        from tickloft.write.dry_run import rehearse
+        from tickloft.write.importing import with_zones_of
 
         refuse_database_urls(paths, "preview_database(url, table)")
         reading, rules = split_options(options)
@@ -134,8 +134,8 @@ class Writing(Verbs):
         Dividends are as paid, unless `basis` is "splits". An action counts once however many
         sources report it, and the report's notes say where they disagree.
         """
-        from tickloft.ingest.writer import writing
         from tickloft.sources.actions import read_actions
+        from tickloft.write.writer import writing
 
         feed = read_actions(frame, symbol, basis)
         with writing(self._store, "write_actions") as writer:
@@ -145,9 +145,9 @@ class Writing(Verbs):
         return writer.report
 
     def _write(self, frame: Any, kind: Kind, options: Options) -> Report:
-        from tickloft.ingest.importing import with_known_zones
-        from tickloft.ingest.writer import writing
-        from tickloft.sources.files import read_frame
+        from tickloft.sources.tabular import read_frame
+        from tickloft.write.importing import with_known_zones
+        from tickloft.write.writer import writing
 
         reading, rules = split_options(options)
         with writing(self._store, f"write_{kind}", rules) as writer:
@@ -158,9 +158,9 @@ class Writing(Verbs):
 
 
 def split_options(options: Options) -> tuple[ReadOptions, WriteOptions]:
-    from tickloft.ingest.options import WriteOptions
     from tickloft.market.calendars import get_calendar
-    from tickloft.sources.files import ReadOptions
+    from tickloft.sources.tabular import ReadOptions
+    from tickloft.write.options import WriteOptions
 
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(

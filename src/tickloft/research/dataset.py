@@ -11,7 +11,7 @@ import polars as pl
 
 from tickloft.errors import UsageError
 from tickloft.research.features import compute_features
-from tickloft.research.history import Bars
+from tickloft.research.series_reader import Bars
 from tickloft.research.specs import Column, Features, parse_features
 
 LABEL_END = "label_end"

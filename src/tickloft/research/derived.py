@@ -12,9 +12,9 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Span
-from tickloft.query.selection import Selection, Symbols
+from tickloft.read.selection import Selection, Symbols
 from tickloft.research.features import compute_features
-from tickloft.research.history import Bars
+from tickloft.research.series_reader import Bars
 from tickloft.research.specs import parse_features
 from tickloft.store.state import State
 from tickloft.store.store import Store

@@ -16,9 +16,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tickloft.compute.adjust import SCALED_PRICES
-from tickloft.compute.order import Integers
 from tickloft.errors import UsageError
+from tickloft.kernels.adjust import SCALED_PRICES
+from tickloft.kernels.order import Integers
 from tickloft.research.indicators import Floats, on_complete
 from tickloft.research.specs import (
     Across,

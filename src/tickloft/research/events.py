@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from tickloft.compute.order import by_time, is_sorted, stable_order, stamps
 from tickloft.errors import UsageError
+from tickloft.kernels.order import by_time, is_sorted, stable_order, stamps
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import BAR_VALUES, QUOTE_VALUES, QUOTES, TICK_VALUES, TICKS
 from tickloft.market.spans import EARLIEST, LATEST
-from tickloft.query.selection import Selection, StoredQuery
-from tickloft.query.steps import Actions
-from tickloft.research.history import Bars
+from tickloft.read.selection import Selection, StoredQuery
+from tickloft.read.steps import Actions
+from tickloft.research.series_reader import Bars
 from tickloft.research.timing import INSTANT, known_at
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

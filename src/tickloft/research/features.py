@@ -9,12 +9,12 @@ import polars as pl
 
 from tickloft.errors import UsageError
 from tickloft.market.spans import EARLIEST, Span
-from tickloft.query.selection import StoredQuery
-from tickloft.query.stored import Visit
+from tickloft.read.selection import StoredQuery
+from tickloft.read.stored import Visit
 from tickloft.research.evaluation import Evaluator
-from tickloft.research.history import Bars, History
 from tickloft.research.indicators import find_indicator
 from tickloft.research.placing import Placer
+from tickloft.research.series_reader import Bars, History
 from tickloft.research.specs import Across, Call, Node, columns_of, is_windowed, walk
 from tickloft.research.timing import calendars_of, known_at
 

@@ -11,8 +11,8 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import QUOTES
-from tickloft.query.selection import Selection
-from tickloft.query.stored import StoredRows, Visit
+from tickloft.read.selection import Selection
+from tickloft.read.stored import StoredRows, Visit
 from tickloft.research.timing import INSTANT, calendars_of, known_at
 from tickloft.store.state import State
 

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from tickloft.compute.fold import Runs, floats
-from tickloft.compute.order import Integers, by_symbol, stamps
 from tickloft.errors import UsageError
+from tickloft.kernels.fold import Runs, floats
+from tickloft.kernels.order import Integers, by_symbol, stamps
 from tickloft.market.calendars import get_calendar
-from tickloft.query.derive import day_stamp
+from tickloft.read.derive import day_stamp
 from tickloft.research.features import compute_features
-from tickloft.research.history import Bars
+from tickloft.research.series_reader import Bars
 from tickloft.research.specs import Feature, parse_features
 
 _DENSE_STAMPS = 200_000  # days of any history fit a lookup table

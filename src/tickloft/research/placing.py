@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 import polars as pl
 
-from tickloft.compute.order import Integers
+from tickloft.kernels.order import Integers
 from tickloft.research.indicators import Floats
 
 # With fewer rows than this, loading the compiled loop takes longer than it saves.

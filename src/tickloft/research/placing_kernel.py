@@ -5,7 +5,7 @@ from __future__ import annotations
 import numba
 import numpy as np
 
-from tickloft.compute.order import Integers
+from tickloft.kernels.order import Integers
 from tickloft.research.indicators import Floats
 
 _TILE_STAMPS = 32

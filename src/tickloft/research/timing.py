@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from tickloft.compute.resample import bar_ends
+from tickloft.kernels.resample import bar_ends
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY_NS, Interval
 from tickloft.store.state import State

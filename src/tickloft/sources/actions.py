@@ -10,7 +10,7 @@ from tickloft.errors import InputError, UsageError
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Basis, Shape
 from tickloft.sources.feed import SOURCE, Feed
-from tickloft.sources.files.numbers import read_numbers, read_ratios
+from tickloft.sources.tabular.numbers import read_numbers, read_ratios
 
 _NAME = "the frame"
 _AMOUNTS = ("split", "dividend")

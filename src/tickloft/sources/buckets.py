@@ -23,7 +23,7 @@ from tickloft.sources.tick_archive.layout import (
     holds_trades,
     is_member,
 )
-from tickloft.store.objects import Object, Objects, split_url
+from tickloft.store.backends.objects import Object, Objects, split_url
 from tickloft.store.store import MARKER
 
 _WILDCARD = re.compile(r"[*?[]")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from tickloft.errors import InputError, UsageError
 from tickloft.sources.boursorama.listing import is_snapshot
 from tickloft.sources.feed import Failure
-from tickloft.sources.files import is_clutter
+from tickloft.sources.tabular import is_clutter
 from tickloft.sources.tick_archive.layout import (
     DAY_FOLDER,
     DayFolder,
@@ -21,7 +21,7 @@ from tickloft.sources.tick_archive.layout import (
     holds_trades,
     is_member,
 )
-from tickloft.store.folder import is_url
+from tickloft.store.backends.folder import is_url
 from tickloft.store.store import MARKER
 
 if TYPE_CHECKING:

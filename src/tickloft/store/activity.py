@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 
-from tickloft.store.folder import Folder
+from tickloft.store.backends.folder import Folder
 
 FOLDER = "activity"
 _BEAT_SECONDS = 0.5  # a write that ends sooner leaves no trace, and pays for none

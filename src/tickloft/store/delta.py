@@ -14,8 +14,8 @@ import polars as pl
 
 from tickloft.errors import StoreError
 from tickloft.market.spans import day_from_number
+from tickloft.store.backends.folder import Folder
 from tickloft.store.columns import TYPES
-from tickloft.store.folder import Folder
 from tickloft.store.sealed import seal, unseal
 from tickloft.store.tables import DataFile, Table
 from tickloft.store.versions import Version, record_name

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from tickloft.compute.order import Integers, by_symbol
-from tickloft.compute.threads import Mapper
+from tickloft.kernels.order import Integers, by_symbol
+from tickloft.kernels.threads import Mapper
 from tickloft.market.schema import SEQUENCE, WRITE
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, FILE_ROWS, ROW, DataFile, Table

@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 from isal.isal_zlib import crc32
 
-from tickloft.compute.order import run_starts, stamps
+from tickloft.kernels.order import run_starts, stamps
 from tickloft.market.schema import SEQUENCE
 from tickloft.store.columns import TYPES
 

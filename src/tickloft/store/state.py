@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import polars as pl
 
 from tickloft.market.schema import Shape
+from tickloft.store.backends.folder import Folder
 from tickloft.store.catalog import SCHEMAS
 from tickloft.store.delta import load_table
-from tickloft.store.folder import Folder
 from tickloft.store.instruments import Instruments
 from tickloft.store.tables import Table
 from tickloft.store.versions import Version

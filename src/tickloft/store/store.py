@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import NamedTuple
 
 from tickloft.errors import StoreError
+from tickloft.store.backends.folder import WRITE_LOCK, Folder
 from tickloft.store.cache import Cache
 from tickloft.store.delta import Publisher, require_no_later
-from tickloft.store.folder import WRITE_LOCK, Folder
 from tickloft.store.state import State
 from tickloft.store.versions import AsOf, Version, VersionLog, record_name
 

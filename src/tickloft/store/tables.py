@@ -18,8 +18,8 @@ from isal.isal_zlib import crc32
 from tickloft.errors import StoreError
 from tickloft.market.schema import SEQUENCE, Shape
 from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.store.backends.folder import Folder
 from tickloft.store.columns import TYPES, type_name
-from tickloft.store.folder import Folder
 from tickloft.store.parquet import RowGroup, encode, is_sound
 
 FILE_ROWS = 1_000_000

@@ -12,11 +12,11 @@ import polars as pl
 from tickloft.errors import StoreError
 from tickloft.market.schema import Shape
 from tickloft.store import catalog
-from tickloft.store.compaction import merge_in_parallel, merge_small_files
 from tickloft.store.delta import has_version, require_no_later
 from tickloft.store.state import State
 from tickloft.store.store import Store
 from tickloft.store.tables import DATA_FILE_NAME, Table
+from tickloft.store.upkeep.compaction import merge_in_parallel, merge_small_files
 from tickloft.store.versions import Version
 
 

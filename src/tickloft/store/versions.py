@@ -10,7 +10,7 @@ from typing import Any
 
 from tickloft.errors import StoreError, UsageError
 from tickloft.market.spans import Bound, Moment
-from tickloft.store.folder import Folder
+from tickloft.store.backends.folder import Folder
 from tickloft.store.sealed import seal, unseal
 
 AsOf = int | Moment

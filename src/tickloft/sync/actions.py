@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tickloft.ingest.actions import add_actions
-from tickloft.ingest.series import Labels, remember_instruments
-from tickloft.ingest.writer import Writer
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.vendors.registry import VENDORS
 from tickloft.sources.vendors.replies import ACTIONS
 from tickloft.sync.pieces import Piece
+from tickloft.write.actions import add_actions
+from tickloft.write.checks import Labels, remember_instruments
+from tickloft.write.writer import Writer
 
 _KEY = ["instrument", "ex_date", "kind"]
 _SAME = 1e-4

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
-from tickloft.databases.address import Address
 from tickloft.errors import UsageError
+from tickloft.sources.databases.address import Address
 from tickloft.store.store import Store
 from tickloft.sync.report import Outcome
 
 if TYPE_CHECKING:
-    from tickloft.ingest.options import WriteOptions
-    from tickloft.sources.files import ReadOptions
+    from tickloft.sources.tabular import ReadOptions
     from tickloft.sync.settings import DatabaseJob
+    from tickloft.write.options import WriteOptions
 
 
 def options_of(given: Mapping[str, Any]) -> tuple[ReadOptions, WriteOptions]:
     """Checks the types too, as a settings file may hold any."""
-    from tickloft.ingest.options import WriteOptions
-    from tickloft.sources.files import ReadOptions
+    from tickloft.sources.tabular import ReadOptions
+    from tickloft.write.options import WriteOptions
 
     reads, writes = ({field.name for field in fields(kind)} for kind in (ReadOptions, WriteOptions))
     if unknown := given.keys() - ((reads | writes) - {"zone_of", "fix", "whole_stamps"}):
@@ -34,7 +34,7 @@ def options_of(given: Mapping[str, Any]) -> tuple[ReadOptions, WriteOptions]:
 
 
 def run(store: Store, job: DatabaseJob, env: Mapping[str, str], outcome: Outcome) -> None:
-    from tickloft.databases.importing import Request, import_table
+    from tickloft.write.databases import Request, import_table
 
     address = Address.parse(job.url)
     if job.password_env:

@@ -17,12 +17,12 @@ from tickloft.sources.vendors.registry import vendor_named
 from tickloft.sync import planning, reference
 from tickloft.sync.clock import sessions_of
 from tickloft.sync.coverage import NO_INSTRUMENT
+from tickloft.sync.fetching import SeriesFetcher
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.paging import requests_needed
 from tickloft.sync.pieces import Piece, Task
 from tickloft.sync.planning import Horizon, Need, Target
 from tickloft.sync.report import Outcome
-from tickloft.sync.series import SeriesFetcher
 from tickloft.sync.settings import Job
 
 # Up to this many series are updated one by one, which also brings their revisions.

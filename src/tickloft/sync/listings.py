@@ -8,8 +8,8 @@ from datetime import date, timedelta
 
 import polars as pl
 
+from tickloft.curate import identity
 from tickloft.errors import TickloftError, UsageError
-from tickloft.ingest import identity
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 from tickloft.sources.vendors.base import Request, Vendor

@@ -12,10 +12,10 @@ from tickloft.sources.vendors.base import Offer, Page, Vendor
 from tickloft.sources.vendors.refusals import OutsidePlanError, StoppedError, VendorError
 from tickloft.sync.clock import ONE_DAY
 from tickloft.sync.coverage import FETCHED, Days, Mark
+from tickloft.sync.fetching import failure
 from tickloft.sync.paging import stretches
 from tickloft.sync.pieces import Piece, Task
 from tickloft.sync.planning import Need, Target
-from tickloft.sync.series import failure
 
 RATES = Offer("raw", days=90)
 FIRST_RATES = date(1990, 1, 1)

@@ -12,18 +12,18 @@ import polars as pl
 
 from tickloft.market.calendars import date_of
 from tickloft.market.schema import Shape
-from tickloft.query.selection import Selection
+from tickloft.read.selection import Selection
 from tickloft.sources.vendors.base import Vendor
 from tickloft.sources.vendors.refusals import VendorError
 from tickloft.sources.vendors.registry import VENDORS
 from tickloft.sync import reference
 from tickloft.sync.clock import ONE_DAY, sessions_of
 from tickloft.sync.coverage import PROVISIONAL, united
+from tickloft.sync.fetching import SeriesFetcher, mostly_differ
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.paging import days_of
 from tickloft.sync.pieces import Piece, Task
 from tickloft.sync.planning import Horizon, Need, Target
-from tickloft.sync.series import SeriesFetcher, mostly_differ
 
 _NO_TRADES = "no trades"
 _NEIGHBOURS = 3  # sessions on either side of a hole, on which a second vendor must agree

@@ -16,9 +16,9 @@ from tickloft.sources.vendors.http import CONCURRENCY
 from tickloft.sources.vendors.limits import seconds_needed
 from tickloft.sources.vendors.secrets import redact
 from tickloft.store.activity import announcing
-from tickloft.store.folder import Folder
+from tickloft.store.backends.folder import Folder
 from tickloft.store.store import MARKER, Store
-from tickloft.sync import archives, clock, database, history, listings, repair
+from tickloft.sync import archives, clock, database, listings, repair, run_log
 from tickloft.sync.alerts import Alerter
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.jobs import Plan
@@ -165,7 +165,7 @@ class Runner:
         finally:
             outcome.seconds = (clock.now() - outcome.started).total_seconds()
             try:
-                history.save(self._folder(), outcome)
+                run_log.save(self._folder(), outcome)
             except (TickloftError, OSError) as error:
                 outcome.stopped = outcome.stopped or str(error)
 

@@ -12,11 +12,11 @@ from zoneinfo import ZoneInfo
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from tickloft.databases.address import Address
 from tickloft.errors import InputError, TickloftError, UsageError
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import TICKS, Shape
+from tickloft.sources.databases.address import Address
 from tickloft.sources.vendors.registry import limits_of, vendor_named
 from tickloft.sync import clock
 from tickloft.sync.database import options_of

@@ -8,7 +8,7 @@ from datetime import date, datetime
 import polars as pl
 
 from tickloft.store.state import State
-from tickloft.sync import clock, coverage, history
+from tickloft.sync import clock, coverage, run_log
 from tickloft.sync.planning import Horizon
 
 _SERIES = pl.Schema(
@@ -45,7 +45,7 @@ def status(state: State, runs: int) -> Status:
     series = pl.DataFrame(rows, _SERIES, orient="row").sort("dataset", "symbol")
     counts = {s.replace(" ", "_"): (pl.col("state") == s).sum().cast(pl.Int64) for s in _STATES}
     freshness = series.group_by("dataset", "vendor").agg(pl.col("through").max(), **counts)
-    return Status(freshness.sort("dataset", "vendor"), series, history.recent(state.folder, runs))
+    return Status(freshness.sort("dataset", "vendor"), series, run_log.recent(state.folder, runs))
 
 
 def _row(

@@ -10,10 +10,6 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from tickloft.ingest.actions import faulty_actions
-from tickloft.ingest.options import WriteOptions
-from tickloft.ingest.series import Labels, market_conflicts, remember_instruments
-from tickloft.ingest.writer import Writer, writing
 from tickloft.market.schema import TICKS
 from tickloft.sources.feed import LINE, SOURCE, Feed
 from tickloft.store.catalog import ROW_KEYS
@@ -22,6 +18,10 @@ from tickloft.sync import coverage
 from tickloft.sync.actions import actions_of, store_actions
 from tickloft.sync.pieces import Kind, Piece
 from tickloft.sync.report import Outcome
+from tickloft.write.actions import faulty_actions
+from tickloft.write.checks import Labels, market_conflicts, remember_instruments
+from tickloft.write.options import WriteOptions
+from tickloft.write.writer import Writer, writing
 
 
 class Storer:

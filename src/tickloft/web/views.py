@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from fastapi import APIRouter, Query, Response
 
-from tickloft.compute.order import stamps
+from tickloft.kernels.order import stamps
 from tickloft.loft import Loft
 from tickloft.market.schema import BAR_VALUES, Shape
-from tickloft.query.chart import Chart
-from tickloft.query.zoom import length_of
+from tickloft.views.chart import Chart
+from tickloft.views.zoom import length_of
 from tickloft.web import queries
 from tickloft.web.replies import send_json
 

@@ -18,7 +18,7 @@ from typing import Protocol, runtime_checkable
 
 from tickloft.errors import InputError
 from tickloft.sources.feed import Failure
-from tickloft.sources.files.layouts import DOWNLOADS
+from tickloft.sources.tabular.layouts import DOWNLOADS
 from tickloft.sources.tars import Member, inflate_tar, list_members, mapped
 
 SUFFIX = ".csv.gz"

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import deflate
 import polars as pl
 
-from tickloft.compute.order import by_symbol
 from tickloft.errors import InputError
+from tickloft.kernels.order import by_symbol
 from tickloft.market.schema import TICKS
 from tickloft.sources.feed import LINE
-from tickloft.sources.files import ReadOptions, read_bytes
+from tickloft.sources.tabular import ReadOptions, read_bytes
 from tickloft.sources.tars import Member, mapped
 from tickloft.sources.tick_archive.layout import SUFFIX, Day, column_names
 from tickloft.sources.tick_archive.plain import PlainParser, is_plain

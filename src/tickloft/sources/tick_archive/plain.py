@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import polars as pl
 
-from tickloft.compute.order import stamps, symbol_order
+from tickloft.kernels.order import stamps, symbol_order
 from tickloft.market.spans import day_number
 from tickloft.sources.feed import SOURCE
-from tickloft.sources.files import type_text
 from tickloft.sources.plain_csv import NUMBER, SKIP, STAMP, TEXT, Cells
+from tickloft.sources.tabular import type_text
 from tickloft.sources.tick_archive.layout import Day
 
 _DAY_MS = 86_400_000

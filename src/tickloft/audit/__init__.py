@@ -1,0 +1,1 @@
+"""Finding what is missing, wrong or changed in a store. Nothing here changes it."""

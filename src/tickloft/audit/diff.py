@@ -1,0 +1,124 @@
+"""The rows that differ between two versions. Files that both have are never read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from tickloft.audit.findings import spell
+from tickloft.errors import UsageError
+from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.store.catalog import DATE_COLUMNS, DERIVED_PREFIXES, ROW_KEYS
+from tickloft.store.state import State
+from tickloft.store.tables import FILE_ROWS, Table
+from tickloft.store.windows import bounded_windows
+
+SCHEMA = pl.Schema(dict.fromkeys(["table", "change", "symbol", "time", "detail"], pl.String()))
+_BOOKKEEPING = ("series", "imports", "coverage", "watermarks")
+_NTH, _OLD, _NEW = "_nth", "_old", "_new"
+
+
+class Diff:
+    def __init__(self, old: State, new: State, symbols: list[str] | None) -> None:
+        """`symbols` are tickers of either version."""
+        self._states = old, new
+        self._tickers = dict(old.instruments.frame.select("instrument", "symbol").rows())
+        self._tickers |= dict(new.instruments.frame.select("instrument", "symbol").rows())
+        self._keys = None
+        if symbols is not None:
+            new.instruments.resolve(s for s in symbols if s not in old.instruments.key_of)
+            found = (state.instruments.key_of.get(s) for state in (old, new) for s in symbols)
+            self._keys = sorted(set(filter(None, found)))
+
+    def batches(self, table: str | None = None) -> Iterator[pl.DataFrame]:
+        """Frames of SCHEMA, table after table."""
+        old, new = (state.version.tables for state in self._states)
+        names = sorted({*old, *new})
+        if table is not None and table not in names:
+            raise UsageError(f"neither version has a table {table!r}; they have {', '.join(names)}")
+        return (
+            changes
+            for name in names
+            if old.get(name) != new.get(name)
+            if name == table
+            or not (table or name in _BOOKKEEPING or name.startswith(DERIVED_PREFIXES))
+            for changes in self._table(name)
+            if len(changes)
+        )
+
+    def _table(self, name: str) -> Iterator[pl.DataFrame]:
+        tables = [state.table(name) for state in self._states]
+        shared = set(tables[0].files) & set(tables[1].files)
+        columns = {**tables[0].columns, **tables[1].columns}
+        sides = [replace(table.with_files([], shared), columns=columns) for table in tables]
+        both = sides[0].with_files(sides[1].files)
+        if both.shape:
+            for window in bounded_windows(both, FILE_ROWS // 2, keys=self._keys):
+                yield self._changes(both, *(self._rows(side, *window) for side in sides))
+        elif self._keys is None or "instrument" in columns:
+            yield self._changes(both, *(self._rows(side, EARLIEST, LATEST) for side in sides))
+
+    def _rows(self, table: Table, low: int, high: int) -> pl.DataFrame:
+        shown = [name for name in table.schema if name[0] != "_"]
+        if table.shape:
+            rows = table.collect(table.scan(low, high, self._keys).select(shown))
+            return rows.rename({"symbol": "_key"})
+        rows = table.collect(table.scan().select(shown))
+        if "instrument" not in rows:
+            return rows.with_columns(_key=pl.lit(None, pl.String))
+        rows = rows.rename({"instrument": "_key"})
+        return rows if self._keys is None else rows.filter(pl.col("_key").is_in(self._keys))
+
+    def _changes(self, table: Table, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+        shape = table.shape
+        if shape and shape.interval:
+            key = ["_key", "time"]
+        elif table.name in ROW_KEYS:
+            key = ["_key", *(name for name in ROW_KEYS[table.name] if name != "instrument")]
+        else:  # identical ticks are real, so they are matched one by one
+            nth = pl.int_range(pl.len()).over(pl.struct(pl.all())).alias(_NTH)
+            old, new = old.with_columns(nth), new.with_columns(nth)
+            key = old.columns
+        values = [name for name in old.columns if name not in key]
+        old = old.rename({name: f"{_OLD}{name}" for name in values})
+        rows = old.with_columns(pl.lit(True).alias(_OLD)).join(
+            new.with_columns(pl.lit(True).alias(_NEW)),
+            on=key,
+            how="full",
+            coalesce=True,
+            nulls_equal=True,
+            maintain_order="left_right",
+        )
+        added, removed = pl.col(_OLD).is_null(), pl.col(_NEW).is_null()
+        differs = {name: pl.col(name).ne_missing(pl.col(f"{_OLD}{name}")) for name in values}
+        rows = rows.filter(pl.any_horizontal(added, removed, *differs.values()))
+        dated_by = next((name for name in DATE_COLUMNS if name in key), None)
+
+        def text(name: str, side: str = "") -> pl.Expr:
+            column, kind = pl.col(f"{side}{name}"), rows.schema[name]
+            if isinstance(kind, pl.List):
+                return column.cast(pl.List(pl.String)).list.join(",")
+            if isinstance(kind, pl.Datetime):
+                return spell(column, False)
+            if kind == pl.Binary:
+                return column.bin.encode("hex")
+            spelt = column.cast(pl.Int64 if kind == pl.Duration else kind).cast(pl.String)
+            return spelt.str.strip_suffix(".0") if kind.is_float() else spelt
+
+        parts = [f"{name} " + text(name) for name in key if name[0] != "_" and name != dated_by]
+        for name in values:
+            was, now = text(name, _OLD), text(name)
+            changed = was.fill_null("null") + " -> " + now.fill_null("null")
+            value = pl.when(added).then(now).when(removed).then(was).when(differs[name])
+            parts.append(f"{name} " + value.then(changed))
+        change = pl.when(added).then(pl.lit("added")).when(removed).then(pl.lit("removed"))
+        rows = rows.with_columns(_symbol=pl.col("_key").replace(self._tickers))
+        return rows.sort(*filter(None, [dated_by]), "_symbol", maintain_order=True).select(
+            table=pl.lit(table.name),
+            change=change.otherwise(pl.lit("changed")),
+            symbol="_symbol",
+            time=text(dated_by) if dated_by else pl.lit(None, pl.String),
+            detail=pl.concat_str(parts, separator=", ", ignore_nulls=True),
+        )

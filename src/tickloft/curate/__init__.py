@@ -1,0 +1,1 @@
+"""Changing what is stored on purpose: rename, delist, describe, fix and delete."""

@@ -1,0 +1,265 @@
+"""The life of a ticker: renames, delistings, relistings, and reuse by another company.
+
+Each function stages its change and gives notes for the user. One that fails stages nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import date, timedelta
+
+import polars as pl
+
+from tickloft.curate.joining import join_instruments
+from tickloft.curate.moving import forget_coverage, forget_empty_series, keyed_tables, move_rows
+from tickloft.errors import ConflictError, UsageError
+from tickloft.market.spans import LATEST
+from tickloft.store.catalog import DATE_COLUMNS, SCHEMAS
+from tickloft.store.days import stamps_after
+from tickloft.store.instruments import retired_name
+from tickloft.store.state import State
+from tickloft.store.transaction import Transaction
+from tickloft.write.keys import free_key
+from tickloft.write.staging import STAMP
+
+_ONE_DAY = timedelta(1)
+_SILENCE = timedelta(35)  # more than lies between monthly bars
+_KEY = pl.col("instrument")
+
+
+def rename(pending: Transaction, old: str, new: str, on: date) -> list[str]:
+    """The instrument that was `old` on the eve of `on` trades as `new` from then.
+
+    A company that held `new` and was delisted before `on` gives the ticker up. Any other
+    instrument stored as `new` is taken to be this one, and their rows are joined.
+    """
+    if not isinstance(new, str) or not new.strip():
+        raise UsageError(f"the new symbol must be text that is not empty, not {new!r}")
+    if new == old:
+        raise UsageError(f"{old} has that name already")
+    instruments, eve = pending.state.instruments, on - _ONE_DAY
+    key = instruments.holder(old, eve) or instruments.key(old)
+    other = instruments.holder(new, on)
+    if other == key:
+        return []
+    if old not in (instruments.symbol_of(key), instruments.retired.get(key)):
+        raise ConflictError(f"the {old} of {eve} was renamed already: it is now "
+                            f"{instruments.symbol_of(key)}")  # fmt: skip
+    notes = []
+    with _all_or_nothing(pending):
+        if other and (ended := _delisted(pending.state, other)) and ended < on:
+            notes += hand_over(pending, {other: ended}, successors=False)
+            other = pending.state.instruments.holder(new, on)
+        if key not in instruments.retired:
+            if _resumes_much_later(pending.state, key, on):
+                hand_over(pending, {key: eve})
+                notes.append(f"The rows of {old} from long after {on} stay, as a new instrument.")
+            _remember_former(pending, [(old, eve, key)])
+        if other:
+            ended = _delisted(pending.state, other)
+            if ended and _outlived(pending.state, {key: ended}):
+                raise ConflictError(
+                    f"cannot join {old} and {new}: {old} has rows after {ended}, when {new} was "
+                    f"delisted; relist {new}, or delist {old} on its last day"
+                )
+            join_instruments(pending, key, other, on)
+            notes.append(f"The rows stored as {old} and as {new} are now one history.")
+        else:
+            # Vendors list a ticker that was renamed as delisted.
+            ended = _delisted(pending.state, key)
+            _update(pending, key, symbol=new, delisted=ended if ended and ended >= on else None)
+            forget_coverage(pending, [(key, on, date.max)])
+    return notes
+
+
+def delist(pending: Transaction, days: Mapping[str, date]) -> list[str]:
+    """Record the last day of each key. Rows stored after it go to a new instrument."""
+    state, instruments = pending.state, pending.state.instruments
+    living = {key: day for key, day in days.items() if key not in instruments.retired}
+    outlived = _outlived(state, days)
+    with _all_or_nothing(pending):
+        for key in sorted(days.keys() - living.keys()):
+            if key in outlived:
+                raise ConflictError(
+                    f"{instruments.symbol_of(key)} has rows after {days[key]}; delete them first, "
+                    "or relist it and delist it anew"
+                )
+            _redate(pending, key, days[key])
+        # One that is listed only after that day is the ticker's later holder.
+        listed = dict(instruments.frame.select("instrument", "listed").drop_nulls().rows())
+        passed = {k: day for k, day in living.items() if k in outlived or listed.get(k, day) > day}
+        notes = hand_over(pending, passed)
+        rows = pl.DataFrame(
+            [*living.items()], {"instrument": pl.String, "delisted": pl.Date}, orient="row"
+        )
+        pending.upsert("instruments", rows, ["instrument"])
+    return notes
+
+
+def relist(pending: Transaction, symbol: str) -> list[str]:
+    """Take back a delisting. A successor under the same ticker turns out to be the same company."""
+    instruments = pending.state.instruments
+    key = instruments.key(symbol)
+    if key not in instruments.retired:
+        _update(pending, key, delisted=None)
+        return []
+    ended, ticker = _delisted(pending.state, key), instruments.retired[key]
+    assert ended
+    with _all_or_nothing(pending):
+        notes = rename(pending, symbol, ticker, ended + _ONE_DAY)
+        former = pending.state.frame("former_tickers")
+        stale = (pl.lit(key) == _KEY) & (pl.col("until") == ended)
+        pending.put("former_tickers", former.filter(~stale))
+    return notes
+
+
+def reuse(pending: Transaction, symbol: str) -> list[str]:
+    """Start a new instrument under the ticker of a delisted one."""
+    instruments = pending.state.instruments
+    key = instruments.key(symbol)
+    ended = _delisted(pending.state, key)
+    if key in instruments.retired:
+        raise UsageError(f"{symbol} has given up its ticker already")
+    if ended is None:
+        raise UsageError(f"{symbol} is not delisted; delist it on its last day first")
+    return hand_over(pending, {key: ended})
+
+
+def retire(pending: Transaction, symbol: str, last_day: date) -> list[str]:
+    """Delist a symbol and free its ticker, so that the next write starts a new instrument."""
+    return hand_over(pending, {pending.state.instruments.key(symbol): last_day}, successors=False)
+
+
+def hand_over(
+    pending: Transaction, days: Mapping[str, date], *, successors: bool = True
+) -> list[str]:
+    """Retire each key after its day, and start a new instrument under its ticker.
+
+    The new one takes what is stored after that day. Without `successors`, it is started only
+    where there is something to take.
+    """
+    if not days:
+        return []
+    state, instruments = pending.state, pending.state.instruments
+    outlived, heirs = _outlived(state, days), dict[str, str]()
+    taken = {*instruments.renamed, *instruments.key_of}
+    ended, started, former, notes = [], [], [], []
+    for row in instruments.frame.filter(_KEY.is_in(list(days))).iter_rows(named=True):
+        key, ticker, day = row["instrument"], row["symbol"], days[row["instrument"]]
+        name = retired_name(ticker, day)
+        if name in instruments.key_of:
+            raise ConflictError(f"the store has a symbol {name} already; rename or delete it")
+        # What is known describes the later company if its listing span does.
+        later = max(row["listed"] or day, row["delisted"] or day) > day
+        bare = {"calendar": row["calendar"] if key in outlived else None}
+        ended.append(
+            {**(bare if later else row), "instrument": key, "symbol": name, "delisted": day}
+        )
+        former.append((ticker, day, key))
+        notes.append(f"The {ticker} that ended on {day} is now {name}.")
+        if successors or key in outlived:
+            heirs[key] = free_key(ticker, taken)
+            taken.add(heirs[key])
+            heir = {**row, "listed": _after(row["listed"], day)} if later else bare
+            started.append({"delisted": None, **heir, "instrument": heirs[key], "symbol": ticker})
+    _move_later_rows(pending, days, heirs)
+    rows = pl.DataFrame([*ended, *started], SCHEMAS["instruments"])
+    pending.upsert("instruments", rows, ["instrument"])
+    _remember_former(pending, former)
+    return notes
+
+
+def _after(listed: date | None, day: date) -> date | None:
+    return listed if listed and listed > day else None
+
+
+def _move_later_rows(pending: Transaction, days: Mapping[str, date], heirs: dict[str, str]) -> None:
+    forget_coverage(pending, [(key, day + _ONE_DAY, date.max) for key, day in days.items()])
+    if not heirs:
+        return
+    state, keys = pending.state, pl.Series(list(heirs))
+    last_days, inherited = pl.Series([days[key] for key in heirs]), _KEY.replace(heirs)
+    for shape in state.shapes:
+        cuts = stamps_after(state.instruments, keys, last_days, shape)
+        moves = [(key, cut, LATEST, heirs[key]) for key, cut in zip(keys, cuts, strict=True)]
+        moved = move_rows(pending, shape, moves)["symbol"].to_list()
+        series = state.series(shape).filter(_KEY.is_in(moved)).with_columns(inherited)
+        pending.upsert("series", series, ["instrument", "stored_in"])
+        forget_empty_series(pending, shape, moved)
+    last_day = _KEY.replace_strict(keys, last_days, default=None)
+    for name in keyed_tables(pending):
+        rows = pending.state.frame(name)
+        if column := next((column for column in DATE_COLUMNS if column in rows.columns), None):
+            later = pl.col(column).cast(pl.Date) > last_day
+            pending.put(name, rows.with_columns(pl.when(later).then(inherited).otherwise(_KEY)))
+    # An earlier ticker that outlasts the delisting was the later company's.
+    former = pending.state.frame("former_tickers")
+    later = pl.col("until") >= last_day
+    pending.put(
+        "former_tickers", former.with_columns(pl.when(later).then(inherited).otherwise(_KEY))
+    )
+
+
+def _outlived(state: State, days: Mapping[str, date]) -> set[str]:
+    """The keys that have rows after their day."""
+    keys, found = sorted(days), set[str]()
+    for shape in state.shapes if keys else ():
+        table, symbols = state.table(shape.table), pl.Series("symbol", keys)
+        cuts = stamps_after(state.instruments, symbols, pl.Series([days[k] for k in keys]), shape)
+        scan = table.scan(int(cuts.to_numpy().min()), keys=keys).group_by("symbol").agg(STAMP.max())
+        ends = table.collect(scan).join(symbols.to_frame().with_columns(cut=cuts), on="symbol")
+        found.update(ends.filter(pl.col("time") >= pl.col("cut"))["symbol"])
+    return found
+
+
+def _resumes_much_later(state: State, key: str, on: date) -> bool:
+    """Whether a key's rows stop by a day and begin again only long after, as another's would."""
+    before = soon = late = False
+    for shape in state.shapes:
+        table, days = state.table(shape.table), pl.Series([on - _ONE_DAY, on + _SILENCE])
+        first, stop = stamps_after(state.instruments, pl.Series([key, key]), days, shape)
+        rows = table.scan(keys=[key]).select(
+            before=STAMP.lt(first).any(),
+            soon=STAMP.is_between(first, stop, "left").any(),
+            late=STAMP.ge(stop).any(),
+        )
+        found = table.collect(rows).row(0)
+        before, soon, late = before or found[0], soon or found[1], late or found[2]
+    return before and late and not soon
+
+
+def _redate(pending: Transaction, key: str, day: date) -> None:
+    """Correct the last day of an instrument that has given up its ticker."""
+    instruments = pending.state.instruments
+    name, was = retired_name(instruments.retired[key], day), _delisted(pending.state, key)
+    if instruments.key_of.get(name, key) != key:
+        raise ConflictError(f"the store has a symbol {name} already; rename or delete it")
+    last = (pl.lit(key) == _KEY) & (pl.col("until") == was)
+    until = pl.when(last).then(day).otherwise("until")
+    pending.put("former_tickers", instruments.former.with_columns(until=until))
+    _update(pending, key, symbol=name, delisted=day)
+
+
+def _delisted(state: State, key: str) -> date | None:
+    ended: date | None = state.frame("instruments").filter(pl.lit(key) == _KEY)["delisted"].item()
+    return ended
+
+
+def _update(pending: Transaction, key: str, **facts: object) -> None:
+    pending.upsert("instruments", pl.DataFrame([{"instrument": key, **facts}]), ["instrument"])
+
+
+def _remember_former(pending: Transaction, rows: list[tuple[str, date, str]]) -> None:
+    former = pl.DataFrame(rows, SCHEMAS["former_tickers"], orient="row")
+    pending.upsert("former_tickers", former, ["symbol", "until"])
+
+
+@contextmanager
+def _all_or_nothing(pending: Transaction) -> Iterator[None]:
+    before = pending.state
+    try:
+        yield
+    except BaseException:
+        pending.state = before
+        raise

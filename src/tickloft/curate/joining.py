@@ -1,0 +1,153 @@
+"""Making one instrument of two that turn out to be the same."""
+
+from __future__ import annotations
+
+from datetime import date, timedelta
+
+import polars as pl
+
+from tickloft.curate.moving import COVERAGE, forget_coverage, keyed_tables, move_rows
+from tickloft.errors import ConflictError
+from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
+from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.store.catalog import ROW_KEYS
+from tickloft.store.days import stamps_after
+from tickloft.store.edits import Edit
+from tickloft.store.state import State
+from tickloft.store.tables import FILE, FILE_ROWS, ROW
+from tickloft.store.transaction import Transaction
+from tickloft.store.windows import bounded_windows
+from tickloft.write.staging import STAMP
+
+_CLOSE_TOLERANCE = 0.01  # vendors differ on a close, but not by this much
+_ONE_DAY = timedelta(1)
+
+
+def join_instruments(pending: Transaction, earlier: str, later: str, on: date) -> None:
+    """Give the key `earlier` all that `later` has. Of two bars for one time, `later`'s stays.
+
+    Stages nothing unless the two look like one instrument whose history passes over on `on`.
+    """
+    state = pending.state
+    pair = _Pair(state, earlier, later, on)
+    pair.check_labels()
+    edits = pair.repeated_bars()
+    for edit in edits:
+        pending.state = edit.apply(pending.state)
+    for shape in state.shapes:
+        move_rows(pending, shape, [(later, EARLIEST, LATEST, earlier)])
+    forget_coverage(pending, [(earlier, on, date.max), (later, date.min, on - _ONE_DAY)])
+    for name in keyed_tables(pending):
+        rows = pending.state.frame(name)
+        if later in rows["instrument"]:
+            pending.put(name, _joined(name, rows, earlier, later, on))
+
+
+def _joined(name: str, rows: pl.DataFrame, earlier: str, later: str, on: date) -> pl.DataFrame:
+    key = pl.col("instrument")
+    ours = pl.concat([rows.filter(key == pl.lit(one)) for one in (earlier, later)])
+    ours = ours.with_columns(instrument=pl.lit(earlier))
+    newest = pl.all().drop_nulls().last()
+    if name == "instruments":
+        ours = ours.select(newest).with_columns(
+            listed=pl.lit(ours["listed"].filter(ours["listed"] < on).min(), pl.Date),
+            delisted=pl.lit(ours["delisted"][-1], pl.Date),
+            tags=ours["tags"]
+            .drop_nulls()
+            .explode()
+            .drop_nulls()
+            .unique(maintain_order=True)
+            .implode()
+            if ours["tags"].count()
+            else "tags",
+        )
+    elif name == "series":
+        ours = ours.group_by("stored_in", maintain_order=True).agg(
+            pl.exclude("columns", "from_ticks").drop_nulls().last(),
+            pl.col("columns").explode().drop_nulls().unique(maintain_order=True),
+            pl.col("from_ticks").all(ignore_nulls=False),
+        )
+    elif name != COVERAGE:
+        if "fixed" in ours.columns:
+            ours = ours.sort("fixed", maintain_order=True)
+        same = ROW_KEYS.get(name) or [column for column in ours.columns if column != WRITE]
+        ours = ours.unique(same, keep="last", maintain_order=True)
+    return pl.concat([rows.filter(~key.is_in([earlier, later])), ours.select(rows.columns)])
+
+
+class _Pair:
+    def __init__(self, state: State, earlier: str, later: str, on: date) -> None:
+        self._state, self._earlier, self._later, self._on = state, earlier, later, on
+        self._keys = sorted([earlier, later])
+        self._old, self._new = map(state.instruments.symbol_of, (earlier, later))
+
+    def _refusal(self, cause: str) -> ConflictError:
+        return ConflictError(f"cannot join {self._old} and {self._new}: {cause}")
+
+    def check_labels(self) -> None:
+        ours = pl.col("instrument").is_in(self._keys)
+        currencies = self._state.frame("instruments").filter(ours)["currency"].drop_nulls()
+        if currencies.n_unique() > 1:
+            raise self._refusal(f"their currencies are {' and '.join(currencies)}")
+        series = self._state.frame("series").filter(ours)
+        bases = series.group_by("stored_in").agg(pl.col("basis").fill_null("raw").unique().sort())
+        for table, (basis, *others) in bases.sort("stored_in").rows():
+            if others:
+                raise self._refusal(
+                    f"in {table}, one has basis {basis} and the other {others[0]}; "
+                    "delete one of the two series first"
+                )
+
+    def repeated_bars(self) -> list[Edit]:
+        """Edits that leave one bar for each time, given that the two agree where both have one."""
+        edits, shared, differ, early, has_history = [], 0, 0, False, False
+        for shape in self._state.shapes:
+            extents = self._extents(shape)
+            has_history |= self._earlier in extents
+            if self._later in extents:
+                eve = pl.Series([self._on - _ONE_DAY])
+                cut = stamps_after(self._state.instruments, pl.Series([self._later]), eve, shape)
+                periodic = shape.dated and str(shape.interval) != "1d"  # stamped before it trades
+                early |= extents[self._later][0] < cut[0] and not periodic
+            if len(extents) < 2:
+                continue
+            low = max(first for first, _ in extents.values())
+            high = min(last for _, last in extents.values()) + 1
+            if low < high and not shape.interval:
+                raise self._refusal(f"their {shape.table} overlap in time; delete one side's first")
+            if low < high:
+                edit, compared, different = self._overlap(shape, low, high)
+                edits.append(edit)
+                shared, differ = shared + compared, differ + different
+        advice = "if a ticker passed between companies, delist the first on its last day"
+        if differ * 2 > shared:
+            raise self._refusal(f"{differ} of the {shared} closes they share differ; {advice}")
+        if early and has_history and not shared:
+            raise self._refusal(
+                f"{self._new} has rows from before {self._on} that nothing shows to be "
+                f"{self._old}'s; {advice}, and otherwise give the day of {self._new}'s first row"
+            )
+        return edits
+
+    def _extents(self, shape: Shape) -> dict[str, tuple[int, int]]:
+        table = self._state.table(shape.table)
+        ends = table.scan(keys=self._keys).group_by("symbol").agg(a=STAMP.min(), b=STAMP.max())
+        return {key: (first, last) for key, first, last in table.collect(ends).rows()}
+
+    def _overlap(self, shape: Shape, low: int, high: int) -> tuple[Edit, int, int]:
+        table, edit, shared, differ = self._state.table(shape.table), Edit(shape.table), 0, 0
+        for window in bounded_windows(table, FILE_ROWS, low, high, self._keys):
+            scan = table.scan(*window, self._keys, located=True)
+            rows = table.collect(scan.select("symbol", "time", "close", ORIGIN, FILE, ROW))
+            rows = rows.filter(pl.col("time").is_duplicated()).sort(
+                "time",
+                pl.col(ORIGIN) == Origin.FIXED,
+                pl.col(ORIGIN) == Origin.SUPPLIED,
+                pl.col("symbol") == pl.lit(self._later),
+            )
+            losers, winners = rows.gather_every(2), rows.gather_every(2, 1)
+            edit.drop(losers)
+            gap = (losers["close"] - winners["close"]).abs()
+            shared += gap.count()
+            differ += int((gap > winners["close"].abs() * _CLOSE_TOLERANCE).sum())
+        return edit, shared, differ

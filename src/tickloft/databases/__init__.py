@@ -1,1 +1,0 @@
-"""PostgreSQL and MySQL as sources, and those and DuckDB files as targets."""

@@ -1,0 +1,135 @@
+"""A store's tables as a database holds them, and how they changed between two versions."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from tickloft.audit.diff import Diff
+from tickloft.market.calendars import get_calendar
+from tickloft.market.schema import SEQUENCE, WRITE, Shape
+from tickloft.store.state import State
+from tickloft.store.tables import Table
+from tickloft.store.versions import Version
+
+NANOSECONDS = "_ns"  # a tick's whole stamp, as SQL's own stop at microseconds
+GONE = "_gone"  # in a frame of changes: whether the row is to be deleted
+
+SMALL_KEYS = {
+    "markets": ["market"],
+    "instruments": ["symbol"],
+    "series": ["symbol", "stored_in"],
+    "actions": ["symbol", "ex_date", "kind"],
+}
+_NAME_BYTES = 63
+_RESERVED = ("tableoid", "xmin", "xmax", "cmin", "cmax", "ctid")  # by PostgreSQL
+
+
+def empty_state(state: State) -> State:
+    return State(state.folder, Version(0))
+
+
+def key_of(name: str) -> list[str]:
+    if shape := Shape.of_table(name):
+        return ["symbol", "time"] if shape.interval else ["symbol", NANOSECONDS, SEQUENCE]
+    return SMALL_KEYS[name]
+
+
+def schema_of(name: str, old: State, new: State) -> pl.Schema:
+    if not (shape := Shape.of_table(name)):
+        return _small(name, new).schema
+    stored = {**old.table(name).schema, **new.table(name).schema}
+    shown = {column: dtype for column, dtype in stored.items() if column[0] != "_"}
+    return _for_sql(pl.DataFrame(schema=shown), shape).schema
+
+
+def renamed(old: State, new: State) -> dict[str, tuple[str, str | None]]:
+    """Key -> the ticker it had and has, if any, where those differ."""
+    now = {key: symbol for symbol, key in new.instruments.key_of.items()}
+    return {
+        key: (symbol, now.get(key))
+        for symbol, key in old.instruments.key_of.items()
+        if now.get(key) != symbol
+    }
+
+
+def changes(name: str, old: State, new: State) -> Iterator[pl.DataFrame]:
+    """Rows to upsert or delete, with GONE.
+
+    In a table of time series, the rows under `renamed` tickers must be deleted first.
+    """
+    if not Shape.of_table(name):
+        yield _compared(_small(name, old), _small(name, new), key_of(name))
+        return
+    moved = renamed(old, new)
+    yield from _Changes(old, new, None).of(name, list(moved))
+    if symbols := [symbol for _, symbol in moved.values() if symbol]:
+        yield from _Changes(empty_state(new), new, symbols).of(name, [])
+
+
+class _Changes(Diff):
+    """The rows themselves, in place of words about them."""
+
+    def of(self, name: str, except_keys: list[str]) -> Iterator[pl.DataFrame]:
+        self._left_out = except_keys
+        return self._table(name)
+
+    def _changes(self, table: Table, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+        def shown(rows: pl.DataFrame) -> pl.DataFrame:
+            if self._left_out:
+                rows = rows.filter(~pl.col("_key").is_in(self._left_out))
+            rows = self._states[1].instruments.show_tickers(rows.rename({"_key": "symbol"}))
+            return _for_sql(rows, table.shape)
+
+        return _compared(shown(old), shown(new), key_of(table.name))
+
+
+def _compared(old: pl.DataFrame, new: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    if old.is_empty():
+        return new.with_columns(pl.lit(False).alias(GONE))
+    old = pl.concat([new.clear(), old], how="diagonal").select(new.columns)  # some may be new
+    kept = new.join(old, on=new.columns, how="anti", nulls_equal=True, maintain_order="left")
+    gone = old.join(new, on=key, how="anti")
+    return pl.concat(rows.with_columns(pl.lit(rows is gone).alias(GONE)) for rows in (kept, gone))
+
+
+def _for_sql(rows: pl.DataFrame, shape: Shape | None) -> pl.DataFrame:
+    if shape and not shape.interval:
+        stamp = pl.col("time").to_physical()
+        rows = rows.with_columns(
+            (stamp // 1000).cast(pl.Datetime("us", "UTC")),
+            stamp.alias(NANOSECONDS),
+            pl.int_range(pl.len(), dtype=pl.Int32).over("symbol", "time").alias(SEQUENCE),
+        )
+    fine = [
+        name
+        for name, dtype in rows.schema.items()
+        if dtype == pl.Time or getattr(dtype, "time_unit", None) == "ns"
+    ]
+    return rows.cast(dict.fromkeys(fine, pl.Int64)).rename(_column_name)
+
+
+def _column_name(name: str) -> str:
+    """Left alone, two long names could be cut to one."""
+    spelt = name.encode()
+    if len(spelt) <= _NAME_BYTES:
+        return f"_{name}" if name in _RESERVED else name
+    start = spelt[: _NAME_BYTES - 9].decode(errors="ignore")
+    return f"{start}_{hashlib.sha256(spelt).hexdigest()[:8]}"
+
+
+def _small(name: str, state: State) -> pl.DataFrame:
+    market = pl.coalesce("exchange", "calendar").alias("market")
+    if name == "instruments":
+        return state.instruments.frame.select("symbol", market, pl.exclude("symbol"))
+    if name == "markets":
+        known = pl.col("calendar").drop_nulls()
+        markets = state.instruments.frame.group_by(market).agg(
+            pl.when(known.n_unique() == 1).then(known.first())
+        )
+        zones = [each and get_calendar(each).zone for each in markets["calendar"]]
+        return markets.with_columns(zone=pl.Series(zones, dtype=pl.String)).drop_nulls("market")
+    rows = state.frame(name).drop(WRITE, "columns", "from_ticks", strict=False)
+    return state.instruments.show_tickers(rows.rename({"instrument": "symbol"}))

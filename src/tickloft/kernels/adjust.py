@@ -1,0 +1,124 @@
+"""The arithmetic of splits and dividends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from tickloft.kernels.order import Integers, is_sorted, stable_order
+from tickloft.market.schema import PRICES
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Floats = NDArray[np.float64]
+
+# A split within this range can hide in an ordinary day's move.
+SMALL_SPLITS = (0.8, 1.25)
+# Over a longer hole, prices may drift as far as a split moves them.
+STEP_DAYS = 35
+SCALED_PRICES = (*PRICES, "vwap")
+_PARALLEL_ROWS = 100_000  # below this, planning a query costs more than threads save
+
+
+def shows_step(before: pl.Expr, after: pl.Expr, split: pl.Expr) -> pl.Expr:
+    """Whether a price moved at least half as far as a split would move it, in logarithms."""
+    return (before / after).log() / split.log() >= 0.5
+
+
+def cumulate(
+    owners: Integers,
+    stamps: Integers,
+    step_owners: Integers,
+    cuts: Integers,
+    steps: Floats,
+    count: int,
+) -> Floats:
+    """For each row, the product of its owner's steps whose cut lies after the row's stamp.
+
+    Owners lie below `count`, and `cuts` ascend. Steps are multiplied newest first, so a row's
+    product is the same to the last bit whichever other rows are given.
+    """
+    if not is_sorted(stamps):
+        order = stable_order(stamps)
+        products = np.empty(len(stamps))
+        products[order] = cumulate(
+            owners.take(order), stamps.take(order), step_owners, cuts, steps, count
+        )
+        return products
+    products = np.empty(len(stamps))
+    running = np.ones(count)
+    reach = stamps.searchsorted(cuts.astype(stamps.dtype))  # how many rows lie before each cut
+    reach, step_owners, steps = reach[::-1], step_owners[::-1].copy(), steps[::-1].copy()
+    lasts = np.flatnonzero(reach != np.append(reach[1:], 0)[: len(reach)])
+    row, step = len(stamps), 0
+    for last, rows in zip((lasts + 1).tolist(), reach[lasts].tolist(), strict=True):
+        running.take(owners[rows:row], out=products[rows:row], mode="clip")
+        np.multiply.at(running, step_owners[step:last], steps[step:last])
+        row, step = rows, last
+    running.take(owners[:row], out=products[:row], mode="clip")
+    return products
+
+
+def scale(
+    bars: pl.DataFrame,
+    price: Floats | None,
+    volume: Floats | None,
+    prices: Sequence[str] = SCALED_PRICES,
+) -> pl.DataFrame:
+    """Bars with each row's prices and volume multiplied by its factors."""
+    factors = {} if volume is None else {"volume": pl.Series(volume)}
+    if price is not None:
+        factors |= dict.fromkeys(prices, pl.Series(price))
+    columns = [column for column in bars.get_columns() if column.name in factors]
+    columns = [column for column in columns if column.dtype.is_numeric()]
+    if len(bars) > _PARALLEL_ROWS:
+        return bars.with_columns(pl.col(column.name) * factors[column.name] for column in columns)
+    scaled = {column.name: column * factors[column.name] for column in columns}
+    return pl.DataFrame([scaled.get(column.name, column) for column in bars.get_columns()])
+
+
+def dividend_factors(dividends: pl.DataFrame, splits: pl.DataFrame) -> pl.DataFrame:
+    """`dividends` with the factor on earlier prices, `price`, and `paid` in the unit of `close`.
+
+    Both have symbol, day, amount, and the `bar_day` of the first bar since, if any. A dividend
+    also has that bar's `close`, the basis of those `prices`, its own `basis`, and the
+    `own_close` that its source gave with it, if any.
+    """
+    ratio, split_day = pl.col("amount_right"), pl.col("day_right")
+    raw_prices, as_paid = pl.col("prices") == "raw", pl.col("basis") == "raw"
+    # A raw close holds the splits up to its own day, an adjusted one all within its series.
+    so_far, within = split_day <= pl.col("bar_day"), pl.col("bar_day_right").is_not_null()
+    in_close = pl.when(raw_prices).then(so_far).otherwise(within)
+    units = (
+        dividends.join(splits, "symbol")
+        .filter(split_day > pl.col("day"))
+        .sort("day_right")
+        .group_by("action")
+        .agg(later=ratio.product(), in_close=ratio.filter(in_close).product())
+    )
+    amount, close, own_close = pl.col("amount"), pl.col("close"), pl.col("own_close")
+    paid = pl.when(as_paid).then(amount).otherwise(amount * pl.col("later").fill_null(1))
+    alike = pl.col("prices") == pl.col("basis")
+    per_share = paid / pl.col("in_close").fill_null(1)
+    converted = pl.when(alike & ~as_paid).then(amount).otherwise(per_share)
+    # A source's own close is in the unit of its dividend, whichever splits that holds.
+    same_unit = alike & (as_paid | (close / own_close).is_between(*SMALL_SPLITS))
+    price = (
+        pl.when(close.is_null())
+        .then(1.0)
+        .when((own_close > 0) & ~same_unit)
+        .then(own_close / (own_close + amount))
+        .when(close > 0)
+        .then(close / (close + converted))
+        .otherwise(1.0)
+    )
+    by_closes = amount * close / own_close
+    split_unknown = (
+        (own_close > 0) & ~same_unit & ~(by_closes / converted).is_between(*SMALL_SPLITS)
+    )
+    paid = pl.when(split_unknown).then(by_closes).otherwise(converted)
+    return dividends.join(units, "action", "left").with_columns(price=price, paid=paid)

@@ -1,1 +1,0 @@
-"""Finding what is missing or wrong in a store. Nothing here changes it."""

@@ -1,0 +1,268 @@
+"""Reading bars of any interval, hours and adjustment, whole or in batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from tickloft.errors import UsageError
+from tickloft.kernels.fold import Runs
+from tickloft.kernels.grid import period_grid, period_starts
+from tickloft.kernels.order import by_symbol, by_time, in_time_order, stamps
+from tickloft.kernels.resample import divides, join_parts, resample
+from tickloft.market.intervals import DAY, Interval
+from tickloft.market.schema import TICKS, Shape
+from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.read.adjust import Adjustment
+from tickloft.read.derive import Derivation, by_segment, day_extent
+from tickloft.read.routes import Route, Routes, lines_up
+from tickloft.read.selection import Selection, StoredQuery
+from tickloft.read.stored import StoredRows, Visit
+
+_DAILY = Shape.bars(DAY)
+
+
+def bar_query(
+    selection: Selection, interval: str | Interval, adjust: str = "none", hours: str | None = None
+) -> StoredQuery | BarQuery:
+    """Something to `read()` whole or in `batches()`, sorted by time and symbol."""
+    interval = interval if isinstance(interval, Interval) else Interval.parse(interval)
+    if adjust == "none":
+        derived, symbols = _routes(selection, interval, adjust, hours).derived, selection.symbols
+        if not derived or (symbols is not None and derived.isdisjoint(symbols)):
+            return StoredQuery(selection, Shape.bars(interval))
+    return BarQuery(selection, interval, adjust, hours)
+
+
+def adjustment_steps(selection: Selection, interval: Interval, adjust: str = "all") -> pl.DataFrame:
+    """Symbol, ex_date and kind of the actions that a read applies, by ex-date.
+
+    `price` and `volume` are what each multiplies earlier bars by.
+    """
+    text, number = pl.String(), pl.Float64()
+    schema = {"symbol": text, "ex_date": pl.Date(), "kind": text, "price": number, "volume": number}
+    found = [pl.DataFrame(schema=schema)]
+    for stream in BarQuery(selection, interval, adjust).streams:
+        if stream.adjustment:
+            steps, symbols = stream.adjustment.steps, stream.adjustment.actions.symbols
+            kinds = np.where(steps.is_split, "split", "dividend").tolist()
+            columns = symbols.gather(steps.owners), steps.days, kinds, steps.price, steps.volume
+            found.append(
+                pl.DataFrame(dict(zip(schema, columns, strict=True))).cast(found[0].schema)
+            )
+    return pl.concat(found).sort("ex_date", "symbol", "kind")
+
+
+def _routes(selection: Selection, interval: Interval, adjust: str, hours: str | None) -> Routes:
+    if adjust not in ("none", "splits", "all"):
+        raise UsageError(f"adjust must be none, splits or all, not {adjust!r}")
+    if hours not in (None, "regular", "all"):
+        raise UsageError(f"hours must be regular or all, not {hours!r}")
+    state, key = selection.state, (interval, hours, adjust != "none")
+    return state.memo(key, lambda: Routes(state, *key))
+
+
+class BarQuery:
+    """Bars that are derived, adjusted or kept to regular hours."""
+
+    def __init__(
+        self, selection: Selection, interval: Interval, adjust: str, hours: str | None = None
+    ) -> None:
+        self._selection, self._shape = selection, Shape.bars(interval)
+        groups = _routes(selection, interval, adjust, hours).select(selection.symbols)
+        self.streams = [
+            Stream(selection._replace(symbols=symbols), route, interval, adjust, hours)
+            for route, symbols in groups.items()
+        ]
+
+    def read(self) -> pl.DataFrame:
+        return self._merge([stream.read(stream.low, stream.high) for stream in self.streams])
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """The same rows as `read`. No stamp is split between batches."""
+        sources = [stream.batches() for stream in self.streams]
+        held = [next(source, None) for source in sources]
+        while waiting := [(at, batch) for at, batch in enumerate(held) if batch is not None]:
+            last = min(stamps(batch[-1:])[0] for _, batch in waiting)
+            due = [int(stamps(batch).searchsorted(last, "right")) for _, batch in waiting]
+            yield self._merge([batch[:n] for (_, batch), n in zip(waiting, due, strict=True)])
+            for (at, batch), n in zip(waiting, due, strict=True):
+                held[at] = batch[n:] if n < len(batch) else next(sources[at], None)
+
+    @cached_property
+    def _schema(self) -> dict[str, pl.DataType]:
+        """The stored series' columns, then `vwap` and `trades` if a finer source gives them."""
+        state, cache, symbols, _ = self._selection
+        stored = StoredRows.of(state, cache, self._shape).projection(symbols)
+        schema = {name: kind for _, name, kind in stored.columns}
+        finer = {shape for stream in self.streams for shape in stream.route.sources} - {self._shape}
+        offered = {
+            name
+            for shape in finer
+            for _, name, kind in StoredRows.of(state, cache, shape).projection(symbols).columns
+            if kind.is_numeric()
+        }
+        for name in ("vwap", "trades"):
+            if name in offered or TICKS in finer:
+                schema.setdefault(name, pl.Float64())
+        return schema
+
+    def _merge(self, parts: list[pl.DataFrame]) -> pl.DataFrame:
+        parts = [self._conform(part) for part in parts if len(part)]
+        if len(parts) > 1:
+            return by_time(pl.concat(parts))
+        return parts[0] if parts else pl.DataFrame(schema=self._schema)
+
+    def _conform(self, bars: pl.DataFrame) -> pl.DataFrame:
+        schema = self._schema
+        if bars.columns == list(schema) and bars.dtypes == list(schema.values()):
+            return bars
+        return pl.DataFrame(
+            bars[name].cast(kind, strict=False)
+            if name in bars.columns
+            else pl.Series(name, dtype=kind).extend_constant(None, len(bars))
+            for name, kind in schema.items()
+        )
+
+
+class Stream:
+    """The bars of the symbols that share one route."""
+
+    def __init__(
+        self, selection: Selection, route: Route, interval: Interval, adjust: str, hours: str | None
+    ) -> None:
+        self.route, self._selection, self._interval = route, selection, interval
+        self._shape = shape = Shape.bars(interval)
+        self.low, self.high = selection.span.limits(shape, None if shape.dated else route.days)
+        self._periodic = shape.dated and interval != DAY
+        self._visit = Visit()
+        self.adjustment = None
+        if adjust != "none" and route.basis != "all":
+            self.adjustment = Adjustment(selection, route, adjust, self._days(), self._visit)
+
+        self._derivation = None
+        if route.sources != (shape,) or (hours == "regular" and interval.intraday):
+            # A ratio lies in the source's rows; actions are cheaper to apply to the result.
+            early = self.adjustment.apply if self.adjustment and self.adjustment.by_ratio else None
+            unit = DAY if self._periodic else interval
+            self._derivation = Derivation(selection, route, unit, hours, self._visit, early)
+
+    def read(self, low: int, high: int) -> pl.DataFrame:
+        if self._derivation is None:
+            rows = self._rows(self._shape)
+            if self.adjustment:
+                return self.adjustment.read(rows, low, high)
+            return rows.read(self._selection.symbols, low, high, visit=self._visit)
+        if self._periodic:
+            return self._periods(low, high)
+        return self._derived(low, high, self._shape)
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        if self._derivation is None:
+            stored = StoredQuery(self._selection, self._shape).batches()
+            return (self._adjusted(batch, self._shape) for batch in stored)
+        cuts = self._derivation.cuts()
+        if self._periodic:
+            cuts = np.unique(period_starts(np.array(cuts, np.int64), self._interval)).tolist()
+        edges = [self.low, *(cut for cut in cuts if self.low < cut < self.high), self.high]
+        return filter(len, (self.read(low, high) for low, high in pairwise(edges)))
+
+    def _rows(self, shape: Shape) -> StoredRows:
+        return StoredRows.of(self._selection.state, self._selection.cache, shape)
+
+    def _days(self) -> tuple[int, int, int]:
+        """The first day read, the last asked for, and the last of the bar that holds it."""
+        first, last = self.low, self.high - 1
+        if not self._shape.dated:
+            day_of, unit = self.route.days.day_of, self._shape.unit_ns
+            first = EARLIEST if self.low == EARLIEST else day_of(first * unit)
+            last = LATEST if self.high == LATEST else day_of(last * unit)
+        if self._periodic and self.high != LATEST:
+            return first, last, self._period(last, 1) - 1
+        return first, last, last
+
+    def _period(self, day: int, later: int = 0) -> int:
+        return int(period_starts(np.array([day]), self._interval, later)[0])
+
+    def _adjusted(self, bars: pl.DataFrame, shape: Shape) -> pl.DataFrame:
+        return self.adjustment.apply(bars, shape) if self.adjustment else bars
+
+    def _derived(self, low: int, high: int, shape: Shape) -> pl.DataFrame:
+        assert self._derivation
+        bars = self._derivation.read(low, high)
+        return bars if self.adjustment and self.adjustment.by_ratio else self._adjusted(bars, shape)
+
+    def _refuse_any(self, first: int, stop: int) -> None:
+        for shape in (shape for shape in self.route.sources if shape.dated):
+            if len(bars := self._rows(shape).read(self._selection.symbols, first, stop)):
+                raise UsageError(
+                    f"{bars['symbol'][0]}'s {shape.interval} bars do not line up with "
+                    f"{self._interval} bins, and nothing finer is stored; import daily bars"
+                )
+
+    def _periods(self, low: int, high: int) -> pl.DataFrame:
+        """Weeks or months: the stored ones, and the others from shorter periods or days."""
+        extents = [day_extent(self._rows(shape), self.route.days) for shape in self.route.sources]
+        low = max(low, self._period(min(first for first, _ in extents)))
+        high = min(high, max(stop for _, stop in extents))
+        if low >= high:
+            return pl.DataFrame()
+        first, stop = self._period(low - 1, 1), self._period(high - 1, 1)
+        if not any(lines_up(shape, self._interval) for shape in self.route.sources):
+            self._refuse_any(first, stop)
+        if self.route.sources == (_DAILY,):
+            return self._periods_of_days(first, stop)
+        pools: dict[Interval, pl.DataFrame] = {}
+        for shape in dict.fromkeys([*self.route.sources, _DAILY]):
+            finer = shape.interval
+            if finer == DAY:
+                bars = self._derived(first, stop, shape)
+            elif shape == self._shape:
+                bars = self._adjusted(
+                    self._rows(shape).read(self._selection.symbols, low, high), shape
+                )
+            elif finer and shape.dated and all(divides(finer, i) for i in (self._interval, *pools)):
+                bars = self._rows(shape).read(self._selection.symbols, first, stop)
+                bars = self._adjusted(bars, shape)
+            else:
+                continue
+            for coarser, given in pools.items():
+                bars = _outside(bars, given, coarser)
+            if finer and len(bars):
+                pools[finer] = bars
+        parts = [pools.pop(self._interval)] if self._interval in pools else []
+        if pools:
+            runs = Runs.of(by_symbol(pl.concat(pools.values(), how="diagonal_relaxed")))
+            grid = period_grid(first, stop - 1, self._interval)
+            parts.append(resample(runs, DAY, grid, self._interval)[0])
+        return by_time(pl.concat(parts, how="diagonal_relaxed")) if parts else pl.DataFrame()
+
+    def _periods_of_days(self, first: int, stop: int) -> pl.DataFrame:
+        """With days as the only source, they can be folded where they lie."""
+        if first >= stop:
+            return pl.DataFrame()
+        rows, symbols = self._rows(_DAILY), self._selection.symbols
+        projection, grid = rows.projection(symbols), period_grid(first, stop - 1, self._interval)
+
+        def fold(low: int, high: int) -> pl.DataFrame:
+            runs = rows.runs(symbols, low, high, projection, self._visit)
+            if self.adjustment and not self.adjustment.idle:
+                runs = Runs.of(self.adjustment.apply(runs.gathered(), _DAILY))
+            return in_time_order(resample(runs, DAY, grid, self._interval)[0])
+
+        return join_parts(by_segment(fold, rows, symbols, first, stop), self._interval)
+
+
+def _outside(bars: pl.DataFrame, given: pl.DataFrame, interval: Interval) -> pl.DataFrame:
+    """The bars that lie in none of the given periods."""
+
+    def periods(rows: pl.DataFrame) -> pl.DataFrame:
+        starts = period_starts(stamps(rows).astype(np.int64), interval)
+        return pl.DataFrame({"symbol": rows["symbol"], "period": starts})
+
+    kept = periods(bars).with_row_index().join(periods(given), ["symbol", "period"], "anti")
+    return bars[kept["index"].sort()]

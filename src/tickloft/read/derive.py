@@ -1,0 +1,303 @@
+"""Intraday and daily bars, each session from the coarsest stored series that can give it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from tickloft.errors import UsageError
+from tickloft.kernels.fold import Runs
+from tickloft.kernels.grid import Grid, Take, session_grid
+from tickloft.kernels.order import (
+    Integers,
+    by_symbol,
+    by_time,
+    in_time_order,
+    stamps,
+)
+from tickloft.kernels.resample import join_parts, resample
+from tickloft.kernels.threads import ahead
+from tickloft.kernels.tick_bars import join_day_parts, tick_bars
+from tickloft.market.calendars import Calendar, Ints, date_of
+from tickloft.market.conditions import ConditionTable
+from tickloft.market.intervals import Interval
+from tickloft.market.schema import TICKS, Shape
+from tickloft.read.copies import Projection
+from tickloft.read.routes import Route, lines_up, needs_calendar
+from tickloft.read.selection import Selection
+from tickloft.read.stored import StoredRows, Visit
+
+_THREADED_SYMBOLS = 4
+_NO_SESSIONS = pl.DataFrame(schema={"symbol": pl.String, "day": pl.Int64})
+
+T = TypeVar("T")
+Prepare = Callable[[pl.DataFrame, Shape], pl.DataFrame]
+
+
+def _stack(sessions: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    found = [some for some in sessions if len(some)]
+    return pl.concat(found) if found else _NO_SESSIONS
+
+
+def trading_days(times: Integers, shape: Shape, calendar: Calendar) -> Ints:
+    """The day of each of a table's stamps."""
+    times = times.astype(np.int64)
+    if shape.dated or not len(times):
+        return times
+    first, last = (calendar.day_of(int(t) * shape.unit_ns) for t in (times.min(), times.max()))
+    starts = calendar.day_starts(np.arange(first + 1, last + 1)) // shape.unit_ns
+    return starts.searchsorted(times, "right") + first
+
+
+def day_stamp(day: int, shape: Shape, calendar: Calendar) -> int:
+    """Where a trading day begins among a table's stamps."""
+    return day if shape.dated else calendar.day_start(day) // shape.unit_ns
+
+
+def day_extent(rows: StoredRows, calendar: Calendar) -> tuple[int, int]:
+    """The first day of a table, and the day after its last."""
+    if not rows.edges:
+        return 0, 0
+    first, last = rows.edges[0], rows.edges[-1] - 1
+    if not rows.shape.dated:
+        first, last = (calendar.day_of(stamp * rows.shape.unit_ns) for stamp in (first, last))
+    return first, last + 1
+
+
+def by_segment(
+    fold: Callable[[int, int], T], rows: StoredRows, symbols: list[str] | None, low: int, high: int
+) -> list[T]:
+    """Always cuts where the segments end, so that sums do not depend on what is cached."""
+    edges = [low, *(edge for edge in rows.edges[1:-1] if low < edge < high), high]
+    if len(edges) == 2 or (symbols is not None and len(symbols) < _THREADED_SYMBOLS):
+        return list(map(fold, edges, edges[1:]))
+    return list(ahead(lambda span: fold(*span), pairwise(edges)))
+
+
+class Derivation:
+    """The bars of the selected symbols, which all take one route.
+
+    `prepare` is given each source's bars before they are used.
+    """
+
+    def __init__(
+        self,
+        selection: Selection,
+        route: Route,
+        interval: Interval,
+        hours: str | None,
+        visit: Visit,
+        prepare: Prepare | None = None,
+    ) -> None:
+        self._selection, self._route, self._interval = selection, route, interval
+        self._shape, self._calendar = Shape.bars(interval), route.days
+        self._regular = hours == "regular" or (hours is None and not interval.intraday)
+        self._prepare = prepare
+        self._conditions = ConditionTable.from_text(route.conditions) if route.conditions else None
+        self._visit = visit
+        self._sources = [
+            StoredRows.of(selection.state, selection.cache, shape)
+            for shape in route.sources
+            if not shape.dated or shape == self._shape
+        ]
+
+    def extent(self) -> tuple[int, int]:
+        """Stamps [low, high) that enclose every bar."""
+        extents = [day_extent(rows, self._calendar) for rows in self._sources if rows.edges]
+        first = min((first for first, _ in extents), default=0)
+        return self._stamp(first), self._stamp(max((stop for _, stop in extents), default=0))
+
+    def cuts(self) -> list[int]:
+        """Stamps at which a long read may be cut, so that each part fits in memory."""
+        symbols, found = self._selection.symbols, set()
+        for rows in self._sources:
+            share = len(self._selection.state.series(rows.shape)) // len(symbols) if symbols else 1
+            edges = rows.edges[:: min(max(share // 4, 1), 16)]
+            if rows.shape.dated:
+                found.update(edges)
+            else:
+                found.update(self._floor(edge * rows.shape.unit_ns) for edge in edges)
+        return sorted(found)
+
+    def read(self, low: int, high: int) -> pl.DataFrame:
+        """The whole bars stamped in [low, high), sorted by time and symbol."""
+        first, stop = self.extent()
+        low, high = max(low, first), min(high, stop)
+        if low >= high:
+            return pl.DataFrame(schema=self._shape.schema)
+        if self._shape.dated:
+            return self._assemble(self._calendar.day_start(low), self._calendar.day_start(high))
+        unit = self._shape.unit_ns
+        end = self._calendar.day_start(self._calendar.day_of((high - 1) * unit) + 1)
+        if len(self._sources) == 1:
+            end = min(end, (high - 1) * unit + self._interval.nanoseconds)
+        bars = self._assemble(self._floor(low * unit) * unit, end)
+        start, stop = stamps(bars).searchsorted([low, high]).tolist()
+        return bars.slice(start, stop - start)
+
+    def _stamp(self, day: int) -> int:
+        return day_stamp(day, self._shape, self._calendar)
+
+    def _floor(self, ns: int) -> int:
+        """The stamp that begins this instant's bin, or its day where sources share the days."""
+        day = self._calendar.day_of(ns)
+        known = self._calendar.first_day <= day <= self._calendar.last_day
+        if self._shape.dated or len(self._sources) > 1 or not known:
+            return self._stamp(day)
+        starts, _ = self._grid(ns, ns + 1).bins(np.array([ns]))
+        return int(starts[0]) // self._shape.unit_ns
+
+    def _grid(self, low: int, high: int) -> Grid:
+        days = self._calendar.day_of(low), self._calendar.day_of(high - 1)
+        return session_grid(self._calendar, *days, self._interval, regular=self._regular)
+
+    def _sessions(self, rows: pl.DataFrame, shape: Shape) -> pl.DataFrame:
+        days = trading_days(stamps(rows), shape, self._calendar)
+        return pl.DataFrame({"symbol": rows["symbol"], "day": days})
+
+    def _assemble(self, low: int, high: int) -> pl.DataFrame:
+        """The bars of [low, high), in nanoseconds here and below."""
+        parts: list[pl.DataFrame] = []
+        given = failed = _NO_SESSIONS
+        for rows in self._sources:
+            symbols, start, stop = self._still_wanted(rows, given, low, high)
+            if start >= stop:
+                continue
+            bars, unusable = self._from(rows, symbols, start, stop)
+            if len(unusable):
+                table = pl.lit(rows.shape.table).alias("table")
+                failed = pl.concat([failed, unusable.with_columns(table)], how="diagonal")
+            if len(bars) and (len(failed) or len(self._sources) > 1):
+                sessions = self._sessions(bars, self._shape)
+                if len(given) or len(unusable):
+                    excluded = pl.concat([given, unusable])
+                    kept = sessions.with_row_index().join(
+                        excluded, ["symbol", "day"], "anti", maintain_order="left"
+                    )
+                    bars, sessions = bars[kept["index"]], kept.drop("index")
+                given = pl.concat([given, sessions if self._shape.dated else sessions.unique()])
+            if len(bars):
+                parts.append(bars)
+        if len(failed) and len(failed := failed.join(given, ["symbol", "day"], "anti")):
+            raise self._refusal(*failed.sort("day", "symbol", maintain_order=True).row(0))
+        if len(parts) > 1:
+            return by_time(pl.concat(parts, how="diagonal_relaxed"))
+        return parts[0] if parts else pl.DataFrame(schema=self._shape.schema)
+
+    def _still_wanted(
+        self, rows: StoredRows, given: pl.DataFrame, low: int, high: int
+    ) -> tuple[list[str] | None, int, int]:
+        """The symbols and the time in which a source might have sessions that are not given."""
+        calendar, symbols = self._calendar, self._selection.symbols
+        first, stop = day_extent(rows, calendar)
+        first, stop = max(first, calendar.day_of(low)), min(stop, calendar.day_of(high - 1) + 1)
+        days = np.arange(first, stop)
+        if len(given) and len(days):
+            if self._regular and calendar.first_day <= first and stop <= calendar.last_day:
+                days = calendar.days[calendar.sessions(first, stop - 1)]
+            if symbols is None:
+                keys = self._selection.state.series(rows.shape).select(symbol="instrument")
+                symbols = rows.instruments.show_tickers(keys)["symbol"].to_list()
+            given = given.filter(pl.Series(np.isin(given["day"].to_numpy(), days)))
+            counts = given["symbol"].value_counts(name="days")
+            whole = counts.filter(counts["days"] == len(days))["symbol"]
+            symbols = sorted(set(symbols) - set(whole))
+        if symbols == [] or not len(days):
+            return symbols, 0, 0
+        start, end = calendar.day_start(int(days[0])), calendar.day_start(int(days[-1]) + 1)
+        return symbols, max(low, start), min(high, end)
+
+    def _from(
+        self, rows: StoredRows, symbols: list[str] | None, low: int, high: int
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """One source's bars, sorted by time and symbol, and the sessions it cannot give."""
+        shape, unit = rows.shape, rows.shape.unit_ns
+        projection = rows.projection(self._selection.symbols)
+        if shape.dated:
+            low, high = self._calendar.day_of(low), self._calendar.day_of(high)
+        else:
+            low, high = -(-low // unit), -(-high // unit)
+        if shape == self._shape:
+            bars = rows.read(symbols, low, high, projection=projection, visit=self._visit)
+            bars = self._prepare(bars, shape) if self._prepare else bars
+            if self._regular and not shape.dated and len(bars):
+                return self._regular_hours(bars, low * unit, high * unit)
+            return bars, _NO_SESSIONS
+
+        fold = partial(self._fold, rows, symbols, projection)
+        pieces = by_segment(fold, rows, symbols, low, high)
+        parts, unusable = zip(*pieces, strict=True)
+        if shape == TICKS and self._shape.dated:
+            return by_time(join_day_parts(parts)), _stack(unusable)
+        return join_parts(parts, self._interval), _stack(unusable)
+
+    def _fold(
+        self, rows: StoredRows, symbols: list[str] | None, columns: Projection, low: int, high: int
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        shape, unit = rows.shape, rows.shape.unit_ns
+        low, high = max(low, rows.edges[0]), min(high, rows.edges[-1])
+        runs = rows.runs(symbols, low, high, columns, self._visit)
+        grid = self._grid(low * unit, high * unit)
+        if shape.interval is None:
+            bars, astride = tick_bars(runs, grid, self._interval, self._conditions), None
+        else:
+            if self._prepare:
+                runs = Runs.of(self._prepare(runs.gathered(), shape))
+            bars, astride = resample(runs, shape.interval, grid, self._interval)
+        return in_time_order(bars), self._unusable(runs, shape, astride, low * unit, high * unit)
+
+    def _regular_hours(
+        self, bars: pl.DataFrame, low: int, high: int
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        grid = self._grid(low, high)
+        own, times = grid.in_unit(self._shape.unit_ns), stamps(bars)
+        counts = np.diff(times.searchsorted(own.edges))
+        runs, astride = Runs(bars, np.array([0]), np.array([len(bars)])), None
+        if ((times - own.anchors.repeat(counts)) % own.step).any():
+            runs = Runs.of(by_symbol(bars))
+            _, astride = resample(runs, self._interval, grid, self._interval)
+            # Stored bars need only stay clear of the open, the break and the close.
+            starts = stamps(runs.rows).take(astride)
+            astride = astride[starts + own.step > own.edges[own.stretches(starts) + 1]]
+        inside = pl.Series((own.takes == Take.ALL).repeat(counts))
+        return bars.filter(inside), self._unusable(runs, self._shape, astride, low, high)
+
+    def _unusable(
+        self, runs: Runs, shape: Shape, astride: Integers | None, low: int, high: int
+    ) -> pl.DataFrame:
+        calendar, found = self._calendar, []
+        if astride is not None and len(astride):
+            found.append(self._sessions(runs.rows[astride], shape))
+        if self._lacks_calendar or not lines_up(shape, self._interval):
+            found.append(self._sessions(runs.gathered(), shape).unique())
+        elif low < calendar.starts[0] or high > calendar.starts[-1]:
+            known = pl.col("day").is_between(calendar.first_day, calendar.last_day)
+            found.append(self._sessions(runs.gathered(), shape).filter(~known).unique())
+        return _stack(found)
+
+    @property
+    def _lacks_calendar(self) -> bool:
+        return not self._route.calendar and (self._regular or needs_calendar(self._interval))
+
+    def _refusal(self, symbol: str, day: int, table: str) -> UsageError:
+        source = "ticks" if table == TICKS.table else f"{table.removeprefix('bars_')} bars"
+        if self._lacks_calendar:
+            what = "regular hours" if table == self._shape.table else f"{self._interval} bars"
+            return UsageError(
+                f"{symbol} has no calendar, which is needed to get {what} from its {source}; "
+                "set one such as XNYS or 24/7 with `tickloft describe SYMBOL --calendar NAME`"
+            )
+        self._calendar.require_years(day, day)
+        sessions = (
+            f"the sessions of {self._route.calendar}" if self._route.calendar else "the clock"
+        )
+        return UsageError(
+            f"{symbol}'s {source} of {date_of(day)} do not line up with {self._interval} bins on "
+            f"{sessions}, and nothing finer is stored; import finer bars or ticks, or ask for "
+            "another interval or span"
+        )

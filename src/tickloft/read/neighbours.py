@@ -1,0 +1,97 @@
+"""Finding the days with prices that lie next to ex-dates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from tickloft.kernels.adjust import STEP_DAYS
+from tickloft.kernels.grid import Take, period_starts, session_grid
+from tickloft.kernels.order import stamps
+from tickloft.market.calendars import Calendar
+from tickloft.market.intervals import MINUTE
+from tickloft.read.derive import day_extent, day_stamp, trading_days
+from tickloft.read.stored import StoredRows, Visit
+
+DAYS = pl.DataFrame(
+    schema={"symbol": pl.String, "bar_day": pl.Int64, "open": pl.Float64, "close": pl.Float64}
+)
+_ROWS_PER_READ = 2_000_000
+_INTRADAY_REACH = 16
+
+
+def with_neighbours(actions: pl.DataFrame, days: pl.DataFrame) -> pl.DataFrame:
+    """Actions beside their own day, else the next, and beside the close before it."""
+    days = days.sort("bar_day")
+    before = days.select("symbol", day_before="bar_day", close_before="close")
+    return _join(_join(actions.sort("day"), days, "bar_day", False), before, "day_before", True)
+
+
+def _join(actions: pl.DataFrame, days: pl.DataFrame, on: str, back: bool) -> pl.DataFrame:
+    return actions.join_asof(
+        days,
+        left_on="day",
+        right_on=on,
+        by="symbol",
+        strategy="backward" if back else "forward",
+        allow_exact_matches=not back,
+        check_sortedness=False,
+    )
+
+
+def nearest_days(
+    rows: StoredRows, calendar: Calendar, actions: pl.DataFrame, visit: Visit, *, back: bool
+) -> Iterator[pl.DataFrame]:
+    """Frames like `DAYS` of each action's first day with a price or, with `back`, the one before.
+
+    A week or month counts as its last day.
+    """
+    if actions.is_empty() or not rows.edges:
+        return
+    first, stop = day_extent(rows, calendar)
+    most, together = _INTRADAY_REACH, 1
+    if rows.shape.dated and rows.shape.interval:
+        stop = int(period_starts(np.array([stop - 1]), rows.shape.interval, 1)[0])
+        most = together = max(_ROWS_PER_READ // actions["symbol"].n_unique(), 1)
+    day = pl.col("day")
+    actions = actions.filter(day < stop + back * STEP_DAYS)
+    actions = actions.select("symbol", day.clip(first), group=day.clip(first) // together)
+    for pending in actions.sort("day").partition_by("group", include_key=False):
+        low, high, reach = pending["day"][0] - back, pending["day"][-1] + (not back), 4
+        limit = max(low - STEP_DAYS, first)
+        while len(pending) and (high > limit if back else low < stop):
+            days = _days(rows, calendar, sorted(set(pending["symbol"])), low, high, visit)
+            joined = _join(pending, days, "bar_day", back)
+            yield joined.select(DAYS.columns).drop_nulls("bar_day")
+            pending = pending.filter(joined["bar_day"].is_null())
+            low, high = (low - reach, low) if back else (high, high + reach)
+            reach = min(4 * reach, most)
+
+
+def _days(
+    rows: StoredRows, calendar: Calendar, symbols: list[str], first: int, stop: int, visit: Visit
+) -> pl.DataFrame:
+    """The first price and the close of the days [first, stop), sorted by symbol and day."""
+    shape, interval = rows.shape, rows.shape.interval
+    low, high = (day_stamp(day, shape, calendar) for day in (first, stop))
+    if shape.dated and interval:
+        low, high = period_starts(np.array([low, high]), interval).tolist()
+    projection = rows.projection([])
+    bars = rows.read(symbols, low, high, in_time=False, projection=projection, visit=visit)
+    if interval is None:
+        bars = bars.with_columns(open="price", close="price")
+    bars = bars.select("time", "symbol", "open", "close").drop_nulls("close")
+    days = trading_days(stamps(bars), shape, calendar)
+    if shape.dated and interval:
+        days = period_starts(days, interval, 1) - 1
+        return bars.select("symbol", pl.Series("bar_day", days), "open", "close")
+    grid = session_grid(calendar, first, stop - 1, MINUTE, regular=True).in_unit(shape.unit_ns)
+    regular = grid.takes[grid.stretches(stamps(bars))] == Take.ALL
+    close = pl.col("close")
+    return (
+        bars.with_columns(bar_day=days, regular=regular)
+        .group_by("symbol", "bar_day", maintain_order=True)
+        .agg(pl.first("open"), pl.coalesce(close.filter("regular").last(), close.last()))
+    )

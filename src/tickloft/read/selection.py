@@ -1,0 +1,110 @@
+"""Which rows a read asks for, and reading them whole or in batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+from tickloft.kernels.threads import ahead
+from tickloft.market.schema import Shape
+from tickloft.market.spans import EARLIEST, LATEST, Moment, Span
+from tickloft.read.stored import StoredRows, Visit
+from tickloft.store.cache import Cache
+from tickloft.store.state import State
+
+Symbols = str | Iterable[str] | None
+
+
+class Selection(NamedTuple):
+    state: State
+    cache: Cache
+    symbols: list[str] | None  # today's tickers, known and sorted; None for all
+    span: Span
+
+    @staticmethod
+    def parse(
+        state: State, cache: Cache, symbols: Symbols, start: Moment | None, end: Moment | None
+    ) -> Selection:
+        return Selection(state, cache, state.instruments.resolve(symbols), Span.parse(start, end))
+
+    def by_calendar(self) -> dict[str | None, list[str] | None]:
+        """The symbols of each calendar. Where all share one, None may still stand for all."""
+        instruments = self.state.instruments
+        calendar_of, key_of = instruments.calendar_of, instruments.key_of
+        if not calendar_of:
+            return {None: self.symbols}
+        if self.symbols is None:
+            return self.state.memo("calendars", lambda: _group(sorted(key_of), self.state, None))
+        return _group(self.symbols, self.state, self.symbols)
+
+    def limits(self, shape: Shape) -> list[tuple[int, int, list[str] | None]]:
+        """[low, high) for each group of symbols: a date means another stretch on each calendar."""
+        if shape.dated or self.span == (None, None):
+            return [(*self.span.limits(shape), self.symbols)]
+        from tickloft.market.calendars import get_calendar
+
+        return [
+            (*self.span.limits(shape, get_calendar(name) if name else None), symbols)
+            for name, symbols in self.by_calendar().items()
+        ]
+
+
+def _group(
+    symbols: list[str], state: State, whole: list[str] | None
+) -> dict[str | None, list[str] | None]:
+    calendar_of, key_of = state.instruments.calendar_of, state.instruments.key_of
+    groups: dict[str | None, list[str]] = {}
+    for symbol in symbols:
+        groups.setdefault(calendar_of.get(key_of[symbol]), []).append(symbol)
+    return {**groups} if len(groups) > 1 else {next(iter(groups), None): whole}
+
+
+class StoredQuery:
+    """The selected rows of one table, as they are stored."""
+
+    def __init__(self, selection: Selection, shape: Shape) -> None:
+        self.rows = StoredRows.of(selection.state, selection.cache, shape)
+        self.symbols = selection.symbols
+        self.projection = self.rows.projection(self.symbols)
+        self._limits = selection.limits(shape)
+        self.low, self.high, _ = self._limits[0]
+        for low, high, _ in self._limits[1:]:
+            self.low, self.high = min(self.low, low), max(self.high, high)
+
+    def read(
+        self,
+        low: int = EARLIEST,
+        high: int = LATEST,
+        *,
+        in_time: bool = True,
+        visit: Visit | None = None,
+    ) -> pl.DataFrame:
+        """The selected rows within [low, high), sorted by (time, symbol) or (symbol, time)."""
+        rows = self.rows.read(
+            self.symbols,
+            max(low, self.low),
+            min(high, self.high),
+            in_time=in_time,
+            projection=self.projection,
+            visit=visit,
+        )
+        if len(self._limits) == 1:
+            return rows
+        time = pl.col("time").to_physical()
+        return rows.filter(
+            pl.any_horizontal(
+                time.is_between(first, stop, closed="left") & pl.col("symbol").is_in(symbols or [])
+                for first, stop, symbols in self._limits
+            )
+        )
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """The same rows as `read`, a window of time after another."""
+        visit = self.rows.visit(self.low, self.high)
+        visit.builds *= len(self.rows.edges)  # the wait is spread over the batches
+        windows = self.rows.windows(self.symbols, self.low, self.high)
+        # What the cache cannot hold has to be decoded and sorted, which is worth other cores.
+        mapper = map if visit.builds else ahead
+        yield from filter(len, mapper(lambda window: self.read(*window, visit=visit), windows))

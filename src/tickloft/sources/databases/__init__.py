@@ -1,0 +1,1 @@
+"""Connections to PostgreSQL, MySQL and DuckDB files."""

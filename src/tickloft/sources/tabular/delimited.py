@@ -1,0 +1,162 @@
+"""CSV files: their encoding, their heading, and their text a block at a time."""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from tickloft.errors import InputError
+from tickloft.kernels.threads import ahead
+from tickloft.sources.tabular.documents import BREAKS
+from tickloft.sources.tabular.filenames import stem_of
+from tickloft.sources.tabular.heading import cell_kinds, find_heading, split_line
+from tickloft.sources.tabular.inputs import Input
+from tickloft.sources.tabular.layouts import find_layout
+from tickloft.sources.tabular.limits import MAX_LINE_BYTES, decoding
+from tickloft.sources.tabular.options import ReadOptions
+from tickloft.sources.tabular.shortcut import Shortcut
+from tickloft.sources.tabular.splitter import Part, Splitter, check_lines, count_byte
+from tickloft.sources.tabular.table import (
+    DEFUSED,
+    Table,
+    Types,
+    stack_symbols,
+)
+
+BLOCK_BYTES = 24 << 20
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+
+_AS_SPACES = str.maketrans(dict.fromkeys(BREAKS.values(), " "))
+
+
+class Text:
+    """A CSV file whose heading has been found, and the small files joined to it."""
+
+    def __init__(self, item: Input, options: ReadOptions) -> None:
+        self.item, self._options = item, options
+        self._encoding = _encoding(item)
+        self._recode = self._encoding != "utf_8" or b"\n" not in item.head[:MAX_LINE_BYTES]
+        head = item.head
+        if self._recode:
+            with decoding(item.name):
+                blocks = self._blocks(False)
+                head = b"".join(blocks) if item.whole else next(blocks)
+            if item.whole:
+                self.item = replace(item, head=head)
+        check_lines(item.name, head, item.first_line)
+        self.heading = find_heading(head, item.name, item.file_name, options)
+        self._opening: re.Pattern[bytes] | None = None
+
+    @property
+    def joinable(self) -> bool:
+        item = self.item
+        return item.whole and item.unit == "line" and not (self._recode or self.heading.labels)
+
+    def bytes_in(self, rows: int) -> int:
+        """About how many bytes hold this many rows like the file's own."""
+        return rows * len(self.item.head) // (count_byte(self.item.head, b"\n") + 1)
+
+    def fit(self, other: Input) -> Part | None:
+        """Another file's rows, if it is small and laid out like this one."""
+        heading = self.heading
+        self._opening = self._opening or heading.opening(self.item.head)
+        match = self._opening.match(other.head) if other.whole and other.unit == "line" else None
+        if not match or match.end() == len(other.head):
+            return None
+        kinds = None
+        if heading.cells:
+            line = other.head[match.end() : match.end() + 1000].partition(b"\n")[0]
+            cells = split_line(line.decode(errors="replace"), heading.separator)
+            kinds = cell_kinds(cells)
+            if len(kinds) != len(heading.cells):
+                return None
+        layout = find_layout(heading.signature, kinds, stem_of(other.file_name))
+        if layout is not heading.layout:
+            return None
+        return other, match.end(), match[1].decode(errors="replace") if match.groups() else None
+
+    def table(self, parts: Sequence[Part] = ()) -> Table:
+        """This file's table, or that of some files that fit it."""
+        heading = self.heading
+        parts = parts or [(self.item, heading.start, heading.symbol)]
+        table = Table(
+            [item.name for item, _, _ in parts],
+            [item.file_name for item, _, _ in parts],
+            [re.sub(DEFUSED, r"\1", name).translate(_AS_SPACES) for name in heading.header],
+            heading.layout,
+            lambda types, progress: self._read(parts, types, progress),
+            small=self.item.whole,
+            separator=heading.separator,
+            padded=heading.padded,
+            symbols=[symbol or "" for _, _, symbol in parts] if heading.symbol else None,
+            unit=self.item.unit,
+        )
+        return stack_symbols(table, heading.labels) if heading.labels else table
+
+    def _read(self, parts: Sequence[Part], types: Types, progress: bool) -> Iterator[pl.DataFrame]:
+        # Only the pass that is kept takes the shortcut: surveys look at how dates are spelt.
+        shortcut = Shortcut(self.heading, self._options) if progress else None
+        splitter = Splitter(self.item.name, self.heading, types, shortcut)
+        line = self.item.first_line + self.heading.lines
+        if len(parts) > 1:
+            return iter([splitter.joined(parts, line)])
+        if self.item.whole:
+            item, start, _ = parts[0]
+            chunks = splitter.chunks(iter([item.head[start:]]), line)
+            return (
+                chunks if item.unit == "line" or item.head.isascii() else map(_with_breaks, chunks)
+            )
+        return splitter.chunks(self._blocks(progress, self.heading.start), line, ahead)
+
+    def _blocks(self, progress: bool, skip: int = 0) -> Iterator[bytes]:
+        """UTF-8 text, cut between rows."""
+        with self.item.opener(progress) as stream:
+            source = io.TextIOWrapper(stream, self._encoding) if self._recode else stream
+
+            def take(size: int, line: bool = False) -> bytes:
+                piece = source.readline(size) if line else source.read(size)
+                return piece.encode() if isinstance(piece, str) else piece
+
+            def take_block() -> list[bytes]:
+                if self._recode or not self.item.path:
+                    return [take(BLOCK_BYTES), take(MAX_LINE_BYTES + 1, line=True)]
+                # Finding where it ends first spares a copy.
+                start = stream.tell()
+                stream.seek(start + BLOCK_BYTES)
+                size = BLOCK_BYTES + len(stream.readline(MAX_LINE_BYTES + 1))
+                stream.seek(start)
+                return [stream.read(size)]
+
+            while skip > 0 and (passed := take(MAX_LINE_BYTES + 1, line=True)):
+                skip -= len(passed)
+            while (pieces := take_block())[0]:
+                # An odd count means a line break inside quotes, or else a stray quote.
+                quotes = sum(count_byte(piece, b'"') for piece in pieces if b'"' in piece)
+                while quotes % 2 and len(pieces) < 100 and pieces[-1].endswith(b"\n"):
+                    pieces.append(take(MAX_LINE_BYTES + 1, line=True))
+                    quotes += pieces[-1].count(b'"')
+                yield b"".join(pieces)
+
+
+def _encoding(item: Input) -> str:
+    if item.unit != "line" or item.head.isascii():
+        return "utf_8"
+    from charset_normalizer import from_bytes
+
+    # A head may stop inside a character, so it is cut after a line of UTF-8 or of UTF-16.
+    end = len(item.head) if item.whole or b"\0" in item.head else item.head.rfind(b"\n") + 1
+    fits = from_bytes(item.head[:end], cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not fits:
+        raise InputError(f"{item.name} is not text in UTF-8, UTF-16 or Windows-1252")
+    # By rank, not by its score: a few accents among numbers look as good in any encoding.
+    return min((fit.encoding for fit in fits), key=_ENCODINGS.index)
+
+
+def _with_breaks(chunk: pl.DataFrame) -> pl.DataFrame:
+    cells = pl.col(pl.String, pl.Categorical).cast(pl.String)
+    return chunk.with_columns(cells.str.replace_many(list(BREAKS.values()), list(BREAKS)))

@@ -1,0 +1,292 @@
+"""Settles how a table is to be read, before its first row is converted."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import polars as pl
+
+from tickloft.errors import InputError
+from tickloft.market.intervals import DAY_NS, Interval
+from tickloft.market.schema import BAR_VALUES
+from tickloft.sources.feed import SOURCE
+from tickloft.sources.tabular.columns import (
+    PRICED,
+    TEXTS,
+    VALUES,
+    Columns,
+    kept_names,
+    listing,
+    locate,
+    map_columns,
+    names_date,
+)
+from tickloft.sources.tabular.filenames import partition_symbol, symbol_in
+from tickloft.sources.tabular.numbers import (
+    hints_at_comma,
+    read_numbers,
+    settle_mark,
+    settle_types,
+    settle_widths,
+)
+from tickloft.sources.tabular.options import Kind, ReadOptions
+from tickloft.sources.tabular.stamps import (
+    Notation,
+    as_nanoseconds,
+    first_value,
+    holds_dates,
+    is_clock,
+    read_stamps,
+    settle_notation,
+)
+from tickloft.sources.tabular.table import FAULT, Table, Types, alike, cell, show
+
+
+@dataclass
+class Plan:
+    kind: Kind
+    roles: dict[str, int]  # `time` among them
+    extras: dict[str, int]
+    types: dict[str, pl.DataType]  # of the extras, by cell
+    notation: Notation
+    date_format: str | None
+    mark: str
+    divisor: float  # of prices
+    symbols: list[str] | None  # by source, unless a column has them
+    series: int | None
+
+
+class Rows:
+    """A table's chunks, less the rows that `where` leaves out. The first two are read only once."""
+
+    def __init__(self, table: Table, where: dict[int, str], types: Types) -> None:
+        self._table, self._where, self._types = table, where, types
+        self.left_out: list[pl.Series] = []  # the sources of those rows
+        self._rest = self._selected(True)
+        self._held = list(islice(self._rest, None if table.small else 2))
+        self.complete = table.small or len(self._held) < 2
+
+    @property
+    def first(self) -> pl.DataFrame | None:
+        return self._held[0] if self._held else None
+
+    def survey(self) -> Iterator[pl.DataFrame]:
+        """Every chunk. The input is opened again only if the caller goes past those held."""
+        yield from self._held
+        if not self.complete:
+            yield from islice(self._selected(False), len(self._held), None)
+
+    def consume(self) -> Iterator[pl.DataFrame]:
+        while self._held:
+            yield self._held.pop(0)
+        yield from self._rest
+
+    def close(self) -> None:
+        self._rest.close()
+
+    def _selected(self, final: bool) -> Generator[pl.DataFrame]:
+        for chunk in self._table.read(self._types, final):
+            for index, text in self._where.items():
+                keep = _equals(chunk[cell(index)], text)
+                if FAULT in chunk:
+                    keep |= chunk[FAULT].is_not_null()
+                if final:
+                    self.left_out.append(chunk[SOURCE].filter(~keep))
+                chunk = chunk.filter(keep)
+            if chunk.height:
+                yield chunk
+
+
+def _equals(column: pl.Series, text: str) -> pl.Series:
+    written = column.cast(pl.String).str.strip_chars().fill_null("")
+    if column.dtype.is_float():
+        return (written == text) | (written == text + ".0")
+    return written == (text.lower() if column.dtype == pl.Boolean else text)
+
+
+def open_rows(table: Table, options: ReadOptions, kind: Kind | None) -> Rows:
+    """Have the numbers parsed as the text is split, unless a point may group thousands."""
+    columns = find_columns(table, options, kind)
+    try:
+        where = {
+            locate(table.header, name, "--where"): str(text).strip()
+            for name, text in {**table.layout.where, **(options.where or {})}.items()
+        }
+    except InputError as error:
+        raise table.error(str(error)) from None
+    roles = columns.roles
+    types: dict[int, pl.DataType] = {roles["symbol"]: pl.Categorical()} if "symbol" in roles else {}
+    pointed = options.decimal == "." if options.decimal else table.separator != ";"
+    if not table.separator or not pointed:
+        return Rows(table, where, types)
+    numbers = [roles[role] for role in VALUES[columns.kind] if role in roles]
+    rows = Rows(table, where, types | {at: pl.Float64() for at in numbers if at not in where})
+    first = rows.first
+    if (
+        first is None
+        or options.decimal
+        or all(first[cell(at)].dtype == pl.String for at in numbers)
+    ):
+        return rows
+    if hints_at_comma(first, [cell(at) for at in columns.others if at not in columns.times]):
+        rows.close()
+        return Rows(table, where, types)
+    return rows
+
+
+def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None) -> Plan | None:
+    """None for a table without rows."""
+    if (first := rows.first) is None:
+        return None
+    columns = find_columns(table, options, kind)
+    at, clock = _time_columns(table, columns, first)
+    hint = table.layout.date_order or ("dmy" if columns.foreign else None)
+    notation = settle_notation(table, rows.survey(), cell(at), options.date_format, hint)
+    written = first[cell(at)]
+    # Stamps that have their own time of day need no other.
+    if clock is not None and "clock" not in columns.roles and not _dates_only(first, at, notation):
+        clock = None
+    if columns.kind == "ticks" and clock is None and not (kind or table.layout.kind):
+        # Prices that have dates and no times are closes, not trades.
+        daily = options.interval and not Interval.parse(options.interval).intraday
+        if daily or (_dates_only(first, at, notation) and _spans_days(written, notation)):
+            columns = find_columns(table, options, "bars")
+    if notation.unit == "serial" and columns.kind != "bars" and not names_date(table.header[at]):
+        raise table.error(
+            f"its times, such as {show(first_value(written))}, have no date; if they count "
+            "from 1970, give their unit with --date-format s, ms, us or ns, and if they are a "
+            "spreadsheet's days, name the column date"
+        )
+
+    roles = {**columns.roles, "time": at, **({} if clock is None else {"clock": clock})}
+    lowered = [name.strip().lower() for name in table.header]
+    series = lowered.index(table.layout.series) if table.layout.series in lowered else None
+    spare = [index for index in columns.others if index not in roles.values()]
+    reserved = {"symbol", *VALUES[columns.kind][: len(BAR_VALUES)], *roles} - {"clock"}
+    # These describe an instrument, and are stored under the names that the input gave them.
+    described = [
+        roles[role]
+        for role in TEXTS[1:]
+        if role in roles
+        and role not in (options.columns or {})
+        and lowered[roles[role]] not in (role, "x")
+    ]
+    values = [cell(roles[role]) for role in VALUES[columns.kind] if role in roles]
+    loose = [cell(index) for index in spare if index != series]
+    mark = options.decimal or settle_mark(table, rows.survey(), values, loose)
+    if table.separator:
+        types = settle_types(rows.survey(), loose, mark)
+    else:
+        types = settle_widths(rows.survey(), [n for n in loose if first[n].dtype.is_numeric()])
+    return Plan(
+        columns.kind,
+        roles,
+        kept_names(table.header, [*described, *spare], reserved),
+        types,
+        notation,
+        None if written.dtype.is_temporal() else notation.describe(first_value(written)),
+        mark,
+        _divisor(table, first, roles, columns.kind, mark, options),
+        _symbols(table, options, "symbol" in roles),
+        series,
+    )
+
+
+def find_columns(table: Table, options: ReadOptions, kind: Kind | None) -> Columns:
+    given = tuple((role, str(name)) for role, name in (options.columns or {}).items())
+    try:
+        return map_columns(tuple(table.header), table.layout, given, kind or table.layout.kind)
+    except InputError as error:
+        raise table.error(str(error)) from None
+
+
+def _time_columns(table: Table, columns: Columns, first: pl.DataFrame) -> tuple[int, int | None]:
+    """The stamps, and any times of day. A column named time may be either."""
+    filled = [at for at in columns.times if first[cell(at)].null_count() < first.height]
+    candidates = filled or list(columns.times)
+    clocks = [
+        at for at in candidates if not names_date(table.header[at]) and is_clock(first[cell(at)])
+    ]
+    stamps = [at for at in candidates if at not in clocks]
+    if not stamps:
+        unclaimed = set(range(len(table.header))) - {*columns.roles.values(), *clocks}
+        stamps = [at for at in sorted(unclaimed) if holds_dates(first[cell(at)])]
+        stamps = stamps if len(stamps) == 1 else [at for at in stamps if at == 0]
+    if stamps:
+        return stamps[0], columns.roles.get("clock", clocks[0] if clocks else None)
+    if clocks and ":" not in str(first_value(first[cell(clocks[0])])):
+        return clocks[0], None
+    if clocks:
+        raise table.error(
+            f"{show(table.header[clocks[0]])} holds times of day, and no column holds dates"
+        )
+    raise table.error(
+        f"none of {listing(table.header)} is known as the date; name it with --columns time=NAME"
+    )
+
+
+def _dates_only(first: pl.DataFrame, at: int, notation: Notation) -> bool:
+    """Whether each file's first stamps all lie at midnight."""
+    starts = first.select(SOURCE, cell(at)).group_by(SOURCE).head(200)
+    clocks = as_nanoseconds(read_stamps(starts[cell(at)], notation).wall) % DAY_NS
+    files = starts.with_columns(dated=clocks == 0).group_by(SOURCE).agg(pl.col("dated").all())
+    return bool(alike(files["dated"]))
+
+
+def _spans_days(written: pl.Series, notation: Notation) -> bool:
+    """Trades may all fall on one midnight, but not on several."""
+    wall = read_stamps(written, notation).wall
+    return wall.dtype == pl.Date or (wall.n_unique() > 1 and bool((wall % DAY_NS == 0).all()))
+
+
+def _divisor(
+    table: Table,
+    first: pl.DataFrame,
+    roles: dict[str, int],
+    kind: Kind,
+    mark: str,
+    options: ReadOptions,
+) -> float:
+    if options.price_scale:
+        # Dividing by 1e9 gives the nearest float, which multiplying by 1e-9 does not.
+        return float(f"{1 / options.price_scale:.15g}")
+    parts = table.layout.fixed_point
+    if parts is None:
+        return 1
+    role = next(role for role in PRICED[kind] if role in roles)
+    price = pl.col("price")
+    files = (
+        pl.DataFrame(
+            [first[SOURCE], read_numbers(first[cell(roles[role])], mark)[0].alias("price")]
+        )
+        .group_by(SOURCE)
+        .agg(((price == price.floor()).all() & (price.abs().max() >= 1e6)).fill_null(False))
+    )
+    if not alike(files["price"]):
+        return 1
+    if not parts:
+        raise table.error(
+            "its prices are whole numbers on a scale that it does not state; give what to "
+            "multiply them by, as in --price-scale 1e-9, or --price-scale 1 to keep them"
+        )
+    return parts
+
+
+def _symbols(table: Table, options: ReadOptions, has_column: bool) -> list[str] | None:
+    if options.symbol:
+        return [options.symbol] * len(table.names)
+    if has_column:
+        return None
+    if table.symbols:
+        return table.symbols
+    found = [
+        ("=" in path and partition_symbol(path)) or symbol_in(name, table.layout) or ""
+        for name, path in zip(table.file_names, table.names, strict=False)
+    ]
+    if not found:
+        raise table.error("it has no symbol column; add one, or pass symbol=")
+    if not all(found):
+        raise table.error("neither a column nor its name gives a symbol; give one with --symbol")
+    return found

@@ -1,0 +1,170 @@
+"""Reads files in order, joining small ones that are laid out alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from tickloft.errors import InputError, UsageError
+from tickloft.kernels.threads import ahead
+from tickloft.sources.feed import Failure, Feed
+from tickloft.sources.tabular.convert import Reading
+from tickloft.sources.tabular.delimited import Text
+from tickloft.sources.tabular.documents import (
+    is_json,
+    is_spreadsheet,
+    json_as_csv,
+    sheets,
+    workbook_metadata,
+)
+from tickloft.sources.tabular.filenames import symbol_in
+from tickloft.sources.tabular.frames import CHUNK_ROWS, columnar_table, frame_table, is_columnar
+from tickloft.sources.tabular.heading import NoTableError
+from tickloft.sources.tabular.inputs import Input, open_inputs
+from tickloft.sources.tabular.layouts import PLAIN
+from tickloft.sources.tabular.options import Kind, ReadOptions
+from tickloft.sources.tabular.splitter import Part
+from tickloft.sources.tabular.table import Table, with_metadata
+
+_JOINED_BYTES = 64 << 20
+
+
+def read_files(
+    paths: Sequence[Path], options: ReadOptions, on_bytes: Callable[[int], None] | None = None
+) -> Iterator[Feed | Failure]:
+    """A feed or a failure for every file and archive member, in order.
+
+    `on_bytes` is told of each further count of bytes read from disk.
+    """
+
+    def read_group(group: _Group) -> list[Feed | Failure]:
+        return list(_read_joined(group.leader, group.parts, options))
+
+    gathered = _gather(paths, options, on_bytes)
+    for joined, found in groupby(gathered, lambda each: isinstance(each, _Group)):
+        if joined:
+            yield from chain.from_iterable(ahead(read_group, found))
+        else:
+            yield from (_feed_of(_attempt(each, options)) for each in found)
+
+
+class _Group(NamedTuple):
+    leader: Text
+    parts: list[Part]
+
+
+def _gather(
+    paths: Sequence[Path], options: ReadOptions, on_bytes: Callable[[int], None] | None
+) -> Iterator[Any]:
+    """Groups of small files, which are in memory, and other inputs, which last until the next."""
+    leader: Text | None = None
+    parts: list[Part] = []
+    room = 0
+    for path in paths:
+        for item in open_inputs(path, on_bytes):
+            part = leader.fit(item) if leader and isinstance(item, Input) else None
+            if leader and (part is None or len(part[0].head) > room):
+                yield _Group(leader, parts)
+                leader, part = None, None
+            if part:
+                parts.append(part)
+                room -= len(part[0].head)
+                continue
+            for found in _tables(item, options):
+                if isinstance(found, Text) and found.joinable and (part := found.fit(found.item)):
+                    leader, parts = found, [part]
+                    room = min(_JOINED_BYTES, found.bytes_in(CHUNK_ROWS)) - len(found.item.head)
+                else:
+                    yield found
+    if leader:
+        yield _Group(leader, parts)
+
+
+def read_frame(frame: Any, kind: Kind, options: ReadOptions) -> Feed:
+    """A Polars, pandas or Arrow frame, under the same rules as a file."""
+    if kind not in get_args(Kind):
+        raise UsageError(f"kind must be bars, ticks or quotes, not {kind!r}")
+    return Reading(frame_table(frame), options, kind).feed
+
+
+def read_bytes(data: bytes, name: str, options: ReadOptions) -> Feed | None:
+    """One CSV file's text; None if it has no rows."""
+    if not data.strip():
+        return None
+    file_name = name.replace("\\", "/").rpartition("/")[2].rpartition(":")[2]
+    reading = Reading(Text(Input.of_bytes(name, file_name, data), options).table(), options)
+    return reading.feed if reading.plan or reading.feed.skipped else None
+
+
+def read_apart(paths: Sequence[Path], options: ReadOptions) -> Iterator[Reading | Failure]:
+    """Every input on its own, with the decisions that were made about it."""
+    for path in paths:
+        for item in open_inputs(path, None):
+            yield from (_attempt(found, options) for found in _tables(item, options))
+
+
+def _tables(item: Input | Failure, options: ReadOptions) -> list[Text | Table | Failure]:
+    if isinstance(item, Failure):
+        return [item]
+    try:
+        if item.whole and (not item.head or item.head.isspace()):
+            raise InputError(f"{item.name} is empty")
+        if is_columnar(item):
+            return [columnar_table(item)]
+        if is_spreadsheet(item):
+            return list(_sheet_tables(item, options))
+        return [Text(json_as_csv(item) if is_json(item) else item, options)]
+    except InputError as error:
+        return [Failure(item.name, error)]
+
+
+def _sheet_tables(item: Input, options: ReadOptions) -> list[Table]:
+    """The sheets that hold prices. Where there are several, their names are their symbols."""
+    tables: dict[str, Table] = {}
+    errors: list[InputError] = []
+    metadata = workbook_metadata(item)
+    for name, sheet in sheets(item):
+        try:
+            tables[name] = with_metadata(Text(sheet, options).table(), metadata)
+        except NoTableError as error:
+            errors.append(error)
+    if not tables:
+        raise errors[0] if errors else InputError(f"{item.name} is empty")
+    if len(tables) > 1:
+        return [replace(t, names=[f"{item.name}:{n}"], file_names=[n]) for n, t in tables.items()]
+    ((name, table),) = tables.items()
+    named = symbol_in(item.file_name, table.layout) or not (
+        name.isupper() and symbol_in(name, PLAIN)
+    )
+    return [table if named else replace(table, file_names=[name])]
+
+
+def _attempt(found: Text | Table | Failure, options: ReadOptions) -> Reading | Failure:
+    if isinstance(found, Failure):
+        return found
+    try:
+        return Reading(found.table() if isinstance(found, Text) else found, options)
+    except InputError as error:
+        return Failure(found.item.name if isinstance(found, Text) else found.names[0], error)
+
+
+def _feed_of(result: Reading | Failure) -> Feed | Failure:
+    return result if isinstance(result, Failure) else result.feed
+
+
+def _read_joined(leader: Text, parts: list[Part], options: ReadOptions) -> Iterator[Feed | Failure]:
+    """Halve the group until each file that is bad, or unlike the others, stands alone."""
+    if len(parts) == 1:
+        item = parts[0][0]
+        for found in [leader] if item is leader.item else _tables(item, options):
+            yield _feed_of(_attempt(found, options))
+        return
+    result = _attempt(leader.table(parts), options)
+    if isinstance(result, Failure):
+        yield from _read_joined(leader, parts[: len(parts) // 2], options)
+        yield from _read_joined(leader, parts[len(parts) // 2 :], options)
+    else:
+        yield result.feed

@@ -1,0 +1,56 @@
+"""Handing the blocks of large, plain files to the quick parser."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from tickloft.sources.plain_csv import DATE, OPTIONAL_NUMBER, TEXT, Cells
+from tickloft.sources.tabular.columns import role_of
+from tickloft.sources.tabular.heading import Heading
+from tickloft.sources.tabular.options import ReadOptions
+
+SMALLEST_BLOCK = 4 << 20
+# The parser needs Numba, whose import is paid back by about this much text.
+_WORTH_IMPORTING = 200 << 20
+
+
+class Shortcut:
+    """Gives what Polars would, but for ISO dates, which come parsed."""
+
+    bytes_seen = 0  # by this process
+
+    def __init__(self, heading: Heading, options: ReadOptions) -> None:
+        times = [at for at, name in enumerate(heading.header) if role_of(name) == "time"]
+        told = options.columns or options.date_format or options.where or heading.layout.where
+        self._date = times[0] if len(times) == 1 and not told else None
+        self._usable = heading.separator == "," and heading.width == len(heading.header)
+
+    def parse(
+        self, block: bytes, lines: int, schema: Mapping[str, pl.DataType]
+    ) -> pl.DataFrame | None:
+        """A row for each line, or None. After one refusal the file is not tried again."""
+        Shortcut.bytes_seen += len(block)
+        worthwhile = "numba" in sys.modules or Shortcut.bytes_seen > _WORTH_IMPORTING
+        if not (self._usable and worthwhile and len(block) >= SMALLEST_BLOCK):
+            return None
+        roles = [OPTIONAL_NUMBER if kind == pl.Float64 else TEXT for kind in schema.values()]
+        first = block[: block.find(b"\n")].rstrip(b"\r").split(b",")
+        if self._date is not None and len(first) == len(roles) and _is_iso(first[self._date]):
+            roles[self._date] = DATE
+        text = block if block.endswith(b"\n") else block + b"\n"
+        cells = Cells(roles, lines, len(text))
+        if cells.parse(text, np.zeros(1, np.int64), np.array([len(text)], np.int64))[0] != lines:
+            self._usable = False
+            return None
+        return pl.DataFrame(
+            cells.coded(at, name, shared=True) if kind == pl.Categorical else cells.column(at, name)
+            for at, (name, kind) in enumerate(schema.items())
+        )
+
+
+def _is_iso(cell: bytes) -> bool:
+    return len(cell) == 10 and cell[4] == cell[7] == ord("-")

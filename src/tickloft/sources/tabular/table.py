@@ -1,0 +1,114 @@
+"""Rows as an input holds them, before any column has a meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import polars as pl
+
+from tickloft.errors import InputError, UsageError
+from tickloft.market.calendars import get_calendar
+from tickloft.sources.feed import LINE, SOURCE
+from tickloft.sources.tabular.layouts import Layout, exported
+
+# An apostrophe that keeps a spreadsheet from running a cell as a formula, and what follows it.
+DEFUSED = r"^'('*[=+\-@\t\r])"
+FAULT = "_fault"  # in some chunks: why the row could not be split into cells
+
+T = TypeVar("T")
+Types = Mapping[int, pl.DataType]
+
+
+@dataclass
+class Table:
+    """One input, or several with one header.
+
+    `read` may be called again and again. Its chunks have `SOURCE`, `LINE` and the cells under
+    `cell(0)`, `cell(1)` and so on, so that no name of a user's reaches a Polars selector. It is
+    given the types that would save work, which it may ignore, and whether to report progress.
+    """
+
+    names: list[str]
+    file_names: list[str]  # empty for a frame
+    header: list[str]
+    layout: Layout
+    read: Callable[[Types, bool], Iterator[pl.DataFrame]]
+    small: bool = True  # whether it may be held in memory
+    separator: str | None = None  # None if the cells have types of their own
+    padded: bool = False  # whether spaces follow the separators
+    symbols: list[str] | None = None  # by source, where the header names it
+    unit: str = "row"
+
+    def error(self, cause: str, line: int | None = None) -> InputError:
+        place = "" if line is None else f", {self.unit} {line}"
+        return InputError(f"{self.names[0]}{place}: {cause}")
+
+
+class NotAlikeError(InputError):
+    """Files that were joined need different decisions, so they must be read apart."""
+
+
+def cell(index: int) -> str:
+    return f"c{index}"
+
+
+def alike(decisions: Iterable[T]) -> T:
+    """The decision that each of the joined files would have led to on its own."""
+    first, *others = set(decisions)
+    if others:
+        raise NotAlikeError
+    return first
+
+
+def show(value: object) -> str:
+    """A cell, fit for a one-line message."""
+    text = str(value)
+    return repr(text if len(text) <= 40 else text[:40] + "...")
+
+
+def with_metadata(table: Table, metadata: Mapping[str, Any]) -> Table:
+    """The table of an export, which states what its rows may not show."""
+    stated = [metadata.get(name) for name in ("interval", "basis", "calendar")]
+    if not any(stated):
+        return table
+    try:
+        layout = exported(*stated)
+        if layout.calendar:
+            get_calendar(layout.calendar)
+    except UsageError as error:
+        raise table.error(f"its metadata is damaged: {error}") from None
+    return replace(table, layout=layout)
+
+
+def stack_symbols(table: Table, labels: Sequence[str]) -> Table:
+    """A row per symbol from a wide table, whose labels give each column's symbol, if any."""
+    shared = [index for index, label in enumerate(labels) if not label]
+    places: dict[str, dict[str, int]] = {}
+    for index, label in enumerate(labels):
+        if label and places.setdefault(label, {}).setdefault(table.header[index], index) != index:
+            raise table.error(f"{show(label)} has two columns named {show(table.header[index])}")
+    fields = list(dict.fromkeys(name for columns in places.values() for name in columns))
+    header = [*(table.header[index] for index in shared), *fields, "symbol"]
+
+    def origins(columns: dict[str, int]) -> Iterator[tuple[int, int]]:
+        for new, old in enumerate([*shared, *map(columns.get, fields)]):
+            if old is not None:
+                yield new, old
+
+    def read(types: Types, progress: bool) -> Iterator[pl.DataFrame]:
+        wanted = {
+            old: types[new] for p in places.values() for new, old in origins(p) if new in types
+        }
+        for chunk in table.read(wanted, progress):
+            kept = [chunk[name] for name in (SOURCE, LINE, FAULT) if name in chunk]
+            parts = [
+                pl.DataFrame(
+                    [*kept, *(chunk[cell(old)].alias(cell(new)) for new, old in origins(columns))]
+                ).with_columns(pl.lit(symbol).alias(cell(len(header) - 1)))
+                for symbol, columns in places.items()
+            ]
+            yield pl.concat(parts, how="diagonal_relaxed", rechunk=True)
+
+    return replace(table, header=header, read=read)

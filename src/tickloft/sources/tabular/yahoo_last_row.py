@@ -1,0 +1,45 @@
+"""Yahoo may give the latest day as a row of its own, after that of its week or month."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from tickloft.market.schema import PRICES
+from tickloft.sources.feed import LINE, SOURCE
+from tickloft.sources.tabular.timeline import WALL
+
+
+def fold_live_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """Bars without such rows, and the source of each that was folded in."""
+    series, period = (SOURCE, "symbol"), (SOURCE, "symbol", "time")
+    paired = (
+        (pl.col("time") == pl.col("time").max().over(series))
+        & (pl.len().over(period) == 2)
+        & (pl.col(WALL).n_unique().over(period) == 2)
+    )
+    pairs = rows.filter(paired)
+    if pairs.is_empty() or not {*PRICES, "volume"} <= set(rows.columns):
+        return rows, rows[SOURCE].clear()
+    # Some time after the close, the period's row has caught up and holds the day already.
+    close, high, low, volume = map(pl.col, ("close", "high", "low", "volume"))
+    caught_up = (close.first() == close.last()) & (volume.first() >= volume.last())
+    caught_up &= (high.first() >= high.last()) & (low.first() <= low.last())
+    rules = {
+        "open": pl.col("open").drop_nulls().first(),
+        "high": high.max(),
+        "low": low.min(),
+        "volume": pl.when(caught_up).then(volume.first()).otherwise(volume.sum()),
+        "dividend": pl.max("dividend"),
+        "split": pl.max("split"),
+    }
+    folded = (
+        pairs.sort(WALL)
+        .group_by(period)
+        .agg(
+            rules.get(name, pl.col(name).drop_nulls().last()).alias(name)
+            for name in rows.columns
+            if name not in period
+        )
+    )
+    whole = pl.concat([rows.filter(~paired), folded.select(rows.columns)])
+    return whole.sort(SOURCE, LINE, maintain_order=True), folded[SOURCE]

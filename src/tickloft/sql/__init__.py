@@ -1,0 +1,1 @@
+"""DuckDB over one version of a store."""

@@ -1,0 +1,146 @@
+"""The place that holds a store, reduced to the few things the store asks of it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from tickloft.errors import StoreError
+
+TEMPORARY_PREFIX = ".tmp-"
+WRITE_LOCK = "write.lock"
+
+
+def is_url(location: object) -> bool:
+    # A URL that went through Path has lost a slash. It must not become a folder named "s3:".
+    text = str(location) if isinstance(location, str | os.PathLike) else ""
+    return "://" in text or text.startswith(("s3:/", "s3:\\"))
+
+
+def open_folder(location: str | os.PathLike[str]) -> Folder:
+    if is_url(location):
+        from tickloft.store.backends.bucket import Bucket
+
+        return Bucket(os.fspath(location))
+    return Folder(Path(location).expanduser().absolute())
+
+
+class Folder:
+    """A local folder. Names are relative, with forward slashes."""
+
+    storage_options: dict[str, str] | None = None  # for Polars and deltalake
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._prefix = f"{root}{os.sep}"
+
+    def __str__(self) -> str:
+        return str(self.root)
+
+    def locate(self, name: str) -> str:
+        return self._prefix + name
+
+    def reach(self, files: Mapping[str, int], *, narrow: bool = False) -> Sequence[str]:
+        """Where these data files are best read, given with their sizes."""
+        return [self._prefix + name for name in files]
+
+    def explain(self, error: Exception) -> str:
+        """Why a library could not use this place, in a line that is safe to show."""
+        # deltalake gives its causes on further lines, each behind a coloured arrow.
+        causes = re.findall(r"↳\S* (.*)", str(error))
+        return ": ".join([str(error).partition("\n")[0], *causes])
+
+    def refusal(self, error: Exception) -> StoreError:
+        """What to raise when a write has failed."""
+        cause = self.explain(error)
+        if os.strerror(errno.ENOSPC) in cause:
+            cause += "; make room, or run `tickloft prune` to delete old versions and leftovers"
+        return StoreError(f"cannot write to {self}: {cause}")
+
+    def exists(self, name: str) -> bool:
+        return os.access(self._prefix + name, os.F_OK)
+
+    def identify(self, name: str) -> object:
+        """What tells this file from a later one of the same name."""
+        try:
+            status = os.stat(self._prefix + name)  # noqa: PTH116  (on every read; Path is slower)
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+    def read(self, name: str) -> bytes:
+        return (self.root / name).read_bytes()
+
+    def read_each(self, names: Sequence[str]) -> Iterator[bytes]:
+        """Many small files, in order."""
+        return map(self.read, names)
+
+    def list(self, name: str = "") -> list[str]:
+        try:
+            return os.listdir(self._prefix + name)  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def sizes(self) -> dict[str, int]:
+        """Every file at any depth, with its size."""
+        found = {}
+        for folder, _, files in os.walk(self.root):
+            for path in map(Path(folder).joinpath, files):
+                with suppress(FileNotFoundError):
+                    found[path.relative_to(self.root).as_posix()] = path.stat().st_size
+        return found
+
+    def create(self, name: str, content: bytes) -> None:
+        """`put` a new file. FileExistsError if another writer has made it."""
+        if self.exists(name):
+            raise FileExistsError(f"{self.locate(name)} exists")
+        self.put(name, content)
+
+    def amend(self, name: str, content: bytes) -> None:
+        """`put` a file that only the holder of the write lock may change."""
+        self.put(name, content)
+
+    def put(self, name: str, content: bytes | memoryview, *, durable: bool = True) -> None:
+        """Make a file appear whole or not at all and, if `durable`, survive a power cut."""
+        target = self.root / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = target.with_name(TEMPORARY_PREFIX + uuid.uuid4().hex)
+        try:
+            with temporary.open("wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+        if durable and os.name == "posix":
+            directory = os.open(target.parent, os.O_RDONLY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)
+
+    def delete(self, name: str) -> int:
+        """Remove a file if it is there, and give its size."""
+        path = self.root / name
+        try:
+            size = path.stat().st_size
+            path.unlink()
+        except FileNotFoundError:
+            return 0
+        return size
+
+    def confirm_lock(self) -> None:
+        """Fail if another writer has taken the write lock over, which none can in a folder."""
+
+    def lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[object]:
+        """Held until the block ends or the process dies. Without `wait`, may raise TimeoutError."""
+        from filelock import FileLock
+
+        return FileLock(self.root / name, timeout=-1 if wait else 0, thread_local=False)

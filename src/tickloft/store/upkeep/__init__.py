@@ -1,0 +1,1 @@
+"""Compaction, pruning and backups."""

@@ -1,0 +1,97 @@
+"""Deleting old versions, and whatever writers that died left behind."""
+
+from __future__ import annotations
+
+import errno
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from tickloft.store.backends.folder import TEMPORARY_PREFIX
+from tickloft.store.delta import LISTING, files_added, has_version, load_table
+from tickloft.store.state import State
+from tickloft.store.store import EVERY_VERSION, Store
+from tickloft.store.tables import DATA_FILE_NAME
+
+SCRATCH = "scratch"  # a running write's spilled rows
+
+
+class Pruned(NamedTuple):
+    versions: int
+    files: int
+    bytes: int
+
+
+def prune(store: Store, keep: int) -> Pruned:
+    """Keep the newest `keep` versions and those that snapshots name."""
+    with store.locked() as state, ExitStack() as afterwards:
+        folder, log = store.folder, store.versions
+        latest = state.version.number
+        was_below, was_spared = log.pruned()
+        below = max(latest - keep + 1, was_below, 1)
+        named = log.snapshots().values()
+        spared = {n for n in named if n < below and (n >= was_below or n in was_spared)}
+        # Readers take their lease and then look at this record, so none slips between the two.
+        try:
+            log.save_pruned(below, spared)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            afterwards.enter_context(_borrowing_room(store, state))
+            log.save_pruned(below, spared)
+        held = store.held_versions()
+        kept = {*range(below, latest + 1), *spared, *held}
+        unused = [] if EVERY_VERSION in held else _unused_files(store, state, kept)
+        # Had another writer taken over by now, its new files would be among the unused.
+        folder.confirm_lock()
+        sizes = [folder.delete(name) for name in unused]
+        shutil.rmtree(folder.root / SCRATCH, ignore_errors=True)
+        gone = ({*range(max(was_below, 1), below)} | was_spared) - spared
+        return Pruned(len(gone), len(sizes), sum(sizes))
+
+
+@contextmanager
+def _borrowing_room(store: Store, state: State) -> Iterator[None]:
+    """Do without what is dispensable, on a disk too full even for the record of a prune."""
+    tables = [state.table(name) for name in state.names]
+    store.cache.clear()
+    try:
+        for table in tables:
+            store.folder.delete(f"{table.name}/{LISTING}")
+        yield
+    finally:
+        for table in tables:
+            store.publisher.save_listing(table, state.version)
+
+
+def files_of_versions(
+    store: Store, numbers: Iterable[int], beyond: Mapping[str, int] | None = None
+) -> set[str]:
+    """The data files of these versions, without those of the Delta versions in `beyond`."""
+    wanted: dict[str, set[int]] = {}
+    for number in numbers:
+        for name, version in store.versions.read(number).tables.items():
+            wanted.setdefault(name, set()).add(version)
+    return {
+        f"{name}/{file}"
+        for name, versions in wanted.items()
+        for file in files_added(store.folder, name, versions, (beyond or {}).get(name, -1))
+    }
+
+
+def _unused_files(store: Store, state: State, kept: set[int]) -> list[str]:
+    folder, used = store.folder, files_of_versions(store, kept)
+    found = []
+    for name in folder.list():
+        tables = [state.table(name)]  # a second witness, should the log have lost a line
+        if has_version(folder, name, state.version.tables.get(name, -1) + 1):
+            # Other tools read a dead writer's commit until it is undone.
+            tables.append(load_table(folder, name, None))
+        used |= {f"{name}/{file.name}" for table in tables for file in table.files}
+        found += [
+            f"{name}/{file}"
+            for file in folder.list(name)
+            if DATA_FILE_NAME.fullmatch(file) or file.startswith(TEMPORARY_PREFIX)
+        ]
+    return [name for name in found if name not in used]

@@ -1,0 +1,1 @@
+"""What the dashboard shows: charts, search, latest prices and health."""

@@ -1,0 +1,222 @@
+"""Upserting bars by key."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+
+from tickloft.errors import ConflictError, InputError
+from tickloft.kernels.order import by_symbol, run_starts, stamps
+from tickloft.kernels.threads import Mapper
+from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
+from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.sources.feed import LINE, SOURCE
+from tickloft.store.state import State
+from tickloft.store.tables import FILE, ROW
+from tickloft.write.spool import Rows
+from tickloft.write.staging import (
+    KEY,
+    Columns,
+    Staged,
+    Write,
+    as_text,
+    extent,
+    plan_windows,
+    within,
+)
+from tickloft.write.staging import sorted_keys as keys_of
+
+# A write looks like another instrument when most of this many shared closes differ this much.
+_SHARED_CLOSES = 5
+_CLOSE_TOLERANCE = 0.001
+_FROM_TICKS = [Origin.TICKS, Origin.DISCARDED_TICKS]
+
+
+def _old(column: str) -> pl.Expr:
+    return pl.col(f"_old{column}")
+
+
+def _is_measure(column: pl.Series) -> bool:
+    """Whether a column is a bar's value, which differs between bars and says nothing of why."""
+    if column.name.startswith("adj_") or column.name in ("vwap", "trades"):
+        return True
+    return column.dtype.is_float() and bool((column != column.floor()).any())
+
+
+@dataclass
+class BarUpsert:
+    """Stages one set of bars. No two of its inputs may overlap within a symbol."""
+
+    state: State
+    shape: Shape
+    rows: Rows
+    write: Write
+    origin: Origin = Origin.SUPPLIED
+    # Sorted keys whose series these bars replace.
+    replacing: list[str] = field(default_factory=list)
+    # Spans whose ticks were replaced: bars built there that did not come again must go.
+    rebuilt: pl.DataFrame | None = None
+
+    def __post_init__(self) -> None:
+        self.table = self.state.table(self.shape.table)
+        self.columns = Columns(self.table, self.shape, self.rows.schema)
+        self._spans = self.rows.spans if self.rebuilt is None else self.rebuilt
+        self._closes: list[pl.DataFrame] = []
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return keys_of(self._spans)
+
+    def stage(self, mapper: Mapper = map) -> Staged:
+        low, high = (EARLIEST, LATEST) if self.replacing else extent(self._spans)
+        keys = self._keys if self.table.overlapping(low, high) else []
+        staged = Staged(extras={self.shape.table: self.columns.extras})
+        for part in mapper(self._window, plan_windows(self.table, self.rows, keys, low, high)):
+            staged.extend(part)
+        self._check_identity(staged)
+        return staged
+
+    def shared_closes(self) -> pl.DataFrame:
+        """After staging: SOURCE, symbol, how many closes were `shared`, and how many `differ`."""
+        schema = {SOURCE: pl.UInt32, "symbol": pl.String, "shared": pl.UInt32, "differ": pl.UInt32}
+        closes = pl.concat([pl.DataFrame(schema=schema), *self._closes])
+        return closes.group_by(SOURCE, "symbol").sum().sort(SOURCE, "symbol")
+
+    def _window(self, window: tuple[int, int]) -> Staged:
+        staged = Staged()
+        incoming = self.columns.conform(self.rows.take(*window))
+        if self.origin not in _FROM_TICKS:
+            incoming = self._without_repeats(incoming, staged)
+        incoming = incoming.with_columns(
+            self.write.ids, pl.lit(self.origin, pl.Int32).alias(ORIGIN)
+        )
+        written = incoming.select(*KEY, *self.columns.given, WRITE, ORIGIN)
+        if self.table.overlapping(*window):
+            stored = self.table.collect(self.table.scan(*window, self._keys, located=True))
+            if len(stored):
+                written = self._merge(as_text(incoming), stored, staged)
+        staged.stored, staged.already_there = len(written), len(incoming) - len(written)
+        staged.edit(self.shape.table).add(self.table, written)
+        keys = written["symbol"].gather(run_starts(written["symbol"])).cast(pl.String)
+        staged.keys[self.shape.table] = [keys]
+        return staged
+
+    def _merge(self, incoming: pl.DataFrame, stored: pl.DataFrame, staged: Staged) -> pl.DataFrame:
+        """The rows to write, having marked the stored rows that they supersede."""
+        edit, given = staged.edit(self.shape.table), self.columns.given
+        lacking = [n for n in self.table.schema if n not in (*KEY, *given) and n[0] != "_"]
+        old = stored.with_columns(
+            pl.lit(None, incoming.schema[name]).alias(name) for name in given if name not in stored
+        ).rename(lambda name: name if name in (*KEY, FILE, ROW) else f"_old{name}")
+        both = incoming.join(old, on=KEY, how="left", maintain_order="left")
+        replaced = pl.col("symbol").is_in(self.replacing) if self.replacing else pl.lit(False)
+        known = pl.col(FILE).is_not_null()
+        if self.origin in _FROM_TICKS:
+            wanted = self._rebuilt_wins(both, staged)
+        else:
+            wanted = self._supplied_wins(both, replaced, lacking)
+        written = both.filter(~known | wanted)
+        edit.drop(written.filter(known))
+        if self.replacing:
+            edit.drop(stored.filter(replaced).join(incoming, on=KEY, how="anti"))
+        if self.rebuilt is not None:
+            built = by_symbol(stored.filter(pl.col(ORIGIN).is_in(_FROM_TICKS)))
+            edit.drop(within(built, self.rebuilt).join(incoming, on=KEY, how="anti"))
+        same_close = pl.col("close").eq_missing(_old("close")) if "close" in given else pl.lit(True)
+        inherited = [
+            pl.when(~replaced & (same_close if name.startswith("adj_") else True))
+            .then(_old(name))
+            .alias(name)
+            for name in lacking
+            if written[f"_old{name}"].count()
+        ]
+        return written.select(*KEY, *given, *inherited, WRITE, ORIGIN)
+
+    def _supplied_wins(self, both: pl.DataFrame, replaced: pl.Expr, lacking: list[str]) -> pl.Expr:
+        differs = pl.any_horizontal(
+            False, *(pl.col(n).ne_missing(_old(n)) for n in self.columns.given)
+        )
+        fixed = _old(ORIGIN) == Origin.FIXED
+        if self.origin == Origin.FIXED:
+            return differs | ~fixed
+        if "close" in self.columns.given:
+            gap = (pl.col("close") - _old("close")).abs()
+            self._closes.append(
+                both.filter(~replaced & ~fixed & gap.is_not_null())
+                .group_by(SOURCE, "symbol")
+                .agg(shared=pl.len(), differ=(gap > _old("close").abs() * _CLOSE_TOLERANCE).sum())
+            )
+        has_more = pl.any_horizontal(False, *(_old(name).is_not_null() for name in lacking))
+        return pl.when(replaced).then(differs | has_more).otherwise(differs & ~fixed)
+
+    def _rebuilt_wins(self, both: pl.DataFrame, staged: Staged) -> pl.Expr:
+        # Sums depend on where windows were cut, in their last digits.
+        same = pl.all_horizontal(
+            pl.col(name).eq_missing(_old(name))
+            | pl.col(name).is_close(_old(name), rel_tol=1e-12).fill_null(False)
+            for name in self.columns.given
+        )
+        discarded = _old(ORIGIN) == Origin.DISCARDED_TICKS
+        if not self.write.options.replace:
+            clashes = both.filter(discarded & ~same).unique(SOURCE, keep="first")
+            for source, symbol, time in clashes.select(SOURCE, *KEY).rows():
+                staged.failures[source] = ConflictError(
+                    f"{self.write.names[source]}: would change {symbol}'s {self.shape.interval} "
+                    f"bar of {time}, whose ticks were not kept; --replace rebuilds it from "
+                    "these ticks alone"
+                )
+        regains_ticks = discarded & (self.origin == Origin.TICKS)
+        return _old(ORIGIN).is_in(_FROM_TICKS) & (~same | regains_ticks)
+
+    def _without_repeats(self, rows: pl.DataFrame, staged: Staged) -> pl.DataFrame:
+        times = stamps(rows)
+        repeats = times[1:] == times[:-1]
+        repeats[run_starts(rows["symbol"])[1:] - 1] = False
+        if not repeats.any():
+            return rows
+        choice = self.write.options.duplicates
+        if choice == "error":
+            after = repeats.nonzero()[0] + 1
+            self._report_repeats(rows[after - 1], rows[after], staged)
+        keep = pl.Series([True]).append(pl.Series(~repeats))
+        staged.skipped += int(repeats.sum())
+        return rows.filter(keep.shift(-1, fill_value=True) if choice == "last" else keep)
+
+    def _report_repeats(self, earlier: pl.DataFrame, later: pl.DataFrame, staged: Staged) -> None:
+        differs = pl.DataFrame(earlier[name].ne_missing(later[name]) for name in self.columns.given)
+        clashing = differs.select(pl.any_horizontal(pl.all())).to_series()
+        firsts = later.with_row_index("_at").filter(clashing).unique(SOURCE, keep="first")
+        for at, source, symbol, time in firsts.select("_at", SOURCE, *KEY).rows():
+            # A label such as a venue's has few values, and differs in every clashing pair.
+            mine = clashing & (later[SOURCE] == source)
+            labels = [
+                name
+                for name in self.columns.extras
+                if differs[name].filter(mine).all() and not _is_measure(later[name].filter(mine))
+            ]
+            advice = "--duplicates last keeps the later one"
+            if labels:
+                label = min(labels, key=lambda name: later[name].filter(mine).n_unique())
+                value = str(earlier[label][at]).removesuffix(".0")
+                advice = f"column {label} tells them apart: choose with --where {label}={value}"
+            staged.failures[source] = InputError(
+                f"{self.write.names[source]}: lines {earlier[LINE][at]} and {later[LINE][at]} are "
+                f"different bars for {symbol} at {time}; {advice}"
+            )
+
+    def _check_identity(self, staged: Staged) -> None:
+        if not self._closes:
+            return
+        shared, differ = pl.col("shared"), pl.col("differ")
+        strangers = self.shared_closes().filter(shared >= _SHARED_CLOSES, differ * 2 > shared)
+        for source, symbol, total, different in strangers.rows():
+            staged.failures.setdefault(
+                source,
+                ConflictError(
+                    f"{self.write.names[source]}: {different} of the {total} closes it shares with "
+                    f"the stored {symbol} differ by over 0.1%, so it looks like another instrument "
+                    "or adjustment; give it another --symbol, or --replace the series"
+                ),
+            )

@@ -1,0 +1,231 @@
+"""Importing Boursorama's snapshots. A day's ticks and bars are stored together or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from tickloft.errors import ConflictError, UsageError
+from tickloft.kernels.threads import ahead
+from tickloft.market.calendars import get_calendar
+from tickloft.market.intervals import DAY, DAY_NS
+from tickloft.market.schema import ORIGIN, TICKS, Origin, Shape
+from tickloft.market.spans import day_number
+from tickloft.sources.boursorama import VENDOR
+from tickloft.sources.boursorama.board import ROUND, read_board
+from tickloft.sources.boursorama.cleaning import Cleaner, Day, feeds
+from tickloft.sources.boursorama.listing import Listing
+from tickloft.sources.boursorama.markets import PEA_PME, market_of
+from tickloft.sources.feed import Failure
+from tickloft.sources.tabular import ReadOptions
+from tickloft.store.upkeep.pruning import SCRATCH
+from tickloft.write.checks import remember_instruments
+from tickloft.write.staging import KEY
+from tickloft.write.writer import Writer
+
+_BATCH_ROWS = 2_000_000
+_ROUND_NS = int(ROUND.total_seconds()) * 10**9
+_TAGS = {PEA_PME: "pea-pme", "compA": "compA", "compB": "compB"}
+_INAPPLICABLE = ("symbol", "interval", "tz", "calendar", "columns", "where", "price_scale")
+
+
+def import_snapshots(
+    writer: Writer, paths: Sequence[Path], reading: ReadOptions, on_bytes: Callable[[int], None]
+) -> None:
+    if given := [name for name in _INAPPLICABLE if getattr(reading, name)]:
+        raise UsageError(f"{paths[0]}: {given[0]} does not apply to Boursorama's snapshots")
+    writer.flush()
+    listing = Listing(paths, writer.pending.state.folder.root / SCRATCH)
+    for failure in listing.failures:
+        writer.add(failure)
+    writer.note(*listing.notes)
+    by_day = listing.days()
+    if not by_day:
+        return
+    companies, cleaner = _Companies(writer, by_day[0][0].clock.date()), Cleaner()
+    foreign = _foreign_symbols(writer)
+    batch: list[Day] = []
+    boards = ahead(partial(read_board, skip_bad_rows=reading.skip_bad_rows), by_day)
+    for snapshots, board in zip(by_day, boards, strict=True):
+        for failure in board.failures:
+            writer.add(failure)
+        if board.rows_read:
+            batch.append(_without(writer, cleaner.clean(board), foreign))
+        on_bytes(sum(snapshot.size for snapshot in snapshots))
+        if snapshots is by_day[-1] or sum(len(day.ticks) for day in batch) > _BATCH_ROWS:
+            companies.meet(_store(writer, _whole_days(writer, batch)))
+            # A name is only final at the end, but no commit may leave a symbol undescribed.
+            companies.store(final=snapshots is by_day[-1])
+            writer.checkpoint()
+            batch = []
+
+
+def _foreign_symbols(writer: Writer) -> set[str]:
+    """Symbols with prices from elsewhere, which a few samples a day must not overwrite."""
+    if writer.options.replace:
+        return set()
+    state = writer.pending.state
+    others = state.frame("series").filter(pl.col("vendor").ne_missing(VENDOR))
+    return set(state.instruments.show_tickers(others, "instrument")["instrument"])
+
+
+def _without(writer: Writer, day: Day, foreign: set[str]) -> Day:
+    taken = sorted(foreign & day.companies.keys())
+    if not taken:
+        return day
+    for symbol in taken:
+        name = f"the snapshots of {symbol}"
+        cause = (
+            f"{name}: the store has this symbol from another source; import the snapshots into "
+            "a store of their own, or use --replace to write over those days"
+        )
+        writer.add(Failure(name, ConflictError(cause)))
+    ours = ~pl.col("symbol").is_in(taken)
+    companies = {symbol: c for symbol, c in day.companies.items() if symbol not in foreign}
+    return day._replace(
+        ticks=day.ticks.filter(ours), bars=day.bars.filter(ours), companies=companies
+    )
+
+
+def _whole_days(writer: Writer, days: list[Day]) -> list[Day]:
+    """Fails the days of which more is stored than was given: volume counts from the day's start."""
+    table = writer.pending.state.table(TICKS.table)
+    paris, whole = get_calendar("XPAR"), []
+    for day in days:
+        low, high = (paris.day_start(day_number(day.day) + n) for n in (0, 1))
+        if table.overlapping(low, high):
+            keys = writer.keys().assign(day.ticks)["symbol"].unique().sort().to_list()
+            stamp = pl.col("time").to_physical()
+            given = stamp.is_between(day.first - _ROUND_NS, day.last + _ROUND_NS)
+            beyond = table.collect(table.scan(low, high, keys).filter(~given).head(1))
+            if len(beyond):
+                cause = (
+                    f"{day.name}: {beyond['symbol'][0]} already has prices from earlier or later "
+                    "that day; import all of a day's snapshots together"
+                )
+                writer.add(Failure(day.name, ConflictError(cause)))
+                continue
+        if not writer.options.replace and (symbol := _changes_lone_bar(writer, day, low, high)):
+            cause = (
+                f"{day.name}: would change the bar of {symbol}, whose snapshots were not kept; "
+                "give all of the day's snapshots, with --replace"
+            )
+            writer.add(Failure(day.name, ConflictError(cause)))
+            continue
+        whole.append(day)
+    return whole
+
+
+def _changes_lone_bar(writer: Writer, day: Day, low: int, high: int) -> str | None:
+    """A symbol whose stored bar differs, and has no ticks to show that this day is whole."""
+    state, number = writer.pending.state, day_number(day.day)
+    bars, ticks = state.table(Shape.bars(DAY).table), state.table(TICKS.table)
+    if day.bars.is_empty() or not bars.overlapping(number, number + 1):
+        return None
+    text = pl.col("symbol").cast(pl.String)
+    stored = bars.collect(bars.scan(number, number + 1).filter(pl.col(ORIGIN) != Origin.FIXED))
+    stored = stored.with_columns(text)
+    if ticks.overlapping(low, high):
+        kept = ticks.collect(ticks.scan(low, high).select(text).unique())
+        stored = stored.join(kept, "symbol", "anti")
+    values = [name for name in day.bars.columns if name in stored and name not in KEY]
+    given = writer.keys().assign(day.bars.with_columns(_ticker="symbol")).with_columns(text)
+    changed = given.join(stored, "symbol", suffix="_stored").filter(
+        pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_stored")) for name in values)
+    )
+    return min(changed["_ticker"], default=None)
+
+
+def _store(writer: Writer, days: list[Day]) -> list[Day]:
+    """Gives the days that were stored."""
+    options, before, report = writer.options, writer.pending.state, writer.report
+    counts = replace(report)
+    while days:
+        ticks, bars = feeds(days)
+        if options.keep_ticks:
+            writer.add(ticks)
+            writer.flush()
+        else:
+            report.inputs += len(days)
+            report.rows_skipped += sum(day.rows_read for day in days)
+        of_ticks = replace(report)
+        # Replacing bars would drop the rest of each series; these days' are upserted anyway.
+        writer.options = replace(options, replace=False)
+        try:
+            writer.add(bars)
+            writer.flush()
+        finally:
+            writer.options = options
+        built = report.rows_stored - of_ticks.rows_stored
+        good = [day for day in days if day.name not in report.failures]
+        failed = len(good) < len(days)
+        for name in ("inputs", "rows_stored", "rows_already_there", "rows_skipped"):
+            setattr(report, name, getattr(counts if failed else of_ticks, name))
+        if not failed:
+            report.bars_built += built
+            break
+        writer.pending.state, days = before, good
+    return days
+
+
+@dataclass
+class _Known:
+    shown_in: set[str] = field(default_factory=set)
+    name: str | None = None
+    named_on: int = 0
+
+
+class _Companies:
+    """What the days say of each company, for `instruments`."""
+
+    def __init__(self, writer: Writer, first_day: date) -> None:
+        self._writer = writer
+        self._known: dict[str, _Known] = {}
+        self._stored_until = self._last_stored_days(day_number(first_day))
+
+    def _last_stored_days(self, since: int) -> dict[str, int]:
+        state, found = self._writer.pending.state, []
+        for shape in (TICKS, Shape.bars(DAY)):
+            table, steps = state.table(shape.table), DAY_NS // shape.unit_ns
+            if table.overlapping(since * steps):
+                day = pl.col("time").to_physical().max().cast(pl.Int64) // steps
+                found += table.collect(table.scan(since * steps).group_by("symbol").agg(day)).rows()
+        return dict(sorted(found))
+
+    def meet(self, days: list[Day]) -> None:
+        for day in days:
+            number = day_number(day.day)
+            for symbol, company in day.companies.items():
+                known = self._known.get(symbol) or self._known.setdefault(symbol, _Known())
+                known.shown_in.update(company.shown_in)
+                if company.name:
+                    known.name, known.named_on = company.name, number
+
+    def store(self, *, final: bool) -> None:
+        if not self._known:
+            return
+        pending, rows = self._writer.pending, []
+        symbols = pl.DataFrame({"symbol": list(self._known)})
+        keys = self._writer.keys().assign(symbols, dated_by=None)["symbol"].cast(pl.String)
+        stored = keys.to_frame("instrument").join(
+            pending.state.frame("instruments"), on="instrument", how="left", maintain_order="left"
+        )
+        described = stored.select("instrument", "name", "exchange", "calendar", "tags").rows()
+        for (symbol, known), (key, name, exchange, calendar, tags) in zip(
+            self._known.items(), described, strict=True
+        ):
+            if name is None or (final and known.named_on >= self._stored_until.get(key, 0)):
+                name = known.name or name
+            market = market_of(symbol, known.shown_in)
+            calendar = calendar or (market.calendar and get_calendar(market.calendar).name)
+            shown = sorted(_TAGS[each] for each in known.shown_in & _TAGS.keys())
+            tags = list(dict.fromkeys([*(tags or []), *shown])) or tags
+            rows.append((key, name, exchange or market.exchange, calendar, tags))
+        schema = dict.fromkeys(["symbol", "name", "exchange", "calendar"], pl.String())
+        claims = pl.DataFrame(rows, {**schema, "tags": pl.List(pl.String)}, orient="row")
+        pending.state = remember_instruments(pending.state, claims)

@@ -1,0 +1,207 @@
+"""What is remembered of each instrument and series, and the writes that contradict it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from tickloft.errors import ConflictError
+from tickloft.market.calendars import get_calendar
+from tickloft.market.intervals import DAY, MINUTE
+from tickloft.market.schema import TICKS, Basis, Shape
+from tickloft.sources.feed import SOURCE
+from tickloft.store.catalog import SCHEMAS, upsert
+from tickloft.store.state import State
+from tickloft.write.keys import KeyMaker
+from tickloft.write.staging import Staged
+
+_MINUTES = Shape.bars(MINUTE)
+
+
+class Labels(NamedTuple):
+    """What a source says of all its rows."""
+
+    basis: Basis | None = None
+    calendar: str | None = None
+    conditions: str | None = None  # a condition table's text
+    vendor: str | None = None
+
+
+def market_conflicts(
+    state: State, claims: pl.DataFrame, names: Sequence[str], labels: Labels
+) -> dict[int, Exception]:
+    """Inputs whose currency or market is not the stored one, or that of an earlier input.
+
+    `claims` has SOURCE, symbol and columns of `instruments`.
+    """
+    # Vendors spell one exchange in many ways, so only files are held to theirs.
+    facts = ["currency", "calendar"] + ([] if labels.vendor else ["exchange"])
+    failures: dict[int, Exception] = {}
+    for fact in (fact for fact in facts if fact in claims):
+        known = state.frame("instruments").select(symbol="instrument", known=fact)
+        rows = claims.select(SOURCE, "symbol", fact).drop_nulls().sort(SOURCE)
+        rows = rows.join(known, on="symbol", how="left", maintain_order="left")
+        if rows[SOURCE].n_unique() > 1:
+            rows = rows.with_columns(pl.col("known").fill_null(pl.first(fact).over("symbol")))
+        # Case matters in a currency: GBp is pence.
+        claimed, stored = (
+            pl.col(name) if fact == "currency" else pl.col(name).str.to_uppercase()
+            for name in (fact, "known")
+        )
+        for source, symbol, value, other in rows.filter(claimed != stored).rows():
+            failures[source] = ConflictError(
+                f"{names[source]}: gives {symbol} the {fact} {value}, but it has {other}, so this "
+                "looks like another instrument; give it another --symbol, or --replace the series"
+            )
+    return failures
+
+
+def basis_conflicts(
+    state: State,
+    shape: Shape,
+    spans: pl.DataFrame,
+    closes: pl.DataFrame | None,
+    names: Sequence[str],
+    basis: Basis | None,
+) -> dict[int, Exception]:
+    """Inputs on another basis than their series. Unknown counts as raw.
+
+    A series of unknown basis may be labelled by writing all of it again, which `closes` shows.
+    """
+    series = state.series(shape)
+    others = series.filter(pl.col("basis").fill_null("raw") != (basis or "raw"))
+    if others.is_empty():
+        return {}
+    clashes = spans.join(others.select("basis", symbol="instrument"), on="symbol")
+    if closes is not None and len(clashes):
+        table = state.table(shape.table)
+        keys = clashes["symbol"].unique().sort().to_list()
+        stored = table.collect(table.scan(keys=keys).group_by("symbol").agg(pl.count("close")))
+        agreed = closes.group_by("symbol").agg(pl.sum("shared", "differ")).join(stored, on="symbol")
+        repeated = agreed.filter(pl.col("shared") == pl.col("close"), pl.col("differ") == 0)
+        relabelled = pl.col("basis").is_null() & pl.col("symbol").is_in(
+            repeated["symbol"].implode()
+        )
+        clashes = clashes.filter(~relabelled)
+    return {
+        source: ConflictError(
+            f"{names[source]}: its basis is {basis or 'unknown, which counts as raw'}, but the "
+            f"stored {symbol} has basis {stored or 'unknown, which counts as raw'}; state its "
+            "--basis if that is wrong, give it another --symbol, or --replace the series"
+        )
+        for source, symbol, stored in clashes.select(SOURCE, "symbol", "basis").rows()
+    }
+
+
+def remember_instruments(state: State, claims: pl.DataFrame) -> State:
+    """Add new instruments, and take over what `claims` says of each. Nulls say nothing."""
+    stored = state.frame("instruments")
+    facts = [name for name in SCHEMAS["instruments"] if name in claims and name != "symbol"]
+    claims = claims.select(*facts, instrument="symbol")
+    if not facts and claims["instrument"].is_in(stored["instrument"].implode()).all():
+        return state
+    if not claims["instrument"].is_unique().all():
+        claims = claims.group_by("instrument").agg(pl.col(facts).drop_nulls().last())
+    ticker = pl.col("instrument").replace(KeyMaker(state.instruments).ticker_for)
+    rows = claims.join(stored, on="instrument", how="left", suffix="_stored").select(
+        "instrument",
+        pl.coalesce("symbol", ticker),
+        *(pl.coalesce(name, f"{name}_stored") for name in facts),
+    )
+    return state.with_frame("instruments", upsert(stored, rows.sort("instrument"), ["instrument"]))
+
+
+def remember_series(
+    state: State,
+    shape: Shape,
+    keys: pl.Series,
+    staged: Staged,
+    labels: Labels,
+    replaced: Sequence[str] = (),
+) -> State:
+    """Record the labels of the series written, and of those of the bars built along with them."""
+    own: dict[str, str | None] = {"basis": labels.basis, "vendor": labels.vendor}
+    if shape == TICKS:
+        own["conditions"] = labels.conditions
+    if shape.table not in staged.keys and not (shape == TICKS and labels.conditions):
+        # Nothing of it was stored, so only series that exist take the labels.
+        keys = keys.filter(keys.is_in(state.series(shape)["instrument"].implode()))
+    gained = {table: pl.concat(keys) for table, keys in staged.keys.items()}
+    earlier = state.series(_MINUTES)["instrument"]
+    state = _record(state, shape.table, keys, own, gained, staged.extras, replaced)
+    for table, built in gained.items():
+        if table != shape.table:
+            state = _record(state, table, built, {}, gained, staged.extras, ())
+    if shape == Shape.bars(DAY) and replaced:
+        return mark_from_ticks(state, pl.Series(replaced), pl.lit(False))
+    if _MINUTES.table not in gained:
+        return state
+    key = pl.col("instrument")
+    unbroken = pl.col("from_ticks").fill_null(False) | ~key.is_in(earlier.implode())
+    written = gained[_MINUTES.table]
+    with_days = _with_sessions(state, written) if shape == TICKS else written.clear()
+    return mark_from_ticks(state, written, unbroken & key.is_in(with_days.implode()))
+
+
+def _with_sessions(state: State, keys: pl.Series) -> pl.Series:
+    """The keys whose calendar knows the sessions of every stored minute."""
+    files, unit = state.table(_MINUTES.table).files, _MINUTES.unit_ns
+    first = min((file.first for file in files), default=0) * unit
+    last = max((file.last for file in files), default=0) * unit
+    instruments = state.frame("instruments").filter(pl.col("instrument").is_in(keys.implode()))
+    names = instruments["calendar"].drop_nulls().unique()
+    known = [
+        c.name for c in map(get_calendar, names) if c.starts[0] <= first <= last < c.starts[-1]
+    ]
+    return instruments.filter(pl.col("calendar").is_in(known))["instrument"]
+
+
+def mark_from_ticks(state: State, keys: pl.Series, mark: pl.Expr) -> State:
+    """Say whose minutes hold no day that the daily series lacks, which spares reads a search."""
+    mine = (pl.col("stored_in") == _MINUTES.table) & pl.col("instrument").is_in(keys.implode())
+    marked = pl.when(mine).then(mark).otherwise("from_ticks").alias("from_ticks")
+    return state.with_frame("series", state.frame("series").with_columns(marked))
+
+
+def _record(
+    state: State,
+    table: str,
+    keys: pl.Series,
+    labels: Mapping[str, str | None],
+    gained: Mapping[str, pl.Series],
+    extras: Mapping[str, list[str]],
+    replaced: Sequence[str],
+) -> State:
+    stored = state.frame("series")
+    mine = stored.filter(pl.col("stored_in") == pl.lit(table))
+    given = {name: value for name, value in labels.items() if value is not None}
+    columns = extras.get(table, []) if table in gained else []
+    settled = mine.filter(
+        *(pl.col(name) == pl.lit(value) for name, value in given.items()),
+        *(pl.col("columns").list.contains(pl.lit(name)) for name in columns),
+        ~pl.col("instrument").is_in(list(replaced)) if replaced else pl.lit(True),
+    )
+    keys = keys.filter(~keys.is_in(settled["instrument"].implode())).unique().sort()
+    if keys.is_empty():
+        return state
+    rows = keys.to_frame("instrument").join(
+        mine, on="instrument", how="left", maintain_order="left"
+    )
+    kept = ~pl.col("instrument").is_in(list(replaced))
+    none = pl.lit([], pl.List(pl.String))
+    had = pl.when(kept).then(pl.col("columns")).fill_null(none)
+    if columns:
+        added = pl.concat_list(had, *map(pl.lit, columns)).list.unique(maintain_order=True)
+        has_them = ~kept | pl.col("instrument").is_in(gained[table].implode())
+        had = pl.when(has_them).then(added).otherwise(had)
+    rows = rows.with_columns(
+        *(
+            (pl.lit(value) if value is not None else pl.when(kept).then(name)).alias(name)
+            for name, value in labels.items()
+        ),
+        stored_in=pl.lit(table),
+        columns=had,
+    )
+    return state.with_frame("series", upsert(stored, rows, ["instrument", "stored_in"]))

@@ -1,0 +1,128 @@
+"""Routing each input to its reader."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tickloft.market.calendars import get_calendar
+from tickloft.market.intervals import Interval
+from tickloft.sources.boursorama.listing import holds_snapshots
+from tickloft.sources.discover import Input
+from tickloft.sources.feed import Failure
+from tickloft.sources.tabular import ReadOptions, read_files
+from tickloft.store.state import State
+from tickloft.write.archives import ArchiveImport
+from tickloft.write.writer import Writer
+
+if TYPE_CHECKING:
+    from tickloft.write.cluster import Cluster
+
+
+class Progress(NamedTuple):
+    bytes_done: int
+    bytes_total: int
+    rows: int
+
+
+def with_known_zones(writer: Writer, reading: ReadOptions) -> ReadOptions:
+    return with_zones_of(writer.pending.state, reading)
+
+
+def with_zones_of(state: State, reading: ReadOptions) -> ReadOptions:
+    """Let what is stored of a symbol settle the zone and the interval of its stamps."""
+    instruments = state.instruments
+
+    def zone_of(symbol: str) -> str | None:
+        calendar = instruments.calendar_of.get(instruments.key_of.get(symbol, ""))
+        return get_calendar(calendar).zone if calendar else None
+
+    def intervals_of(symbols: list[str]) -> set[Interval]:
+        keys = [instruments.key_of[symbol] for symbol in symbols if symbol in instruments.key_of]
+        return {
+            shape.interval
+            for shape in (state.shapes if keys else ())
+            if shape.interval and state.series(shape)["instrument"].is_in(keys).any()
+        }
+
+    return replace(reading, zone_of=zone_of, intervals_of=intervals_of)
+
+
+def import_inputs(
+    writer: Writer,
+    inputs: list[Input],
+    reading: ReadOptions,
+    progress: Callable[[Progress], None] | None = None,
+    executor: Executor | None = None,
+) -> None:
+    """`executor` may also be a Dask client."""
+    reading = with_known_zones(writer, reading)
+    status = Progress(0, sum(map(_size, inputs)) if progress else 0, 0)
+
+    def advance(size: int = 0, rows: int = 0) -> None:
+        nonlocal status
+        if progress:
+            status = Progress(status.bytes_done + size, status.bytes_total, status.rows + rows)
+            progress(status)
+
+    writer.on_rows = lambda rows: advance(rows=rows)
+    batches: Iterable[list[Input]] = [inputs]
+    if any(isinstance(getattr(item, "path", None), str) for item in inputs):  # some are URLs
+        from tickloft.write.downloads import downloaded_for
+
+        batches = downloaded_for(writer, inputs)
+    with ExitStack() as stack:
+        cluster = None
+        if executor is not None:
+            from tickloft.write.cluster import enlisted
+
+            cluster = stack.enter_context(enlisted(executor, writer.pending.state.folder, inputs))
+        for batch in batches:
+            _route(writer, batch, reading, advance, cluster)
+
+
+def _route(
+    writer: Writer,
+    inputs: list[Input],
+    reading: ReadOptions,
+    advance: Callable[[int], None],
+    cluster: Cluster | None,
+) -> None:
+    # Snapshots go together wherever they stand, since one day may span several inputs.
+    snapshots = dict.fromkeys(i for i in inputs if isinstance(i, Path) and holds_snapshots(i))
+    if snapshots:
+        from tickloft.write.boursorama import import_snapshots
+
+        import_snapshots(writer, list(snapshots), reading, advance)
+        inputs = [item for item in inputs if not (isinstance(item, Path) and item in snapshots)]
+    for kind, grouped in groupby(inputs, _kind):
+        group: list[Any] = list(grouped)
+        if kind == "archives" and cluster:
+            with writer.pending.merging_on(cluster):
+                ArchiveImport(writer, reading, advance, cluster).run(cluster.listed(group))
+        elif kind == "archives":
+            ArchiveImport(writer, reading, advance).run(group)
+        else:
+            if cluster and kind == "files":
+                writer.note("Only tick archives run on the workers; other files were read here.")
+            for feed in read_files(group, reading, advance) if kind == "files" else group:
+                writer.add(feed)
+                writer.checkpoint()
+
+
+def _kind(item: Input) -> str:
+    return (
+        "files" if isinstance(item, Path) else "failed" if isinstance(item, Failure) else "archives"
+    )
+
+
+def _size(item: Input) -> int:
+    with suppress(OSError):
+        if not isinstance(item, Failure):
+            return item.stat().st_size if isinstance(item, Path) else item.size
+    return 0

@@ -1,0 +1,138 @@
+"""What checking rows against the store yields, before any of it is applied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import polars as pl
+
+from tickloft.market.schema import WRITE, Shape
+from tickloft.sources.feed import SOURCE
+from tickloft.store.columns import TYPES, stored_name, type_name
+from tickloft.store.edits import Edit
+from tickloft.store.state import State
+from tickloft.store.tables import FILE_ROWS, Table
+from tickloft.store.windows import bounded_windows
+from tickloft.write.options import WriteOptions
+from tickloft.write.spool import Rows
+
+KEY = ["symbol", "time"]
+STAMP = pl.col("time").to_physical()
+
+
+@dataclass(frozen=True)
+class Write:
+    """The inputs being written together. SOURCE indexes `names`."""
+
+    names: Sequence[str]
+    first_id: int
+    options: WriteOptions
+
+    @property
+    def ids(self) -> pl.Expr:
+        source = pl.col(SOURCE).cast(pl.Int64) if self.names[1:] else pl.lit(0, pl.Int64)
+        return (source + self.first_id).alias(WRITE)
+
+
+@dataclass
+class Staged:
+    edits: dict[str, Edit] = field(default_factory=dict)
+    # Table -> the keys that gained rows there, and the columns beyond the standard they gained.
+    keys: dict[str, list[pl.Series]] = field(default_factory=dict)
+    extras: dict[str, list[str]] = field(default_factory=dict)
+    stored: int = 0
+    already_there: int = 0
+    skipped: int = 0
+    bars_built: int = 0
+    failures: dict[int, Exception] = field(default_factory=dict)  # by SOURCE
+
+    @property
+    def drops_rows(self) -> bool:
+        return any(edit.dropped for edit in self.edits.values())
+
+    def edit(self, table: str) -> Edit:
+        return self.edits.setdefault(table, Edit(table))
+
+    def extend(self, other: Staged) -> None:
+        for table, edit in other.edits.items():
+            self.edit(table).extend(edit)
+        for table, keys in other.keys.items():
+            self.keys.setdefault(table, []).extend(keys)
+        self.extras |= other.extras
+        self.stored += other.stored
+        self.already_there += other.already_there
+        self.skipped += other.skipped
+        self.bars_built += other.bars_built
+        self.failures = other.failures | self.failures
+
+    def discard(self, state: State) -> None:
+        """Delete the files written for this."""
+        for table, edit in self.edits.items():
+            for file in edit.added:
+                state.folder.delete(f"{table}/{file.name}")
+
+
+class Columns:
+    """How incoming columns are named and typed in a table."""
+
+    def __init__(self, table: Table, shape: Shape, schema: pl.Schema) -> None:
+        kinds = {
+            name: type_name(name, dtype)
+            for name, dtype in schema.items()
+            if name not in shape.schema and not name.startswith("_")
+        }
+        taken = {**kinds, **table.columns}
+        self._names = {name: stored_name(name, kind, taken) for name, kind in kinds.items()}
+        self._types = {name: TYPES[kind].shown for name, kind in kinds.items()}
+        self.extras = list(self._names.values())
+        self.given = [name for name in shape.values if name in schema] + self.extras
+
+    def conform(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """An Enum stays as it is, being quicker to write than the text it is stored as."""
+        schema = rows.schema
+        casts = {
+            name: kind for name, kind in self._types.items() if schema[name] not in (kind, pl.Enum)
+        }
+        renames = {name: stored for name, stored in self._names.items() if name != stored}
+        rows = rows.cast(casts) if casts else rows  # type: ignore[arg-type]
+        return rows.rename(renames) if renames else rows
+
+
+def as_text(rows: pl.DataFrame) -> pl.DataFrame:
+    """Coded columns as plain text, as stored rows have them."""
+    coded = [name for name, kind in rows.schema.items() if kind in (pl.Categorical, pl.Enum)]
+    return rows.cast(dict.fromkeys(coded, pl.String)) if coded else rows
+
+
+def sorted_keys(spans: pl.DataFrame) -> list[str]:
+    return spans["symbol"].unique().sort().to_list()
+
+
+def extent(spans: pl.DataFrame) -> tuple[int, int]:
+    """[low, high) around all spans."""
+    return int(spans["first"].to_numpy().min()), int(spans["last"].to_numpy().max()) + 1
+
+
+def plan_windows(
+    table: Table, rows: Rows, keys: list[str], low: int, high: int, step: int = 1
+) -> list[tuple[int, int]]:
+    """Windows over [low, high) in which both the incoming and the stored rows fit in memory."""
+    edges: Iterable[int] = rows.edges()
+    stored = [start for start, _ in bounded_windows(table, 2 * FILE_ROWS, low, high, keys)]
+    inside = {edge // step * step for edge in (*edges, *stored[1:])}
+    return list(pairwise([low, *sorted(edge for edge in inside if low < edge < high), high]))
+
+
+def within(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """The rows that lie in a span of their symbol, in order, with that span's SOURCE.
+
+    A symbol's spans may touch but not nest.
+    """
+    starts = spans.select("symbol", SOURCE, _first="first", _last="last").sort("_first")
+    rows = rows.drop(SOURCE, strict=False).with_columns(_stamp=STAMP.cast(pl.Int64))
+    joined = rows.join_asof(
+        starts, left_on="_stamp", right_on="_first", by="symbol", check_sortedness=False
+    )
+    return joined.filter(pl.col("_stamp") <= pl.col("_last")).drop("_stamp", "_first", "_last")

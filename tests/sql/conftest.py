@@ -1,0 +1,1 @@
+from tests.research.conftest import market, traded  # noqa: F401
