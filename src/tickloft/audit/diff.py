@@ -10,13 +10,12 @@ import polars as pl
 from tickloft.audit.findings import spell
 from tickloft.errors import UsageError
 from tickloft.market.spans import EARLIEST, LATEST
-from tickloft.store.catalog import DATE_COLUMNS, DERIVED_PREFIXES, ROW_KEYS
+from tickloft.store.catalog import DATE_COLUMNS, DERIVED_PREFIXES, ROW_KEYS, declared
 from tickloft.store.state import State
 from tickloft.store.tables import FILE_ROWS, Table
 from tickloft.store.windows import bounded_windows
 
 SCHEMA = pl.Schema(dict.fromkeys(["table", "change", "symbol", "time", "detail"], pl.String()))
-_BOOKKEEPING = ("series", "imports", "coverage", "watermarks")
 _NTH, _OLD, _NEW = "_nth", "_old", "_new"
 
 
@@ -43,7 +42,7 @@ class Diff:
             for name in names
             if old.get(name) != new.get(name)
             if name == table
-            or not (table or name in _BOOKKEEPING or name.startswith(DERIVED_PREFIXES))
+            or not (table or declared(name).bookkeeping or name.startswith(DERIVED_PREFIXES))
             for changes in self._table(name)
             if len(changes)
         )

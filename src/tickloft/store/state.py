@@ -10,7 +10,7 @@ import polars as pl
 
 from tickloft.market.schema import Shape
 from tickloft.store.backends.folder import Folder
-from tickloft.store.catalog import SCHEMAS
+from tickloft.store.catalog import declared
 from tickloft.store.delta import load_table
 from tickloft.store.instruments import Instruments
 from tickloft.store.tables import Table
@@ -60,9 +60,8 @@ class State:
             rows = table.scan()
             if len(table.files) > 1:  # one for each period, and a Delta log keeps no order
                 rows = rows.sort("time", maintain_order=True)
-            self._frames[name] = (
-                table.collect(rows) if table.columns else pl.DataFrame(schema=SCHEMAS.get(name))
-            )
+            stored = table.collect(rows) if table.columns else pl.DataFrame()
+            self._frames[name] = declared(name).completed(stored)
         return self._frames[name]
 
     @cached_property

@@ -1,0 +1,30 @@
+"""The tables in which the store notes what was written, imported and synced."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from tickloft.store.catalog.declaration import TEXT, SmallTable
+
+TABLES = (
+    # One row for each instrument and table. `columns` lists what it has beyond the standard.
+    SmallTable(
+        "series",
+        {
+            **dict.fromkeys(["instrument", "stored_in", "basis", "vendor", "conditions"], TEXT),
+            "columns": pl.List(pl.String),
+            "from_ticks": pl.Boolean(),  # minute bars whose every day was written along with them
+        },
+        key=("instrument", "stored_in"),
+        bookkeeping=True,
+    ),
+    # The days of tick archives that are stored, so that a rerun skips them.
+    SmallTable(
+        "imports",
+        {"fingerprint": TEXT, "source": TEXT, "day": pl.Date(), "rows": pl.Int64()},
+        key=("fingerprint",),
+        bookkeeping=True,
+    ),
+    SmallTable("coverage", bookkeeping=True),
+    SmallTable("watermarks", key=("source", "column", "options"), bookkeeping=True),
+)

@@ -1,0 +1,45 @@
+"""The tables that say what each instrument is, and what befell it."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from tickloft.market.schema import WRITE
+from tickloft.store.catalog.declaration import TEXT, SmallTable
+
+TABLES = (
+    # `instrument` is the permanent key that stored rows carry; `symbol` is today's ticker.
+    SmallTable(
+        "instruments",
+        {
+            **dict.fromkeys(["instrument", "symbol", "name", "exchange", "currency", "type"], TEXT),
+            **dict.fromkeys(["isin", "sector", "industry", "calendar"], TEXT),
+            "tags": pl.List(pl.String),
+            "listed": pl.Date(),
+            "delisted": pl.Date(),
+        },
+        key=("instrument",),
+    ),
+    # Up to and including `until`, `symbol` meant `instrument`.
+    SmallTable(
+        "former_tickers",
+        {"symbol": TEXT, "until": pl.Date(), "instrument": TEXT},
+        key=("symbol", "until"),
+    ),
+    SmallTable(
+        "actions",
+        {
+            "instrument": TEXT,
+            "ex_date": pl.Date(),
+            "kind": TEXT,
+            "amount": pl.Float64(),
+            "basis": TEXT,
+            "close": pl.Float64(),  # the source's on the ex-date, in the unit of its dividend
+            "fixed": pl.Boolean(),
+            "disputed": pl.Float64(),  # the amount of a disagreeing report that this one replaced
+            WRITE: pl.Int64(),
+        },
+        key=("instrument", "ex_date", "kind"),
+        dated_by="ex_date",
+    ),
+)
