@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.order import Integers, expand_ranges, run_starts
+from tickloft.kernels.order import Integers, expand_ranges, run_starts, stamps
 from tickloft.market.conditions import Use
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import BAR_VALUES, Shape
@@ -48,6 +48,20 @@ class Runs(NamedTuple):
             codes = symbols.to_physical().to_numpy()
             starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
         return Runs(rows, starts, np.append(starts, len(rows))[1:])
+
+    @property
+    def symbols(self) -> pl.Series:
+        """Of each run."""
+        return self.rows.get_column("symbol").gather(self.starts)
+
+    @property
+    def times(self) -> Integers:
+        """The integer stamp of each row."""
+        return stamps(self.rows)
+
+    def floats(self, name: str) -> NDArray[np.float64]:
+        """A column with NaN for null; empty if there is no such column."""
+        return floats(self.rows, name)
 
     def gathered(self) -> pl.DataFrame:
         if (self.stops - self.starts).sum() == len(self.rows):

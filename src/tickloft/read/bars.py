@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import pairwise
 
@@ -19,6 +19,7 @@ from tickloft.market.schema import TICKS, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.adjust import Adjustment
 from tickloft.read.derive import Derivation, by_segment, day_extent
+from tickloft.read.projection import KEY_COLUMNS
 from tickloft.read.routes import Route, Routes, lines_up
 from tickloft.read.selection import Selection, StoredQuery
 from tickloft.read.stored import StoredRows, Visit
@@ -27,15 +28,19 @@ _DAILY = Shape.bars(DAY)
 
 
 def bar_query(
-    selection: Selection, interval: str | Interval, adjust: str = "none", hours: str | None = None
+    selection: Selection,
+    interval: str | Interval,
+    adjust: str = "none",
+    hours: str | None = None,
+    columns: Collection[str] | None = None,
 ) -> StoredQuery | BarQuery:
     """Something to `read()` whole or in `batches()`, sorted by time and symbol."""
     interval = interval if isinstance(interval, Interval) else Interval.parse(interval)
     if adjust == "none":
         derived, symbols = _routes(selection, interval, adjust, hours).derived, selection.symbols
         if not derived or (symbols is not None and derived.isdisjoint(symbols)):
-            return StoredQuery(selection, Shape.bars(interval))
-    return BarQuery(selection, interval, adjust, hours)
+            return StoredQuery(selection, Shape.bars(interval), columns)
+    return BarQuery(selection, interval, adjust, hours, columns)
 
 
 def adjustment_steps(selection: Selection, interval: Interval, adjust: str = "all") -> pl.DataFrame:
@@ -70,8 +75,14 @@ class BarQuery:
     """Bars that are derived, adjusted or kept to regular hours."""
 
     def __init__(
-        self, selection: Selection, interval: Interval, adjust: str, hours: str | None = None
+        self,
+        selection: Selection,
+        interval: Interval,
+        adjust: str,
+        hours: str | None = None,
+        columns: Collection[str] | None = None,
     ) -> None:
+        self._columns = columns
         self._selection, self._shape = selection, Shape.bars(interval)
         groups = _routes(selection, interval, adjust, hours).select(selection.symbols)
         self.streams = [
@@ -79,8 +90,21 @@ class BarQuery:
             for route, symbols in groups.items()
         ]
 
-    def read(self) -> pl.DataFrame:
-        return self._merge([stream.read(stream.low, stream.high) for stream in self.streams])
+    def read(self, *, in_time: bool = True) -> pl.DataFrame:
+        """The bars, sorted by (time, symbol) or by (symbol, time)."""
+        bars = self._merge([stream.read(stream.low, stream.high) for stream in self.streams])
+        return bars if in_time else by_symbol(bars)
+
+    def runs(self) -> Iterator[Runs]:
+        """The same rows as `read`: each symbol's in a run, one window of time after another."""
+        return (Runs.of(by_symbol(batch)) for batch in self.batches())
+
+    def estimate_rows(self) -> int:
+        """About how many stored rows the bars are made from, without reading any."""
+        return sum(
+            StoredQuery(stream.selection, stream.route.sources[0]).estimate_rows()
+            for stream in self.streams
+        )
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The same rows as `read`. No stamp is split between batches."""
@@ -94,9 +118,9 @@ class BarQuery:
                 held[at] = batch[n:] if n < len(batch) else next(sources[at], None)
 
     @cached_property
-    def _schema(self) -> dict[str, pl.DataType]:
+    def schema(self) -> dict[str, pl.DataType]:
         """The stored series' columns, then `vwap` and `trades` if a finer source gives them."""
-        state, cache, symbols, _ = self._selection
+        state, cache, symbols = self._selection[:3]
         stored = StoredRows.of(state, cache, self._shape).projection(symbols)
         schema = {name: kind for _, name, kind in stored.columns}
         finer = {shape for stream in self.streams for shape in stream.route.sources} - {self._shape}
@@ -109,16 +133,18 @@ class BarQuery:
         for name in ("vwap", "trades"):
             if name in offered or TICKS in finer:
                 schema.setdefault(name, pl.Float64())
-        return schema
+        if self._columns is None:
+            return schema
+        return {name: schema[name] for name in (*KEY_COLUMNS, *self._columns) if name in schema}
 
     def _merge(self, parts: list[pl.DataFrame]) -> pl.DataFrame:
         parts = [self._conform(part) for part in parts if len(part)]
         if len(parts) > 1:
             return by_time(pl.concat(parts))
-        return parts[0] if parts else pl.DataFrame(schema=self._schema)
+        return parts[0] if parts else pl.DataFrame(schema=self.schema)
 
     def _conform(self, bars: pl.DataFrame) -> pl.DataFrame:
-        schema = self._schema
+        schema = self.schema
         if bars.columns == list(schema) and bars.dtypes == list(schema.values()):
             return bars
         return pl.DataFrame(
@@ -135,7 +161,7 @@ class Stream:
     def __init__(
         self, selection: Selection, route: Route, interval: Interval, adjust: str, hours: str | None
     ) -> None:
-        self.route, self._selection, self._interval = route, selection, interval
+        self.route, self.selection, self._interval = route, selection, interval
         self._shape = shape = Shape.bars(interval)
         self.low, self.high = selection.span.limits(shape, None if shape.dated else route.days)
         self._periodic = shape.dated and interval != DAY
@@ -156,14 +182,14 @@ class Stream:
             rows = self._rows(self._shape)
             if self.adjustment:
                 return self.adjustment.read(rows, low, high)
-            return rows.read(self._selection.symbols, low, high, visit=self._visit)
+            return rows.read(self.selection.symbols, low, high, visit=self._visit)
         if self._periodic:
             return self._periods(low, high)
         return self._derived(low, high, self._shape)
 
     def batches(self) -> Iterator[pl.DataFrame]:
         if self._derivation is None:
-            stored = StoredQuery(self._selection, self._shape).batches()
+            stored = StoredQuery(self.selection, self._shape).batches()
             return (self._adjusted(batch, self._shape) for batch in stored)
         cuts = self._derivation.cuts()
         if self._periodic:
@@ -172,7 +198,7 @@ class Stream:
         return filter(len, (self.read(low, high) for low, high in pairwise(edges)))
 
     def _rows(self, shape: Shape) -> StoredRows:
-        return StoredRows.of(self._selection.state, self._selection.cache, shape)
+        return StoredRows.of(self.selection.state, self.selection.cache, shape)
 
     def _days(self) -> tuple[int, int, int]:
         """The first day read, the last asked for, and the last of the bar that holds it."""
@@ -198,7 +224,7 @@ class Stream:
 
     def _refuse_any(self, first: int, stop: int) -> None:
         for shape in (shape for shape in self.route.sources if shape.dated):
-            if len(bars := self._rows(shape).read(self._selection.symbols, first, stop)):
+            if len(bars := self._rows(shape).read(self.selection.symbols, first, stop)):
                 raise UsageError(
                     f"{bars['symbol'][0]}'s {shape.interval} bars do not line up with "
                     f"{self._interval} bins, and nothing finer is stored; import daily bars"
@@ -223,10 +249,10 @@ class Stream:
                 bars = self._derived(first, stop, shape)
             elif shape == self._shape:
                 bars = self._adjusted(
-                    self._rows(shape).read(self._selection.symbols, low, high), shape
+                    self._rows(shape).read(self.selection.symbols, low, high), shape
                 )
             elif finer and shape.dated and all(divides(finer, i) for i in (self._interval, *pools)):
-                bars = self._rows(shape).read(self._selection.symbols, first, stop)
+                bars = self._rows(shape).read(self.selection.symbols, first, stop)
                 bars = self._adjusted(bars, shape)
             else:
                 continue
@@ -245,7 +271,7 @@ class Stream:
         """With days as the only source, they can be folded where they lie."""
         if first >= stop:
             return pl.DataFrame()
-        rows, symbols = self._rows(_DAILY), self._selection.symbols
+        rows, symbols = self._rows(_DAILY), self.selection.symbols
         projection, grid = rows.projection(symbols), period_grid(first, stop - 1, self._interval)
 
         def fold(low: int, high: int) -> pl.DataFrame:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -19,6 +18,7 @@ from tickloft.kernels.order import (
     symbol_order,
 )
 from tickloft.kernels.threads import THREADS, in_parallel
+from tickloft.read.projection import Projection as Projection
 from tickloft.store.instruments import Picked, Roster
 
 # The symbol's code in the high half, and the row's position in time order in the low half.
@@ -31,26 +31,6 @@ _HALF = np.uint64(32)
 
 # Stands in for a plain gather: takes rows in time order, which of them, their codes and whose.
 Gather = Callable[[pl.DataFrame, Integers, Integers, "SymbolCopy"], pl.DataFrame]
-
-
-@dataclass(frozen=True)
-class Projection:
-    """The columns a read shows, as (stored name, shown name, type)."""
-
-    columns: tuple[tuple[str, str, pl.DataType], ...]
-
-    @cached_property
-    def no_rows(self) -> pl.DataFrame:
-        return pl.DataFrame(schema={shown: dtype for _, shown, dtype in self.columns})
-
-    def of(self, rows: pl.DataFrame) -> pl.DataFrame:
-        present = set(rows.columns)
-        return pl.DataFrame(
-            rows[stored].alias(shown)
-            if stored in present
-            else pl.Series(shown, dtype=dtype).clear(len(rows))
-            for stored, shown, dtype in self.columns
-        )
 
 
 class _Copy:

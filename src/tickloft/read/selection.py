@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import polars as pl
 
+from tickloft.kernels.fold import Runs
 from tickloft.kernels.threads import ahead
 from tickloft.market.schema import Shape
 from tickloft.market.spans import EARLIEST, LATEST, Moment, Span
@@ -22,12 +24,19 @@ class Selection(NamedTuple):
     cache: Cache
     symbols: list[str] | None  # today's tickers, known and sorted; None for all
     span: Span
+    currency: str | None = None  # that prices are converted to
 
     @staticmethod
     def parse(
-        state: State, cache: Cache, symbols: Symbols, start: Moment | None, end: Moment | None
+        state: State,
+        cache: Cache,
+        symbols: Symbols,
+        start: Moment | None,
+        end: Moment | None,
+        currency: str | None = None,
     ) -> Selection:
-        return Selection(state, cache, state.instruments.resolve(symbols), Span.parse(start, end))
+        tickers = state.instruments.resolve(symbols)
+        return Selection(state, cache, tickers, Span.parse(start, end), currency)
 
     def by_calendar(self) -> dict[str | None, list[str] | None]:
         """The symbols of each calendar. Where all share one, None may still stand for all."""
@@ -64,14 +73,45 @@ def _group(
 class StoredQuery:
     """The selected rows of one table, as they are stored."""
 
-    def __init__(self, selection: Selection, shape: Shape) -> None:
+    def __init__(
+        self,
+        selection: Selection,
+        shape: Shape,
+        columns: Collection[str] | None = None,
+        *,
+        numbered: bool = False,
+    ) -> None:
         self.rows = StoredRows.of(selection.state, selection.cache, shape)
         self.symbols = selection.symbols
-        self.projection = self.rows.projection(self.symbols)
+        self.projection = self.rows.projection(self.symbols, columns, numbered=numbered)
         self._limits = selection.limits(shape)
         self.low, self.high, _ = self._limits[0]
         for low, high, _ in self._limits[1:]:
             self.low, self.high = min(self.low, low), max(self.high, high)
+
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return self.projection.schema
+
+    def estimate_rows(self) -> int:
+        """About how many rows are selected, without reading any."""
+        rows = sum(file.rows for file in self.rows.table.overlapping(self.low, self.high))
+        everyone = len(self.rows.instruments.key_of)
+        return rows if self.symbols is None else rows * len(self.symbols) // max(everyone, 1)
+
+    def runs(self) -> Iterator[Runs]:
+        """The same rows as `read`: each symbol's in a run, one window of time after another."""
+        visit = self.rows.visit(self.low, self.high)
+        for low, high in pairwise(self.rows.edges):
+            low, high = max(low, self.low), min(high, self.high)
+            if low >= high:
+                continue
+            if len(self._limits) > 1:
+                runs = Runs.of(self.read(low, high, in_time=False))
+            else:
+                runs = self.rows.runs(self.symbols, low, high, self.projection, visit)
+            if (held := runs.stops > runs.starts).any():
+                yield Runs(runs.rows, runs.starts[held], runs.stops[held])
 
     def read(
         self,

@@ -6,7 +6,7 @@ import hashlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import reduce
 
 import polars as pl
 
@@ -15,8 +15,8 @@ from tickloft.kernels.order import by_symbol, by_time, in_time_order
 from tickloft.market.schema import Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.copies import Gather, Projection, SymbolCopy, TimeCopy
+from tickloft.read.projection import PLACE, Projections
 from tickloft.store.cache import Cache
-from tickloft.store.columns import shown_names
 from tickloft.store.state import State
 from tickloft.store.tables import FILE_ROWS
 from tickloft.store.upkeep.compaction import SMALL_ROWS
@@ -60,24 +60,13 @@ class StoredRows:
         self._extras = [
             name for name in self.table.columns if name not in shape.schema and name[0] != "_"
         ]
-        self._series = state.series(shape) if self._extras else None
-        self._projections: dict[frozenset[str], Projection] = {}
-        self._standard = self._project(frozenset())
+        self.projection = Projections(state, shape)
         self.edges = estimate_edges(self.table.files, SEGMENT_ROWS)
         # Recent small files get a segment of their own, so an append leaves the rest cached.
         settled = [file.last + 1 for file in self.table.files if file.rows >= SMALL_ROWS]
         if settled:
             self.edges = sorted({*self.edges, max(settled)})
         self._keys: list[str | None] = [None] * len(self.edges)
-
-    def projection(self, symbols: list[str] | None) -> Projection:
-        """The standard columns, then the others that these series have."""
-        if not self._extras:
-            return self._standard
-        owned, kinds = self._extras_by_symbol
-        if symbols is not None:
-            kinds = {owned[symbol] for symbol in symbols if symbol in owned}
-        return self._project(next(iter(kinds)) if len(kinds) == 1 else frozenset().union(*kinds))
 
     def read(
         self,
@@ -93,6 +82,10 @@ class StoredRows:
         projection = projection or self.projection(symbols)
         parts = self.parts(symbols, low, high, in_time, projection, visit)
         rows = _stacked(parts, projection)
+        if projection.numbered:
+            everyone = pl.Enum(sorted(self.instruments.key_of))
+            places = rows["symbol"].cast(everyone).to_physical().cast(pl.UInt32)
+            rows = rows.with_columns(places.alias(PLACE))
         if in_time or len(parts) < 2 or (symbols is not None and len(symbols) == 1):
             return rows
         return by_symbol(rows)
@@ -166,7 +159,7 @@ class StoredRows:
         segment = bisect_right(self.edges, low) - 1
         if 0 <= segment < len(self.edges) - 1 and high <= self.edges[segment + 1]:
             copy = self._cache.open.get(self._key(segment))
-            if copy is not None:
+            if copy is not None and not projection.numbered:
                 starts, stops = copy.ranges(copy.codes(symbols), low, high)
                 if (stops - starts).sum() * 8 > len(copy.frame):
                     return Runs(copy.project(projection), starts, stops)
@@ -259,27 +252,6 @@ class StoredRows:
 
     def _keep(self, key: str, frame: pl.DataFrame) -> pl.DataFrame | None:
         return frame.rechunk() if len(frame) < _IN_MEMORY_ROWS else self._cache.save(key, frame)
-
-    @cached_property
-    def _extras_by_symbol(self) -> tuple[dict[str, frozenset[str]], set[frozenset[str]]]:
-        assert self._series is not None
-        owners = self._series.group_by("columns").agg(symbol=pl.col("instrument"))
-        renamed = self.instruments.renamed
-        owned: dict[str, frozenset[str]] = {}
-        for columns, keys in owners.rows():
-            owned |= dict.fromkeys(
-                (renamed.get(key, key) for key in keys), frozenset(columns or ())
-            )
-        return owned, set(owned.values())
-
-    def _project(self, extras: frozenset[str]) -> Projection:
-        if extras not in self._projections:
-            names = [*self.shape.schema, *(name for name in self._extras if name in extras)]
-            shown = shown_names(names, self.table.columns) if extras else {}
-            self._projections[extras] = Projection(
-                tuple((name, shown.get(name, name), self.table.schema[name]) for name in names)
-            )
-        return self._projections[extras]
 
 
 def _stacked(parts: list[pl.DataFrame], projection: Projection) -> pl.DataFrame:

@@ -1,0 +1,41 @@
+"""Refusing a result that cannot fit in memory, before the system ends the process for it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from tickloft.errors import UsageError
+
+_SURELY_FITS = 2**28
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_USABLE_SHARE = 0.8
+
+
+@cache
+def memory_bytes() -> int:
+    """The memory of this machine, or of this container if that is less."""
+    if not hasattr(os, "sysconf"):
+        import psutil
+
+        return int(psutil.virtual_memory().total)
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # no such file, or it says "max"
+            limits.append(int(Path(path).read_bytes()))
+    return min(limits)
+
+
+def fits_in_memory(size: float) -> bool:
+    return size <= _SURELY_FITS or size <= _USABLE_SHARE * memory_bytes()
+
+
+def require_memory(size: float, what: str, way_out: str) -> None:
+    """Fail if `what`, which takes `size` bytes, is more than this machine can hold."""
+    if not fits_in_memory(size):
+        raise UsageError(
+            f"{what} would take {size / 1e9:,.1f} GB or more, and this machine has "
+            f"{memory_bytes() / 1e9:,.1f} GB of memory; {way_out}"
+        )
