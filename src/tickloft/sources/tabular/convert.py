@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import polars as pl
 
-from tickloft.market.intervals import DAY, DAY_NS, Interval
+from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import PRICES, QUOTES, TICKS, Shape
 from tickloft.sources.feed import LINE, SOURCE, Feed
 from tickloft.sources.tabular.columns import PRICED, TEXTS, VALUES
@@ -18,7 +18,7 @@ from tickloft.sources.tabular.limits import decoding
 from tickloft.sources.tabular.numbers import is_missing, read_as, read_numbers, read_ratios
 from tickloft.sources.tabular.options import ADJUSTED, Kind, ReadOptions
 from tickloft.sources.tabular.plan import Plan, find_columns, make_plan, open_rows
-from tickloft.sources.tabular.stamps import add_clock, as_nanoseconds, read_stamps
+from tickloft.sources.tabular.stamps import add_clock, as_dates, as_nanoseconds, read_stamps
 from tickloft.sources.tabular.table import DEFUSED, FAULT, NotAlikeError, Table, alike, cell, show
 from tickloft.sources.tabular.timeline import UTC, WALL, Timeline
 from tickloft.sources.tabular.yahoo_last_row import fold_live_rows
@@ -137,7 +137,7 @@ class Reading:
             usable = pl.col(WALL).is_not_null() & pl.col("symbol").is_not_null()
             lone = rows.filter(priceless if unwanted is None else priceless & ~unwanted)
             lone = lone.filter(usable)
-            self._note_actions(lone, _days(lone[WALL]))
+            self._note_actions(lone, as_dates(lone[WALL]))
         if idle is not None:
             unwanted = idle if unwanted is None else unwanted | idle
         rows = rows if unwanted is None else self._skip(rows, unwanted)
@@ -347,7 +347,7 @@ class Reading:
                     "bars longer than a day give no ex-dates: dividends and splits stay columns"
                 )
             else:
-                self._note_actions(rows, rows["time"] if shape.dated else _days(rows[WALL]))
+                self._note_actions(rows, rows["time"] if shape.dated else as_dates(rows[WALL]))
                 names = [name for name in names if name not in ("split", "dividend")]
         facts = [n for n in (TEXTS[1:] if shape.interval else ("currency",)) if n in plan.roles]
         if facts:
@@ -408,10 +408,6 @@ def _lacks_actions(values: dict[str, pl.Series]) -> pl.Series:
     none = {"split": [0.0, 1.0], "dividend": [0.0]}
     lacks = (column.fill_null(0).is_in(none[name]) for name, column in values.items())
     return pl.select(pl.all_horizontal(lacks)).to_series()
-
-
-def _days(wall: pl.Series) -> pl.Series:
-    return wall if wall.dtype == pl.Date else (wall // DAY_NS).cast(pl.Int32).cast(pl.Date)
 
 
 def _cause(what: str, column: pl.Series, problem: str) -> Callable[[int], str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -14,7 +14,7 @@ from tickloft.errors import InputError
 from tickloft.kernels.threads import ahead
 from tickloft.sources.tabular.documents import BREAKS
 from tickloft.sources.tabular.filenames import stem_of
-from tickloft.sources.tabular.heading import cell_kinds, find_heading, split_line
+from tickloft.sources.tabular.heading import Heading, cell_kinds, find_heading, split_line
 from tickloft.sources.tabular.inputs import Input
 from tickloft.sources.tabular.layouts import find_layout
 from tickloft.sources.tabular.limits import MAX_LINE_BYTES, decoding
@@ -37,9 +37,11 @@ _AS_SPACES = str.maketrans(dict.fromkeys(BREAKS.values(), " "))
 class Text:
     """A CSV file whose heading has been found, and the small files joined to it."""
 
-    def __init__(self, item: Input, options: ReadOptions) -> None:
+    def __init__(
+        self, item: Input, options: ReadOptions, find: Callable[..., Heading] = find_heading
+    ) -> None:
         self.item, self._options = item, options
-        self._encoding = _encoding(item)
+        self._encoding = _encoding(item, options.encoding)
         self._recode = self._encoding != "utf_8" or b"\n" not in item.head[:MAX_LINE_BYTES]
         head = item.head
         if self._recode:
@@ -49,7 +51,7 @@ class Text:
             if item.whole:
                 self.item = replace(item, head=head)
         check_lines(item.name, head, item.first_line)
-        self.heading = find_heading(head, item.name, item.file_name, options)
+        self.heading = find(head, item.name, item.file_name, options)
         self._opening: re.Pattern[bytes] | None = None
 
     @property
@@ -143,7 +145,9 @@ class Text:
                 yield b"".join(pieces)
 
 
-def _encoding(item: Input) -> str:
+def _encoding(item: Input, given: str | None) -> str:
+    if given and item.unit == "line":
+        return given
     if item.unit != "line" or item.head.isascii():
         return "utf_8"
     from charset_normalizer import from_bytes

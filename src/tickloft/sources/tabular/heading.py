@@ -92,15 +92,47 @@ def _kind(text: str) -> str:
     return "B" if text.lower() in ("true", "false") else "W"
 
 
-def find_heading(data: bytes, name: str, file_name: str, options: ReadOptions) -> Heading:
+def _first_lines(data: bytes, name: str) -> tuple[list[bytes], list[str]]:
     raw = [match[0] for match, _ in zip(_LINE.finditer(data), range(_LINES), strict=False)]
     lines = [line.decode(errors="replace").lstrip("\ufeff") for line in raw]
     if any("\0" in line for line in lines[:5]):
         raise InputError(f"{name} is not CSV, Parquet, Arrow, JSON or a workbook")
     for number, line in enumerate(lines):
         check_width(f"{name}, line {number + 1},", max(map(line.count, _SEPARATORS[:-1])) + 1)
+    return raw, lines
+
+
+def find_any_heading(
+    data: bytes, name: str, _file_name: str, _options: ReadOptions, wanted: set[str]
+) -> Heading:
+    """The heading of a table that need not hold prices. `wanted` has the keys of likely names."""
+    raw, lines = _first_lines(data, name)
+    candidates = []
+    for separator in _SEPARATORS[:-1]:
+        rows = [split_line(line, separator) for line in lines]
+        widths = [len(row) for row in rows if any(row)]
+        for at, row in enumerate(rows):
+            # A title fills few of the table's cells.
+            if any(row) and 2 * sum(map(bool, row)) >= max(widths[-20:]):
+                known = sum(key(each) in wanted or role_of(each) in wanted for each in row)
+                regular = widths.count(len(row)) * (len(row) > 1)
+                candidates.append(((known, regular, sum(map(bool, row)) > 1, -at), separator, row))
+            if sum(kind in "DSEN8" for kind in map(_kind, row[:12])) > 1 and candidates:
+                break
+    if not candidates:
+        raise InputError(f"{name} is empty")
+    (*_, above), separator, header = max(candidates, key=lambda each: each[0])
+    count = 1 - above
+    return Heading(
+        separator, header, PLAIN, count, sum(map(len, raw[:count])), len(header), padded=False
+    )
+
+
+def find_heading(data: bytes, name: str, file_name: str, options: ReadOptions) -> Heading:
+    raw, lines = _first_lines(data, name)
     stem = stem_of(file_name)
-    named = {key(each) for each in (options.columns or {}).values() if not each.isdecimal()}
+    given = map(str, (options.columns or {}).values())
+    named = {key(each) for each in given if not each.isdecimal()}
     found = _best_header(lines, named)
     if found:
         try:

@@ -33,7 +33,7 @@ class ReadOptions:
     calendar: str | None = None
     basis: Basis | None = None
     # Role -> the input's name for it, or its position from 1 where there is no header.
-    columns: Mapping[str, str] | None = None
+    columns: Mapping[str, str | int] | None = None
     # A strftime pattern, or the unit of epoch numbers: s, ms, us or ns.
     date_format: str | None = None
     # Column -> text. Rows that hold anything else are skipped.
@@ -45,6 +45,8 @@ class ReadOptions:
     decimal: Literal[".", ","] | None = None
     # What to multiply prices by, for those written as scaled integers.
     price_scale: float | None = None
+    # Of text files, where it is not found rightly.
+    encoding: str | None = None
     # The zone of a symbol's remembered calendar.
     zone_of: Callable[[str], str | None] | None = field(default=None, compare=False, repr=False)
     # The intervals at which any of some symbols has stored bars.
@@ -73,6 +75,8 @@ class ReadOptions:
             _check_choice("each key of columns", role, ROLES)
         if self.date_format not in (None, "s", "ms", "us", "ns"):
             _check_pattern(str(self.date_format))
+        if self.encoding is not None:
+            _check_encoding(self.encoding)
         if self.price_scale is not None and not 0 < self.price_scale < float("inf"):
             raise UsageError(f"price_scale must be above zero, not {self.price_scale!r}")
 
@@ -94,6 +98,15 @@ def _check_zone(zone: str) -> None:
         raise UsageError(
             f"time zone {zone!r} is not known; use a name such as America/New_York or UTC, "
             "or an offset such as -05:00"
+        ) from None
+
+
+def _check_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, TypeError, ValueError):
+        raise UsageError(
+            f"encoding {name!r} is not known; use a name such as utf-8, cp1252, gbk or cp932"
         ) from None
 
 

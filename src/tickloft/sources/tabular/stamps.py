@@ -247,6 +247,10 @@ def as_nanoseconds(wall: pl.Series) -> pl.Series:
     return wall.to_physical().cast(pl.Int64) * DAY_NS if wall.dtype == pl.Date else wall
 
 
+def as_dates(wall: pl.Series) -> pl.Series:
+    return wall if wall.dtype == pl.Date else (wall // DAY_NS).cast(pl.Int32).cast(pl.Date)
+
+
 def _only(column: pl.Series, keep: pl.Series) -> pl.Series:
     return column if keep.all() else pl.select(pl.when(keep).then(column)).to_series()
 
