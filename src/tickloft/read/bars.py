@@ -16,11 +16,10 @@ from tickloft.kernels.order import by_symbol, by_time, in_time_order, stamps
 from tickloft.kernels.resample import divides, join_parts, resample
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import TICKS, Shape
-from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.adjust import Adjustment
 from tickloft.read.derive import Derivation, by_segment, day_extent
 from tickloft.read.projection import KEY_COLUMNS
-from tickloft.read.routes import Route, Routes, lines_up
+from tickloft.read.routes import Route, lines_up, routes_of
 from tickloft.read.selection import Selection, StoredQuery
 from tickloft.read.stored import StoredRows, Visit
 
@@ -37,38 +36,13 @@ def bar_query(
     """Something to `read()` whole or in `batches()`, sorted by time and symbol."""
     interval = interval if isinstance(interval, Interval) else Interval.parse(interval)
     if adjust == "none":
-        derived, symbols = _routes(selection, interval, adjust, hours).derived, selection.symbols
+        derived, symbols = (
+            routes_of(selection.state, interval, adjust, hours).derived,
+            selection.symbols,
+        )
         if not derived or (symbols is not None and derived.isdisjoint(symbols)):
             return StoredQuery(selection, Shape.bars(interval), columns)
     return BarQuery(selection, interval, adjust, hours, columns)
-
-
-def adjustment_steps(selection: Selection, interval: Interval, adjust: str = "all") -> pl.DataFrame:
-    """Symbol, ex_date and kind of the actions that a read applies, by ex-date.
-
-    `price` and `volume` are what each multiplies earlier bars by.
-    """
-    text, number = pl.String(), pl.Float64()
-    schema = {"symbol": text, "ex_date": pl.Date(), "kind": text, "price": number, "volume": number}
-    found = [pl.DataFrame(schema=schema)]
-    for stream in BarQuery(selection, interval, adjust).streams:
-        if stream.adjustment:
-            steps, symbols = stream.adjustment.steps, stream.adjustment.actions.symbols
-            kinds = np.where(steps.is_split, "split", "dividend").tolist()
-            columns = symbols.gather(steps.owners), steps.days, kinds, steps.price, steps.volume
-            found.append(
-                pl.DataFrame(dict(zip(schema, columns, strict=True))).cast(found[0].schema)
-            )
-    return pl.concat(found).sort("ex_date", "symbol", "kind")
-
-
-def _routes(selection: Selection, interval: Interval, adjust: str, hours: str | None) -> Routes:
-    if adjust not in ("none", "splits", "all"):
-        raise UsageError(f"adjust must be none, splits or all, not {adjust!r}")
-    if hours not in (None, "regular", "all"):
-        raise UsageError(f"hours must be regular or all, not {hours!r}")
-    state, key = selection.state, (interval, hours, adjust != "none")
-    return state.memo(key, lambda: Routes(state, *key))
 
 
 class BarQuery:
@@ -84,7 +58,7 @@ class BarQuery:
     ) -> None:
         self._columns = columns
         self._selection, self._shape = selection, Shape.bars(interval)
-        groups = _routes(selection, interval, adjust, hours).select(selection.symbols)
+        groups = routes_of(selection.state, interval, adjust, hours).select(selection.symbols)
         self.streams = [
             Stream(selection._replace(symbols=symbols), route, interval, adjust, hours)
             for route, symbols in groups.items()
@@ -167,22 +141,19 @@ class Stream:
         self._periodic = shape.dated and interval != DAY
         self._visit = Visit()
         self.adjustment = None
-        if adjust != "none" and route.basis != "all":
-            self.adjustment = Adjustment(selection, route, adjust, self._days(), self._visit)
+        if adjust != "none":
+            self.adjustment = Adjustment(selection, route, adjust, shape)
 
         self._derivation = None
         if route.sources != (shape,) or (hours == "regular" and interval.intraday):
-            # A ratio lies in the source's rows; actions are cheaper to apply to the result.
-            early = self.adjustment.apply if self.adjustment and self.adjustment.by_ratio else None
             unit = DAY if self._periodic else interval
-            self._derivation = Derivation(selection, route, unit, hours, self._visit, early)
+            self._derivation = Derivation(selection, route, unit, hours, self._visit)
 
     def read(self, low: int, high: int) -> pl.DataFrame:
         if self._derivation is None:
             rows = self._rows(self._shape)
-            if self.adjustment:
-                return self.adjustment.read(rows, low, high)
-            return rows.read(self.selection.symbols, low, high, visit=self._visit)
+            bars = rows.read(self.selection.symbols, low, high, visit=self._visit)
+            return self._adjusted(bars, self._shape)
         if self._periodic:
             return self._periods(low, high)
         return self._derived(low, high, self._shape)
@@ -200,17 +171,6 @@ class Stream:
     def _rows(self, shape: Shape) -> StoredRows:
         return StoredRows.of(self.selection.state, self.selection.cache, shape)
 
-    def _days(self) -> tuple[int, int, int]:
-        """The first day read, the last asked for, and the last of the bar that holds it."""
-        first, last = self.low, self.high - 1
-        if not self._shape.dated:
-            day_of, unit = self.route.days.day_of, self._shape.unit_ns
-            first = EARLIEST if self.low == EARLIEST else day_of(first * unit)
-            last = LATEST if self.high == LATEST else day_of(last * unit)
-        if self._periodic and self.high != LATEST:
-            return first, last, self._period(last, 1) - 1
-        return first, last, last
-
     def _period(self, day: int, later: int = 0) -> int:
         return int(period_starts(np.array([day]), self._interval, later)[0])
 
@@ -219,8 +179,7 @@ class Stream:
 
     def _derived(self, low: int, high: int, shape: Shape) -> pl.DataFrame:
         assert self._derivation
-        bars = self._derivation.read(low, high)
-        return bars if self.adjustment and self.adjustment.by_ratio else self._adjusted(bars, shape)
+        return self._adjusted(self._derivation.read(low, high), shape)
 
     def _refuse_any(self, first: int, stop: int) -> None:
         for shape in (shape for shape in self.route.sources if shape.dated):

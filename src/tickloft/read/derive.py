@@ -36,7 +36,6 @@ _THREADED_SYMBOLS = 4
 _NO_SESSIONS = pl.DataFrame(schema={"symbol": pl.String, "day": pl.Int64})
 
 T = TypeVar("T")
-Prepare = Callable[[pl.DataFrame, Shape], pl.DataFrame]
 
 
 def _stack(sessions: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -80,10 +79,7 @@ def by_segment(
 
 
 class Derivation:
-    """The bars of the selected symbols, which all take one route.
-
-    `prepare` is given each source's bars before they are used.
-    """
+    """The bars of the selected symbols, which all take one route."""
 
     def __init__(
         self,
@@ -92,12 +88,10 @@ class Derivation:
         interval: Interval,
         hours: str | None,
         visit: Visit,
-        prepare: Prepare | None = None,
     ) -> None:
         self._selection, self._route, self._interval = selection, route, interval
         self._shape, self._calendar = Shape.bars(interval), route.days
         self._regular = hours == "regular" or (hours is None and not interval.intraday)
-        self._prepare = prepare
         self._conditions = ConditionTable.from_text(route.conditions) if route.conditions else None
         self._visit = visit
         self._sources = [
@@ -224,7 +218,6 @@ class Derivation:
             low, high = -(-low // unit), -(-high // unit)
         if shape == self._shape:
             bars = rows.read(symbols, low, high, projection=projection, visit=self._visit)
-            bars = self._prepare(bars, shape) if self._prepare else bars
             if self._regular and not shape.dated and len(bars):
                 return self._regular_hours(bars, low * unit, high * unit)
             return bars, _NO_SESSIONS
@@ -246,8 +239,6 @@ class Derivation:
         if shape.interval is None:
             bars, astride = tick_bars(runs, grid, self._interval, self._conditions), None
         else:
-            if self._prepare:
-                runs = Runs.of(self._prepare(runs.gathered(), shape))
             bars, astride = resample(runs, shape.interval, grid, self._interval)
         return in_time_order(bars), self._unusable(runs, shape, astride, low * unit, high * unit)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from tickloft.errors import UsageError
 from tickloft.kernels.resample import divides
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, MINUTE, Interval
@@ -23,7 +24,6 @@ class Route(NamedTuple):
     basis: Basis
     calendar: str | None
     conditions: str | None
-    by_ratio: bool  # whether `adj_close` stands in for actions
     sampled: bool  # whether the bars sum up samples of a price, with their `mean` and `std`
 
     @property
@@ -45,6 +45,15 @@ def _length(shape: Shape) -> float:
 
 def lines_up(source: Shape, interval: Interval) -> bool:
     return source.interval is None or divides(source.interval, interval)
+
+
+def routes_of(state: State, interval: Interval, adjust: str, hours: str | None) -> Routes:
+    if adjust not in ("none", "splits", "all", "difference"):
+        raise UsageError(f"adjust must be none, splits, all or difference, not {adjust!r}")
+    if hours not in (None, "regular", "all"):
+        raise UsageError(f"hours must be regular or all, not {hours!r}")
+    key = interval, hours, adjust != "none"
+    return state.memo(key, lambda: Routes(state, *key))
 
 
 class Routes:
@@ -104,16 +113,8 @@ class Routes:
             sampled=pl.col("vendor").eq_missing(BOURSORAMA),
             from_ticks=pl.col("from_ticks"),
             built=built & pl.col("vendor").is_null(),
-            has_ratio=pl.col("columns").list.contains("adj_close"),
         )
-        actions = state.frame("actions").select("instrument", "kind")
-        paying = actions.filter(pl.col("kind") == "dividend")["instrument"].unique()
-        facts = pl.struct(
-            "series",
-            "calendar",
-            acts=pl.col("instrument").is_in(actions["instrument"].unique().implode()),
-            pays=pl.col("instrument").is_in(paying.implode()),
-        )
+        facts = pl.struct("series", "calendar")
         return (
             series.sort("stored_in")
             .group_by("instrument")
@@ -132,9 +133,7 @@ class Routes:
         marked = TICKS.table in held and held[TICKS.table]["conditions"]
         return bool(daily and marked and held[Shape.bars(MINUTE).table]["built"])
 
-    def _route(
-        self, series: list[dict[str, Any]], calendar: str | None, acts: bool, pays: bool
-    ) -> Route:
+    def _route(self, series: list[dict[str, Any]], calendar: str | None) -> Route:
         interval = self._interval
         held = {one["stored_in"]: one for one in series}
         sources = [shape for table, shape in self._shapes.items() if table in held]
@@ -157,12 +156,10 @@ class Routes:
             sources = [shape for shape in sources if shape not in spare]
 
         basis = first["basis"]
-        explained = pays if basis == "splits" else acts or basis == "all"
         return Route(
             tuple(sources),
             basis if self._adjusted else "raw",
             None if all(shape.dated for shape in sources) else calendar,
             held[TICKS.table]["conditions"] if TICKS in sources else None,
-            self._adjusted and bool(first["has_ratio"]) and not explained,
             self._adjusted and first["sampled"],
         )
