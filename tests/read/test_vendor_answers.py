@@ -50,12 +50,13 @@ def test_adjusted_close_matches_tiingos_exports(loft, shared):
     assert loft.table("actions")["symbol"].n_unique() == len(files) > 0
 
 
+# WIKI-AAPL lacks a dividend in its own column, which its adjusted close supplies.
 @pytest.mark.parametrize(
-    ("name", "faulty"), [("WIKI-AAPL", date(2016, 8, 2)), ("WIKI-KO", date(2001, 9, 17))]
+    ("name", "faulty"), [("WIKI-AAPL", set()), ("WIKI-KO", {date(2001, 9, 17)})]
 )
 def test_only_the_vendors_faulty_step_differs(loft, shared, name, faulty):
     loft.import_files(shared / f"files/pairs/adjusted/{name}.csv.gz", symbol="X")
-    assert set(drift(loft, "X").filter(pl.col("step") > 1e-8)["time"]) == {faulty}
+    assert set(drift(loft, "X").filter(pl.col("step") > 1e-8)["time"]) == faulty
     assert len(loft.table("actions")) > 40
 
 

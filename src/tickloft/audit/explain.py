@@ -13,7 +13,8 @@ from tickloft.errors import StoreError, UsageError
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import BAR_VALUES, ORIGIN, WRITE, Origin, Shape
 from tickloft.market.spans import Bound, Span, day_from_number
-from tickloft.read.bars import BarQuery, adjustment_steps, bar_query
+from tickloft.read.applied import applied_steps
+from tickloft.read.bars import BarQuery, bar_query
 from tickloft.read.selection import Selection
 from tickloft.store.state import State
 from tickloft.store.store import Store
@@ -152,13 +153,11 @@ def explain(store: Store, selection: Selection, moment: Bound, shape: Shape) -> 
     onward = selection._replace(span=Span(Bound.parse(bar["time"])))
     try:
         found.adjusted = next(bar_query(onward, interval, "all").batches()).row(0, named=True)
-        found.adjustments = history.sources(key, adjustment_steps(onward, interval))
+        found.adjustments = history.sources(key, applied_steps(onward, interval))
     except UsageError as error:
         found.notes.append(f"It cannot be adjusted: {error}")
     if found.adjusted == bar:
         found.notes.append("No adjustment changes it.")
-    elif found.adjusted and found.adjustments.is_empty():
-        found.notes.append("It is adjusted by the ratio of adj_close to close.")
     found.notes += history.notes
     return found
 
@@ -205,14 +204,22 @@ class _History:
     def sources(self, key: str, steps: pl.DataFrame) -> pl.DataFrame:
         """`steps` with each action's amount and source."""
         stored = self._state.frame("actions").filter(pl.col("instrument") == pl.lit(key))
-        steps = steps.join(stored, on=["ex_date", "kind"], maintain_order="left")
+        steps = steps.join(stored, ["ex_date", "kind"], "left", maintain_order="left")
         sources: dict[int, str | None] = {}
-        for write, fixed in steps.select(WRITE, "fixed").unique().rows():
+        for write, fixed in steps.select(WRITE, "fixed").drop_nulls(WRITE).unique().rows():
             if version := self._writer(write, self._state.version.number):
                 name = f"fixed: {version.note}" if fixed else version.writes[str(write)]
                 sources[write] = f"version {version.number}, {name}"
         source = pl.col(WRITE).replace_strict(sources, default=None, return_dtype=pl.String)
-        return steps.select("ex_date", "kind", "amount", "price", "volume", source=source)
+        inferred = pl.col(WRITE).is_null()
+        return steps.select(
+            "ex_date",
+            "kind",
+            pl.coalesce("amount", pl.when(kind="split").then("volume").otherwise("price")),
+            "price",
+            "volume",
+            source=pl.when(inferred).then(pl.lit("adj_close / close")).otherwise(source),
+        )
 
 
 def _about(version: Version, write: int | None = None) -> dict[str, Any]:

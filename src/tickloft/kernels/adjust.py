@@ -1,4 +1,4 @@
-"""The arithmetic of splits and dividends."""
+"""The arithmetic of adjustment."""
 
 from __future__ import annotations
 
@@ -9,24 +9,14 @@ import numpy as np
 import polars as pl
 
 from tickloft.kernels.order import Integers, is_sorted, stable_order
-from tickloft.market.schema import PRICES
+from tickloft.market.actions import SCALED_PRICES, SMALL_SPLITS
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Floats = NDArray[np.float64]
 
-# A split within this range can hide in an ordinary day's move.
-SMALL_SPLITS = (0.8, 1.25)
-# Over a longer hole, prices may drift as far as a split moves them.
-STEP_DAYS = 35
-SCALED_PRICES = (*PRICES, "vwap")
 _PARALLEL_ROWS = 100_000  # below this, planning a query costs more than threads save
-
-
-def shows_step(before: pl.Expr, after: pl.Expr, split: pl.Expr) -> pl.Expr:
-    """Whether a price moved at least half as far as a split would move it, in logarithms."""
-    return (before / after).log() / split.log() >= 0.5
 
 
 def cumulate(
@@ -36,28 +26,30 @@ def cumulate(
     cuts: Integers,
     steps: Floats,
     count: int,
+    combine: np.ufunc = np.multiply,
 ) -> Floats:
     """For each row, the product of its owner's steps whose cut lies after the row's stamp.
 
     Owners lie below `count`, and `cuts` ascend. Steps are multiplied newest first, so a row's
-    product is the same to the last bit whichever other rows are given.
+    product is the same to the last bit whichever other rows are given. With `np.add` as
+    `combine`, it is their sum.
     """
     if not is_sorted(stamps):
         order = stable_order(stamps)
         products = np.empty(len(stamps))
         products[order] = cumulate(
-            owners.take(order), stamps.take(order), step_owners, cuts, steps, count
+            owners.take(order), stamps.take(order), step_owners, cuts, steps, count, combine
         )
         return products
     products = np.empty(len(stamps))
-    running = np.ones(count)
+    running = np.full(count, float(combine.identity))
     reach = stamps.searchsorted(cuts.astype(stamps.dtype))  # how many rows lie before each cut
     reach, step_owners, steps = reach[::-1], step_owners[::-1].copy(), steps[::-1].copy()
     lasts = np.flatnonzero(reach != np.append(reach[1:], 0)[: len(reach)])
     row, step = len(stamps), 0
     for last, rows in zip((lasts + 1).tolist(), reach[lasts].tolist(), strict=True):
         running.take(owners[rows:row], out=products[rows:row], mode="clip")
-        np.multiply.at(running, step_owners[step:last], steps[step:last])
+        combine.at(running, step_owners[step:last], steps[step:last])
         row, step = rows, last
     running.take(owners[:row], out=products[:row], mode="clip")
     return products
@@ -79,6 +71,14 @@ def scale(
         return bars.with_columns(pl.col(column.name) * factors[column.name] for column in columns)
     scaled = {column.name: column * factors[column.name] for column in columns}
     return pl.DataFrame([scaled.get(column.name, column) for column in bars.get_columns()])
+
+
+def shift(bars: pl.DataFrame, amounts: Floats, prices: Sequence[str]) -> pl.DataFrame:
+    """Bars with each row's amount added to its prices. A spread such as `std` does not move."""
+    moved = [name for name in prices if name in bars.columns and name != "std"]
+    return bars.with_columns(
+        pl.col(name) + pl.Series(amounts) for name in moved if bars[name].dtype.is_numeric()
+    )
 
 
 def dividend_factors(dividends: pl.DataFrame, splits: pl.DataFrame) -> pl.DataFrame:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.adjust import STEP_DAYS
 from tickloft.kernels.grid import Take, period_starts, session_grid
 from tickloft.kernels.order import stamps
+from tickloft.market.actions import STEP_DAYS
 from tickloft.market.calendars import Calendar
 from tickloft.market.intervals import MINUTE
 from tickloft.read.derive import day_extent, day_stamp, trading_days
-from tickloft.read.stored import StoredRows, Visit
+from tickloft.read.stored import StoredRows
 
 DAYS = pl.DataFrame(
     schema={"symbol": pl.String, "bar_day": pl.Int64, "open": pl.Float64, "close": pl.Float64}
@@ -42,7 +42,7 @@ def _join(actions: pl.DataFrame, days: pl.DataFrame, on: str, back: bool) -> pl.
 
 
 def nearest_days(
-    rows: StoredRows, calendar: Calendar, actions: pl.DataFrame, visit: Visit, *, back: bool
+    rows: StoredRows, calendar: Calendar, actions: pl.DataFrame, *, back: bool
 ) -> Iterator[pl.DataFrame]:
     """Frames like `DAYS` of each action's first day with a price or, with `back`, the one before.
 
@@ -62,7 +62,7 @@ def nearest_days(
         low, high, reach = pending["day"][0] - back, pending["day"][-1] + (not back), 4
         limit = max(low - STEP_DAYS, first)
         while len(pending) and (high > limit if back else low < stop):
-            days = _days(rows, calendar, sorted(set(pending["symbol"])), low, high, visit)
+            days = priced_days(rows, calendar, sorted(set(pending["symbol"])), low, high)
             joined = _join(pending, days, "bar_day", back)
             yield joined.select(DAYS.columns).drop_nulls("bar_day")
             pending = pending.filter(joined["bar_day"].is_null())
@@ -70,16 +70,16 @@ def nearest_days(
             reach = min(4 * reach, most)
 
 
-def _days(
-    rows: StoredRows, calendar: Calendar, symbols: list[str], first: int, stop: int, visit: Visit
+def priced_days(
+    rows: StoredRows, calendar: Calendar, symbols: list[str], first: int, stop: int
 ) -> pl.DataFrame:
     """The first price and the close of the days [first, stop), sorted by symbol and day."""
     shape, interval = rows.shape, rows.shape.interval
     low, high = (day_stamp(day, shape, calendar) for day in (first, stop))
     if shape.dated and interval:
         low, high = period_starts(np.array([low, high]), interval).tolist()
-    projection = rows.projection([])
-    bars = rows.read(symbols, low, high, in_time=False, projection=projection, visit=visit)
+    projection = rows.projection([], ["open", "close"] if interval else ["price"])
+    bars = rows.read(symbols, low, high, in_time=False, projection=projection)
     if interval is None:
         bars = bars.with_columns(open="price", close="price")
     bars = bars.select("time", "symbol", "open", "close").drop_nulls("close")

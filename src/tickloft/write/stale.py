@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from tickloft.errors import ConflictError
-from tickloft.kernels.adjust import SMALL_SPLITS, STEP_DAYS, shows_step
+from tickloft.market.actions import SMALL_SPLITS, STEP_DAYS, shows_step
 from tickloft.market.intervals import DAY_NS
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE

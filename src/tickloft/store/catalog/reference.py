@@ -17,6 +17,10 @@ TABLES = (
             "tags": pl.List(pl.String),
             "listed": pl.Date(),
             "delisted": pl.Date(),
+            # Futures: the product that a contract belongs to, its last day, and a point's worth.
+            "root": TEXT,
+            "expiry": pl.Date(),
+            "multiplier": pl.Float64(),
         },
         key=("instrument",),
     ),
@@ -37,6 +41,11 @@ TABLES = (
             "close": pl.Float64(),  # the source's on the ex-date, in the unit of its dividend
             "fixed": pl.Boolean(),
             "disputed": pl.Float64(),  # the amount of a disagreeing report that this one replaced
+            "source": TEXT,  # the file, frame or vendor that reported it
+            "vendor": TEXT,
+            "came_with": TEXT,  # the table of the rows that it was written with, if any
+            "currency": TEXT,  # of a dividend's amount, where its source said so
+            "details": TEXT,  # its source's other columns, as JSON
             WRITE: pl.Int64(),
         },
         key=("instrument", "ex_date", "kind"),
