@@ -49,6 +49,8 @@ class ReadOptions:
     encoding: str | None = None
     # The zone of a symbol's remembered calendar.
     zone_of: Callable[[str], str | None] | None = field(default=None, compare=False, repr=False)
+    # The name of a symbol's remembered calendar.
+    calendar_of: Callable[[str], str | None] | None = field(default=None, compare=False, repr=False)
     # The intervals at which any of some symbols has stored bars.
     intervals_of: Callable[[list[str]], set[Interval]] | None = field(
         default=None, compare=False, repr=False
