@@ -22,8 +22,8 @@ from tests.sources.vendors.simulated import Fmp
 from tickloft.market.schema import Shape
 from tickloft.sources.tabular import ReadOptions
 from tickloft.store.sealed import seal, unseal
-from tickloft.store.store import FORMAT
 from tickloft.store.transaction import transaction
+from tickloft.store.versions import FORMAT
 from tickloft.write.options import WriteOptions
 from tickloft.write.watermarks import Watermark
 

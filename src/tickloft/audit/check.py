@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import polars as pl
@@ -13,6 +12,7 @@ from tickloft.audit.gaps import NO_TRADES, find_gaps
 from tickloft.audit.prices import PriceCheck
 from tickloft.errors import StoreError
 from tickloft.kernels.disputes import slipped_splits
+from tickloft.kernels.threads import ahead
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 from tickloft.read.selection import Selection
@@ -122,8 +122,7 @@ def check_files(store: Store) -> Findings:
             attempt(partial(read_record, number))
         for name, versions in wanted.items():
             attempt(partial(read_log, name, versions))
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(verify, names))
+        list(ahead(verify, names))
     rows = pl.DataFrame({"detail": sorted(set(faults))}, {"detail": pl.String})
     checked = f"{len(names):,} data files and the logs of {len(wanted):,} tables"
     return Findings.of([rows.with_columns(kind=pl.lit(DAMAGED_FILE))], checked)

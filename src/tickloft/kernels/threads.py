@@ -1,4 +1,4 @@
-"""Running short pieces of work, which release the GIL, on several cores."""
+"""Running pieces of work that release the GIL on several threads."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar
 
 Piece = TypeVar("Piece")
@@ -13,24 +14,37 @@ Result = TypeVar("Result")
 # `map`, `ahead`, or an executor's `map`.
 Mapper = Callable[..., Iterable[Any]]
 
-# Such work is bound by memory, so more threads would gain little.
-THREADS = min(os.cpu_count() or 1, 4)
-_POOL = ThreadPoolExecutor(THREADS, "tickloft-piece")
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Each thread holds a piece in memory, and beyond eight they mostly wait for memory.
+THREADS = min(_CORES, 8)
+
+
+def pool(threads: int = THREADS, name: str = "pool") -> ThreadPoolExecutor:
+    """A pool for a `with` block. Work that waits on a network wants more than THREADS."""
+    return ThreadPoolExecutor(threads, f"tickloft-{name}")
+
+
+@cache
+def _standing_pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, as a forked child has none of its parent's threads."""
+    return pool(name="piece")
 
 
 def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
     """The caller's thread takes the first piece. `work` must not call this in turn."""
-    others = [_POOL.submit(work, piece) for piece in pieces[1:]]
+    others = [_standing_pool(os.getpid()).submit(work, piece) for piece in pieces[1:]]
     return [*map(work, pieces[:1]), *(other.result() for other in others)]
 
 
-def ahead(work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> Iterator[Result]:
+def ahead(
+    work: Callable[[Piece], Result], pieces: Iterable[Piece], threads: int = THREADS
+) -> Iterator[Result]:
     """`map`, working on the next few pieces while the caller uses a result."""
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(THREADS, "tickloft-ahead") as pool:
+    with pool(threads, "ahead") as workers:
         for piece in pieces:
-            running.append(pool.submit(work, piece))
-            if len(running) > THREADS:
+            running.append(workers.submit(work, piece))
+            if len(running) > threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -67,10 +67,9 @@ class History(Verbs):
         from tickloft.store.upkeep.compaction import compact
 
         with transaction(self._store, "compact", create=False) as pending:
-            for shape in pending.state.shapes:
-                table = pending.state.table(shape.table)
-                if (compacted := compact(table)) is not table:
-                    pending.state = pending.state.with_table(compacted)
+            for table in map(pending.state.table, pending.state.names):
+                if table.ranged and (compacted := compact(table)) is not table:
+                    pending.state = pending.state.with_table(table.rearranged(compacted.file_list))
         return pending.committed
 
     def prune(self, keep: int = 1) -> Pruned:

@@ -25,9 +25,8 @@ _LOG: dict[str, pl.DataType | type[pl.DataType]] = {
 
 def series_extents(state: State, shape: Shape, keys: list[str] | None = None) -> pl.DataFrame:
     """Each stored series of one table: symbol (its key), rows, and its first and last time."""
-    table = state.table(shape.table)
-    by_series = table.scan(keys=keys).group_by("symbol")
-    return table.collect(by_series.agg(rows=pl.len(), first=pl.min("time"), last=pl.max("time")))
+    stamp = pl.col("first", "last").cast(shape.time_type)
+    return state.extents(shape, keys).select("rows", stamp, symbol="instrument")
 
 
 def list_series(state: State, symbols: list[str] | None) -> pl.DataFrame:

@@ -47,17 +47,16 @@ class Edit:
         if not self.added and not self.dropped:
             return state
         table = state.table(self.table).with_columns(self.schema)
-        losing = [file for file in table.files if file.name in self.dropped]
+        losing = table.file_list.named(self.dropped)
         rewritten = mapper(lambda file: _without(table, file, self.dropped), losing)
         return state.with_table(table.with_files([*filter(None, rewritten), *self.added], losing))
 
 
 def same_rows(before: Table, after: Table) -> bool:
     """Whether two states of a table differ only in their files and write ids."""
-    gone = replace(before, files=tuple(set(before.files) - set(after.files)))
-    new = replace(after, files=tuple(set(after.files) - set(before.files)))
-    sizes = {sum(file.rows for file in table.files) for table in (gone, new)}
-    if len(sizes) > 1 or before.columns != after.columns:
+    added, removed = after.file_list.changes_since(before.file_list)
+    gone, new = replace(before, files=removed), replace(after, files=added)
+    if gone.rows != new.rows or before.columns != after.columns:
         return False
     for window in bounded_windows(gone, FILE_ROWS):
         old, fresh = (

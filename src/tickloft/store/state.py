@@ -2,21 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import polars as pl
 
 from tickloft.market.schema import Shape
 from tickloft.store.backends.folder import Folder
 from tickloft.store.catalog import declared
-from tickloft.store.delta import load_table
+from tickloft.store.extents import Extent
+from tickloft.store.forks import note_use
 from tickloft.store.instruments import Instruments
+from tickloft.store.listing import load_table
 from tickloft.store.tables import Table
 from tickloft.store.versions import Version
 
 T = TypeVar("T")
+Arguments = ParamSpec("Arguments")
+
+
+def per_state(
+    derive: Callable[Concatenate[State, Arguments], T],
+) -> Callable[Concatenate[State, Arguments], T]:
+    """Call `derive(state, ...)` once for each state and hashable arguments.
+
+    The result is kept in the state, and so is freed with it.
+    """
+
+    @wraps(derive)
+    def remembered(state: State, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> T:
+        key = (derive, arguments, *options.items())
+        if key not in state._memo:
+            state._memo[key] = derive(state, *arguments, **options)
+        result: T = state._memo[key]
+        return result
+
+    return remembered
 
 
 class State:
@@ -28,7 +50,7 @@ class State:
         self.changed: frozenset[str] = frozenset()  # tables that differ from `version`
         self._tables: dict[str, Table] = {}
         self._frames: dict[str, pl.DataFrame] = {}
-        self._memo: dict[object, Any] = {}
+        self._memo: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_memo": {}}
@@ -45,6 +67,7 @@ class State:
     def table(self, name: str) -> Table:
         """A table's files. One that was never written is empty."""
         if name not in self._tables:
+            note_use()
             version = self.version.tables.get(name)
             self._tables[name] = (
                 Table(self.folder, name)
@@ -70,12 +93,22 @@ class State:
 
     def series(self, shape: Shape) -> pl.DataFrame:
         """The rows of `series` for one table."""
-        return self.memo(
-            ("series", shape.table),
-            lambda: self.frame("series").filter(pl.col("stored_in") == pl.lit(shape.table)),
-        )
+        return _series_in(self, shape.table)
 
-    def memo(self, key: object, build: Callable[[], T]) -> T:
+    def extents(self, shape: Shape, instruments: Sequence[str] | None = None) -> pl.DataFrame:
+        """Instrument, first, last and rows of each series in a table, or of these sorted ones.
+
+        Stamps are the integers behind `time`, both included. No stored row is read, except in a
+        store of format 1 that has not been written to since.
+        """
+        table = self.table(shape.table)
+        return table.extents if instruments is None else table.extents_of(instruments)
+
+    def extent(self, shape: Shape, instrument: str) -> Extent | None:
+        """One series' row of `extents`. None if it has no rows."""
+        return _extent(self, shape, instrument)
+
+    def memo(self, key: Hashable, build: Callable[[], T]) -> T:
         """What `build` derives from this state, built once."""
         if key not in self._memo:
             self._memo[key] = build()
@@ -126,3 +159,14 @@ class State:
         if "instruments" in self.__dict__ and not stale & {"instruments", "former_tickers"}:
             state.instruments = self.instruments
         return state
+
+
+@per_state
+def _series_in(state: State, table: str) -> pl.DataFrame:
+    return state.frame("series").filter(pl.col("stored_in") == pl.lit(table))
+
+
+@per_state
+def _extent(state: State, shape: Shape, instrument: str) -> Extent | None:
+    found = state.extents(shape, [instrument])
+    return Extent(*found.row(0)[1:]) if len(found) else None

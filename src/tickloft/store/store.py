@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from tickloft.errors import StoreError
 from tickloft.store.backends.folder import WRITE_LOCK, Folder
 from tickloft.store.cache import Cache
-from tickloft.store.delta import Publisher, require_no_later
+from tickloft.store.forks import require_threads
+from tickloft.store.listing import require_no_later, save_listing
+from tickloft.store.publishing import Publisher
 from tickloft.store.state import State
-from tickloft.store.versions import AsOf, Version, VersionLog, record_name
+from tickloft.store.versions import FORMAT, AsOf, Version, VersionLog, record_name
 
-FORMAT = 1
 MARKER = "tickloft.json"
 READERS = "readers"
 EVERY_VERSION = 0  # what a backup holds
@@ -26,6 +27,13 @@ class Head(NamedTuple):
     record: str
     identity: object
     next_record: str
+
+
+def require_readable(folder: Folder, format: object) -> None:
+    if format not in range(1, FORMAT + 1):
+        raise StoreError(
+            f"{folder} has store format {format}, and this Tickloft reads up to {FORMAT}; upgrade"
+        )
 
 
 def is_vacant(folder: Folder) -> bool:
@@ -46,6 +54,7 @@ class Store:
 
     def state(self, as_of: AsOf | None = None) -> State:
         """The newest version, or the one that `as_of` names."""
+        require_threads()
         head = self._refresh()
         if as_of is None:
             return head.state
@@ -75,7 +84,10 @@ class Store:
         if head is None or self.folder.identify(head.record) != head.identity:
             return self._open()  # also when the store was deleted and made anew
         if self.folder.exists(head.next_record):
-            return self.advance(head.state.at(self.versions.read(self.versions.latest())))
+            number = head.state.version.number + 1
+            while self.folder.exists(record_name(number + 1)):
+                number += 1
+            return self.advance(head.state.at(self.versions.read(number)))
         return head
 
     def advance(self, state: State) -> Head:
@@ -95,10 +107,7 @@ class Store:
             ) from None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise StoreError(f"{self.folder.locate(MARKER)} cannot be read: {error}") from error
-        if found != FORMAT:
-            raise StoreError(
-                f"{self.folder} has store format {found}, and this Tickloft reads {FORMAT}; upgrade"
-            )
+        require_readable(self.folder, found)
         self.publisher, self._past = self.publisher_type(self.folder), None
         newest = self.versions.read(self.versions.latest())
         if self.folder.storage_options is None:  # in a bucket, this would take several requests
@@ -129,6 +138,20 @@ class Store:
                 yield self.state()
         except OSError as error:
             raise self.folder.refusal(error) from error
+
+    def upgrade(self, state: State, writing: Container[str] = ()) -> None:
+        """Move a store of format 1, at its newest `state`, to this format. Needs the write lock.
+
+        Nothing that a version names is rewritten. The marker shuts older programs out, and the
+        listings gain extents; the commit that follows saves those of the tables it is `writing`.
+        If this is cut short, the next write does it again.
+        """
+        if state.version.number == 0 or state.version.format < FORMAT:
+            if json.loads(self.folder.read(MARKER))["format"] < FORMAT:
+                self.folder.amend(MARKER, json.dumps({"format": FORMAT}).encode())
+            for name in (shape.table for shape in state.shapes if shape.table not in writing):
+                with suppress(StoreError):  # a damaged table need not stop a write to another
+                    save_listing(state.table(name), state.version)
 
     def _create(self) -> None:
         if self.folder.exists(MARKER):

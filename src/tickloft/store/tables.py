@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 import re
 import uuid
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 from isal.isal_zlib import crc32
@@ -20,10 +19,14 @@ from tickloft.market.schema import SEQUENCE, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.backends.folder import Folder
 from tickloft.store.columns import TYPES, type_name
+from tickloft.store.extents import Known, MeasuredFile, derive, measure, of_files
+from tickloft.store.file_list import DataFile as DataFile
+from tickloft.store.file_list import FileList, may_hold
 from tickloft.store.parquet import RowGroup, encode, is_sound
 
 FILE_ROWS = 1_000_000
 DATA_FILE_NAME = re.compile(r"part-[0-9a-f]{32}-([0-9a-f]{8})\.parquet")
+OWN_PREFIX = "table_"  # of the tables that users write with `write_table`
 _NARROW_KEYS = 32  # so few symbols lie in a small part of a file's row groups
 
 # Added by `Table.scan` on request: where a row is stored.
@@ -52,31 +55,9 @@ def _lost(place: str, how: str) -> StoreError:
 
 
 @lru_cache(maxsize=2**16)
-def _is_wholly_sound(path: str, checksum: int, written: tuple[int, int]) -> bool:
-    """`written` has a file checked again once something has touched it."""
+def _is_wholly_sound(path: str, checksum: int, touched: tuple[int, ...]) -> bool:
+    """`touched` is part of the key, so that a file is checked again once it has changed."""
     return is_sound(path, checksum)
-
-
-def _holds(part: DataFile | RowGroup, low: int, high: int, keys: Sequence[str] | None) -> bool:
-    """Whether a stretch of rows may hold any of the sorted `keys` in [low, high)."""
-    if part.first >= high or part.last < low:
-        return False
-    if keys is None:
-        return True
-    position = bisect_left(keys, part.lowest_key)
-    return position < len(keys) and keys[position] <= part.highest_key
-
-
-class DataFile(NamedTuple):
-    """An immutable Parquet file, with the range of its stamps and instrument keys."""
-
-    name: str
-    size: int
-    rows: int
-    first: int = 0
-    last: int = 0
-    lowest_key: str = ""
-    highest_key: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,42 +67,100 @@ class Table:
     folder: Folder
     name: str
     columns: Mapping[str, str] = field(default_factory=dict)  # name -> key of TYPES
-    files: tuple[DataFile, ...] = ()
+    files: Sequence[DataFile] = ()
+    known: Known | None = None  # the extents of a state that has mostly the same files
 
     @cached_property
     def shape(self) -> Shape | None:
         return Shape.of_table(self.name)
+
+    @property
+    def ranged(self) -> bool:
+        """Whether its files are sorted by (symbol, time), and record the range of both."""
+        return self.shape is not None or self.name.startswith(OWN_PREFIX)
 
     @cached_property
     def schema(self) -> dict[str, pl.DataType]:
         standard = self.shape.schema if self.shape else {}
         return standard | {name: TYPES[kind].shown for name, kind in self.columns.items()}
 
+    @cached_property
+    def file_list(self) -> FileList:
+        return FileList.of(self.files)
+
+    @property
+    def file_count(self) -> int:
+        return len(self.files)
+
+    @property
+    def rows(self) -> int:
+        return self.file_list.rows
+
+    @property
+    def span(self) -> tuple[int, int] | None:
+        """The first and the last stamp. None if there are no rows."""
+        return self.file_list.span
+
+    @cached_property
+    def extents(self) -> pl.DataFrame:
+        """Each series' instrument, first, last and rows, sorted by instrument."""
+        try:
+            return derive(self.file_list, self.known, self._stamps)
+        except StoreError:
+            if self.known is None:
+                raise
+        return derive(self.file_list, None, self._stamps)  # the known files may be pruned
+
+    def extents_of(self, keys: Sequence[str]) -> pl.DataFrame:
+        """`extents` of the sorted `keys`. Where none are kept, only their rows are read."""
+        if self.known is None and "extents" not in self.__dict__:
+            return of_files(self.overlapping(keys=keys), self._stamps, keys)
+        return self.extents.filter(pl.col("instrument").is_in(pl.Series(keys, dtype=str).implode()))
+
+    def _stamps(self, file: DataFile, keys: Sequence[str] | None) -> pl.DataFrame:
+        return self.collect(self.scan(keys=keys, files=[file]).select("symbol", "time"))
+
     @property
     def checksum(self) -> int:
         """Of its columns and its list of files, to which a Delta log gives no protection."""
-        return crc32(json.dumps([sorted(self.columns.items()), sorted(self.files)]).encode())
+        columns = crc32(json.dumps(sorted(self.columns.items())).encode())
+        return (columns + self.file_list.checksum) % 2**32
+
+    def matches(self, checksum: int) -> bool:
+        """Whether this is its checksum, or the one that a version of format 1 recorded."""
+        if checksum == self.checksum:
+            return True
+        everything = [sorted(self.columns.items()), sorted(self.files)]
+        return checksum == crc32(json.dumps(everything).encode())
 
     def with_columns(self, schema: Mapping[str, pl.DataType]) -> Table:
         """This table, able to hold these columns too."""
         wanted = {**self.schema, **schema}
         if self.shape and not self.shape.interval:
             wanted[SEQUENCE] = pl.Int32()
-        return replace(self, columns={name: type_name(name, kind) for name, kind in wanted.items()})
+        columns = {name: type_name(name, kind) for name, kind in wanted.items()}
+        return replace(self, columns=columns, known=self._nearest_known)
 
     def with_files(self, added: Iterable[DataFile], removed: Iterable[DataFile] = ()) -> Table:
-        gone = set(removed)
-        kept = [file for file in self.files if file not in gone] if gone else self.files
-        return replace(self, files=(*kept, *added))
+        files = self.file_list.edited(added, removed)
+        return replace(self, files=files, known=self._nearest_known)
+
+    def rearranged(self, files: Sequence[DataFile]) -> Table:
+        """The same rows in other files, which have the same extents."""
+        with suppress(StoreError):  # a damaged file fails only the reads that need it
+            if self.shape:
+                return replace(self, files=files, known=Known(FileList.of(files), self.extents))
+        return replace(self, files=files)
+
+    @property
+    def _nearest_known(self) -> Known | None:
+        return Known(self.file_list, self.extents) if "extents" in self.__dict__ else self.known
 
     def overlapping(
         self, low: int = EARLIEST, high: int = LATEST, keys: Sequence[str] | None = None
     ) -> list[DataFile]:
         """The files that may hold the sorted `keys` in [low, high), oldest stamps first."""
-        files = [file for file in self.files if file.first < high and file.last >= low]
-        if keys is not None:
-            files = [file for file in files if _holds(file, low, high, keys)]
-        return sorted(files, key=lambda file: (file.first, file.lowest_key))
+        return self.file_list.overlapping(low, high, keys)
 
     def locate(self, file: DataFile) -> str:
         return self.folder.locate(f"{self.name}/{file.name}")
@@ -144,10 +183,12 @@ class Table:
                 continue
             try:
                 status = Path(place).stat()
+                # On Windows st_ctime is the time of creation, so it is not enough.
+                touched = status.st_ctime_ns, status.st_mtime_ns, status.st_size
                 sound = (
                     is_sound(place, checksum, wanted)
                     if wanted
-                    else _is_wholly_sound(place, checksum, (status.st_ctime_ns, status.st_size))
+                    else _is_wholly_sound(place, checksum, touched)
                 )
             except FileNotFoundError:
                 raise _lost(place, "missing") from None
@@ -180,7 +221,7 @@ class Table:
             extra = {FILE: pl.String(), ROW: pl.UInt32()} if located else {}
             return pl.LazyFrame(schema=self.schema | extra)
         narrow = keys is not None and len(keys) <= _NARROW_KEYS
-        wanted = partial(_holds, low=low, high=high, keys=keys) if self.shape else None
+        wanted = partial(may_hold, low=low, high=high, keys=keys) if self.ranged else None
         places = self.reach(files, narrow=narrow, wanted=wanted)
         if located:
             rows = pl.concat(
@@ -234,11 +275,14 @@ class Table:
 
     def write(self, rows: pl.DataFrame) -> DataFile:
         """Write a file that no version lists yet. Time series come sorted by (symbol, time)."""
-        content, checksum = encode(rows, self.columns, series=self.shape is not None)
+        content, checksum = encode(rows, self.columns, series=self.ranged)
         name = f"part-{uuid.uuid4().hex}-{checksum:08x}.parquet"
         self.folder.put(f"{self.name}/{name}", content)
-        if not self.shape:
+        if not self.ranged:
             return DataFile(name, len(content), len(rows))
-        times, keys = rows["time"].to_physical().to_numpy(), rows["symbol"]
-        first, last = int(times.min()), int(times.max())
-        return DataFile(name, len(content), len(rows), first, last, keys[0], keys[-1])
+        extents = measure(rows)
+        first, last = extents["first"].to_numpy().min(), extents["last"].to_numpy().max()
+        keys = extents["instrument"][0], extents["instrument"][-1]
+        file = MeasuredFile(name, len(content), len(rows), int(first), int(last), *keys)
+        file.extents = extents
+        return file

@@ -10,14 +10,14 @@ from contextlib import contextmanager
 import polars as pl
 
 from tickloft.errors import StoreError
-from tickloft.market.schema import Shape
 from tickloft.store import catalog
-from tickloft.store.delta import has_version, require_no_later
+from tickloft.store.delta import has_version
+from tickloft.store.listing import require_no_later, save_listing
 from tickloft.store.state import State
 from tickloft.store.store import Store
 from tickloft.store.tables import DATA_FILE_NAME, Table
 from tickloft.store.upkeep.compaction import merge_in_parallel, merge_small_files
-from tickloft.store.versions import Version
+from tickloft.store.versions import FORMAT, Version
 
 
 @contextmanager
@@ -72,10 +72,10 @@ class Transaction:
         yield
         for name in (shape.table for shape in self.state.shapes):
             staged = self.state.table(name)
-            if staged.files != before.table(name).files:
+            if staged.file_list != before.table(name).file_list:
                 merged = merge_in_parallel(staged, executor)
                 if merged is not staged:
-                    self.state = self.state.with_table(merged)
+                    self.state = self.state.with_table(staged.rearranged(merged.file_list))
                     discard_unlisted(staged, self._base.table(name), merged)
         self._merges = True
 
@@ -87,11 +87,12 @@ class Transaction:
         tables = {name: self._finish(name) for name in sorted(self.state.changed)}
         if not tables:
             return
-        rows = {name: _rows(table) - _rows(base.table(name)) for name, table in tables.items()}
+        rows = {name: table.rows - base.table(name).rows for name, table in tables.items()}
         versions = dict(base.version.tables)
         publisher = self._store.publisher
         try:
             tables = self._strays() | tables
+            self._store.upgrade(base, writing=tables)
             for name, table in tables.items():
                 before = base.table(name)
                 versions[name] = publisher.publish(before, versions.get(name), table, self.source)
@@ -99,22 +100,25 @@ class Transaction:
             raise base.folder.refusal(error) from None
         number, now = base.version.number + 1, base.version.next_time()
         sums = base.version.checksums | {name: table.checksum for name, table in tables.items()}
-        version = Version(number, now, self.source, self.note, versions, rows, self._writes, sums)
+        version = Version(
+            number, now, self.source, self.note, versions, rows, self._writes, sums, FORMAT
+        )
         self._store.versions.append(version)
         self._base = self.state = self.state.at(version, tables)
         self._store.advance(self.state)
         self._writes, self.committed = {}, number
         for table in tables.values():
-            publisher.save_listing(table, version)
+            save_listing(table, version)
 
     def _finish(self, name: str) -> Table:
-        if Shape.of_table(name):
+        if self.state.table(name).ranged:
             staged = self.state.table(name)
-            table = merge_small_files(staged) if self._merges else staged
+            merged = merge_small_files(staged) if self._merges else staged
+            table = staged.rearranged(merged.file_list)
             discard_unlisted(staged, self._base.table(name), table)
             return table
         stored = self._base.table(name)
-        if name not in catalog.SCHEMAS and self.state.table(name).files != stored.files:
+        if name not in catalog.SCHEMAS and self.state.table(name).file_list != stored.file_list:
             return self.state.table(name)  # written file by file, and not as a frame
         frame = self.state.frame(name)
         table = stored.with_columns(frame.schema)
@@ -136,12 +140,9 @@ class Transaction:
         return {name: self._base.table(name) for name in ahead}
 
 
-def discard_unlisted(staged: Table, *keeping: Table) -> None:
+def discard_unlisted(staged: Table, base: Table, *keeping: Table) -> None:
     """Delete the files of `staged` that were never committed and are needed no more."""
-    for file in set(staged.files).difference(*(table.files for table in keeping)):
+    dropped = (staged.file_list.changes_since(table.file_list)[0] for table in keeping)
+    for file in set(staged.file_list.changes_since(base.file_list)[0]).intersection(*dropped):
         if DATA_FILE_NAME.fullmatch(file.name):
             staged.folder.delete(f"{staged.name}/{file.name}")
-
-
-def _rows(table: Table) -> int:
-    return sum(file.rows for file in table.files)

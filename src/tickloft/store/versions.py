@@ -15,6 +15,7 @@ from tickloft.store.sealed import seal, unseal
 
 AsOf = int | Moment
 
+FORMAT = 2
 SNAPSHOTS = "snapshots.json"
 PRUNED = "pruned.json"
 _AT_FIRST: dict[str, dict[str, Any]] = {
@@ -33,6 +34,8 @@ class Version:
     rows: dict[str, int] = field(default_factory=dict)  # net change of each table it touched
     writes: dict[str, str] = field(default_factory=dict)  # write id -> the input's name
     checksums: dict[str, int] = field(default_factory=dict)  # each table's `Table.checksum`
+    # Format 1 has no such member, so a running program of that format stops at this record.
+    format: int = 1
 
     def next_time(self) -> str:
         """Now, unless the clock was set back: that must not make `as_of` find the wrong version."""
@@ -57,7 +60,10 @@ class VersionLog:
             return Version(0)
         name = record_name(number)
         try:
-            return Version(**unseal(self._folder.read(name)))
+            members = unseal(self._folder.read(name))
+            if members.get("format", 1) > FORMAT:
+                raise ValueError(f"it has store format {members['format']}; upgrade Tickloft")
+            return Version(**members)
         except (OSError, ValueError, TypeError) as error:
             raise StoreError(f"{self._folder.locate(name)} cannot be read: {error}") from error
 

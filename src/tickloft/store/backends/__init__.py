@@ -1,1 +1,1 @@
-"""The places that can hold a store: a local folder, or S3."""
+"""Where a store lies: a local folder, or a bucket."""

@@ -5,14 +5,13 @@ from __future__ import annotations
 import errno
 import os
 import re
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from tickloft import atomic
 from tickloft.errors import StoreError
 
-TEMPORARY_PREFIX = ".tmp-"
 WRITE_LOCK = "write.lock"
 
 
@@ -74,7 +73,7 @@ class Folder:
         return status.st_ino, status.st_mtime_ns
 
     def read(self, name: str) -> bytes:
-        return (self.root / name).read_bytes()
+        return atomic.patiently((self.root / name).read_bytes)
 
     def read_each(self, names: Sequence[str]) -> Iterator[bytes]:
         """Many small files, in order."""
@@ -107,24 +106,8 @@ class Folder:
 
     def put(self, name: str, content: bytes | memoryview, *, durable: bool = True) -> None:
         """Make a file appear whole or not at all and, if `durable`, survive a power cut."""
-        target = self.root / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        temporary = target.with_name(TEMPORARY_PREFIX + uuid.uuid4().hex)
-        try:
-            with temporary.open("wb") as file:
-                file.write(content)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
-        if durable and os.name == "posix":
-            directory = os.open(target.parent, os.O_RDONLY)
-            try:
-                os.fsync(directory)
-            finally:
-                os.close(directory)
+        with atomic.replacing(self.root / name, durable=durable) as draft, draft.open("wb") as file:
+            file.write(content)
 
     def delete(self, name: str) -> int:
         """Remove a file if it is there, and give its size."""
@@ -134,6 +117,10 @@ class Folder:
             path.unlink()
         except FileNotFoundError:
             return 0
+        except PermissionError:
+            if atomic.PLATFORM != "win32":
+                raise
+            return 0  # a reader has it open; the next prune deletes it
         return size
 
     def confirm_lock(self) -> None:

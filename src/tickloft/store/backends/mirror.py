@@ -6,11 +6,11 @@ import os
 import threading
 import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from tickloft.errors import StoreError
+from tickloft.kernels.threads import ahead
 from tickloft.store.backends.folder import Folder
 from tickloft.store.backends.objects import RequestError
 from tickloft.store.cache import Cache
@@ -40,8 +40,7 @@ class Mirror:
             if missing and not self._make_room(sum(missing.values())):
                 return None
             if doubtful := [name for name in files if name in missing or name not in self._checked]:
-                with ThreadPoolExecutor(_DOWNLOADS, "tickloft-mirror") as pool:
-                    list(pool.map(self._check, doubtful))
+                list(ahead(self._check, doubtful, _DOWNLOADS))
         except RequestError:
             raise
         except OSError:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tickloft.errors import StoreError, UsageError
+from tickloft.kernels.threads import ahead
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
@@ -108,8 +108,7 @@ class Objects:
 
     def get_each(self, names: Sequence[str]) -> Iterator[bytes]:
         """Many small objects, in order."""
-        with ThreadPoolExecutor(_PARALLEL_REQUESTS, "tickloft-s3") as pool:
-            yield from pool.map(lambda name: self.get(name)[0], names)
+        return ahead(lambda name: self.get(name)[0], names, _PARALLEL_REQUESTS)
 
     def get_ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         """By offset and size. Ranges that lie close together share a request."""

@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING
 
 from tickloft.errors import StoreError
 from tickloft.store.backends.bucket import Bucket
-from tickloft.store.delta import Publisher, has_version, load_table
+from tickloft.store.delta import has_version
+from tickloft.store.listing import load_table
+from tickloft.store.publishing import Publisher
 from tickloft.store.state import State
 from tickloft.store.store import Head, Store
 from tickloft.store.tables import Table
-from tickloft.store.versions import Version, record_name
+from tickloft.store.versions import FORMAT, Version, record_name
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
@@ -82,6 +84,7 @@ class RemoteStore(Store):
             lease = self.folder.write_lease
             while lease and lease.unsettled:
                 with suppress(FileExistsError):  # the earlier holder's commit came first
+                    self.upgrade(state)
                     self.versions.append(_fence(state.version))
                     lease.unsettled = False
                 state = self.state()
@@ -101,4 +104,5 @@ def _fence(version: Version) -> Version:
         "an earlier writer did not finish; nothing changed",
         version.tables,
         checksums=version.checksums,
+        format=FORMAT,
     )

@@ -9,7 +9,6 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -17,12 +16,15 @@ from pathlib import PurePath
 import polars as pl
 from isal.isal_zlib import crc32
 
+from tickloft.atomic import TEMPORARY_PREFIX
 from tickloft.errors import StoreError, UsageError
-from tickloft.store.backends.folder import TEMPORARY_PREFIX, WRITE_LOCK, Folder
-from tickloft.store.delta import Publisher, load_from_log, log_files
+from tickloft.kernels.threads import ahead
+from tickloft.store.backends.folder import WRITE_LOCK, Folder
+from tickloft.store.delta import load_from_log, log_files
+from tickloft.store.listing import save_listing
 from tickloft.store.sealed import unseal
 from tickloft.store.state import State
-from tickloft.store.store import FORMAT, MARKER, Store, is_vacant
+from tickloft.store.store import MARKER, Store, is_vacant, require_readable
 from tickloft.store.tables import named_checksum
 from tickloft.store.upkeep.backup_manifest import Entry, Manifest
 from tickloft.store.upkeep.pruning import files_of_versions
@@ -61,6 +63,7 @@ def back_up(store: Store, target: Folder, *, verify: bool = False, prune: bool =
         below, spared = store.versions.pruned()
         newest = store.state().version
         _require_same_history(before, store, target)
+        _raise_format(target, newest.format)
         current = {*range(max(below, 1), newest.number + 1), *spared}
         added = {number for number in current if number > before.version}
         kept = {*before.kept, *added} & current if prune else {*before.kept, *added}
@@ -125,8 +128,8 @@ def restore(source: Folder, target: Folder, *, partial: bool = False) -> Copied:
         manifest.save_history(target)
         newest = State(target, VersionLog(target).read(manifest.version))
         for name in newest.names:
-            Publisher(target).save_listing(newest.table(name), newest.version)
-        target.amend(MARKER, json.dumps({"format": FORMAT}).encode())
+            save_listing(newest.table(name), newest.version)
+        target.amend(MARKER, json.dumps({"format": newest.version.format}).encode())
     target.delete(_RESTORING)
     return copy.report
 
@@ -165,14 +168,13 @@ class _Copy:
 
     def run(self, names: Iterable[str]) -> None:
         names = [name for name in dict.fromkeys(names) if not self._is_trusted(name)]
-        with ThreadPoolExecutor(_THREADS, "tickloft-copy") as pool:
-            for name, (entry, copied) in zip(names, pool.map(self._copy, names), strict=True):
-                if entry is None:
-                    self.report.damaged.append(name)
-                    continue
-                self._entries[name] = entry
-                self.report.files += copied
-                self.report.bytes += copied * entry.size
+        for name, (entry, copied) in zip(names, ahead(self._copy, names, _THREADS), strict=True):
+            if entry is None:
+                self.report.damaged.append(name)
+                continue
+            self._entries[name] = entry
+            self.report.files += copied
+            self.report.bytes += copied * entry.size
 
     def _is_trusted(self, name: str) -> bool:
         entry = self._entries.get(name)
@@ -208,7 +210,7 @@ class _Copy:
 
 def _claim(target: Folder, source: Folder) -> None:
     """Mark an empty place as this store's backup, or make sure that it is."""
-    marker = {"format": FORMAT, "backup_of": crc32(source.read(record_name(1)))}
+    marker = {"format": 1, "backup_of": crc32(source.read(record_name(1)))}
     if is_vacant(target):
         with suppress(FileExistsError):
             target.create(MARKER, json.dumps(marker).encode())
@@ -216,9 +218,17 @@ def _claim(target: Folder, source: Folder) -> None:
         found = json.loads(target.read(MARKER))
     except (FileNotFoundError, ValueError):
         raise StoreError(f"{target} holds other files; back up to a new or empty place") from None
-    if found != marker:
+    if found.get("backup_of") != marker["backup_of"]:
         kind = "the backup of another store" if "backup_of" in found else "a store, not a backup"
         raise StoreError(f"{target} is {kind}; back up to a new or empty place")
+    require_readable(target, found.get("format"))
+
+
+def _raise_format(target: Folder, format: int) -> None:
+    """Shut older programs out of a backup, before it gains a version that they would misread."""
+    marker = json.loads(target.read(MARKER))
+    if marker["format"] < format:
+        target.amend(MARKER, json.dumps(marker | {"format": format}).encode())
 
 
 def _require_same_history(manifest: Manifest, store: Store, target: Folder) -> None:
@@ -253,8 +263,7 @@ def _manifest_of(source: Folder) -> Manifest:
     if manifest is None:
         raise StoreError(f"there is no finished backup at {source}")
     with suppress(FileNotFoundError, ValueError, KeyError):  # the manifest is what counts
-        if (found := json.loads(source.read(MARKER))["format"]) != FORMAT:
-            raise StoreError(f"{source} has store format {found}, not {FORMAT}; upgrade Tickloft")
+        require_readable(source, json.loads(source.read(MARKER))["format"])
     for name in manifest.files:
         if not _is_ours(name) or ".." in name or PurePath(name).anchor:
             raise StoreError(f"the manifest of {source} names {name!r}, which no store holds")

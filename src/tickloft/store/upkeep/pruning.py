@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from tickloft.store.backends.folder import TEMPORARY_PREFIX
-from tickloft.store.delta import LISTING, files_added, has_version, load_table
+from tickloft.atomic import TEMPORARY_PREFIX
+from tickloft.store.delta import files_added, has_version
+from tickloft.store.listing import LISTING, load_table, save_listing, unused_pages
 from tickloft.store.state import State
 from tickloft.store.store import EVERY_VERSION, Store
 from tickloft.store.tables import DATA_FILE_NAME
@@ -45,10 +46,20 @@ def prune(store: Store, keep: int) -> Pruned:
         unused = [] if EVERY_VERSION in held else _unused_files(store, state, kept)
         # Had another writer taken over by now, its new files would be among the unused.
         folder.confirm_lock()
-        sizes = [folder.delete(name) for name in unused]
+        sizes = [size for size in map(folder.delete, unused) if size]
+        _tidy_pages(state)
         shutil.rmtree(folder.root / SCRATCH, ignore_errors=True)
         gone = ({*range(max(was_below, 1), below)} | was_spared) - spared
         return Pruned(len(gone), len(sizes), sum(sizes))
+
+
+def _tidy_pages(state: State) -> None:
+    """Save the listings' pages that were lost, and delete those that were replaced."""
+    for table in map(state.table, state.names):
+        if len(table.file_list.pages) > 1:
+            save_listing(table, state.version)
+        for name in unused_pages(table):
+            state.folder.delete(name)
 
 
 @contextmanager
@@ -62,7 +73,7 @@ def _borrowing_room(store: Store, state: State) -> Iterator[None]:
         yield
     finally:
         for table in tables:
-            store.publisher.save_listing(table, state.version)
+            save_listing(table, state.version)
 
 
 def files_of_versions(

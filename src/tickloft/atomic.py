@@ -1,0 +1,61 @@
+"""Replacing a file so that it is seen whole or not at all, on every platform."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+TEMPORARY_PREFIX = ".tmp-"
+PLATFORM: str = sys.platform
+_PAUSES = (0.001, 0.004, 0.015, 0.06, 0.25, 1.0)  # seconds
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
+    """A path to write, which takes the place of `path` if the block ends well.
+
+    If `durable`, the file then survives a power cut.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(TEMPORARY_PREFIX + os.urandom(16).hex())
+    try:
+        yield draft
+        if durable:
+            _flush(draft, os.O_RDWR)
+        patiently(lambda: draft.replace(path))
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+    if durable and PLATFORM != "win32":  # Windows cannot open a folder
+        _flush(path.parent, os.O_RDONLY)
+
+
+def patiently(work: Callable[[], Result]) -> Result:
+    """Try again for a second on Windows, which refuses a file while another program uses it."""
+    for pause in _PAUSES if PLATFORM == "win32" else ():
+        with suppress(PermissionError):
+            return work()
+        time.sleep(pause)
+    return work()
+
+
+def _flush(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        if PLATFORM == "darwin":  # there, fsync stops at the drive's own cache
+            import fcntl
+
+            with suppress(OSError):  # network file systems lack it
+                fcntl.fcntl(descriptor, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009
+                return
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,149 @@
+"""Each series' first stamp, last stamp and row count.
+
+They follow from a table's files, so no write has to keep them up: those of one state are worked
+out from an earlier state's, and the few files in which the two differ.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tickloft.kernels.order import run_starts, stamps
+from tickloft.kernels.threads import ahead
+from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.store.file_list import DataFile, FileList, may_hold
+
+_NUMBERS = ("first", "last", "rows")
+SCHEMA = pl.Schema({"instrument": pl.String(), **dict.fromkeys(_NUMBERS, pl.Int64())})
+_FILES_AT_ONCE = 64
+
+# Gives `symbol` and `time` of one file's rows: all, or those of some sorted keys.
+ReadStamps = Callable[[DataFile, Sequence[str] | None], pl.DataFrame]
+
+
+class Extent(NamedTuple):
+    """Stamps are the integers behind `time`, and both ends are included."""
+
+    first: int
+    last: int
+    rows: int
+
+
+class MeasuredFile(DataFile):
+    """A file that was just written, which need not be read back to learn its extents."""
+
+    extents: pl.DataFrame
+
+
+class Known:
+    """The extents of a list of files, as a frame or still as `packed` made them."""
+
+    def __init__(self, files: FileList, extents: pl.DataFrame | Sequence[str]) -> None:
+        self.files, self._extents = files, extents
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        if isinstance(self._extents, pl.DataFrame):
+            return self._extents
+        instruments, numbers = self._extents
+        columns = np.frombuffer(base64.b64decode(numbers), "<i8").reshape(len(_NUMBERS), -1)
+        named = dict(zip(_NUMBERS, columns, strict=True))
+        return pl.DataFrame({"instrument": json.loads(instruments), **named}, SCHEMA)
+
+
+def packed(extents: pl.DataFrame) -> list[str]:
+    """Two strings, so that a listing that holds them costs little to a read that needs none."""
+    numbers = np.stack([extents[name].to_numpy() for name in _NUMBERS]).astype("<i8")
+    return [json.dumps(extents["instrument"].to_list()), base64.b64encode(numbers.data).decode()]
+
+
+def measure(rows: pl.DataFrame) -> pl.DataFrame:
+    """The extents of rows that are sorted by symbol."""
+    if rows.is_empty():
+        return SCHEMA.to_frame()
+    starts, times = run_starts(rows["symbol"]), stamps(rows)
+    columns = {
+        "instrument": rows["symbol"].gather(starts).cast(pl.String),
+        "first": np.minimum.reduceat(times, starts),
+        "last": np.maximum.reduceat(times, starts),
+        "rows": np.diff(starts, append=len(rows)),
+    }
+    return pl.DataFrame(columns, SCHEMA)
+
+
+def of_files(
+    files: Iterable[DataFile], read: ReadStamps, keys: Sequence[str] | None = None
+) -> pl.DataFrame:
+    """The extents of all the rows in these files, or of those of the sorted `keys`."""
+    parts, unread = [SCHEMA.to_frame()], []
+    for file in files:
+        if keys is None and isinstance(file, MeasuredFile):
+            parts.append(file.extents)
+        else:
+            unread.append(file)
+    for part in ahead(lambda file: measure(read(file, keys)), unread) if unread else ():
+        parts.append(part)
+        if len(parts) > _FILES_AT_ONCE:
+            parts = [_combined(parts)]
+    return _combined(parts)
+
+
+def derive(files: FileList, known: Known | None, read: ReadStamps) -> pl.DataFrame:
+    """The extents of `files`, from `known` unless reading them all is less work."""
+    if known is None:
+        return of_files(files, read)
+    added, removed = files.changes_since(known.files)
+    if not added and not removed:
+        return known.frame
+    if sum(file.rows for file in removed) > files.rows - sum(file.rows for file in added):
+        return of_files(files, read)
+    gained = of_files(added, read)
+    if not removed:
+        return _combined([known.frame, gained])
+    sides = known.frame.join(of_files(removed, read), "instrument", "left", suffix="_lost")
+    sides = sides.join(gained, "instrument", "left", suffix="_gained")
+    left = sides.with_columns(pl.col("rows") - pl.col("rows_lost").fill_null(0))
+    left = left.filter(pl.col("rows") > 0)
+    # An end is in doubt if a removed file held it, and no added file reaches as far.
+    first, last = pl.col("first"), pl.col("last")
+    doubts = {
+        "first": (pl.col("first_lost") == first)
+        & (pl.col("first_gained") <= first).ne_missing(True),
+        "last": (pl.col("last_lost") == last) & (pl.col("last_gained") >= last).ne_missing(True),
+    }
+    for end, doubt in doubts.items():
+        if keys := sorted(left.filter(doubt)["instrument"]):
+            found = _ends(files, keys, end, read)
+            left = left.update(found.select("instrument", end), on="instrument")
+    return _combined([left.select(*SCHEMA), gained])
+
+
+def _ends(files: FileList, keys: list[str], end: str, read: ReadStamps) -> pl.DataFrame:
+    """Reads inwards from one end, ever more files at a time, until none can reach further."""
+    sign = 1 if end == "first" else -1
+
+    def reach(file: DataFile) -> int:
+        return sign * (file.first if end == "first" else file.last)
+
+    waiting = sorted(files.overlapping(EARLIEST, LATEST, keys), key=reach)
+    found, count = SCHEMA.to_frame(), 1
+    while waiting:
+        found = _combined([found, of_files(waiting[:count], read, keys)])
+        waiting, count = waiting[count:], 2 * count
+        if waiting:
+            settled = set(found.filter(sign * pl.col(end) <= reach(waiting[0]))["instrument"])
+            keys = [key for key in keys if key not in settled]
+            waiting = [file for file in waiting if may_hold(file, EARLIEST, LATEST, keys)]
+    return found
+
+
+def _combined(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    totals = pl.min("first"), pl.max("last"), pl.sum("rows")
+    return pl.concat(parts).lazy().group_by("instrument").agg(totals).sort("instrument").collect()
