@@ -52,6 +52,10 @@ class ImportFailedError(TickloftError):
         return self.report.describe_failures()
 
 
+class MissingPricesWarning(UserWarning):
+    """Some members of an index have no prices, so a study of it has survivorship bias."""
+
+
 class VendorError(TickloftError):
     """A vendor refused a request, or sent a reply that is not understood."""
 

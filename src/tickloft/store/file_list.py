@@ -184,7 +184,7 @@ class FileList(Sequence[DataFile]):
     def named(self, names: Collection[str]) -> list[DataFile]:
         """Those of these names. The caller has mostly just read them, so loaded pages go first."""
         found: list[DataFile] = []
-        for page in sorted(self.pages[::-1], key=lambda page: not page.loaded):
+        for page in sorted(self.pages, key=lambda page: (not page.loaded, -page.summary.first)):
             if len(found) == len(names):
                 break
             found += [file for file in page.files if file.name in names]
