@@ -5,8 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from html import escape
+from typing import NamedTuple
 
-_FAILURES_SHOWN = 10
+_NOTES_SHOWN = 10
+
+
+def printable(text: str) -> str:
+    """Text with any bytes of a file name that are not UTF-8 spelt out, as in `\\xe9`."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def cause_of(name: str, error: Exception) -> str:
+    """Why an input failed, without its name."""
+    return str(error).removeprefix(f"{name}: ")
+
+
+class Progress(NamedTuple):
+    """How far an import has come."""
+
+    bytes_done: int
+    bytes_total: int
+    rows: int
 
 
 @dataclass
@@ -26,6 +45,12 @@ class Report:
     def rows_read(self) -> int:
         return self.rows_stored + self.rows_already_there + self.rows_skipped
 
+    def raise_failure(self) -> Report:
+        """For a write of one input: raise its error if it failed, and else give the report."""
+        for error in self.failures.values():
+            raise error
+        return self
+
     def summary(self) -> str:
         counts = [f"{self.rows_stored:,} stored"]
         if self.rows_already_there:
@@ -39,17 +64,15 @@ class Report:
         return text + (f" Version {self.version}." if self.version else " Nothing changed.")
 
     def describe_failures(self) -> str:
-        """One line a cause. Inputs that fail alike, as those of one download do, share a line."""
+        """Names every input that failed. Those that fail alike share one statement of why."""
         alike: dict[str, list[str]] = {}
         for name, error in self.failures.items():
             alike.setdefault(str(error).replace(name, "\0"), []).append(name)
-        lines = [
-            cause.replace("\0", names[0])
-            + (f" (and so for {len(names) - 1:,} more)" if len(names) > 1 else "")
-            for cause, names in list(alike.items())[:_FAILURES_SHOWN]
-        ]
-        if len(alike) > _FAILURES_SHOWN:
-            lines.append(f"... and {len(alike) - _FAILURES_SHOWN:,} more")
+        lines = []
+        for cause, (first, *others) in alike.items():
+            lines.append(cause.replace("\0", first))
+            if others:
+                lines.append(f"  The same for {', '.join(others)}")
         if self.inputs:
             others = "other is" if self.inputs == 1 else f"other {self.inputs:,} are"
             lines.append(f"{len(self.failures):,} failed; the {others} stored.")
@@ -96,7 +119,7 @@ class Change:
     notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        notes = self.notes[:_FAILURES_SHOWN]
+        notes = self.notes[:_NOTES_SHOWN]
         if rest := len(self.notes) - len(notes):
             notes.append(f"... and {rest:,} more")
         return "\n".join(

@@ -5,34 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from itertools import pairwise
 
 import polars as pl
 
-from tickloft.curate.moving import (
-    Move,
-    forget_coverage,
-    forget_empty_series,
-    keyed_tables,
-    move_rows,
-)
-from tickloft.kernels.order import by_symbol
+from tickloft.curate.moving import forget_coverage, keyed_tables
 from tickloft.market.calendars import Calendar, get_calendar
-from tickloft.market.intervals import DAY, MINUTE, MINUTE_NS
-from tickloft.market.schema import ORIGIN, TICKS, Origin, Shape
+from tickloft.market.schema import TICKS, Shape
 from tickloft.market.spans import Bound, Span, day_from_number
-from tickloft.sources.feed import SOURCE
-from tickloft.store.tables import FILE_ROWS
 from tickloft.store.transaction import Transaction
-from tickloft.store.windows import bounded_windows
-from tickloft.write.checks import Labels, mark_from_ticks, remember_series
-from tickloft.write.options import WriteOptions
-from tickloft.write.staging import Staged, Write, sorted_keys
-from tickloft.write.tick_bars import BarBuilder
-from tickloft.write.writer import forget_imports
+from tickloft.write.checks import mark_from_ticks
+from tickloft.write.moving import Move, forget_empty_series, move_rows
+from tickloft.write.rebuilding import forget_imports, rebuild_bars, rebuild_days
+from tickloft.write.staging import DAYS, MINUTES
 
-_MINUTES, _DAYS = Shape.bars(MINUTE), Shape.bars(DAY)
 _KEY = pl.col("instrument")
+
+__all__ = ["Deleted", "delete", "forget_instruments", "rebuild_days"]
 
 
 @dataclass
@@ -63,14 +51,14 @@ def delete(
         limits = {one: span.limits(shape, one) for one in set(calendars.values())}
         gone = _drop(pending, shape, [(key, *limits[calendars[key]], None) for key in keys])
         forget_coverage(pending, _days(span, calendars), shape.table)
-        if len(gone) and shape in (TICKS, _MINUTES, _DAYS):
+        if len(gone) and shape in (TICKS, MINUTES, DAYS):
             forget_imports(pending)
         if len(gone) and shape == TICKS:
-            _rebuild_bars(pending, gone, calendars)
-        if len(gone) and shape == _DAYS:
+            rebuild_bars(pending, gone)
+        if len(gone) and shape == DAYS:
             pending.state = mark_from_ticks(pending.state, gone["symbol"], pl.lit(False))
     if actions:
-        low, high = span.limits(_DAYS)
+        low, high = span.limits(DAYS)
         within = pl.col("ex_date").cast(pl.Int64).is_between(low, high, "left")
         pending.put("actions", before.frame("actions").filter(~(_KEY.is_in(keys) & within)))
         forget_coverage(pending, _days(span, calendars), "actions")
@@ -85,22 +73,6 @@ def forget_instruments(pending: Transaction, keys: list[str]) -> None:
     """Remove all that small tables say of instruments whose rows are gone."""
     for name in keyed_tables(pending):
         pending.put(name, pending.state.frame(name).filter(~_KEY.is_in(keys)))
-
-
-def rebuild_days(pending: Transaction, keys: list[str]) -> None:
-    """Build daily bars anew from stored ticks, as these instruments have another calendar now."""
-    if not keys:
-        return
-    everything = Span(None, None).limits(_DAYS)
-    built = pl.col(ORIGIN) == Origin.TICKS
-    gone = move_rows(pending, _DAYS, [(key, *everything, None) for key in keys], built)["symbol"]
-    if len(gone):
-        ticks, stamp = pending.state.table(TICKS.table), pl.col("time").to_physical()
-        ends = ticks.scan(keys=sorted(gone)).group_by("symbol")
-        spans = ticks.collect(ends.agg(first=stamp.min(), last=stamp.max()))
-        pending.state = mark_from_ticks(pending.state, gone, pl.lit(False))
-        _rebuild_bars(pending, spans, {key: _calendar(pending, key) for key in gone})
-        forget_empty_series(pending, _DAYS, gone.to_list())
 
 
 def _calendar(pending: Transaction, key: str) -> Calendar | None:
@@ -130,40 +102,3 @@ def _drop(
     gone = move_rows(pending, shape, moves, only)
     forget_empty_series(pending, shape, gone["symbol"].to_list())
     return gone
-
-
-def _rebuild_bars(
-    pending: Transaction, gone: pl.DataFrame, calendars: dict[str, Calendar | None]
-) -> None:
-    """Drop the bars that the deleted ticks went into, and build them from the ticks left."""
-    per_minute = MINUTE_NS // _MINUTES.unit_ns
-    minutes: list[Move] = []
-    days: list[Move] = []
-    for key, first, last in gone.select("symbol", "first", "last").rows():
-        minutes.append((key, first // MINUTE_NS * per_minute, last // _MINUTES.unit_ns + 1, None))
-        if calendar := calendars[key]:
-            days.append((key, calendar.day_of(first), calendar.day_of(last) + 1, None))
-    built = pl.col(ORIGIN) == Origin.TICKS
-    dropped = {_MINUTES: move_rows(pending, _MINUTES, minutes, built)}
-    dropped[_DAYS] = move_rows(pending, _DAYS, days, built)
-    spans = gone.join(pl.concat(dropped.values()), on="symbol", how="semi")
-    if len(spans):
-        state, keys, staged = pending.state, sorted_keys(spans), Staged()
-        spans = spans.select(pl.lit(0, pl.UInt32).alias(SOURCE), "symbol", "first", "last")
-        names = ["the ticks left by a delete"]
-        write = Write(names, pending.write_ids(names), WriteOptions())
-        builder, ticks = BarBuilder(state, spans, write, None, None), state.table(TICKS.table)
-        low, high = builder.extent
-        windows = bounded_windows(ticks, FILE_ROWS, low, high, keys)
-        edges = sorted({low, high, *(start // MINUTE_NS * MINUTE_NS for start, _ in windows)})
-        for window in pairwise(edges):
-            left = by_symbol(ticks.collect(ticks.scan(*window, keys)))
-            staged.extend(builder.stage_minutes(left, *window, True))
-        staged.extend(builder.stage_days())
-        for error in staged.failures.values():
-            raise error
-        for edit in staged.edits.values():
-            state = edit.apply(state)
-        pending.state = remember_series(state, TICKS, spans["symbol"], staged, Labels())
-    for shape, rows in dropped.items():
-        forget_empty_series(pending, shape, rows["symbol"].to_list())

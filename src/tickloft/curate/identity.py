@@ -12,7 +12,7 @@ from datetime import date, timedelta
 import polars as pl
 
 from tickloft.curate.joining import join_instruments
-from tickloft.curate.moving import forget_coverage, forget_empty_series, keyed_tables, move_rows
+from tickloft.curate.moving import forget_coverage, keyed_tables
 from tickloft.errors import ConflictError, UsageError
 from tickloft.market.spans import LATEST
 from tickloft.store.catalog import DATE_COLUMNS, SCHEMAS
@@ -21,6 +21,7 @@ from tickloft.store.instruments import retired_name
 from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
 from tickloft.write.keys import free_key
+from tickloft.write.moving import forget_empty_series, move_rows
 from tickloft.write.staging import STAMP
 
 _ONE_DAY = timedelta(1)

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from tickloft.curate.moving import COVERAGE, forget_coverage, keyed_tables, move_rows
+from tickloft.curate.moving import COVERAGE, forget_coverage, keyed_tables
 from tickloft.errors import ConflictError
 from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST
@@ -17,6 +17,7 @@ from tickloft.store.state import State
 from tickloft.store.tables import FILE, FILE_ROWS, ROW
 from tickloft.store.transaction import Transaction
 from tickloft.store.windows import bounded_windows
+from tickloft.write.moving import move_rows
 from tickloft.write.staging import STAMP
 
 _CLOSE_TOLERANCE = 0.01  # vendors differ on a close, but not by this much

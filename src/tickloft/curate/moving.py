@@ -1,4 +1,4 @@
-"""Moving stored rows from one instrument to another, or dropping them."""
+"""What the small tables hold of an instrument, when its rows are moved or dropped."""
 
 from __future__ import annotations
 
@@ -7,70 +7,11 @@ from datetime import date
 
 import polars as pl
 
-from tickloft.kernels.order import by_symbol
 from tickloft.market.schema import Shape
 from tickloft.store.catalog import DERIVED_PREFIXES
-from tickloft.store.tables import DataFile, Table
 from tickloft.store.transaction import Transaction
-from tickloft.write.staging import STAMP
 
 COVERAGE = "coverage"
-_MOVE = {"symbol": pl.String, "_low": pl.Int64, "_high": pl.Int64, "_target": pl.String}
-
-# A key, the stamps [low, high), and the key that those rows get. None drops them.
-Move = tuple[str, int, int, str | None]
-
-
-def move_rows(
-    pending: Transaction, shape: Shape, moves: Sequence[Move], only: pl.Expr | bool = True
-) -> pl.DataFrame:
-    """Rewrite the files concerned. Gives symbol, rows, first and last of what was moved.
-
-    A key has one move at most.
-    """
-    table, plan = pending.state.table(shape.table), pl.DataFrame(moves, _MOVE, orient="row")
-    keys = sorted(plan["symbol"])
-    low, high = min((m[1] for m in moves), default=0), max((m[2] for m in moves), default=0)
-    hit = STAMP.is_between(pl.col("_low"), pl.col("_high"), "left").fill_null(False) & only
-    tally = [pl.DataFrame(schema={"symbol": pl.String, **dict.fromkeys(_TALLY, pl.Int64)})]
-    losing, written = [], []
-    for file in table.overlapping(low, high, keys):
-        rows = table.scan(low, high, keys, files=[file]).join(plan.lazy(), on="symbol").filter(hit)
-        found = table.collect(rows.group_by("symbol").agg(**_TALLY))
-        if found.is_empty():
-            continue
-        tally.append(found)
-        losing.append(file)
-        if found["rows"].sum() < file.rows or plan["_target"].count():
-            written += _rewritten(table, file, plan, hit)
-    if losing:
-        pending.state = pending.state.with_table(table.with_files(written, losing))
-    return pl.concat(tally).group_by("symbol").agg(pl.sum("rows"), pl.min("first"), pl.max("last"))
-
-
-_TALLY = {
-    "rows": pl.len().cast(pl.Int64),
-    "first": STAMP.min().cast(pl.Int64),
-    "last": STAMP.max().cast(pl.Int64),
-}
-
-
-def _rewritten(table: Table, file: DataFile, plan: pl.DataFrame, hit: pl.Expr) -> list[DataFile]:
-    table.verify(file)  # else the damage would get a fresh checksum
-    rows = table.collect(table.scan(files=[file]))
-    rows = rows.join(plan, on="symbol", how="left", maintain_order="left")
-    rows = rows.with_columns(symbol=pl.when(hit).then("_target").otherwise("symbol"))
-    rows = rows.drop_nulls("symbol").select(*table.schema)
-    return [table.write(by_symbol(rows))] if len(rows) else []
-
-
-def forget_empty_series(pending: Transaction, shape: Shape, keys: Sequence[str]) -> None:
-    """Drop from `series` those of these keys that have no rows left in the table."""
-    table = pending.state.table(shape.table)
-    left = table.collect(table.scan(keys=sorted(keys)).select("symbol").unique())["symbol"]
-    emptied = pl.col("instrument").is_in(sorted(set(keys) - set(left)))
-    gone = emptied & (pl.col("stored_in") == pl.lit(shape.table))
-    pending.put("series", pending.state.frame("series").filter(~gone))
 
 
 def forget_coverage(

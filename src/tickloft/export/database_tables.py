@@ -10,11 +10,11 @@ import polars as pl
 from tickloft.audit.diff import Diff
 from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import SEQUENCE, WRITE, Shape
+from tickloft.sources.databases.connection import NANOSECONDS
 from tickloft.store.state import State
 from tickloft.store.tables import Table
 from tickloft.store.versions import Version
 
-NANOSECONDS = "_ns"  # a tick's whole stamp, as SQL's own stop at microseconds
 GONE = "_gone"  # in a frame of changes: whether the row is to be deleted
 
 SMALL_KEYS = {

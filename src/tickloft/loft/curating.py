@@ -159,8 +159,7 @@ class Curating(Describing):
             for kind, amount in actions.items():
                 fix_action(writer, key, day, kind, amount)
             writer.flush()
-            for error in writer.report.failures.values():
-                raise error
+            writer.report.raise_failure()
         return writer.report
 
     def delete(

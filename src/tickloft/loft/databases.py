@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Unpack
+from datetime import tzinfo
+from typing import TYPE_CHECKING, Literal
 
 from tickloft.errors import StoreError
 from tickloft.loft.base import Verbs
-from tickloft.loft.writing import Options, split_options
+from tickloft.loft.writing import Duplicates
+from tickloft.market.schema import Basis
 from tickloft.report import Report
 from tickloft.sources.databases.address import Address
 from tickloft.store.versions import AsOf
@@ -29,27 +31,74 @@ class Databases(Verbs):
         watermark: str | None = None,
         look_back: str | int | None = None,
         order_by: str | None = None,
-        **options: Unpack[Options],
+        symbol: str | None = None,
+        interval: str | None = None,
+        tz: str | tzinfo | None = None,
+        calendar: str | None = None,
+        basis: Basis | None = None,
+        conditions: str | os.PathLike[str] | None = None,
+        keep_ticks: bool = True,
+        replace: bool = False,
+        append: bool = False,
+        current_tickers: bool = False,
+        duplicates: Duplicates = "error",
+        columns: Mapping[str, str | int] | None = None,
+        date_format: str | None = None,
+        where: Mapping[str, str] | None = None,
+        stamped: Literal["start", "end"] | None = None,
+        skip_bad_rows: bool = False,
+        decimal: Literal[".", ","] | None = None,
+        price_scale: float | None = None,
     ) -> Report:
         """Import a table or view of PostgreSQL or MySQL, whole or not at all, as a frame would be.
 
         With `watermark`, a column that grows as rows are written, later imports read only the
         rows from its highest imported value less `look_back`: by default "3d", or 10,000 for
         integers. `order_by` is the column that orders tied ticks, if not the primary key.
+        The other options are those of `import_files`.
+
+        Example:
+            >>> loft.import_database("postgresql://db/prices", "daily", watermark="updated")
         """
+        given = locals()
         from tickloft.write.databases import Request, import_table
+        from tickloft.write.options import split_options
 
         request = Request(Address.parse(url), table, schema, watermark, look_back, order_by)
-        return import_table(self._store, request, *split_options(options))
+        return import_table(self._store, request, *split_options(given))
 
     def preview_database(
-        self, url: str, table: str, *, schema: str | None = None, **options: Unpack[Options]
+        self,
+        url: str,
+        table: str,
+        *,
+        schema: str | None = None,
+        symbol: str | None = None,
+        interval: str | None = None,
+        tz: str | tzinfo | None = None,
+        calendar: str | None = None,
+        basis: Basis | None = None,
+        conditions: str | os.PathLike[str] | None = None,
+        keep_ticks: bool = True,
+        replace: bool = False,
+        append: bool = False,
+        current_tickers: bool = False,
+        duplicates: Duplicates = "error",
+        columns: Mapping[str, str | int] | None = None,
+        date_format: str | None = None,
+        where: Mapping[str, str] | None = None,
+        stamped: Literal["start", "end"] | None = None,
+        skip_bad_rows: bool = False,
+        decimal: Literal[".", ","] | None = None,
+        price_scale: float | None = None,
     ) -> Preview:
         """How `import_database` would understand the whole table. Stores nothing."""
+        given = locals()
         from tickloft.write.databases import Request, preview_table
         from tickloft.write.importing import with_zones_of
+        from tickloft.write.options import split_options
 
-        reading, _ = split_options(options)
+        reading, _ = split_options(given)
         with suppress(StoreError):  # there may be no store yet
             reading = with_zones_of(self._store.state(), reading)
         return preview_table(Request(Address.parse(url), table, schema), reading)

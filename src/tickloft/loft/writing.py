@@ -4,127 +4,228 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from contextlib import ExitStack, suppress
-from dataclasses import fields
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from datetime import tzinfo
+from typing import TYPE_CHECKING, Any, Literal
 
-from tickloft.errors import ImportFailedError, StoreError, UsageError
+from tickloft.errors import StoreError, UsageError
 from tickloft.loft.base import Verbs
 from tickloft.market.schema import Basis
-from tickloft.report import Report
+from tickloft.report import Progress, Report
 from tickloft.sources.databases.address import refuse_database_urls
+from tickloft.sources.feed import Failure
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
-    from tickloft.sources.feed import Failure
     from tickloft.sources.tabular import Preview
-    from tickloft.sources.tabular.options import Kind, ReadOptions
-    from tickloft.write.importing import Progress
-    from tickloft.write.options import WriteOptions
+    from tickloft.sources.tabular.options import Kind
 
-
-class Options(TypedDict, total=False):
-    """What `import_files` and the `write_` verbs take. docs/importing-files.md explains each."""
-
-    symbol: str | None
-    interval: str | None
-    tz: str | None
-    calendar: str | None
-    basis: Basis | None
-    conditions: str | os.PathLike[str] | None
-    keep_ticks: bool
-    replace: bool
-    append: bool
-    current_tickers: bool
-    duplicates: Literal["error", "first", "last"]
-    columns: Mapping[str, str] | None
-    date_format: str | None
-    where: Mapping[str, str] | None
-    stamped: Literal["start", "end"] | None
-    skip_bad_rows: bool
-    decimal: Literal[".", ","] | None
-    price_scale: float | None
+Duplicates = Literal["error", "first", "last"]
 
 
 class Writing(Verbs):
     def import_files(
         self,
         *paths: str | os.PathLike[str],
+        symbol: str | None = None,
+        interval: str | None = None,
+        tz: str | tzinfo | None = None,
+        calendar: str | None = None,
+        basis: Basis | None = None,
+        conditions: str | os.PathLike[str] | None = None,
+        keep_ticks: bool = True,
+        replace: bool = False,
+        append: bool = False,
+        current_tickers: bool = False,
+        duplicates: Duplicates = "error",
+        columns: Mapping[str, str | int] | None = None,
+        date_format: str | None = None,
+        where: Mapping[str, str] | None = None,
+        stamped: Literal["start", "end"] | None = None,
+        skip_bad_rows: bool = False,
+        decimal: Literal[".", ","] | None = None,
+        price_scale: float | None = None,
+        encoding: str | None = None,
         progress: Callable[[Progress], None] | None = None,
         executor: Executor | None = None,
         cluster: str | None = None,
-        **options: Unpack[Options],
     ) -> Report:
-        """Import price files and tick archives, by file, folder or glob.
+        """Import price files and tick archives, by file, folder, glob or `s3://` URL.
 
         Each file, and each day of an archive, is stored whole or not at all. If any fails, the
         others are stored and `ImportFailedError` carries the report. Running the same import
-        again adds nothing twice. Paths may be `s3://` URLs. The days of archives run on threads,
-        on `executor` (an Executor or a Dask client), or at the Dask scheduler address `cluster`.
+        again changes nothing.
+
+        Args:
+            symbol: Store the rows under this symbol.
+            interval: The length of the bars, if their stamps do not settle it.
+            tz: The zone of clock times that carry no offset.
+            calendar: The exchange's calendar, such as "XNYS".
+            basis: What the prices are already adjusted for: "raw", "splits" or "all".
+            conditions: The table that says which trades set prices, by name or file.
+            keep_ticks: Whether to store ticks as well as the bars that they make.
+            replace: Replace each symbol's series of bars, or its ticks in the span written.
+            append: Keep both where ticks overlap stored ones. For bars, says that they come
+                from the same download as the stored ones.
+            current_tickers: Old rows carry today's tickers too.
+            duplicates: Which of two different bars for one time to keep.
+            columns: Each role's column, by name or position, as in `{"close": "Px"}`.
+            date_format: A pattern such as "%d/%m/%Y", or "s", "ms", "us" or "ns".
+            where: Read only the rows whose columns hold these texts.
+            stamped: Which end of a bar its stamp marks.
+            skip_bad_rows: Skip and count the rows that cannot be read.
+            decimal: The decimal mark.
+            price_scale: What to multiply prices by, if they are kept as integers.
+            encoding: The files' text encoding.
+            progress: Called with the bytes and rows done so far.
+            executor: An Executor or Dask client that runs the days of archives.
+            cluster: The address of a Dask scheduler that does so.
+
+        Example:
+            >>> loft.import_files("prices/*.csv", calendar="XNYS")
         """
-        from tickloft.sources.discover import discover
-        from tickloft.sources.feed import Failure
-        from tickloft.store.activity import announcing
-        from tickloft.write.importing import import_inputs
-        from tickloft.write.writer import writing
+        given = locals()
+        from tickloft.write.importing import import_paths
+        from tickloft.write.options import split_options
 
         refuse_database_urls(paths, "import_database(url, table)")
-        reading, rules = split_options(options)
-        if cluster:
-            from tickloft.write.cluster import connected
+        reading, options = split_options(given)
+        with ExitStack() as stack:
+            if cluster:
+                from tickloft.write.cluster import connected
 
-            if executor is not None:
-                raise UsageError("choose one of executor and cluster")
-            with connected(cluster) as client:
-                return self.import_files(*paths, progress=progress, executor=client, **options)
-        inputs = discover(paths)
-        missing = {item.name: item.error for item in inputs if isinstance(item, Failure)}
-        if len(missing) == len(inputs):  # a mistyped path must not leave an empty store behind
-            raise ImportFailedError(Report(failures=missing))
-        more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-        source = f"import {os.fspath(paths[0])}{more}"
-        with ExitStack() as outlasting_commit, writing(self._store, source, rules) as writer:
-            activity = outlasting_commit.enter_context(announcing(self._store.folder, source))
-
-            def advance(at: Progress) -> None:
-                activity.update(*at)
-                if progress:
-                    progress(at)
-
-            import_inputs(writer, inputs, reading, advance, executor)
-        if writer.report.failures:
-            raise ImportFailedError(writer.report)
-        return writer.report
+                if executor is not None:
+                    raise UsageError("choose one of `executor=` and `cluster=`")
+                executor = stack.enter_context(connected(cluster))
+            return import_paths(self._store, paths, reading, options, progress, executor)
 
     def preview(
-        self, *paths: str | os.PathLike[str], **options: Unpack[Options]
+        self,
+        *paths: str | os.PathLike[str],
+        symbol: str | None = None,
+        interval: str | None = None,
+        tz: str | tzinfo | None = None,
+        calendar: str | None = None,
+        basis: Basis | None = None,
+        conditions: str | os.PathLike[str] | None = None,
+        keep_ticks: bool = True,
+        replace: bool = False,
+        append: bool = False,
+        current_tickers: bool = False,
+        duplicates: Duplicates = "error",
+        columns: Mapping[str, str | int] | None = None,
+        date_format: str | None = None,
+        where: Mapping[str, str] | None = None,
+        stamped: Literal["start", "end"] | None = None,
+        skip_bad_rows: bool = False,
+        decimal: Literal[".", ","] | None = None,
+        price_scale: float | None = None,
+        encoding: str | None = None,
     ) -> list[Preview | Failure]:
         """How `import_files` would understand each input, or why it would fail. Stores nothing.
 
-        Conflicts with rows that are already stored are not looked for.
+        It takes the options of `import_files`, and does not look for conflicts with stored rows.
+
+        Example:
+            >>> loft.preview("prices.csv", date_format="%d/%m/%Y")
         """
+        given = locals()
         from tickloft.sources.discover import discover
         from tickloft.write.dry_run import rehearse
         from tickloft.write.importing import with_zones_of
+        from tickloft.write.options import split_options
 
         refuse_database_urls(paths, "preview_database(url, table)")
-        reading, rules = split_options(options)
+        reading, options = split_options(given)
         with suppress(StoreError):  # there may be no store yet
             reading = with_zones_of(self._store.state(), reading)
-        return rehearse(discover(paths), reading, rules)
+        return rehearse(discover(paths), reading, options)
 
-    def write_bars(self, frame: Any, **options: Unpack[Options]) -> Report:
-        """Upsert the bars of a Polars, pandas or Arrow frame, by symbol and time."""
-        return self._write(frame, "bars", options)
+    def write_bars(
+        self,
+        frame: Any,
+        *,
+        symbol: str | None = None,
+        interval: str | None = None,
+        tz: str | tzinfo | None = None,
+        calendar: str | None = None,
+        basis: Basis | None = None,
+        replace: bool = False,
+        append: bool = False,
+        current_tickers: bool = False,
+        duplicates: Duplicates = "error",
+        columns: Mapping[str, str | int] | None = None,
+        date_format: str | None = None,
+        where: Mapping[str, str] | None = None,
+        stamped: Literal["start", "end"] | None = None,
+        skip_bad_rows: bool = False,
+        decimal: Literal[".", ","] | None = None,
+        price_scale: float | None = None,
+    ) -> Report:
+        """Upsert the bars of a Polars, pandas or Arrow frame, by symbol and time.
 
-    def write_ticks(self, frame: Any, **options: Unpack[Options]) -> Report:
-        """Add trades (time, symbol, price, size), in any order, and the bars they make."""
-        return self._write(frame, "ticks", options)
+        The options are those of `import_files`.
 
-    def write_quotes(self, frame: Any, **options: Unpack[Options]) -> Report:
-        """Add quotes (time, symbol, bid, ask, bid_size, ask_size), under the rules for ticks."""
-        return self._write(frame, "quotes", options)
+        Example:
+            >>> loft.write_bars(frame, symbol="KO", calendar="XNYS")
+        """
+        return self._write(frame, "bars", locals())
+
+    def write_ticks(
+        self,
+        frame: Any,
+        *,
+        symbol: str | None = None,
+        tz: str | tzinfo | None = None,
+        calendar: str | None = None,
+        basis: Basis | None = None,
+        conditions: str | os.PathLike[str] | None = None,
+        keep_ticks: bool = True,
+        replace: bool = False,
+        append: bool = False,
+        current_tickers: bool = False,
+        columns: Mapping[str, str | int] | None = None,
+        date_format: str | None = None,
+        where: Mapping[str, str] | None = None,
+        skip_bad_rows: bool = False,
+        decimal: Literal[".", ","] | None = None,
+        price_scale: float | None = None,
+    ) -> Report:
+        """Add trades (time, symbol, price, size), in any order, and the bars they make.
+
+        The options are those of `import_files`.
+
+        Example:
+            >>> loft.write_ticks(trades, calendar="XNYS", conditions="finnhub-us")
+        """
+        return self._write(frame, "ticks", locals())
+
+    def write_quotes(
+        self,
+        frame: Any,
+        *,
+        symbol: str | None = None,
+        tz: str | tzinfo | None = None,
+        calendar: str | None = None,
+        basis: Basis | None = None,
+        replace: bool = False,
+        append: bool = False,
+        current_tickers: bool = False,
+        columns: Mapping[str, str | int] | None = None,
+        date_format: str | None = None,
+        where: Mapping[str, str] | None = None,
+        skip_bad_rows: bool = False,
+        decimal: Literal[".", ","] | None = None,
+        price_scale: float | None = None,
+    ) -> Report:
+        """Add quotes (time, symbol, bid, ask, bid_size, ask_size), under the rules for ticks.
+
+        The options are those of `import_files`.
+
+        Example:
+            >>> loft.write_quotes(quotes, symbol="KO")
+        """
+        return self._write(frame, "quotes", locals())
 
     def write_actions(
         self, frame: Any, *, symbol: str | None = None, basis: Basis | None = None
@@ -140,38 +241,15 @@ class Writing(Verbs):
         feed = read_actions(frame, symbol, basis)
         with writing(self._store, "write_actions") as writer:
             writer.add(feed)
-        for error in writer.report.failures.values():
-            raise error
-        return writer.report
+        return writer.report.raise_failure()
 
-    def _write(self, frame: Any, kind: Kind, options: Options) -> Report:
+    def _write(self, frame: Any, kind: Kind, given: Mapping[str, Any]) -> Report:
         from tickloft.sources.tabular import read_frame
         from tickloft.write.importing import with_known_zones
+        from tickloft.write.options import split_options
         from tickloft.write.writer import writing
 
-        reading, rules = split_options(options)
-        with writing(self._store, f"write_{kind}", rules) as writer:
+        reading, options = split_options(given)
+        with writing(self._store, f"write_{kind}", options) as writer:
             writer.add(read_frame(frame, kind, with_known_zones(writer, reading)))
-        for error in writer.report.failures.values():
-            raise error
-        return writer.report
-
-
-def split_options(options: Options) -> tuple[ReadOptions, WriteOptions]:
-    from tickloft.market.calendars import get_calendar
-    from tickloft.sources.tabular import ReadOptions
-    from tickloft.write.options import WriteOptions
-
-    if unknown := options.keys() - Options.__annotations__.keys():
-        raise TypeError(
-            f"unknown option {min(unknown)!r}; use {', '.join(Options.__annotations__)}"
-        )
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    if "tz" in given:
-        given["tz"] = str(given["tz"])  # a ZoneInfo spells its name
-    if "calendar" in given:
-        get_calendar(given["calendar"])
-    rules = {
-        field.name: given.pop(field.name) for field in fields(WriteOptions) if field.name in given
-    }
-    return ReadOptions(**given), WriteOptions(**rules)
+        return writer.report.raise_failure()

@@ -1,9 +1,10 @@
-"""What every source hands to the ingest pipeline."""
+"""What every source hands to the writer."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
@@ -38,10 +39,16 @@ class Feed:
     current_tickers: bool = False
     # False for ticks that are samples of a price and not trades.
     makes_bars: bool = True
+    # Whether these are bars that the source built from its own ticks. They replace no series.
+    built: bool = False
     # Whether the input's rows are its actions, which the report then counts.
     only_actions: bool = False
     # Rows left out on purpose, by index into `names`.
     skipped: dict[int, int] = field(default_factory=dict)
+    # Rows left out because the store already gives them, by index into `names`.
+    already_there: dict[int, int] = field(default_factory=dict)
+    # What one of Tickloft's exports says of itself. None for any other input.
+    stated: Mapping[str, Any] | None = None
     # SOURCE, symbol, ex_date, split (new per old), dividend; null where there is none.
     # Dividends are as paid when `basis` is raw or unknown, and split-adjusted otherwise.
     actions: pl.DataFrame | None = None

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,34 +17,26 @@ import polars as pl
 from tickloft.errors import ConflictError, InputError, StoreError
 from tickloft.kernels.order import by_symbol
 from tickloft.market.conditions import ConditionTable
-from tickloft.market.intervals import DAY, DAY_NS, MINUTE
-from tickloft.market.schema import TICKS, Shape
-from tickloft.market.spans import day_number
+from tickloft.market.intervals import DAY_NS
+from tickloft.market.schema import TICKS
+from tickloft.market.spans import EARLIEST, LATEST, day_number
 from tickloft.sources.feed import Failure
 from tickloft.sources.tabular import ReadOptions
 from tickloft.sources.tick_archive.layout import Day, TickArchive
 from tickloft.sources.tick_archive.members import read_members, split_day
 from tickloft.store.state import State
-from tickloft.store.upkeep.pruning import SCRATCH
-from tickloft.write.checks import Labels, basis_conflicts
-from tickloft.write.keys import KeyMaker, listing_conflicts
+from tickloft.write.checks import Labels
+from tickloft.write.protocol import stage
+from tickloft.write.recognising import Recogniser
 from tickloft.write.spool import SortedRows
-from tickloft.write.staging import Staged, Write
-from tickloft.write.ticks import TickWrite
-from tickloft.write.writer import WORKERS, Writer, claims_of
+from tickloft.write.staging import DAYS, MINUTES, Staged, Write, sorted_keys
+from tickloft.write.unit import Unit
+from tickloft.write.writer import WORKERS, Writer
 
 if TYPE_CHECKING:
     from tickloft.write.cluster import Cluster
 
-_SHAPES = (TICKS, Shape.bars(MINUTE), Shape.bars(DAY))
-
-
-class _Step(NamedTuple):
-    staged: Staged
-    spans: pl.DataFrame
-    keys: list[str]
-    low: int
-    high: int
+_SHAPES = (TICKS, MINUTES, DAYS)
 
 
 @dataclass(frozen=True)
@@ -55,32 +48,31 @@ class _Task:
     labels: Labels
     reading: ReadOptions
 
-    def read(self, state: State) -> tuple[list[pl.DataFrame], int]:
+    def read(self, state: State) -> tuple[list[Unit], int]:
+        """The part's units, and how many rows were skipped. Irregular members get their own."""
         texts = {self.labels.conditions, *state.series(TICKS)["conditions"].unique()}
         used = {name for text in texts if text for name in ConditionTable.from_text(text).columns}
-        keeps = self.write.options.keep_ticks
-        frames, skipped = read_members(self.part, self.reading, lambda name: keeps or name in used)
-        keys = KeyMaker(state.instruments)
-        dated_by = None if self.write.options.current_tickers else "time"
-        keyed = [(frame, keys.assign(frame, dated_by=dated_by)) for frame in frames]
-        return [frame if rows is frame else by_symbol(rows) for frame, rows in keyed], skipped
-
-    def stage(self, state: State, frame: pl.DataFrame) -> _Step:
-        rows = SortedRows(frame)
-        ticks = TickWrite(
-            state, TICKS, rows, self.write, self.labels.calendar, self.labels.conditions
+        options, units = self.write.options, []
+        frames, skipped = read_members(
+            self.part, self.reading, lambda name: options.keep_ticks or name in used
         )
-        return _Step(ticks.stage(), rows.spans, ticks.keys, ticks.low, ticks.high)
+        for frame in frames:
+            keyed = Recogniser(state, TICKS, options.current_tickers).of_rows(frame)
+            rows = SortedRows(frame if keyed is frame else by_symbol(keyed))
+            units.append(Unit(TICKS, self.write, self.labels, rows.spans, rows))
+        return units, skipped
 
 
-def _work(
-    task: _Task, state: State
-) -> tuple[_Step, list[pl.DataFrame], int] | tuple[None, list[pl.DataFrame], int]:
-    """Stage a part's main frame. Irregular members, which are rare, are left to the writer."""
-    frames, skipped = task.read(state)
-    if not frames:
-        return None, [], skipped
-    return task.stage(state, frames[0]), frames[1:], skipped
+_Step = tuple[Unit, Staged | None]
+
+
+def _work(task: _Task, state: State) -> tuple[list[_Step], int]:
+    """Stage a part's first unit. The others, which are rare, are left to the writer."""
+    units, skipped = task.read(state)
+    steps: list[_Step] = [(unit, None) for unit in units]
+    if units:
+        steps[0] = replace(units[0], rows=None), stage(state, units[0])
+    return steps, skipped
 
 
 class _Running(NamedTuple):
@@ -105,10 +97,11 @@ class ArchiveImport:
         self._executor = cluster or writer.pool
         self._ahead = cluster.ahead if cluster else 2 * WORKERS
         self._running: deque[_Running] = deque()
-        self._scratch = writer.pending.state.folder.root / SCRATCH
+        self._scratch = writer.scratch
+        self._replaced: dict[date, set[str]] = {}  # the keys whose ticks of a day were replaced
 
     def run(self, archives: Iterable[TickArchive]) -> None:
-        self._writer.flush()
+        self._writer.settle()
         imports = self._writer.pending.state.frame("imports")
         finished = dict(imports.select("fingerprint", "rows").rows())
         try:
@@ -132,25 +125,25 @@ class ArchiveImport:
             cause = (
                 error if isinstance(error, InputError) else InputError(f"{archive.path}: {error}")
             )
-            writer.add(Failure(str(archive.path), cause))
+            writer.fail(str(archive.path), cause)
             return
         for number, day in enumerate(listed):
             weight = size * (number + 1) // len(listed) - size * number // len(listed)
             if isinstance(day, Failure):
-                writer.add(day)
+                writer.fail(day.name, day.error)
                 self._on_bytes(weight)
                 continue
-            labels = writer.labels(
-                self._reading.basis, self._reading.calendar or day.calendar, day.conditions, None
-            )
-            options = writer.options
+            options, reading = writer.options, self._reading
+            calendar = reading.calendar or day.calendar
+            labels = Labels.of(reading.basis, calendar, options.conditions or day.conditions, None)
             settings = (day.fingerprint, labels, options.keep_ticks, options.append, self._reading)
             fingerprint = hashlib.sha256(repr(settings).encode()).hexdigest()[:32]
             if fingerprint in finished and not options.replace:
-                writer.count(Staged(already_there=finished[fingerprint]), 1, 0)
+                writer.count(inputs=1, already_there=finished[fingerprint])
                 self._on_bytes(weight)
                 continue
-            write, state = Write([day.name], secrets.randbits(62), options), writer.pending.state
+            write = Write([writer.name_of(day.name)], secrets.randbits(62), options)
+            state = writer.pending.state
             state = state if self._executor is writer.pool else _around(state, day)
             tasks = [_Task(part, write, labels, self._reading) for part in split_day(day)]
             started = [(task, self._executor.submit(_work, task, state)) for task in tasks]
@@ -166,59 +159,71 @@ class ArchiveImport:
 
     def _finish_day(self) -> None:
         running = self._running[0]
-        writer, day = self._writer, running.day
-        pending, before, total = writer.pending, writer.pending.state, Staged()
+        writer, day, write = self._writer, running.day, running.tasks[0][0].write
+        pending, before, counts = writer.pending, writer.pending.state, writer.tally()
+        replaced = set(self._replaced.get(day.day, ()))
         try:
-            for task, future in running.tasks:
-                self._apply_part(running.base, task, future, total)
-            rows = total.stored + total.already_there
-            record = {"fingerprint": running.fingerprint, "source": day.name, "day": day.day}
-            # Noting a day that changed nothing would itself make a version.
-            if pending.state is not before:
-                pending.name_writes(task.write.first_id, task.write.names)
-                pending.upsert("imports", pl.DataFrame([{**record, "rows": rows}]), ["fingerprint"])
+            with writer.together():
+                for task, future in running.tasks:
+                    self._store_part(running.base, task, future, replaced)
+                after = writer.tally()
+                rows = after.rows_read - after.rows_skipped - counts.rows_read + counts.rows_skipped
+                # Noting a day that changed nothing would itself make a version.
+                if pending.state is not before:
+                    pending.name_writes(write.first_id, write.names)
+                    record = {"fingerprint": running.fingerprint, "source": write.names[0]}
+                    noted = pl.DataFrame([{**record, "day": day.day, "rows": rows}])
+                    pending.upsert("imports", noted, ["fingerprint"])
         except (InputError, ConflictError) as error:
-            pending.state = before
-            total.discard(before)
-            writer.add(Failure(day.name, error))
-        except BaseException:
-            pending.state = before
-            raise
+            writer.fail(day.name, error)
         else:
-            writer.count(total, 1, 0)
+            self._replaced[day.day] = replaced
+            writer.count(inputs=1)
             writer.on_rows(rows)
         self._running.popleft()
         self._on_bytes(running.weight)
         writer.checkpoint()
 
-    def _apply_part(self, base: State, task: _Task, future: Future, total: Staged) -> None:  # type: ignore[type-arg]
-        pending = self._writer.pending
+    def _store_part(
+        self, base: State, task: _Task, future: Future[tuple[list[_Step], int]], replaced: set[str]
+    ) -> None:
+        writer = self._writer
         try:
-            step, frames, skipped = future.result()
+            steps, skipped = future.result()
+            stale = False
+            if steps and (staged := steps[0][1]):
+                keys = sorted_keys(steps[0][0].spans)
+                stale = _outdated(base, writer.pending.state, keys, staged)
+                if stale := stale or not replaced.isdisjoint(keys):
+                    staged.discard(base)
         except StoreError:
             # A commit since `base` may have merged away a staged file that the task was reading.
-            step, (frames, skipped) = None, task.read(pending.state)
-        total.skipped += skipped
-        if step and _outdated(base, pending.state, step):
-            step.staged.discard(base)
-            step, (frames, _) = None, task.read(pending.state)
-        if step:
-            self._apply(task, step, total)
-        for frame in frames:
-            self._apply(task, task.stage(pending.state, frame), total)
+            stale = True
+        if stale:
+            units, skipped = task.read(writer.pending.state)
+            steps = [(unit, None) for unit in units]
+        writer.count(skipped=skipped)
+        for unit, staged in steps:
+            parts = [unit]
+            if task.write.options.replace:
+                parts = [unit] if staged else _replacing_once(unit, replaced)
+                replaced.update(unit.spans["symbol"])
+            for part in parts:
+                for error in writer.store(part, staged).values():
+                    raise error
 
-    def _apply(self, task: _Task, step: _Step, total: Staged) -> None:
-        writer, staged, labels = self._writer, step.staged, task.labels
-        total.extend(staged)
-        claims = claims_of(step.spans, labels)
-        failures = staged.failures or writer.contradictions(claims, task.write, labels)
-        failures = failures or basis_conflicts(
-            writer.pending.state, TICKS, step.spans, None, task.write.names, labels.basis
-        )
-        failures |= listing_conflicts(writer.pending.state, TICKS, step.spans, task.write.names)
-        if failures:
-            raise failures[0]
-        writer.apply(TICKS, staged, claims, step.spans["symbol"], labels, [])
+
+def _replacing_once(unit: Unit, replaced: set[str]) -> list[Unit]:
+    """The unit, split so that it adds to the ticks which this import has put in its day."""
+    assert unit.rows is not None
+    rows, units = unit.rows.take(EARLIEST, LATEST), []
+    again = (
+        pl.col("symbol").cast(pl.String).is_in(pl.Series(list(replaced), dtype=pl.String).implode())
+    )
+    for (cleared,), part in rows.group_by(again, maintain_order=True):
+        own = SortedRows(part)
+        units.append(replace(unit, spans=own.spans, rows=own, cleared=cleared))
+    return units
 
 
 def _around(state: State, day: Day) -> State:
@@ -234,23 +239,23 @@ def _around(state: State, day: Day) -> State:
     return state
 
 
-def _outdated(base: State, now: State, step: _Step) -> bool:
-    """Whether another day has since changed something that this step looked at."""
+def _outdated(base: State, now: State, keys: list[str], staged: Staged) -> bool:
+    """Whether another day has since changed something that the staging looked at."""
     if base.instruments.renamed != now.instruments.renamed:
         return True
     for shape in _SHAPES:
         # A trading day's date is that of its middle, whatever the zone.
         shift = DAY_NS // 2 if shape.dated else 0
         low, high = (
-            (step.low + shift) // shape.unit_ns,
-            (step.high - shift - 1) // shape.unit_ns + 1,
+            (staged.reach[0] + shift) // shape.unit_ns,
+            (staged.reach[1] - shift - 1) // shape.unit_ns + 1,
         )
         if shape.dated:
             low, high = low, max(high, low + 1)
         before, after = base.table(shape.table), now.table(shape.table)
-        if before.overlapping(low, high, step.keys) != after.overlapping(low, high, step.keys):
+        if before.overlapping(low, high, keys) != after.overlapping(low, high, keys):
             return True
-        edit = step.staged.edits.get(shape.table)
+        edit = staged.edits.get(shape.table)
         if edit and any(after.schema.get(name, kind) != kind for name, kind in edit.schema.items()):
             return True
     return False

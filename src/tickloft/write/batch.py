@@ -1,70 +1,93 @@
-"""Inputs of one shape and schema that are written together, each all or nothing."""
+"""Inputs of one shape, labels and schema, collected so that they can be written as few units."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
 import polars as pl
 
-from tickloft.errors import InputError
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE, Feed
+from tickloft.store.state import State
 from tickloft.write.actions import faulty_actions
 from tickloft.write.checks import Labels
-from tickloft.write.keys import KeyMaker
-from tickloft.write.spool import Spool
+from tickloft.write.options import WriteOptions
+from tickloft.write.recognising import Recogniser
+from tickloft.write.spool import NO_SPANS, Spool
+from tickloft.write.staging import Write
+from tickloft.write.unit import Unit
 
 
 class Batch:
-    def __init__(self, feed: Feed, labels: Labels, scratch: Path) -> None:
+    def __init__(
+        self, feed: Feed, first: pl.DataFrame | None, options: WriteOptions, scratch: Path
+    ) -> None:
         self.shape: Shape = feed.shape
-        self.labels = labels
+        self.labels = Labels.of(
+            feed.basis, feed.calendar, options.conditions or feed.conditions, feed.vendor
+        )._replace(came_with=None if feed.only_actions else feed.shape.table)
         self.makes_bars, self.only_actions = feed.makes_bars, feed.only_actions
+        self.built = feed.built
+        schema = None if first is None else {**first.schema, "symbol": None}
+        # Feeds with equal signatures can share a batch.
+        self.signature = (self.shape, self.labels, self.makes_bars, self.built, schema)
         self.spool = Spool(scratch)
-        self.names: list[str] = []
-        self.failures: dict[int, Exception] = {}
+        self.names: list[str] = []  # by SOURCE, as are the counts
         self.skipped: dict[int, int] = {}
-        self.actions: list[pl.DataFrame] = []
-        self.instruments: list[pl.DataFrame] = []
+        self.already_there: dict[int, int] = {}
+        self.failures: dict[str, Exception] = {}
+        self._current_tickers = options.current_tickers
+        self._lists_actions: set[int] = set()
+        self._actions: list[pl.DataFrame] = []
+        self._instruments: list[pl.DataFrame] = []
 
     def add(
         self,
         feed: Feed,
+        names: list[str],
         chunks: Iterable[pl.DataFrame],
-        keys: KeyMaker,
+        state: State,
         on_rows: Callable[[int], None],
     ) -> None:
+        """Take a feed's rows, with instrument keys in place of their tickers."""
         offset = len(self.names)
-        self.names += feed.names
+        self.names += names
+        keys = Recogniser(state, self.shape, feed.current_tickers or self._current_tickers)
 
-        def adopt(rows: pl.DataFrame, dated_by: str | None) -> pl.DataFrame:
-            rows = keys.assign(rows, dated_by=None if feed.current_tickers else dated_by)
+        def numbered(rows: pl.DataFrame) -> pl.DataFrame:
             return rows.with_columns(pl.col(SOURCE).cast(pl.UInt32) + offset) if offset else rows
 
-        try:
-            for chunk in chunks:
-                if len(chunk):
-                    self.spool.add(adopt(chunk, "time"))
-                    on_rows(len(chunk))
-        except InputError as error:
-            self.failures |= dict.fromkeys(range(offset, len(self.names)), error)
-            return
+        for chunk in chunks:
+            self.spool.add(numbered(keys.of_rows(chunk)))
+            on_rows(len(chunk))
         self.skipped |= {offset + source: rows for source, rows in feed.skipped.items()}
+        self.already_there |= {offset + source: n for source, n in feed.already_there.items()}
+        if feed.actions is not None:
+            self._lists_actions.update(range(offset, len(self.names)))
         if feed.actions is not None and len(feed.actions):
-            self.actions.append(adopt(feed.actions, "ex_date"))
-            faulty = faulty_actions(feed.actions, feed.names)
-            self.failures |= {offset + source: error for source, error in faulty.items()}
+            self._actions.append(numbered(keys.of_actions(feed.actions)))
+            faulty = faulty_actions(feed.actions, names)
+            self.failures |= {names[source]: error for source, error in faulty.items()}
         if feed.instruments is not None and len(feed.instruments):
-            self.instruments.append(adopt(feed.instruments, None))
+            self._instruments.append(numbered(keys.of_facts(feed.instruments)))
 
-    def waves(self) -> list[list[int]]:
+    def sources(self, failed: Container[str] = ()) -> list[int]:
+        return [source for source, name in enumerate(self.names) if name not in failed]
+
+    def spans(self, sources: list[int]) -> pl.DataFrame:
+        return self.spool.spans.filter(_among(sources)) if self.spool.rows else NO_SPANS
+
+    def actions(self, sources: list[int]) -> pl.DataFrame | None:
+        return _rows_of(self._actions, sources)
+
+    def waves(self, failed: Container[str]) -> list[list[int]]:
         """Inputs in groups to write one after another, as some overlap and the later must win."""
-        wave_of = dict.fromkeys(set(range(len(self.names))) - set(self.failures), 0)
+        wave_of = dict.fromkeys(self.sources(failed), 0)
         if len(wave_of) > 1 and self.spool.rows:
             reach = pl.col("last").cum_max().shift().over("symbol")
             clashes = (
-                self.spool.spans.filter(pl.col(SOURCE).is_in(list(wave_of)))
+                self.spans(list(wave_of))
                 .sort("symbol", "first")
                 .with_columns(clash=(pl.col("first") > reach).fill_null(True).cum_sum())
                 .filter(pl.col("clash").is_duplicated())
@@ -78,10 +101,29 @@ class Batch:
             waves.setdefault(wave, []).append(source)
         return [waves[wave] for wave in sorted(waves)]
 
+    def unit(self, write: Write, sources: list[int], continued: pl.Series | None) -> Unit:
+        rows = self.spool.of(sources) if self.spool.rows else None
+        return Unit(
+            self.shape,
+            write,
+            self.labels,
+            rows.spans if rows else NO_SPANS,
+            rows,
+            self.actions(sources),
+            _rows_of(self._instruments, sources),
+            frozenset(self._lists_actions.intersection(sources)),
+            self.makes_bars,
+            continued=NO_SPANS["symbol"] if continued is None else continued,
+        )
 
-def rows_of(frames: list[pl.DataFrame], sources: list[int]) -> pl.DataFrame | None:
+
+def _among(sources: list[int]) -> pl.Expr:
+    return pl.col(SOURCE).is_in(pl.Series(sources, dtype=pl.UInt32).implode())
+
+
+def _rows_of(frames: list[pl.DataFrame], sources: list[int]) -> pl.DataFrame | None:
     """What some inputs gave of actions or instruments."""
     if not frames:
         return None
     frames = [frame.cast({"symbol": pl.String, SOURCE: pl.UInt32}) for frame in frames]
-    return pl.concat(frames, how="diagonal_relaxed").filter(pl.col(SOURCE).is_in(sources))
+    return pl.concat(frames, how="diagonal_relaxed").filter(_among(sources))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -21,9 +21,7 @@ from tickloft.sources.boursorama.board import ROUND, read_board
 from tickloft.sources.boursorama.cleaning import Cleaner, Day, feeds
 from tickloft.sources.boursorama.listing import Listing
 from tickloft.sources.boursorama.markets import PEA_PME, market_of
-from tickloft.sources.feed import Failure
 from tickloft.sources.tabular import ReadOptions
-from tickloft.store.upkeep.pruning import SCRATCH
 from tickloft.write.checks import remember_instruments
 from tickloft.write.staging import KEY
 from tickloft.write.writer import Writer
@@ -39,10 +37,10 @@ def import_snapshots(
 ) -> None:
     if given := [name for name in _INAPPLICABLE if getattr(reading, name)]:
         raise UsageError(f"{paths[0]}: {given[0]} does not apply to Boursorama's snapshots")
-    writer.flush()
-    listing = Listing(paths, writer.pending.state.folder.root / SCRATCH)
+    writer.settle()
+    listing = Listing(paths, writer.scratch)
     for failure in listing.failures:
-        writer.add(failure)
+        writer.fail(failure.name, failure.error)
     writer.note(*listing.notes)
     by_day = listing.days()
     if not by_day:
@@ -53,7 +51,7 @@ def import_snapshots(
     boards = ahead(partial(read_board, skip_bad_rows=reading.skip_bad_rows), by_day)
     for snapshots, board in zip(by_day, boards, strict=True):
         for failure in board.failures:
-            writer.add(failure)
+            writer.fail(failure.name, failure.error)
         if board.rows_read:
             batch.append(_without(writer, cleaner.clean(board), foreign))
         on_bytes(sum(snapshot.size for snapshot in snapshots))
@@ -82,9 +80,9 @@ def _without(writer: Writer, day: Day, foreign: set[str]) -> Day:
         name = f"the snapshots of {symbol}"
         cause = (
             f"{name}: the store has this symbol from another source; import the snapshots into "
-            "a store of their own, or use --replace to write over those days"
+            "a store of their own, or use `replace=True` to write over those days"
         )
-        writer.add(Failure(name, ConflictError(cause)))
+        writer.fail(name, ConflictError(cause))
     ours = ~pl.col("symbol").is_in(taken)
     companies = {symbol: c for symbol, c in day.companies.items() if symbol not in foreign}
     return day._replace(
@@ -108,14 +106,14 @@ def _whole_days(writer: Writer, days: list[Day]) -> list[Day]:
                     f"{day.name}: {beyond['symbol'][0]} already has prices from earlier or later "
                     "that day; import all of a day's snapshots together"
                 )
-                writer.add(Failure(day.name, ConflictError(cause)))
+                writer.fail(day.name, ConflictError(cause))
                 continue
         if not writer.options.replace and (symbol := _changes_lone_bar(writer, day, low, high)):
             cause = (
                 f"{day.name}: would change the bar of {symbol}, whose snapshots were not kept; "
-                "give all of the day's snapshots, with --replace"
+                "give all of the day's snapshots, with `replace=True`"
             )
-            writer.add(Failure(day.name, ConflictError(cause)))
+            writer.fail(day.name, ConflictError(cause))
             continue
         whole.append(day)
     return whole
@@ -143,34 +141,17 @@ def _changes_lone_bar(writer: Writer, day: Day, low: int, high: int) -> str | No
 
 def _store(writer: Writer, days: list[Day]) -> list[Day]:
     """Gives the days that were stored."""
-    options, before, report = writer.options, writer.pending.state, writer.report
-    counts = replace(report)
-    while days:
-        ticks, bars = feeds(days)
-        if options.keep_ticks:
-            writer.add(ticks)
-            writer.flush()
-        else:
-            report.inputs += len(days)
-            report.rows_skipped += sum(day.rows_read for day in days)
-        of_ticks = replace(report)
-        # Replacing bars would drop the rest of each series; these days' are upserted anyway.
-        writer.options = replace(options, replace=False)
-        try:
-            writer.add(bars)
-            writer.flush()
-        finally:
-            writer.options = options
-        built = report.rows_stored - of_ticks.rows_stored
-        good = [day for day in days if day.name not in report.failures]
-        failed = len(good) < len(days)
-        for name in ("inputs", "rows_stored", "rows_already_there", "rows_skipped"):
-            setattr(report, name, getattr(counts if failed else of_ticks, name))
-        if not failed:
-            report.bars_built += built
-            break
-        writer.pending.state, days = before, good
-    return days
+    if not days:
+        return days
+    ticks, bars = feeds(days)
+    if writer.options.keep_ticks:
+        failures = writer.write(ticks, bars)
+    else:
+        bars.skipped = {source: day.rows_read for source, day in enumerate(days)}
+        failures = writer.write(bars)
+    for name, error in failures.items():
+        writer.fail(name, error)
+    return [day for day in days if day.name not in failures]
 
 
 @dataclass

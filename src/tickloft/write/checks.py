@@ -9,15 +9,13 @@ import polars as pl
 
 from tickloft.errors import ConflictError
 from tickloft.market.calendars import get_calendar
-from tickloft.market.intervals import DAY, MINUTE
+from tickloft.market.conditions import load_conditions
 from tickloft.market.schema import TICKS, Basis, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.catalog import SCHEMAS, upsert
 from tickloft.store.state import State
-from tickloft.write.keys import KeyMaker
-from tickloft.write.staging import Staged
-
-_MINUTES = Shape.bars(MINUTE)
+from tickloft.write.keys import key_maker
+from tickloft.write.staging import DAYS, MINUTES, Staged
 
 
 class Labels(NamedTuple):
@@ -27,6 +25,19 @@ class Labels(NamedTuple):
     calendar: str | None = None
     conditions: str | None = None  # a condition table's text
     vendor: str | None = None
+    came_with: str | None = None  # for actions: the table of the rows beside them
+
+    @staticmethod
+    def of(
+        basis: Basis | None, calendar: str | None, conditions: str | None, vendor: str | None
+    ) -> Labels:
+        """From any name of a calendar, and the name or file of a condition table."""
+        return Labels(
+            basis,
+            get_calendar(calendar).name if calendar else None,
+            load_conditions(conditions).to_text() if conditions else None,
+            vendor,
+        )
 
 
 def market_conflicts(
@@ -53,7 +64,7 @@ def market_conflicts(
         for source, symbol, value, other in rows.filter(claimed != stored).rows():
             failures[source] = ConflictError(
                 f"{names[source]}: gives {symbol} the {fact} {value}, but it has {other}, so this "
-                "looks like another instrument; give it another --symbol, or --replace the series"
+                "looks like another instrument; give it another `symbol=`, or use `replace=True`"
             )
     return failures
 
@@ -89,7 +100,7 @@ def basis_conflicts(
         source: ConflictError(
             f"{names[source]}: its basis is {basis or 'unknown, which counts as raw'}, but the "
             f"stored {symbol} has basis {stored or 'unknown, which counts as raw'}; state its "
-            "--basis if that is wrong, give it another --symbol, or --replace the series"
+            "`basis=` if that is wrong, give it another `symbol=`, or use `replace=True`"
         )
         for source, symbol, stored in clashes.select(SOURCE, "symbol", "basis").rows()
     }
@@ -104,7 +115,7 @@ def remember_instruments(state: State, claims: pl.DataFrame) -> State:
         return state
     if not claims["instrument"].is_unique().all():
         claims = claims.group_by("instrument").agg(pl.col(facts).drop_nulls().last())
-    ticker = pl.col("instrument").replace(KeyMaker(state.instruments).ticker_for)
+    ticker = pl.col("instrument").replace(key_maker(state).ticker_for)
     rows = claims.join(stored, on="instrument", how="left", suffix="_stored").select(
         "instrument",
         pl.coalesce("symbol", ticker),
@@ -129,25 +140,25 @@ def remember_series(
         # Nothing of it was stored, so only series that exist take the labels.
         keys = keys.filter(keys.is_in(state.series(shape)["instrument"].implode()))
     gained = {table: pl.concat(keys) for table, keys in staged.keys.items()}
-    earlier = state.series(_MINUTES)["instrument"]
+    earlier = state.series(MINUTES)["instrument"]
     state = _record(state, shape.table, keys, own, gained, staged.extras, replaced)
     for table, built in gained.items():
         if table != shape.table:
             state = _record(state, table, built, {}, gained, staged.extras, ())
-    if shape == Shape.bars(DAY) and replaced:
+    if shape == DAYS and replaced:
         return mark_from_ticks(state, pl.Series(replaced), pl.lit(False))
-    if _MINUTES.table not in gained:
+    if MINUTES.table not in gained:
         return state
     key = pl.col("instrument")
     unbroken = pl.col("from_ticks").fill_null(False) | ~key.is_in(earlier.implode())
-    written = gained[_MINUTES.table]
+    written = gained[MINUTES.table]
     with_days = _with_sessions(state, written) if shape == TICKS else written.clear()
     return mark_from_ticks(state, written, unbroken & key.is_in(with_days.implode()))
 
 
 def _with_sessions(state: State, keys: pl.Series) -> pl.Series:
     """The keys whose calendar knows the sessions of every stored minute."""
-    files, unit = state.table(_MINUTES.table).files, _MINUTES.unit_ns
+    files, unit = state.table(MINUTES.table).files, MINUTES.unit_ns
     first = min((file.first for file in files), default=0) * unit
     last = max((file.last for file in files), default=0) * unit
     instruments = state.frame("instruments").filter(pl.col("instrument").is_in(keys.implode()))
@@ -159,8 +170,12 @@ def _with_sessions(state: State, keys: pl.Series) -> pl.Series:
 
 
 def mark_from_ticks(state: State, keys: pl.Series, mark: pl.Expr) -> State:
-    """Say whose minutes hold no day that the daily series lacks, which spares reads a search."""
-    mine = (pl.col("stored_in") == _MINUTES.table) & pl.col("instrument").is_in(keys.implode())
+    """Set `from_ticks` on these keys' minutes.
+
+    It is true where each day of the minutes has its daily bar stored, so a daily read need not
+    look through the minutes for missing days.
+    """
+    mine = (pl.col("stored_in") == MINUTES.table) & pl.col("instrument").is_in(keys.implode())
     marked = pl.when(mine).then(mark).otherwise("from_ticks").alias("from_ticks")
     return state.with_frame("series", state.frame("series").with_columns(marked))
 

@@ -12,11 +12,10 @@ from typing import cast
 import polars as pl
 
 from tickloft.errors import DatabaseError, InputError, UsageError
-from tickloft.export.database_tables import NANOSECONDS
 from tickloft.market.schema import SEQUENCE, Shape
 from tickloft.report import Report
 from tickloft.sources.databases.address import Address
-from tickloft.sources.databases.connection import Column, Source, connect
+from tickloft.sources.databases.connection import NANOSECONDS, Column, Source, connect
 from tickloft.sources.tabular import ReadOptions
 from tickloft.sources.tabular.columns import locate
 from tickloft.sources.tabular.convert import Reading
@@ -63,8 +62,7 @@ def import_table(
             writer.on_rows = lambda _: activity.update(0, 0, table.rows_read)
             writer.add(read.feed)
             writer.flush()
-            for error in writer.report.failures.values():
-                raise error
+            writer.report.raise_failure()
             if mark and read.plan and writer.pending.state.changed:
                 time = table.columns[read.plan.roles["time"]]
                 mark.save(writer.pending, read.feed.shape, time.name)

@@ -10,10 +10,9 @@ from tempfile import TemporaryDirectory
 
 from tickloft.errors import InputError
 from tickloft.sources.boursorama.listing import is_snapshot
-from tickloft.sources.buckets import RemoteFile, showing_urls, with_urls
+from tickloft.sources.buckets import RemoteFile, showing_urls
 from tickloft.sources.discover import Input
 from tickloft.sources.feed import Failure
-from tickloft.store.upkeep.pruning import SCRATCH
 from tickloft.write.writer import Writer
 
 _BATCH_BYTES = 4 * 2**30
@@ -33,16 +32,10 @@ def downloaded(
 
 def downloaded_for(writer: Writer, inputs: list[Input]) -> Iterator[list[Input]]:
     """`downloaded`, with the URLs in the writer's report and versions."""
-    scratch = writer.pending.state.folder.root / SCRATCH
-    scratch.mkdir(exist_ok=True)
-    report = writer.report
-    for batch, show in downloaded(inputs, scratch):
-        writer.pending.show_name = show
-        yield batch
-        writer.flush()
-        failures = [with_urls(Failure(*failure), show) for failure in report.failures.items()]
-        report.failures = {failure.name: failure.error for failure in failures}
-        report.notes = list(dict.fromkeys(map(show, report.notes)))
+    writer.scratch.mkdir(exist_ok=True)
+    for batch, show in downloaded(inputs, writer.scratch):
+        with writer.showing(show):
+            yield batch
 
 
 def _batches(inputs: list[Input]) -> Iterator[list[Input]]:

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from tickloft.errors import ImportFailedError
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import Interval
+from tickloft.report import Progress, Report, printable
 from tickloft.sources.boursorama.listing import holds_snapshots
-from tickloft.sources.discover import Input
-from tickloft.sources.feed import Failure
+from tickloft.sources.discover import Input, discover
+from tickloft.sources.feed import Failure, Feed
 from tickloft.sources.tabular import ReadOptions, read_files
+from tickloft.store.activity import announcing
 from tickloft.store.state import State
+from tickloft.store.store import Store
 from tickloft.write.archives import ArchiveImport
-from tickloft.write.writer import Writer
+from tickloft.write.options import WriteOptions
+from tickloft.write.writer import Writer, writing
 
 if TYPE_CHECKING:
     from tickloft.write.cluster import Cluster
 
-
-class Progress(NamedTuple):
-    bytes_done: int
-    bytes_total: int
-    rows: int
+# Makes the feeds to store out of one that was read from a file.
+Sift = Callable[[Writer, Feed], Sequence[Feed | Failure]]
 
 
 def with_known_zones(writer: Writer, reading: ReadOptions) -> ReadOptions:
@@ -53,22 +56,53 @@ def with_zones_of(state: State, reading: ReadOptions) -> ReadOptions:
     return replace(reading, zone_of=zone_of, intervals_of=intervals_of)
 
 
-def import_inputs(
+def import_paths(
+    store: Store,
+    paths: Sequence[str | os.PathLike[str]],
+    reading: ReadOptions,
+    options: WriteOptions,
+    progress: Callable[[Progress], None] | None = None,
+    executor: Executor | None = None,
+    sift: Sift | None = None,
+) -> Report:
+    """Import files, folders and globs. Raises `ImportFailedError` if any input fails."""
+    inputs = discover(paths)
+    missing = {item.name: item.error for item in inputs if isinstance(item, Failure)}
+    if len(missing) == len(inputs):  # a mistyped path must not leave an empty store behind
+        raise ImportFailedError(Report(failures=missing))
+    more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+    source = printable(f"import {os.fspath(paths[0])}{more}")
+    # The import is announced until its last commit is made.
+    with ExitStack() as announcement, writing(store, source, options) as writer:
+        activity = announcement.enter_context(announcing(store.folder, source))
+
+        def advance(at: Progress) -> None:
+            activity.update(*at)
+            if progress:
+                progress(at)
+
+        _import_inputs(writer, inputs, reading, advance, executor, sift)
+    if writer.report.failures:
+        raise ImportFailedError(writer.report)
+    return writer.report
+
+
+def _import_inputs(
     writer: Writer,
     inputs: list[Input],
     reading: ReadOptions,
-    progress: Callable[[Progress], None] | None = None,
-    executor: Executor | None = None,
+    progress: Callable[[Progress], None],
+    executor: Executor | None,
+    sift: Sift | None,
 ) -> None:
     """`executor` may also be a Dask client."""
     reading = with_known_zones(writer, reading)
-    status = Progress(0, sum(map(_size, inputs)) if progress else 0, 0)
+    status = Progress(0, sum(map(_size, inputs)), 0)
 
     def advance(size: int = 0, rows: int = 0) -> None:
         nonlocal status
-        if progress:
-            status = Progress(status.bytes_done + size, status.bytes_total, status.rows + rows)
-            progress(status)
+        status = Progress(status.bytes_done + size, status.bytes_total, status.rows + rows)
+        progress(status)
 
     writer.on_rows = lambda rows: advance(rows=rows)
     batches: Iterable[list[Input]] = [inputs]
@@ -83,7 +117,7 @@ def import_inputs(
 
             cluster = stack.enter_context(enlisted(executor, writer.pending.state.folder, inputs))
         for batch in batches:
-            _route(writer, batch, reading, advance, cluster)
+            _route(writer, batch, reading, advance, cluster, sift)
 
 
 def _route(
@@ -92,6 +126,7 @@ def _route(
     reading: ReadOptions,
     advance: Callable[[int], None],
     cluster: Cluster | None,
+    sift: Sift | None,
 ) -> None:
     # Snapshots go together wherever they stand, since one day may span several inputs.
     snapshots = dict.fromkeys(i for i in inputs if isinstance(i, Path) and holds_snapshots(i))
@@ -111,7 +146,7 @@ def _route(
             if cluster and kind == "files":
                 writer.note("Only tick archives run on the workers; other files were read here.")
             for feed in read_files(group, reading, advance) if kind == "files" else group:
-                writer.add(feed)
+                writer.add(*(sift(writer, feed) if sift and isinstance(feed, Feed) else [feed]))
                 writer.checkpoint()
 
 

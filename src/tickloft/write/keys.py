@@ -57,6 +57,10 @@ class KeyMaker:
         return rows.with_columns(keys.gather(codes).alias("symbol"))
 
 
+def key_maker(state: State) -> KeyMaker:
+    return state.memo(KeyMaker, lambda: KeyMaker(state.instruments))
+
+
 def free_key(ticker: str, *taken: Container[str]) -> str:
     """A key for a new instrument whose ticker is already some instrument's key."""
     candidates = (f"{ticker}~{number}" for number in count(2))

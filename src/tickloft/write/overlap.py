@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -44,13 +44,17 @@ def add_missing(
     incoming: pl.DataFrame,
     stored: pl.DataFrame,
     values: Sequence[str],
-    bounds: pl.DataFrame,
+    bounds: Callable[[], pl.DataFrame],
+    *,
     whole_stamps: bool = False,
+    interleaved: bool = False,
 ) -> Merge:
     """Add the incoming rows that are not stored, counting identical rows one by one.
 
     `stored` holds the rows within the incoming spans. `bounds` gives, by SOURCE and symbol, the
-    stamps `first`, `last`, `stored_first` and `stored_last`.
+    stamps `first`, `last`, `stored_first` and `stored_last`. With `whole_stamps`, no stamp is
+    continued. With `interleaved`, the two sides may be parts of one tape, and contradict each
+    other only by differing on a stamp that both have.
     """
     compared = [*KEY, *values]
     if incoming.select(compared).equals(stored.select(compared)):
@@ -75,28 +79,28 @@ def add_missing(
         )
         .group_by(SOURCE, *KEY)
         .agg(pl.col("new", "old").any())
-        .join(bounds, on=[SOURCE, "symbol"])
+        .join(bounds(), on=[SOURCE, "symbol"])
     )
     new, old = pl.col("new"), pl.col("old")
     continues = new & old & (pl.col("first") == STAMP) & (pl.col("stored_last") == STAMP)
     continues &= not whole_stamps
+    inside_stored = STAMP.is_between("stored_first", "stored_last", "none") & (not interleaved)
+    inside_new = STAMP.is_between("first", "last", "none") & (not interleaved)
     # A file may begin or end among the ticks of one stamp, so a side's edges prove nothing.
     evidence = (
         stamps.filter(~continues.fill_null(False))
         .group_by(SOURCE, "symbol")
         .agg(
-            new=pl.col("time")
-            .filter(new & (old | STAMP.is_between("stored_first", "stored_last", "none")))
-            .min(),
-            old=pl.col("time")
-            .filter(old & (new | STAMP.is_between("first", "last", "none")))
-            .min(),
+            new=pl.col("time").filter(new & (old | inside_stored)).min(),
+            old=pl.col("time").filter(old & (new | inside_new)).min(),
         )
     )
     continued = stamps.filter(continues).select(KEY)
-    fresh = pl.concat(
-        [fresh.join(continued, on=KEY, how="anti"), incoming.join(continued, on=KEY, how="semi")]
-    )
+    if len(continued):
+        ties = (
+            rows.join(continued, KEY, "semi", maintain_order="left") for rows in (stored, incoming)
+        )
+        fresh = pl.concat([fresh.join(continued, KEY, "anti"), _after_repeat(*ties)])
     dropped = stored.join(fresh, on=KEY, how="semi", maintain_order="left")
     # Where the incoming ticks hold all the stored ones of a stamp, theirs is the source order.
     ordered = dropped.with_columns(
@@ -104,3 +108,21 @@ def add_missing(
     )
     written = pl.concat([ordered, fresh], how="diagonal").sort(*KEY, _POSITION, maintain_order=True)
     return Merge(written, dropped, len(fresh), evidence)
+
+
+def _after_repeat(stored: pl.DataFrame, incoming: pl.DataFrame) -> pl.DataFrame:
+    """The ticks that continue a stamp, less any first ones that repeat its last stored ones.
+
+    Pages of a download often overlap by a few rows. All columns that both sides have are
+    compared, so that a trade id tells apart two trades of one price and size.
+    """
+    both = [n for n in incoming.columns if n[0] != "_" and n in stored and stored[n].count()]
+    both = [name for name in both if name not in KEY and incoming[name].count()]
+    ends = stored.select("symbol", "time", *both).rows_by_key("symbol")
+    repeats = set()
+    for symbol, rows in incoming.select("symbol", _POSITION, *both).rows_by_key("symbol").items():
+        last, first = [row[1:] for row in ends[symbol]], [row[1:] for row in rows]
+        sizes = range(min(len(last), len(first)), 0, -1)
+        size = next((n for n in sizes if last[-n] == first[0] and last[-n:] == first[:n]), 0)
+        repeats.update(row[0] for row in rows[:size])
+    return incoming.filter(~pl.col(_POSITION).is_in(list(repeats)))

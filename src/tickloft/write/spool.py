@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +30,10 @@ _LARGE_ROWS = 16_000_000
 _HELD_BYTES = 128 * 2**20
 _SAMPLE_EVERY = 256
 _GOLDEN_RATIO = (5**0.5 + 1) / 2
+
+NO_SPANS = pl.DataFrame(
+    schema={SOURCE: pl.UInt32, "symbol": pl.String, "first": pl.Int64, "last": pl.Int64}
+)
 
 
 class Rows(Protocol):
@@ -66,6 +70,19 @@ class SortedRows:
         if low <= self._low and self._high < high:
             return self._frame
         return self._frame.filter(pl.col("time").to_physical().is_between(low, high, "left"))
+
+
+class NoRows:
+    """Spans that hold nothing, so that writing them as a replacement empties them."""
+
+    def __init__(self, schema: Mapping[str, pl.DataType], spans: pl.DataFrame) -> None:
+        self.schema, self.spans = pl.Schema({**schema, SOURCE: pl.UInt32()}), spans
+
+    def edges(self) -> list[int]:
+        return []
+
+    def take(self, low: int, high: int) -> pl.DataFrame:
+        return self.schema.to_frame()
 
 
 class _Piece(NamedTuple):
@@ -111,6 +128,12 @@ class Spool:
         enough = max(_PIECE_ROWS, (self.rows - _LARGE_ROWS) // 4)
         if self._waiting_rows >= enough or self._waiting_bytes >= _PIECE_BYTES:
             self._seal()
+
+    def share_memory(self, earlier: Spool | None) -> None:
+        """Count what an earlier spool still holds against this one's allowance."""
+        if earlier:
+            earlier._seal()
+            self._held = earlier._held
 
     def close(self) -> None:
         for path in self._spilled:

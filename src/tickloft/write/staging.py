@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import polars as pl
 
+from tickloft.market.intervals import DAY, MINUTE
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.columns import TYPES, stored_name, type_name
 from tickloft.store.edits import Edit
 from tickloft.store.state import State
 from tickloft.store.tables import FILE_ROWS, Table
+from tickloft.store.transaction import discard_unlisted
 from tickloft.store.windows import bounded_windows
 from tickloft.write.options import WriteOptions
 from tickloft.write.spool import Rows
 
+MINUTES, DAYS = Shape.bars(MINUTE), Shape.bars(DAY)
 KEY = ["symbol", "time"]
 STAMP = pl.col("time").to_physical()
 
@@ -35,6 +38,9 @@ class Write:
         source = pl.col(SOURCE).cast(pl.Int64) if self.names[1:] else pl.lit(0, pl.Int64)
         return (source + self.first_id).alias(WRITE)
 
+    def without_replace(self) -> Write:
+        return replace(self, options=replace(self.options, replace=False))
+
 
 @dataclass
 class Staged:
@@ -47,6 +53,11 @@ class Staged:
     skipped: int = 0
     bars_built: int = 0
     failures: dict[int, Exception] = field(default_factory=dict)  # by SOURCE
+    notes: list[str] = field(default_factory=list)
+    # The state that the edits apply to, if staging first had to change stored rows.
+    base: State | None = None
+    actions: pl.DataFrame | None = None  # to store in place of the unit's own
+    reach: tuple[int, int] = (0, 0)  # ticks: the stamps [low, high) of the days that were read
 
     @property
     def drops_rows(self) -> bool:
@@ -65,6 +76,7 @@ class Staged:
         self.already_there += other.already_there
         self.skipped += other.skipped
         self.bars_built += other.bars_built
+        self.notes += other.notes
         self.failures = other.failures | self.failures
 
     def discard(self, state: State) -> None:
@@ -72,6 +84,9 @@ class Staged:
         for table, edit in self.edits.items():
             for file in edit.added:
                 state.folder.delete(f"{table}/{file.name}")
+        for shape in self.base.shapes if self.base else ():
+            if self.base and shape.table in self.base.changed:
+                discard_unlisted(self.base.table(shape.table), state.table(shape.table))
 
 
 class Columns:

@@ -3,43 +3,23 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import polars as pl
 
 from tickloft.kernels.order import by_symbol
-from tickloft.kernels.tick_bars import day_parts, join_day_parts, minute_bars
-from tickloft.market.calendars import Calendar, get_calendar
+from tickloft.kernels.tick_bars import minute_bars
+from tickloft.market.calendars import get_calendar
 from tickloft.market.conditions import ConditionTable
-from tickloft.market.intervals import DAY, DAY_NS, MINUTE, MINUTE_NS
+from tickloft.market.intervals import DAY_NS, MINUTE_NS
 from tickloft.market.schema import TICKS, Origin, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.state import State
+from tickloft.store.tables import FILE
 from tickloft.write.bars import BarUpsert
-from tickloft.write.spool import Rows, SortedRows
-from tickloft.write.staging import Staged, Write, extent, within
-
-_MINUTES = Shape.bars(MINUTE)
-_DAYS = Shape.bars(DAY)
-
-
-class _Market(NamedTuple):
-    """Symbols whose bars are built alike."""
-
-    keys: pl.Series
-    calendar: Calendar | None
-    conditions: ConditionTable | None
-
-
-class _NoBars:
-    def __init__(self, bars: pl.DataFrame) -> None:
-        self._bars, self.schema, self.spans = bars, bars.schema, pl.DataFrame()
-
-    def edges(self) -> list[int]:
-        return []
-
-    def take(self, low: int, high: int) -> pl.DataFrame:
-        return self._bars
+from tickloft.write.day_bars import DayBuilder
+from tickloft.write.spool import NoRows, Rows, SortedRows
+from tickloft.write.staging import DAYS, MINUTES, Staged, extent, sorted_keys, within
+from tickloft.write.unit import Unit
 
 
 @lru_cache(maxsize=32)
@@ -48,75 +28,64 @@ def _conditions(text: str) -> ConditionTable:
 
 
 class BarBuilder:
-    """Rebuilds the minutes and days that the spans of incoming ticks touch."""
+    """Rebuilds the minutes and days that a unit's spans touch.
 
-    def __init__(
-        self,
-        state: State,
-        spans: pl.DataFrame,
-        write: Write,
-        calendar: str | None,
-        conditions: str | None,
-    ) -> None:
-        self._state, self._write = state, write
-        self._markets: list[_Market] = []
-        self._day_parts: dict[int, list[pl.DataFrame]] = {}  # by the start of their window
-        per_minute = MINUTE_NS // _MINUTES.unit_ns
-        self._minutes = spans.with_columns(pl.col("first", "last") // MINUTE_NS * per_minute)
-        days = []
+    `minutes` and `days` are the stamps [low, high) around those, in the unit of ticks.
+    """
+
+    def __init__(self, state: State, unit: Unit) -> None:
+        self._state, self._unit, spans = state, unit, unit.spans
         first, stop = extent(spans)
-        low, high = first // DAY_NS * DAY_NS, -(-stop // DAY_NS) * DAY_NS
-        reaches = []
-        for (name, text), group in _by_market(state, spans, calendar, conditions).items():
-            market = _Market(
-                group["symbol"],
-                get_calendar(name) if name else None,
-                _conditions(text) if text else None,
-            )
-            self._markets.append(market)
-            if (sessions := market.calendar) is None:
-                reaches += [low, high]
-                continue
-            days.append(
-                group.select(SOURCE, "symbol").with_columns(
-                    pl.Series(edge, sessions.days_of(group[edge].to_numpy()), pl.Int64)
-                    for edge in ("first", "last")
-                )
-            )
-            reaches += map(sessions.day_start, extent(days[-1]))
-        self._days = pl.concat(days) if days else None
-        self.extent = (
-            min(reaches) // MINUTE_NS * MINUTE_NS,
-            -(-max(reaches) // MINUTE_NS) * MINUTE_NS,
-        )
+        self.minutes = _widened(first, stop, MINUTE_NS)
+        per_minute = MINUTE_NS // MINUTES.unit_ns
+        self._minute_spans = spans.with_columns(pl.col("first", "last") // MINUTE_NS * per_minute)
+        # Symbols that share a calendar and a condition table are built together.
+        self._markets: list[tuple[list[str], ConditionTable | None, DayBuilder | None]] = []
+        reaches = list(self.minutes)
+        for (name, text), group in _by_market(state, unit).items():
+            conditions = _conditions(text) if text else None
+            days = None
+            if name:
+                days = DayBuilder(state, group, get_calendar(name), conditions, self.minutes)
+            self._markets.append((sorted_keys(group), conditions, days))
+            reaches += days.extent if days else _widened(first, stop, DAY_NS)
+        self.days = _widened(min(reaches), max(reaches), MINUTE_NS)
         self._one_input = spans[SOURCE][0] if spans[SOURCE].n_unique() == 1 else None
 
-    def stage_minutes(self, ticks: pl.DataFrame, low: int, high: int, with_stored: bool) -> Staged:
-        """Takes all ticks of the window [low, high), sorted by (symbol, time)."""
-        minutes, parts = [], []
-        for keys, calendar, conditions in self._markets:
+    def stage_minutes(
+        self, ticks: pl.DataFrame, low: int, high: int, *, only_adds: bool = False
+    ) -> Staged:
+        """Takes all ticks of the window [low, high), sorted by (symbol, time).
+
+        Those that were stored before have a FILE. `only_adds` says that this is the only window,
+        and that no stored tick is removed.
+        """
+        minutes = []
+        for keys, conditions, days in self._markets:
             mine = ticks
             if len(self._markets) > 1:
-                mine = ticks.filter(pl.col("symbol").cast(pl.String).is_in(keys.implode()))
+                mine = ticks.filter(pl.col("symbol").cast(pl.String).is_in(keys))
             minutes.append(minute_bars(mine, conditions))
-            if calendar:
-                parts.append(day_parts(mine, calendar, conditions).cast({"symbol": pl.String}))
-        self._day_parts[low] = parts
+            if days:
+                days.add(mine, low, high, only_adds=only_adds)
         bars = minutes[0] if len(minutes) == 1 else by_symbol(pl.concat(minutes))
-        unit = _MINUTES.unit_ns
-        spans = self._minutes.with_columns(
+        unit = MINUTES.unit_ns
+        spans = self._minute_spans.with_columns(
             pl.col("first").clip(lower_bound=low // unit),
             pl.col("last").clip(upper_bound=high // unit - 1),
         ).filter(pl.col("first") <= pl.col("last"))
-        return self._stage(_MINUTES, bars, spans, with_stored)
+        return self._stage(MINUTES, bars, spans, wider=FILE in ticks)
 
     def stage_days(self) -> Staged:
-        if self._days is None:
+        builders = [days for _, _, days in self._markets if days]
+        if not builders:
             return Staged()
-        parts = [part for low in sorted(self._day_parts) for part in self._day_parts[low]]
-        return self._stage(_DAYS, join_day_parts(parts), self._days, True)
+        bars = pl.concat(days.finish() for days in builders).sort("symbol", "time")
+        return self._stage(DAYS, bars, pl.concat(days.spans for days in builders), wider=True)
 
-    def _stage(self, shape: Shape, bars: pl.DataFrame, spans: pl.DataFrame, wider: bool) -> Staged:
+    def _stage(
+        self, shape: Shape, bars: pl.DataFrame, spans: pl.DataFrame, *, wider: bool
+    ) -> Staged:
         """`wider` says that some bars may lie outside the spans."""
         series = self._state.series(shape)
         # Bars from ticks are raw, and never join an adjusted series.
@@ -127,21 +96,25 @@ class BarBuilder:
             bars = within(bars.cast({"symbol": pl.String}), spans)
         else:
             bars = bars.with_columns(pl.lit(self._one_input, pl.UInt32).alias(SOURCE))
-        options = self._write.options
-        if spans.is_empty() or (bars.is_empty() and not options.replace):
+        write, replaces = self._unit.write, self._unit.replaces_ticks
+        if spans.is_empty() or (bars.is_empty() and not replaces):
             return Staged()
-        rows: Rows = SortedRows(bars) if len(bars) else _NoBars(bars)
-        origin = Origin.TICKS if options.keep_ticks else Origin.DISCARDED_TICKS
-        rebuilt = spans if options.replace else None
-        staged = BarUpsert(self._state, shape, rows, self._write, origin, rebuilt=rebuilt).stage()
+        rows: Rows = SortedRows(bars) if len(bars) else NoRows(bars.schema, spans)
+        origin = Origin.TICKS if write.options.keep_ticks else Origin.DISCARDED_TICKS
+        write = write if replaces else write.without_replace()
+        rebuilt = spans if replaces else None
+        staged = BarUpsert(self._state, shape, rows, write, origin, rebuilt=rebuilt).stage()
         staged.bars_built, staged.stored, staged.already_there = staged.stored, 0, 0
         return staged
 
 
-def _by_market(
-    state: State, spans: pl.DataFrame, calendar: str | None, conditions: str | None
-) -> dict[tuple[str | None, ...], pl.DataFrame]:
+def _widened(low: int, high: int, step: int) -> tuple[int, int]:
+    return low // step * step, -(-high // step) * step
+
+
+def _by_market(state: State, unit: Unit) -> dict[tuple[str | None, ...], pl.DataFrame]:
     """Spans by calendar and condition table: the write's own, else those remembered."""
+    spans, calendar, conditions = unit.spans, unit.labels.calendar, unit.labels.conditions
     settings = {
         "calendar": (calendar, state.frame("instruments")),
         "conditions": (conditions, state.series(TICKS)),

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import polars as pl
 
 from tickloft.errors import ConflictError
 from tickloft.kernels.order import by_symbol
 from tickloft.kernels.threads import Mapper
 from tickloft.market.intervals import MINUTE_NS
-from tickloft.market.schema import TICKS, WRITE, Shape
+from tickloft.market.schema import TICKS, WRITE
 from tickloft.sources.feed import LINE, SOURCE
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, ROW
@@ -21,7 +19,6 @@ from tickloft.write.staging import (
     STAMP,
     Columns,
     Staged,
-    Write,
     as_text,
     extent,
     plan_windows,
@@ -29,106 +26,123 @@ from tickloft.write.staging import (
     within,
 )
 from tickloft.write.tick_bars import BarBuilder
+from tickloft.write.unit import Unit
 
 
-@dataclass
 class TickWrite:
-    """Stages one set of ticks or quotes. No two of its inputs may overlap within a symbol."""
+    """Stages a unit of ticks or quotes. It reads the stored ones of the minutes it touches."""
 
-    state: State
-    shape: Shape
-    rows: Rows
-    write: Write
-    calendar: str | None = None
-    conditions: str | None = None  # a condition table's text
-    makes_bars: bool = True
-
-    def __post_init__(self) -> None:
-        self.table = self.state.table(self.shape.table)
-        self.columns = Columns(self.table, self.shape, self.rows.schema)
-        self.keys = sorted_keys(self.rows.spans)
-        self._keeps = self.write.options.keep_ticks or self.shape != TICKS or not self.makes_bars
-        self._builder = None
-        if self.shape == TICKS and self.makes_bars:
-            self._builder = BarBuilder(
-                self.state, self.rows.spans, self.write, self.calendar, self.conditions
-            )
-        # What the write reads of the store: whole days, where it builds bars.
-        self.low, self.high = self._builder.extent if self._builder else extent(self.rows.spans)
+    def __init__(self, state: State, unit: Unit, rows: Rows) -> None:
+        self._unit, self._rows, self._shape = unit, rows, unit.shape
+        self._options = unit.write.options
+        self._table = state.table(unit.shape.table)
+        self._columns = Columns(self._table, unit.shape, rows.schema)
+        self._keys = sorted_keys(unit.spans)
+        builds = unit.shape == TICKS and unit.makes_bars
+        self._keeps = self._options.keep_ticks or not builds
+        self._builder = BarBuilder(state, unit) if builds else None
+        self._extent = self._builder.minutes if self._builder else extent(unit.spans)
+        # Stored ticks on the same days show whether a write continues them or contradicts them.
+        self._reach = self._builder.days if self._builder else self._extent
         self._evidence: list[pl.DataFrame] = []
+        self._known_bounds: list[pl.DataFrame] = []
+        self._only_window = False
 
     def stage(self, mapper: Mapper = map) -> Staged:
-        staged = Staged(extras={self.shape.table: self.columns.extras})
-        if self.table.overlapping(self.low, self.high, self.keys):
-            self._bounds = self._find_bounds()
-        windows = plan_windows(self.table, self.rows, self.keys, self.low, self.high, MINUTE_NS)
+        staged = Staged(extras={self._shape.table: self._columns.extras}, reach=self._reach)
+        windows = plan_windows(self._table, self._rows, self._keys, *self._extent, MINUTE_NS)
+        self._only_window = len(windows) == 1
         for part in mapper(self._window, windows):
             staged.extend(part)
         if self._builder:
             staged.extend(self._builder.stage_days())
         staged.failures |= self._conflicts()
         if self._keeps and staged.stored:
-            staged.keys[self.shape.table] = [pl.Series(self.keys)]
+            staged.keys[self._shape.table] = [pl.Series(self._keys)]
         return staged
 
-    def _find_bounds(self) -> pl.DataFrame:
-        stored = self.table.scan(self.low, self.high, self.keys).group_by("symbol")
-        bounds = self.table.collect(stored.agg(stored_first=STAMP.min(), stored_last=STAMP.max()))
-        return self.rows.spans.join(bounds, on="symbol", how="left")
-
     def _window(self, window: tuple[int, int]) -> Staged:
-        staged = Staged()
-        edit = staged.edit(self.shape.table)
-        incoming = self.columns.conform(self.rows.take(*window)).drop(LINE, strict=False)
+        staged, table, write = Staged(), self._table, self._unit.write
+        edit = staged.edit(self._shape.table)
+        incoming = self._columns.conform(self._rows.take(*window)).drop(LINE, strict=False)
         incoming = incoming.with_columns(
-            *([self.write.ids] if self._keeps else []),
-            *(pl.lit(None, pl.Float64).alias(n) for n in self.shape.values if n not in incoming),
+            *([write.ids] if self._keeps else []),
+            *(pl.lit(None, pl.Float64).alias(n) for n in self._shape.values if n not in incoming),
         )
         written = everything = incoming
         staged.stored = len(incoming)
         stored = None
-        if self.table.overlapping(*window, self.keys):
-            stored = self.table.collect(self.table.scan(*window, self.keys, located=True))
+        if table.overlapping(*window, self._keys):
+            stored = table.collect(table.scan(*window, self._keys, located=True))
         if stored is not None and len(stored):
             stored = by_symbol(stored)
             merge = self._merge(as_text(incoming), stored)
             written, staged.stored = merge.written, merge.added
             staged.already_there = len(incoming) - merge.added
-            if self._keeps or self.write.options.replace:
+            if self._keeps or self._unit.replaces_ticks:
                 edit.drop(merge.dropped)
-            kept = stored.join(merge.dropped, on=[FILE, ROW], how="anti", maintain_order="left")
-            everything = by_symbol(pl.concat([kept, written], how="diagonal"))
+            if len(merge.dropped):
+                stored = stored.join(merge.dropped, [FILE, ROW], "anti", maintain_order="left")
+            everything = by_symbol(pl.concat([stored, written], how="diagonal"))
         if self._keeps:
             own = [
                 n for n in written.columns if n[0] != "_" and (n in incoming or written[n].count())
             ]
-            edit.add(self.table, written.select(*own, WRITE))
+            edit.add(table, written.select(*own, WRITE))
         if self._builder:
-            bars = self._builder.stage_minutes(everything, *window, everything is not incoming)
-            staged.extend(bars)
+            only_adds = self._only_window and self._keeps and not self._unit.replaces_ticks
+            staged.extend(self._builder.stage_minutes(everything, *window, only_adds=only_adds))
         return staged
 
     def _merge(self, incoming: pl.DataFrame, stored: pl.DataFrame) -> Merge:
-        stored = within(stored, self.rows.spans)
-        if self.write.options.replace:
+        stored = within(stored, self._unit.spans)
+        if self._unit.replaces_ticks:
             return replace_stored(incoming, stored)
-        if self.write.options.append:
+        if stored.is_empty():
+            return Merge(incoming, stored, len(incoming))
+        if self._options.append:
             return keep_both(incoming, stored)
-        whole = self.write.options.whole_stamps
-        merge = add_missing(incoming, stored, self.shape.values, self._bounds, whole)
+        merge = add_missing(
+            incoming,
+            stored,
+            self._shape.values,
+            self._bounds,
+            whole_stamps=self._options.whole_stamps,
+            interleaved=self._unit.cleared,
+        )
         if merge.evidence is not None:
             self._evidence.append(merge.evidence)
         return merge
+
+    def _bounds(self) -> pl.DataFrame:
+        """The spans, with the first and last stored stamp of their symbols on those days."""
+        if not self._known_bounds:
+            stored = self._table.scan(*self._reach, self._keys).group_by("symbol")
+            ends = stored.agg(stored_first=STAMP.min(), stored_last=STAMP.max())
+            self._known_bounds.append(self._table.collect(ends))
+        return self._unit.spans.join(self._known_bounds[0], on="symbol", how="left")
 
     def _conflicts(self) -> dict[int, Exception]:
         if not self._evidence:
             return {}
         each_has_more = pl.concat(self._evidence).group_by(SOURCE, "symbol").min().drop_nulls()
+        if self._unit.cleared:
+            others, cure = (
+                "those of another input",
+                ("leave one out, or `delete` that span and import them with `append=True`"),
+            )
+        else:
+            others, cure = (
+                "the stored ones",
+                (
+                    "`append=True` keeps both, and `replace=True` replaces the stored ones from "
+                    "its first to its last stamp"
+                ),
+            )
         return {
             source: ConflictError(
-                f"{self.write.names[source]}: its {self.shape.table} for {symbol} overlap the "
-                f"stored ones and differ from them, first at {min(new, old)}; --append keeps "
-                "both, and --replace replaces the stored ones from its first to its last stamp"
+                f"{self._unit.write.names[source]}: its {self._shape.table} for {symbol} overlap "
+                f"{others} and differ from them, first at {min(new, old)}; {cure}"
             )
             for source, symbol, new, old in each_has_more.sort(KEY[0], descending=True).rows()
         }

@@ -1,49 +1,44 @@
-"""The one way in: feeds are batched, checked against the store, staged and committed."""
+"""The one way in: feeds are batched into units, which follow the protocol and are committed."""
 
 from __future__ import annotations
 
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import polars as pl
 
-from tickloft.errors import InputError
+from tickloft.errors import ConflictError, InputError
 from tickloft.kernels.threads import THREADS
-from tickloft.market.calendars import get_calendar
 from tickloft.market.conditions import load_conditions
-from tickloft.market.schema import Origin, Shape
-from tickloft.report import Report
+from tickloft.report import Report, printable
 from tickloft.sources.feed import SOURCE, Failure, Feed
 from tickloft.store.edits import same_rows
+from tickloft.store.state import State
 from tickloft.store.store import Store
 from tickloft.store.transaction import Transaction, discard_unlisted, transaction
 from tickloft.store.upkeep.pruning import SCRATCH
-from tickloft.write.actions import add_actions, count_changed
-from tickloft.write.bars import BarUpsert
-from tickloft.write.batch import Batch, rows_of
-from tickloft.write.checks import (
-    Labels,
-    basis_conflicts,
-    market_conflicts,
-    remember_instruments,
-    remember_series,
-)
-from tickloft.write.keys import KeyMaker, listing_conflicts
+from tickloft.write import protocol
+from tickloft.write.actions import count_changed
+from tickloft.write.batch import Batch
+from tickloft.write.keys import KeyMaker, key_maker
 from tickloft.write.options import WriteOptions
+from tickloft.write.replacing import Replacement, held_back
 from tickloft.write.staging import Staged, Write
-from tickloft.write.stale import stale_conflicts
-from tickloft.write.ticks import TickWrite
+from tickloft.write.unit import Unit
 
 # One more than the cores hides waits on the disk; the cap bounds memory.
 WORKERS = min(THREADS + 1, 4)
 _BATCH_ROWS = 50_000_000
 _COMMIT_SECONDS = 3.0
+
+Failures = dict[str, Exception]  # by the input's name
 
 
 @contextmanager
@@ -60,12 +55,13 @@ def writing(
     if options.conditions:
         load_conditions(options.conditions)  # a bad table must fail before a store is made
     with (
-        transaction(store, source, note, create=create) as pending,
+        transaction(store, printable(source), note, create=create) as pending,
         ThreadPoolExecutor(WORKERS, "tickloft") as pool,
     ):
         writer = Writer(pending, options, pool)
         try:
             yield writer
+            writer.flush()
             writer.commit()
         finally:
             pool.shutdown(cancel_futures=True)
@@ -73,91 +69,153 @@ def writing(
 
 
 class Writer:
-    """Inputs that fail go into `report.failures`; nothing of them is stored."""
+    """Stores each input whole or not at all. Feeds that share a name are parts of one input."""
 
     def __init__(self, pending: Transaction, options: WriteOptions, pool: Executor) -> None:
-        self.pending = pending
-        self.options = options  # may be changed after a `flush`
-        self.pool = pool
-        self.report = Report()
+        self.pending, self.pool = pending, pool
+        self.scratch = pending.state.folder.root / SCRATCH
         self.on_rows: Callable[[int], None] = lambda rows: None
-        self._batch: Batch | None = None
-        self._signature: object = None
-        self._replaced: dict[str, set[str]] = {}  # a series is replaced once, by all its files
+        self._options, self._report = options, Report()
+        self._show: Callable[[str], str] = printable
+        self._batches: list[Batch] = []
+        self._unread: Failures = {}  # of the inputs added since the last flush
+        self._written: dict[str, pl.Series] = {}  # table -> the keys that were given rows there
         self._base, self._committed_at = pending.state, time.monotonic()
-        self._corrections: Counter[str] = Counter()  # of each table, since the last commit
+        # Since the last commit: how often each table was edited, and which lost rows.
+        self._edits: Counter[str] = Counter()
+        self._corrected: set[str] = set()
 
-    def add(self, feed: Feed | Failure) -> None:
-        if isinstance(feed, Failure):
-            self.report.failures[feed.name] = feed.error
-            return
-        chunks = iter(feed.chunks)
-        try:
-            first = next((chunk for chunk in chunks if len(chunk)), None)
-        except InputError as error:
-            self.report.failures |= dict.fromkeys(feed.names, error)
-            return
-        labels = self.labels(feed.basis, feed.calendar, feed.conditions, feed.vendor)
-        schema = None if first is None else {**first.schema, "symbol": None}
-        signature = (feed.shape, labels, feed.makes_bars, feed.only_actions, schema)
-        if self._batch and (signature != self._signature or self._batch.spool.rows > _BATCH_ROWS):
-            self.flush()
-        if self._batch is None:
-            self._batch = Batch(feed, labels, self.pending.state.folder.root / SCRATCH)
-            self._signature = signature
-        feed.current_tickers |= self.options.current_tickers
-        rest = chunks if first is None else chain([first], chunks)
-        self._batch.add(feed, rest, self.keys(), self.on_rows)
-        self.note(*feed.notes)
+    @property
+    def options(self) -> WriteOptions:
+        return self._options
 
-    def labels(
-        self, basis: Any, calendar: str | None, conditions: str | None, vendor: str | None
-    ) -> Labels:
-        conditions = self.options.conditions or conditions
-        return Labels(
-            basis,
-            get_calendar(calendar).name if calendar else None,
-            load_conditions(conditions).to_text() if conditions else None,
-            vendor,
-        )
+    @options.setter
+    def options(self, options: WriteOptions) -> None:
+        self._options = options
+
+    @property
+    def report(self) -> Report:
+        return self._report
+
+    def tally(self) -> Report:
+        """A copy, of all that was flushed."""
+        report = self._report
+        return replace(report, failures=dict(report.failures), notes=list(report.notes))
 
     def keys(self) -> KeyMaker:
-        state = self.pending.state
-        return state.memo(KeyMaker, lambda: KeyMaker(state.instruments))
+        return key_maker(self.pending.state)
 
-    def note(self, *notes: str) -> None:
-        self.report.notes = list(dict.fromkeys([*self.report.notes, *notes]))
+    def add(self, *feeds: Feed | Failure) -> None:
+        """Queue feeds. A replace waits for `flush`, as it must know all of its inputs."""
+        for feed in feeds:
+            self._unread |= self._queue(self._batches, feed, self._options)
+        batches = self._batches
+        # A batch is complete once the next begins, unless that holds more of one of its inputs.
+        complete = len(batches) > 1 and set(batches[-1].names).isdisjoint(batches[-2].names)
+        if complete and not self._options.replace:
+            self._batches = batches[:-1]
+            self.flush()
+            self._batches = batches[-1:]
 
     def flush(self) -> None:
-        """Stage what was added, so that `pending.state` and `report` include it."""
-        batch, self._batch = self._batch, None
-        if batch is None:
-            return
-        write = Write(batch.names, self.pending.write_ids(batch.names), self.options)
-        try:
-            for sources in batch.waves():
-                while sources and (failures := self._write(batch, write, sources)):
-                    batch.failures |= failures
-                    sources = [source for source in sources if source not in failures]
-        finally:
-            batch.spool.close()
-        for source, error in sorted(batch.failures.items()):
-            self.report.failures[batch.names[source]] = error
+        """Store what was queued, so that `pending.state` and `report` include it."""
+        batches, unread = self._batches, self._unread
+        self._batches, self._unread = [], {}
+        self._report.failures |= self._store_batches(batches, unread, self._options)
 
-    def commit(self) -> None:
-        self.flush()
-        self._commit_staged()
+    def settle(self) -> None:
+        """Flush before inputs that take another way in, unless a replace has to wait for more."""
+        if not self._options.replace:
+            self.flush()
+
+    def write(self, *feeds: Feed, options: WriteOptions | None = None) -> Failures:
+        """Store feeds now. Gives the inputs that failed, which the report leaves out."""
+        options, batches, unread = options or self._options, list[Batch](), Failures()
+        for feed in feeds:
+            unread |= self._queue(batches, feed, options)
+        return self._store_batches(batches, unread, options)
+
+    def store(self, unit: Unit, staged: Staged | None = None) -> dict[int, Exception]:
+        """Check, stage and apply a unit. If any of its inputs fail, nothing of it is applied.
+
+        A worker may have `staged` it already. Gives the failures, by SOURCE.
+        """
+        before = self.pending.state
+        failures = protocol.check(before, unit)
+        try:
+            if not failures:
+                staged = staged or protocol.stage(before, unit, self.map)
+                failures = staged.failures
+            if staged and not failures:
+                with self.together():
+                    self.note(*protocol.apply(self.pending, unit, staged, self.map))
+        except (InputError, ConflictError) as error:
+            names, sources = unit.write.names, unit.claims[SOURCE].unique()
+            failures = {source: type(error)(f"{names[source]}: {error}") for source in sources}
+        if staged and failures:
+            staged.discard(before)
+        elif staged:
+            self._tally(unit, staged)
+        return failures
+
+    @contextmanager
+    def together(self) -> Iterator[Callable[[], None]]:
+        """Undo all that the block stored and counted if it raises, or calls what is yielded."""
+        state, report, written = self.pending.state, self.tally(), dict(self._written)
+
+        def undo() -> None:
+            undone, self.pending.state = self.pending.state, state
+            self._report = replace(report, failures=self._report.failures)
+            self._written = dict(written)
+            for shape in undone.shapes:
+                if shape.table in undone.changed:
+                    discard_unlisted(undone.table(shape.table), state.table(shape.table))
+
+        try:
+            yield undo
+        except BaseException:
+            undo()
+            raise
+
+    @contextmanager
+    def showing(self, show: Callable[[str], str]) -> Iterator[None]:
+        """Within the block, `show` respells the names of inputs in reports and versions."""
+        self._show = lambda text: printable(show(text))
+        try:
+            yield
+        finally:
+            self._show = printable
+
+    def name_of(self, name: str) -> str:
+        return self._show(name)
+
+    def note(self, *notes: str) -> None:
+        if notes:
+            self._report.notes = list(dict.fromkeys([*self._report.notes, *map(self._show, notes)]))
+
+    def fail(self, name: str, error: Exception) -> None:
+        """Report an input that was refused before it became a feed."""
+        self._report.failures |= self._shown([name], error)
+
+    def count(
+        self, *, inputs: int = 0, stored: int = 0, already_there: int = 0, skipped: int = 0
+    ) -> None:
+        report = self._report
+        report.inputs += inputs
+        report.rows_stored += stored
+        report.rows_already_there += already_there
+        report.rows_skipped += skipped
 
     def checkpoint(self) -> None:
-        """Commit what is staged now and then, so that an interruption loses little."""
-        due = time.monotonic() - self._committed_at > _COMMIT_SECONDS
-        if due and self.pending.state.changed:
-            self._commit_staged()
+        """Commit what is stored now and then, so that an interruption loses little."""
+        if time.monotonic() - self._committed_at > _COMMIT_SECONDS and self.pending.state.changed:
+            self.commit()
 
-    def _commit_staged(self) -> None:
-        pending, report = self.pending, self.report
+    def commit(self) -> None:
+        """Make a version of what is stored so far. Feeds that are only queued stay so."""
+        pending, report = self.pending, self._report
         # Overlapping inputs can change a row and change it back, which is no change.
-        for name in [name for name, times in self._corrections.items() if times > 1]:
+        for name in [name for name in self._corrected if self._edits[name] > 1]:
             before, after = self._base.table(name), pending.state.table(name)
             if same_rows(before, after):
                 discard_unlisted(after, before)
@@ -168,121 +226,117 @@ class Writer:
             report.rows_already_there += report.rows_stored
             report.rows_stored = report.bars_built = 0
         self._base, self._committed_at = pending.state, time.monotonic()
-        self._corrections.clear()
-
-    def _write(self, batch: Batch, write: Write, sources: list[int]) -> dict[int, Exception]:
-        """Stage these inputs together or, if some fail, nothing. Gives the failures."""
-        state, shape, labels = self.pending.state, batch.shape, batch.labels
-        rows = batch.spool.of(sources) if batch.spool.rows else None
-        spans = (
-            rows.spans if rows else pl.DataFrame(schema={SOURCE: pl.UInt32, "symbol": pl.String})
-        )
-        actions = rows_of(batch.actions, sources)
-        claims = claims_of(spans, labels, rows_of(batch.instruments, sources), actions)
-        staged, replacing, closes = Staged(), [], None
-        if rows and len(spans):
-            if self.options.replace and shape.interval:
-                replacing = sorted(set(spans["symbol"]) - self._replaced.get(shape.table, set()))
-            failures = self.contradictions(claims, write, labels)
-            if not self.options.fix:
-                failures |= listing_conflicts(state, shape, spans, write.names)
-            if failures:
-                return failures
-            try:
-                if shape.interval:
-                    origin = Origin.FIXED if self.options.fix else Origin.SUPPLIED
-                    upsert = BarUpsert(state, shape, rows, write, origin, replacing)
-                    staged = upsert.stage(self.map)
-                    closes = upsert.shared_closes() if labels.basis not in (None, "raw") else None
-                else:
-                    ticks = TickWrite(
-                        state,
-                        shape,
-                        rows,
-                        write,
-                        labels.calendar,
-                        labels.conditions,
-                        batch.makes_bars,
-                    )
-                    staged = ticks.stage(self.map)
-            except InputError as error:
-                return {source: InputError(f"{batch.names[source]}: {error}") for source in sources}
-            if not self.options.fix:
-                joining = spans.filter(~pl.col("symbol").is_in(replacing)) if replacing else spans
-                staged.failures |= basis_conflicts(
-                    state, shape, joining, closes, batch.names, labels.basis
-                )
-                if labels.basis in ("splits", "all") and not staged.failures:
-                    staged.failures |= stale_conflicts(
-                        state, shape, rows, joining, actions, batch.names
-                    )
-        if staged.failures:
-            staged.discard(state)
-            return staged.failures
-        self.apply(shape, staged, claims, spans["symbol"], labels, replacing)
-        if actions is not None:
-            self.note(*add_actions(self.pending, actions.with_columns(write.ids), labels))
-            if batch.only_actions:
-                staged.stored = count_changed(actions, state, self.pending.state)
-                staged.already_there = len(actions) - staged.stored
-        self.count(staged, len(sources), sum(batch.skipped.get(source, 0) for source in sources))
-        return {}
-
-    def contradictions(
-        self, claims: pl.DataFrame, write: Write, labels: Labels
-    ) -> dict[int, Exception]:
-        if self.options.replace:
-            return {}
-        return market_conflicts(self.pending.state, claims, write.names, labels)
-
-    def apply(
-        self,
-        shape: Shape,
-        staged: Staged,
-        claims: pl.DataFrame,
-        keys: pl.Series,
-        labels: Labels,
-        replaced: list[str],
-    ) -> None:
-        """Make staged files, and what they say of instruments and series, part of `pending`."""
-        state = self.pending.state
-        for edit in staged.edits.values():
-            state = edit.apply(state, self.map)
-            self._corrections[edit.table] += bool(edit.dropped)
-        state = remember_instruments(state, claims)
-        self.pending.state = remember_series(state, shape, keys, staged, labels, replaced)
-        self._replaced.setdefault(shape.table, set()).update(replaced)
-        if self.options.replace and staged.drops_rows:
-            forget_imports(self.pending)
-
-    def count(self, staged: Staged, inputs: int, skipped: int) -> None:
-        self.report.inputs += inputs
-        self.report.rows_stored += staged.stored
-        self.report.rows_already_there += staged.already_there
-        self.report.rows_skipped += staged.skipped + skipped
-        self.report.bars_built += staged.bars_built
+        self._edits.clear()
+        self._corrected.clear()
 
     def map(self, function: Callable[[Any], Any], items: list[Any]) -> Iterator[Any]:
         return self.pool.map(function, items) if len(items) > 1 else map(function, items)
 
+    def _queue(self, batches: list[Batch], feed: Feed | Failure, options: WriteOptions) -> Failures:
+        """Read a feed into the last batch, or a new one. Gives the inputs that cannot be read."""
+        if isinstance(feed, Failure):
+            return self._shown([feed.name], feed.error)
+        chunks = (chunk for chunk in feed.chunks if len(chunk))
+        try:
+            first = next(chunks, None)
+        except InputError as error:
+            return self._shown(feed.names, error)
+        last, batch = batches[-1] if batches else None, Batch(feed, first, options, self.scratch)
+        if last and last.signature == batch.signature and last.spool.rows <= _BATCH_ROWS:
+            batch = last
+        else:
+            batch.spool.share_memory(last.spool if last and options.replace else None)
+            batches.append(batch)
+        rows = chunks if first is None else chain([first], chunks)
+        try:
+            batch.add(feed, [*map(self._show, feed.names)], rows, self.pending.state, self.on_rows)
+        except InputError as error:
+            batch.failures |= self._shown(feed.names, error)
+            return self._shown(feed.names, error)
+        self.note(*feed.notes)
+        return {}
 
-def claims_of(
-    spans: pl.DataFrame,
-    labels: Labels,
-    instruments: pl.DataFrame | None = None,
-    actions: pl.DataFrame | None = None,
-) -> pl.DataFrame:
-    """SOURCE and symbol of everything a write mentions, with what it says of each instrument."""
-    claims = spans.select(SOURCE, "symbol")
-    if actions is not None:
-        claims = pl.concat([claims, actions.select(SOURCE, "symbol").unique()])
-    if instruments is not None:
-        claims = pl.concat([claims, instruments], how="diagonal").sort(SOURCE, maintain_order=True)
-    if labels.calendar:
-        claims = claims.with_columns(calendar=pl.lit(labels.calendar))
-    return claims
+    def _store_batches(
+        self, batches: Sequence[Batch], unread: Failures, options: WriteOptions
+    ) -> Failures:
+        """Store the inputs that can be stored, starting over when a failure implicates others."""
+        failures = dict(unread)
+        for batch in batches:
+            failures = batch.failures | failures
+        try:
+            writes = [Write(b.names, self.pending.write_ids(b.names), options) for b in batches]
+            while True:
+                if options.replace and failures:
+                    failures |= held_back(self.pending.state, batches, failures, unread)
+                with self.together() as undo:
+                    late, stored = self._attempt(batches, writes, failures, options)
+                    failures |= late
+                    if not late or (not options.replace and stored.isdisjoint(late)):
+                        self.count(inputs=len(stored))
+                        return failures
+                    undo()
+        finally:
+            for batch in batches:
+                batch.spool.close()
 
+    def _attempt(
+        self, batches: Sequence[Batch], writes: list[Write], failed: Failures, options: WriteOptions
+    ) -> tuple[Failures, set[str]]:
+        """Gives the inputs that failed, and the names of those of which something was stored."""
+        late, stored = Failures(), set[str]()
+        replacement = None
+        if options.replace:
+            replacement = Replacement(self.pending, batches, failed)
+            for unit in replacement.clearings():
+                for error in self.store(unit).values():
+                    raise error
+        for batch, write in zip(batches, writes, strict=True):
+            for sources in batch.waves(failed | late):
+                while sources:
+                    unit = batch.unit(write, sources, self._written.get(batch.shape.table))
+                    unit = replacement.plan(unit, batch) if replacement else unit
+                    if not (failures := self._store_counted(batch, unit, sources)):
+                        stored.update(batch.names[source] for source in sources)
+                        break
+                    late |= {batch.names[source]: failures[source] for source in sorted(failures)}
+                    sources = [source for source in sources if source not in failures]
+        if replacement:
+            self.note(*replacement.notes())
+        return late, stored
 
-def forget_imports(pending: Transaction) -> None:
-    """Once stored rows are removed, no archive day may be taken for finished unread."""
-    pending.put("imports", pending.state.frame("imports").clear())
+    def _store_counted(self, batch: Batch, unit: Unit, sources: list[int]) -> dict[int, Exception]:
+        before, report = self.pending.state, self.tally()
+        if failures := self.store(unit):
+            return failures
+        if batch.built:
+            self._report.bars_built += self._report.rows_stored - report.rows_stored
+            self._report.rows_stored = report.rows_stored
+            self._report.rows_already_there = report.rows_already_there
+        if batch.only_actions and unit.actions is not None:
+            self._count_actions(unit.actions, before)
+        self.count(
+            already_there=sum(batch.already_there.get(source, 0) for source in sources),
+            skipped=sum(batch.skipped.get(source, 0) for source in sources),
+        )
+        return {}
+
+    def _count_actions(self, actions: pl.DataFrame, before: State) -> None:
+        changed = count_changed(actions, before, self.pending.state)
+        self.count(stored=changed, already_there=len(actions) - changed)
+
+    def _tally(self, unit: Unit, staged: Staged) -> None:
+        self.count(stored=staged.stored, already_there=staged.already_there, skipped=staged.skipped)
+        self._report.bars_built += staged.bars_built
+        for edit in staged.edits.values():
+            self._edits[edit.table] += bool(edit.added or edit.dropped)
+            if edit.dropped:
+                self._corrected.add(edit.table)
+        if unit.shape.interval:
+            keys, earlier = unit.spans["symbol"], self._written.get(unit.shape.table)
+            keys = keys if earlier is None else pl.concat([earlier, keys]).unique()
+            self._written[unit.shape.table] = keys
+
+    def _shown(self, names: Sequence[str], error: Exception) -> Failures:
+        if (message := self._show(str(error))) != str(error):
+            error = type(error)(message)
+        return dict.fromkeys(map(self._show, names), error)

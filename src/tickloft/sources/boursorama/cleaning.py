@@ -156,4 +156,6 @@ def feeds(days: Sequence[Day]) -> tuple[Feed, Feed]:
 
     ticks = feed(TICKS, [day.ticks for day in days])
     ticks.skipped = {source: day.rows_read - len(day.ticks) for source, day in enumerate(days)}
-    return ticks, feed(Shape.bars(DAY), [day.bars for day in days])
+    bars = feed(Shape.bars(DAY), [day.bars for day in days])
+    bars.built = True
+    return ticks, bars

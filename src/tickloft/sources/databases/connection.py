@@ -16,6 +16,7 @@ from tickloft.errors import DatabaseError, UsageError
 from tickloft.sources.databases.address import Address
 
 CONNECT_SECONDS = 10
+NANOSECONDS = "_ns"  # a tick's whole stamp, as SQL's own stop at microseconds
 STAGE = "tickloft_stage"
 _DRIVERS = {
     "postgresql": ("postgres", "Postgres"),

@@ -1,0 +1,67 @@
+"""The steps that every unit goes through, whatever its source: check, stage, apply.
+
+Checking and staging only read a state, so a worker on another machine can do them. Applying
+makes the next pending state, and the writer commits that.
+"""
+
+from __future__ import annotations
+
+from tickloft.kernels.threads import Mapper
+from tickloft.market.schema import TICKS
+from tickloft.store.state import State
+from tickloft.store.transaction import Transaction
+from tickloft.write.actions import add_actions
+from tickloft.write.bar_staging import stage_bars
+from tickloft.write.checks import (
+    basis_conflicts,
+    market_conflicts,
+    remember_instruments,
+    remember_series,
+)
+from tickloft.write.keys import listing_conflicts
+from tickloft.write.rebuilding import follow_fixed_minutes, follow_new_labels, forget_imports
+from tickloft.write.staging import MINUTES, Staged
+from tickloft.write.ticks import TickWrite
+from tickloft.write.unit import Unit
+
+
+def check(state: State, unit: Unit) -> dict[int, Exception]:
+    """The inputs that contradict what is known of their instruments and series, by SOURCE."""
+    options, names = unit.write.options, unit.write.names
+    failures: dict[int, Exception] = {}
+    if options.fix or unit.spans.is_empty():
+        return failures
+    if not unit.shape.interval:
+        failures |= basis_conflicts(state, unit.shape, unit.spans, None, names, unit.labels.basis)
+    if not options.replace:
+        failures |= market_conflicts(state, unit.claims, names, unit.labels)
+    return failures | listing_conflicts(state, unit.shape, unit.spans, names)
+
+
+def stage(state: State, unit: Unit, mapper: Mapper = map) -> Staged:
+    """Compare the unit's rows with the stored ones, and write the files that it needs."""
+    if unit.rows is None or unit.spans.is_empty():
+        return Staged()
+    if unit.shape.interval:
+        return stage_bars(state, unit, mapper)
+    return TickWrite(state, unit, unit.rows).stage(mapper)
+
+
+def apply(pending: Transaction, unit: Unit, staged: Staged, mapper: Mapper = map) -> list[str]:
+    """Make the staged files, and all that follows from them, pending. Gives notes for the user."""
+    before, options, notes = pending.state, unit.write.options, list(staged.notes)
+    state = staged.base or before
+    for edit in staged.edits.values():
+        state = edit.apply(state, mapper)
+    state = remember_instruments(state, unit.claims)
+    keys = unit.spans["symbol"]
+    pending.state = remember_series(state, unit.shape, keys, staged, unit.labels, unit.replacing)
+    if options.replace and staged.drops_rows:
+        forget_imports(pending)
+    if unit.shape == TICKS and unit.makes_bars:
+        notes += follow_new_labels(pending, before, unit)
+    if unit.shape == MINUTES and options.fix:
+        follow_fixed_minutes(pending, before, unit.spans)
+    if (actions := unit.actions if staged.actions is None else staged.actions) is not None:
+        notes += add_actions(pending, actions.with_columns(unit.write.ids), unit.labels)
+    return notes
