@@ -53,7 +53,11 @@ def with_zones_of(state: State, reading: ReadOptions) -> ReadOptions:
             if shape.interval and state.series(shape)["instrument"].is_in(keys).any()
         }
 
-    return replace(reading, zone_of=zone_of, intervals_of=intervals_of)
+    def calendar_of(symbol: str) -> str | None:
+        return instruments.calendar_of.get(instruments.key_of.get(symbol, ""))
+
+    known = calendar_of if any(instruments.calendar_of.values()) else None
+    return replace(reading, zone_of=zone_of, calendar_of=known, intervals_of=intervals_of)
 
 
 def import_paths(

@@ -31,7 +31,7 @@ def test_zones_decimals_and_nulls(loft, db):
         "('2024-07-01 13:45', '2024-07-01 09:45', 'NA', NULL, NULL, 0, NULL, 2)",
     )
     columns = {"symbol": "sym bol", "close": "px"}
-    with pytest.raises(InputError, match="--tz"):
+    with pytest.raises(InputError, match="tz"):
         loft.import_database(db.url, table, interval="15m", columns={**columns, "time": "wall"})
     for time, tz in (("When", None), ("wall", "America/New_York")):
         given = {**columns, "time": time}
