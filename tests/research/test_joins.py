@@ -1,4 +1,4 @@
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
 import pytest
@@ -119,3 +119,13 @@ def test_rows_that_cannot_be_joined_are_refused(market, traded):
     ]:
         with pytest.raises(UsageError, match=message):
             join(rows)
+
+
+def test_a_quote_of_one_side_leaves_the_other_standing(loft, small_files):
+    times = [at(3, 14) + timedelta(seconds=second) for second in range(8000)]
+    bids = [(9.0, 1.0)] + [(None, None)] * 7998 + [(None, 0.0)]
+    quotes = pl.DataFrame(bids, ["bid", "bid_size"], orient="row")
+    loft.write_quotes(quotes.with_columns(time=pl.Series(times), ask=10.0), symbol="AAA")
+    trades = pl.DataFrame({"time": [times[-1], at(3, 20)], "symbol": "AAA"})
+    assert loft.join_quotes(trades).select("bid", "ask").rows() == [(9, 10), (None, 10)]
+    assert loft.join_quotes(trades.to_pandas().set_index("time"))["bid"].iloc[0] == 9

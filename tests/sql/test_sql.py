@@ -16,8 +16,7 @@ from tests.research.markets import (
     tick_market,
 )
 from tickloft import UsageError
-from tickloft.market.spans import EARLIEST, LATEST
-from tickloft.sql.session import Session
+from tickloft.read.selection import StoredQuery
 
 
 def whole(loft, view, **options):
@@ -27,7 +26,7 @@ def whole(loft, view, **options):
 @pytest.fixture(params=["files", "as for a remote store"])
 def either_reader(request, monkeypatch):
     if request.param != "files":
-        monkeypatch.setattr(Session, "_readable", lambda *_: False)
+        monkeypatch.setattr("tickloft.sql.files.is_readable", lambda _: False)
 
 
 @settings(max_examples=25)
@@ -110,26 +109,72 @@ def test_ticks_keep_nanoseconds_and_the_order_of_ties(loft, small_files, either_
         assert loft.sql(query, bounds).item() == len(asked)
 
 
-@pytest.mark.parametrize(
-    ("condition", "narrowed"),
-    [
+@pytest.fixture
+def ticks_read(monkeypatch):
+    """The number of rows in each batch that the reader gives."""
+    counts, batches = [], StoredQuery.batches
+
+    def counted(query):
+        for rows in batches(query):
+            counts.append(len(rows))
+            yield rows
+
+    monkeypatch.setattr(StoredQuery, "batches", counted)
+    return counts
+
+
+def test_a_filter_on_time_skips_only_ticks_that_it_excludes(loft, small_files, ticks_read):
+    loft.write_ticks(tick_market(count=6000)[0])
+    ticks = loft.ticks()
+    for condition, narrowed in [
         ("time >= '2024-06-05'", True),
         ("time between '2024-06-04 10:00-04' and '2024-06-04 15:00' and price > 100", True),
         ("symbol = 'AAA' and '2024-06-03 15:00:00.000000001' > time", True),
+        ("symbol in ('AAA', 'none')", True),
         ("time = '2024-06-03 14:00:00'", True),
         ("time > '2030-01-01'", True),
         ("time < '2024-06-04' or price > 100", False),
         ("time not between '2024-06-04' and '2024-06-05'", False),
         ("time >= '2024-06-05' and size > (select avg(size) from {0})", False),
         ("time < 'infinity'", False),
-    ],
-)
-def test_a_filter_on_time_skips_only_ticks_that_it_excludes(traded, condition, narrowed):
-    query = f"select size from {{0}} where {condition} order by size"
-    expected = traded.sql(query.format("mine"), frames={"mine": traded.ticks()})
-    session = traded._session(traded._select(None, None, None, None), None)
-    assert_frame_equal(session.read(query.format("ticks"), None), expected)
-    assert (session._tick_span != (EARLIEST, LATEST)) == narrowed
+    ]:
+        query = f"select size from {{0}} where {condition} order by size"
+        expected = loft.sql(query.format("mine"), frames={"mine": ticks})
+        ticks_read.clear()
+        assert_frame_equal(loft.sql(query.format("ticks")), expected)
+        assert not narrowed or sum(ticks_read) < 0.6 * len(ticks), condition
+
+
+def test_a_filter_on_time_narrows_intraday_bars(traded, either_reader, ticks_read):
+    low, high = "2024-06-04T15:00:00Z", "2024-06-04T15:30:00Z"
+    query = f"from bars_1m_known where time between '{low}' and '{high}' order by time, symbol"
+    found = traded.sql(query).drop("known_at")
+    assert sum(ticks_read) == len(found) > 0
+    assert_frame_equal(found, traded.bars(None, low, high, interval="1m"))
+
+
+def test_symbols_start_and_end_give_the_rows_of_a_read(market, traded):
+    asked = {"symbols": ["AAA", "BBB"], "start": "2024-01-20", "end": "2024-02-20"}
+    assert_frame_equal(whole(market, "bars_1d", **asked), market.bars(**asked))
+    assert_frame_equal(
+        whole(market, "bars_1d_adjusted", **asked), market.bars(**asked, adjust="all")
+    )
+    wider = "from bars_1d where time >= '2024-01-19' and symbol <> 'AAA' order by time"
+    assert_frame_equal(market.sql(wider, **asked), market.bars(**{**asked, "symbols": "BBB"}))
+    day = {"symbols": "AAA", "start": june(4), "end": june(4)}
+    found = traded.sql_batches("select * exclude seq from ticks order by time, seq", **day)
+    assert_frame_equal(pl.concat(found), traded.ticks(**day))
+
+
+def test_a_view_too_large_to_hold_is_streamed(market, monkeypatch, tmp_path):
+    monkeypatch.setattr("tickloft.sql.scans.HELD_ROWS", 10)
+    query = "from bars_1d_adjusted where symbol > 'AAA' order by time, symbol"
+    expected = market.bars(adjust="all").filter(pl.col("symbol") > "AAA")
+    assert_frame_equal(market.sql(query), expected)
+    assert_frame_equal(pl.concat(market.sql_batches(query)), expected)
+    # Starting again must not repeat what an earlier statement did outside the session.
+    counted = f"attach '{tmp_path}/n.db' as n; create table n.once as select 1; {query}"
+    assert_frame_equal(market.sql(counted), expected)
 
 
 def test_nothing_outlives_a_call(market):

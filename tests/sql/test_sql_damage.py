@@ -6,7 +6,7 @@ from tickloft import StoreError
 
 @pytest.mark.parametrize("clause", ["", "where symbol = 'AAA'"])
 def test_large_tables_are_checked_too(loft, monkeypatch, clause):
-    monkeypatch.setattr("tickloft.sql.session._CHECKED_BYTES", 0)
+    monkeypatch.setattr("tickloft.sql.files.CHECKED_BYTES", 0)
     monkeypatch.setenv("TICKLOFT_CACHE_GB", "0")
     loft.write_bars(daily({3: 10, 4: 11}))
     query = f"select sum(close) from bars_1d {clause}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from importlib import import_module
 
 from tickloft.cli.app import app, say
@@ -14,6 +15,8 @@ _COMMAND_MODULES = [
     "importing",
     "reading",
     "research",
+    "sql",
+    "tables",
     "export",
     "serve",
     "sync",
@@ -28,7 +31,9 @@ def main(arguments: list[str] | None = None) -> None:
     for module in _COMMAND_MODULES:
         import_module(f"tickloft.cli.{module}")
     try:
-        app(arguments, prog_name="tickloft")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            app(arguments, prog_name="tickloft")
     except (TickloftError, OSError) as error:
         say(f"error: {error}")
         sys.exit(1)

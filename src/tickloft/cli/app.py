@@ -39,6 +39,9 @@ Hours = Annotated[
 AsOf = Annotated[
     str | None, typer.Option(metavar="VERSION", help="A version number, snapshot or instant.")
 ]
+Index = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only an index's members, while they are.")
+]
 Format = Annotated[
     Literal["table", "csv", "json", "parquet", "arrow", "xlsx", "hdf5"] | None,
     typer.Option(

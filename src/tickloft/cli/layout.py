@@ -14,7 +14,9 @@ SECTIONS = {
     "Try it": ["demo", "serve"],
     "Get data in": ["import", "init", "sync", "status", "repair"],
     "Read": ["ls", "bars", "ticks", "quotes", "table", "universe", "sql", "export"],
-    "Research": ["plot", "panel", "features", "forecast"],
+    "Research": ["plot", "panel", "features", "dataset", "forecast"],
+    "Your own tables": ["write-table", "tables", "join", "delete-table"],
+    "Index members": ["write-members", "members", "delete-members"],
     "Check and correct": ["check", "gaps", "explain", "fix", "delete"],
     "Instruments": ["describe", "rename", "delist", "relist", "reuse"],
     "History and upkeep": ["log", "diff", "snapshot", "compact", "prune", "backup", "restore"],
@@ -27,7 +29,7 @@ class Group(TyperGroup):
         others = [name for name in self.commands if name not in listed]
         width = max(map(len, self.commands))
         for title, names in {**SECTIONS, "Other": others}.items():
-            if names:
+            if names := [name for name in names if name in self.commands]:
                 with formatter.section(title):
                     formatter.write_dl(
                         [(n.ljust(width), self.commands[n].get_short_help_str(200)) for n in names]

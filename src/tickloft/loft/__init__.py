@@ -7,14 +7,29 @@ from tickloft.loft.curating import Curating
 from tickloft.loft.databases import Databases
 from tickloft.loft.exporting import Exporting
 from tickloft.loft.history import History
+from tickloft.loft.joining import Joining
 from tickloft.loft.reading import Reading
 from tickloft.loft.research import Research
+from tickloft.loft.sql import Sql
 from tickloft.loft.syncing import Syncing
+from tickloft.loft.tables import Tables
 from tickloft.loft.viewing import Viewing
 from tickloft.loft.writing import Writing
 
 
 class Loft(
-    Backups, Curating, Databases, Exporting, History, Research, Syncing, Viewing, Reading, Writing
+    Backups,
+    Curating,
+    Databases,
+    Exporting,
+    History,
+    Joining,
+    Sql,
+    Tables,
+    Research,
+    Syncing,
+    Viewing,
+    Reading,
+    Writing,
 ):
     """A warehouse of market data. Get one from `tickloft.open`."""

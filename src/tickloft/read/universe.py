@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from datetime import date
 
-import numpy as np
 import polars as pl
 
 from tickloft.market.calendars import get_calendar
@@ -13,9 +12,10 @@ from tickloft.market.intervals import DAY
 from tickloft.market.schema import QUOTES, Shape
 from tickloft.market.spans import Bound, Span, day_from_number, day_number
 from tickloft.read.bars import bar_query
-from tickloft.read.derive import trading_days
+from tickloft.read.members import Membership
 from tickloft.read.routes import lines_up
 from tickloft.read.selection import Selection
+from tickloft.read.timing import stored_days
 from tickloft.store.cache import Cache
 from tickloft.store.state import State
 
@@ -29,6 +29,7 @@ def find_universe(
     wanted: Mapping[str, str | Iterable[str]],
     top: int | None,
     lookback: int,
+    index: str | None = None,
 ) -> list[str]:
     """`wanted` maps columns of `instruments` to the values allowed."""
     known = _with_daily_bars(state)
@@ -40,10 +41,16 @@ def find_universe(
             known = known.filter(pl.col(column).is_in(values))
         else:
             known = known.filter(pl.col(column).str.to_lowercase().is_in([*map(str.lower, values)]))
-    if known.is_empty():
-        return []
-    newest = _newest_day(state, known)
+    membership = None if index is None else Membership(state, index)
+    if membership:
+        known = known.filter(pl.col("symbol").is_in(membership.spells["symbol"].implode()))
+    days = stored_days(state, tuple(_sources(state))).join(known, on="instrument", how="semi")
+    newest: int | None = days.select(pl.max("last")).item()
     day = day_number(on) if on else newest
+    if membership:
+        membership.warn_of_missing_prices(Span() if day is None else Span(Bound(day), Bound(day)))
+    if day is None or newest is None:
+        return []
     today = day_from_number(day)
     days = max(lookback if top else 0, _LONGEST_CLOSURE)
     span = Span(Bound(day - days), Bound(day))
@@ -67,6 +74,10 @@ def find_universe(
         pl.col("listed").fill_null(today) <= today,
         pl.col("delisted").fill_null(today) >= today,
     )
+    if membership:
+        members = members.filter(
+            pl.col("instrument").is_in(membership.instruments_on(today).implode())
+        )
     if top is None:
         return sorted(members["symbol"])
     return members.sort("dollars", "symbol", descending=[True, False])["symbol"].head(top).to_list()
@@ -83,20 +94,3 @@ def _with_daily_bars(state: State) -> pl.DataFrame:
     finer = series.filter(pl.col("stored_in").is_in([shape.table for shape in _sources(state)]))
     derived = key.is_in(finer["instrument"].implode()) & pl.col("calendar").is_not_null()
     return state.instruments.frame.filter(key.is_in(daily.implode()) | derived)
-
-
-def _newest_day(state: State, known: pl.DataFrame) -> int:
-    """The last day on which any of these instruments has a row."""
-    keys, newest = sorted(known["instrument"]), []
-    calendar = get_calendar(str(known["calendar"].drop_nulls().first() or "24/7"))
-    for shape in _sources(state):
-        table, found = state.table(shape.table), None
-        for file in sorted(table.overlapping(keys=keys), key=lambda file: -file.last):
-            if found is not None and file.last <= found:
-                break
-            last = table.scan(keys=keys, files=[file]).select(pl.max("time").to_physical())
-            if (stamp := table.collect(last).item()) is not None:
-                found = stamp if found is None else max(found, stamp)
-        if found is not None:
-            newest += trading_days(np.array([found]), shape, calendar).tolist()
-    return int(max(newest))

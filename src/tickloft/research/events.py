@@ -19,8 +19,8 @@ from tickloft.market.schema import BAR_VALUES, QUOTE_VALUES, QUOTES, TICK_VALUES
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.selection import Selection, StoredQuery
 from tickloft.read.steps import Actions
+from tickloft.read.timing import INSTANT, finished, known_at
 from tickloft.research.series_reader import Bars
-from tickloft.research.timing import INSTANT, known_at
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EVENTS_AT_ONCE = 20_000  # as Python objects
@@ -226,6 +226,9 @@ def _stored(query: StoredQuery, kind: type) -> Iterator[_Chunk]:
 
 def _bars(bars: Bars) -> Iterator[_Chunk]:
     for rows in bars.query().batches():
+        rows = rows.filter(finished(bars.selection.state, rows, bars.interval, bars.hours))
+        if rows.is_empty():
+            continue
         ends = known_at(bars.selection.state, rows, bars.interval, bars.hours)
         rows = _shaped(rows.with_columns(start="time", time=ends), str(bars.interval), Bar)
         starts = rows["start"].to_physical().to_numpy()

@@ -1,135 +1,130 @@
-"""Rows that Tickloft reads for DuckDB, narrowed by the filters that DuckDB pushes down."""
+"""Rows that Tickloft's own reader gives to DuckDB.
+
+DuckDB takes them in two public ways. It passes its filters and columns to a Polars lazy frame, but
+holds all of that frame's rows in memory. It reads an Arrow stream bit by bit, but passes it
+nothing. So a query first runs on lazy frames, and starts again on a stream if one is too large.
+"""
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
-from typing import Any
+import threading
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import polars as pl
-import pyarrow as pa
-import pyarrow.dataset as ds
-from pyarrow.fs import LocalFileSystem
+from polars.io.plugins import register_io_source
 
 from tickloft.market.schema import Shape
-from tickloft.market.spans import Bound, Span, day_number
+from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.selection import Selection
+from tickloft.sql.filters import allowed_symbols, allowed_times, within
 
-# The days within which a filter's bounds are looked for; nanoseconds reach no further.
-_FIRST_DAY, _LAST_DAY = (day_number(datetime(year, 1, 1)) for year in (1700, 2250))
-_MOST_RANGES = 512
+if TYPE_CHECKING:
+    import pyarrow as pa
 
-Reader = Callable[[Selection], Iterator[pl.DataFrame]]
+HELD_ROWS = 5_000_000  # of one view
+
+# Gives a selection in time order, with at least these columns, or with all.
+Reader = Callable[[Selection, Collection[str] | None], Iterator[pl.DataFrame]]
 
 
-class Scan(ds.Dataset):  # type: ignore[misc]
-    """A table of time series as an Arrow data set. `read` gives a selection in time order.
+class TooLargeError(Exception):
+    """Stops a run, so that the next can stream the view."""
 
-    An adjusted read depends on `end`, so with `to_the_end` a filter only stops it early.
-    """
 
-    def __init__(
-        self, selection: Selection, shape: Shape, schema: pl.Schema, read: Reader, to_the_end: bool
-    ) -> None:
-        self._selection, self._shape, self._read = selection, shape, read
-        self._empty, self._to_the_end = pl.DataFrame(schema=schema), to_the_end
-        self._schema = self._empty.to_arrow().schema
-        self.error: Exception | None = None  # DuckDB passes on only its text
+class Run:
+    """What the scans of one run of a query have met. DuckDB passes on only an error's text."""
 
-    @property
-    def schema(self) -> pa.Schema:
-        return self._schema
+    def __init__(self) -> None:
+        self.error: Exception | None = None
+        self.too_large: set[str] = set()
+        self._held: dict[str, int] = {}
+        self._final = False
+        self._lock = threading.Lock()
 
-    def scanner(self, columns: list[str] | None = None, filter: Any = None, **_: Any) -> ds.Scanner:
-        def batches() -> Iterator[pa.RecordBatch]:
-            try:
-                for rows in self._frames(filter):
-                    table = pl.concat([self._empty, rows], how="diagonal_relaxed").to_arrow()
-                    table = table if filter is None else table.filter(filter)
-                    yield from table.select(wanted.names).to_batches()
-            except Exception as error:
-                self.error = error
-                raise
+    def hold(self, view: str, rows: int) -> None:
+        with self._lock:
+            self._held[view] = self._held.get(view, 0) + rows
+            if self._held[view] > HELD_ROWS and not self._final:
+                self.too_large.add(view)
+                raise TooLargeError
 
-        wanted = pa.schema(map(self._schema.field, columns or self._schema.names))
-        return _Unbuffered(pa.RecordBatchReader.from_batches(wanted, batches()))
+    def make_final(self) -> None:
+        """Once rows are handed out, the query cannot start again."""
+        with self._lock:
+            if self.too_large:
+                raise TooLargeError
+            self._final = True
 
-    def _frames(self, condition: Any) -> Iterator[pl.DataFrame]:
-        selection, last = self._selection, None
-        if condition is not None:
-            first, last = self._days(condition)
-            if first is not None and last is not None and first > last:
+
+@dataclass(frozen=True)
+class Scan:
+    """An adjusted read depends on `end`, so with `to_the_end` a filter only stops it early."""
+
+    run: Run
+    view: str
+    selection: Selection
+    shape: Shape
+    schema: dict[str, pl.DataType]
+    read: Reader
+    to_the_end: bool = False
+    part: bool = False  # whether this is one stretch of time among several of the view
+
+    def lazy(self) -> pl.LazyFrame:
+        def source(
+            columns: list[str] | None, condition: pl.Expr | None, most: int | None, _: int | None
+        ) -> Iterator[pl.DataFrame]:
+            if most == 0:
                 return
-            end = (
-                None
-                if last is None or self._to_the_end
-                else self._bound(last + (not self._shape.dated))
-            )
-            span = Span(None if first is None else self._bound(first), end)
-            selection = selection._replace(symbols=self._symbols(condition), span=span)
-        if selection.symbols != []:
-            for rows in self._read(selection):
+            for rows in self._frames(columns, condition, held=True):
+                self.run.hold(self.view, len(rows))
                 yield rows
-                if last is not None and rows["time"][-1:].cast(pl.Date).to_physical()[0] > last:
-                    return
 
-    def _bound(self, day: int) -> Bound:
-        """The start of a UTC day."""
-        return Bound(day, datetime(1970, 1, 1, tzinfo=UTC) + timedelta(day))
+        return register_io_source(source, schema=self.schema)
 
-    def _may_pass(self, condition: Any, given: Any) -> bool:
-        """False only if Arrow can prove that no row of which `given` holds meets the condition."""
-        parquet, files = ds.ParquetFileFormat(), LocalFileSystem()
-        never_opened = parquet.make_fragment("unread", files, partition_expression=given)
-        dataset = ds.FileSystemDataset([never_opened], self._schema, parquet, files)
-        return any(True for _ in dataset.get_fragments(condition))
+    def __arrow_c_schema__(self) -> object:
+        return self._arrow_schema().__arrow_c_schema__()
 
-    def _days(self, condition: Any) -> tuple[int | None, int | None]:
-        """The first and last UTC day that the condition allows, where it bounds them."""
-        time, kind = ds.field("time"), self._schema.field("time").type
-        days = range(_FIRST_DAY, _LAST_DAY)
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        import pyarrow as pa
 
-        def start(day: int) -> pa.Scalar:
-            return pa.scalar(day * (86_400 * 10**9 // self._shape.unit_ns), kind)
+        frames = self._frames(None, None, held=False)
+        batches = (batch for rows in frames for batch in rows.to_arrow().to_batches())
+        return pa.RecordBatchReader.from_batches(self._arrow_schema(), batches).__arrow_c_stream__()
 
-        first = bisect_left(
-            days, True, key=lambda d: self._may_pass(condition, time < start(d + 1))
+    def _arrow_schema(self) -> pa.Schema:
+        return pl.DataFrame(schema=self.schema).to_arrow().schema
+
+    def _frames(
+        self, columns: list[str] | None, condition: pl.Expr | None, *, held: bool
+    ) -> Iterator[pl.DataFrame]:
+        selection, high = self.selection, LATEST
+        if condition is not None:
+            low, high = allowed_times(self.shape, condition)
+            selection = selection._replace(
+                symbols=allowed_symbols(selection, condition),
+                span=within(selection.span, low, LATEST if self.to_the_end else high),
+            )
+            if low > high or selection.symbols == []:
+                return
+        if held and not self.part and (selection, high) == (self.selection, LATEST):
+            self.run.hold(self.view, HELD_ROWS + 1)  # nothing is left out, so a stream is as quick
+        wanted = columns or list(self.schema)
+        needed = dict.fromkeys(
+            [*wanted, *([] if condition is None else condition.meta.root_names())]
         )
-        stop = bisect_left(
-            days, True, key=lambda d: not self._may_pass(condition, time >= start(d))
-        )
-        return days[0] + first if first else None, days[0] + stop - 1 if stop < len(days) else None
-
-    def _symbols(self, condition: Any) -> list[str] | None:
-        """The symbols that the condition may allow, found by halving their range."""
-        asked = self._selection.symbols
-        if "symbol" not in str(condition):
-            return asked
-        names = sorted(self._selection.state.instruments.key_of) if asked is None else asked
-        symbol, kind = ds.field("symbol"), self._schema.field("symbol").type
-        ranges = [names] if names else []
-        while ranges and len(ranges) <= _MOST_RANGES:
-            ranges = [
-                part
-                for part in ranges
-                if self._may_pass(
-                    condition,
-                    (symbol >= pa.scalar(part[0], kind)) & (symbol <= pa.scalar(part[-1], kind)),
+        empty = pl.DataFrame(schema={name: self.schema[name] for name in needed})
+        try:
+            for rows in self.read(selection, list(needed) if columns else None):
+                last = (
+                    rows["time"].to_physical()[-1] * self.shape.unit_ns if len(rows) else EARLIEST
                 )
-            ]
-            if all(len(part) == 1 for part in ranges):
-                break
-            halves = ((part[: len(part) // 2], part[len(part) // 2 :]) for part in ranges)
-            ranges = [half for pair in halves for half in pair if half]
-        return [name for part in ranges for name in part]
-
-
-class _Unbuffered:
-    """Arrow's own scanner reads ahead without limit, on threads that outlive the query."""
-
-    def __init__(self, reader: pa.RecordBatchReader) -> None:
-        self._reader = reader
-
-    def to_reader(self) -> pa.RecordBatchReader:
-        return self._reader
+                rows = pl.concat([empty, rows], how="diagonal_relaxed")
+                rows = rows if condition is None else rows.filter(condition)
+                yield pl.DataFrame([rows[name] for name in wanted])
+                if last > high:
+                    return
+        except Exception as error:
+            self.run.error = error
+            raise

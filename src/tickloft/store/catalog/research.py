@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from tickloft.store.catalog.declaration import SmallTable
+import polars as pl
+
+from tickloft.store.catalog.declaration import TEXT, SmallTable
 
 TABLES = (
     SmallTable(
@@ -12,4 +14,21 @@ TABLES = (
     ),
     SmallTable("quote_snapshots", key=("instrument", "time"), dated_by="time"),
     SmallTable("rates", key=("time", "tenor"), dated_by="time"),
+    # `symbol` is the ticker of the day it was added; `removed` is the first day out.
+    SmallTable(
+        "members",
+        {"index": TEXT, "symbol": TEXT, "added": pl.Date(), "removed": pl.Date()},
+        key=("index", "symbol", "added"),
+    ),
+    # The tables that users write. `known_at` and `period` name columns of theirs.
+    SmallTable(
+        "own_tables",
+        {
+            **dict.fromkeys(["name", "known_at", "period"], TEXT),
+            "has_symbols": pl.Boolean(),
+            "stored_in": TEXT,
+        },
+        key=("name",),
+        bookkeeping=True,
+    ),
 )

@@ -1,0 +1,190 @@
+"""Verbs that put things in the order they became known: as-of joins and events."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from tickloft.errors import UsageError
+from tickloft.loft.base import outlasting_prunes
+from tickloft.loft.reading import Hours, Reading
+from tickloft.market.intervals import Interval
+from tickloft.market.spans import LATEST, Moment
+from tickloft.read.selection import Symbols
+from tickloft.store.versions import AsOf
+
+if TYPE_CHECKING:
+    from tickloft.research.events import Events
+
+Rows = TypeVar("Rows")  # a Polars or pandas frame; the result is of the same kind
+
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+class Joining(Reading):
+    @outlasting_prunes
+    def join(
+        self,
+        rows: Rows,
+        table: str,
+        *,
+        columns: str | Iterable[str] | None = None,
+        tolerance: str | timedelta | None = None,
+        interval: str | None = None,
+        hours: Hours | None = None,
+        as_of: AsOf | None = None,
+    ) -> Rows:
+        """Each row beside the last record of an own table that was known by its bar's end.
+
+        In a table with periods, that is the newest period known, as last revised by then.
+
+        Args:
+            rows: A Polars or pandas frame with `time`, and `symbol` if the table has symbols.
+            table: The name given to `write_table`.
+            columns: The table's columns to add; by default all.
+            tolerance: How old a record may be, such as "90d" or "36h". Older ones give nulls.
+            interval: The length of the bars whose starts `time` holds. Without it, dates are
+                daily bars and instants are taken as they are.
+            hours: "all" if the rows are days of all hours, which end after the close.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            loft.join(loft.bars("AAPL"), "earnings", columns=["eps"], tolerance="120d")
+        """
+        from tickloft.read.joins import AsOfJoin
+        from tickloft.research.rows import beside, join_keys
+        from tickloft.store.own_tables import own_table
+
+        if hours not in (None, "regular", "all"):
+            raise UsageError(f"hours must be regular or all, not {hours!r}")
+        state = self._store.state(as_of)
+        own = own_table(state, table)
+        keys = join_keys(rows, need_symbols=own.has_symbols)
+        names = (
+            [columns] if isinstance(columns, str) else own.schema if columns is None else columns
+        )
+        if not isinstance(names, Iterable) or not (names := list(dict.fromkeys(names))):
+            raise UsageError(f"`columns=` takes names of the table's columns, not {columns!r}")
+        join = AsOfJoin(state, keys, _length(interval), hours, _nanoseconds(tolerance))
+        return beside(rows, join.table(own, names), own.name)
+
+    @outlasting_prunes
+    def join_quotes(self, trades: Rows, *, as_of: AsOf | None = None) -> Rows:
+        """Each row beside its symbol's bid and ask from strictly before its time.
+
+        Args:
+            trades: A Polars or pandas frame with `symbol`, and instants in `time`.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            loft.join_quotes(loft.ticks("AAPL", "2024-03-08", "2024-03-08"))
+        """
+        from tickloft.research.quotes import last_quotes
+        from tickloft.research.rows import beside, join_keys
+
+        keys = join_keys(trades)
+        selection = self._select(keys["symbol"].unique().to_list(), None, None, as_of)
+        return beside(trades, last_quotes(selection, keys), "quote")
+
+    @outlasting_prunes
+    def join_statements(
+        self,
+        rows: Rows,
+        statement: str = "income",
+        period: Literal["quarter", "annual"] = "quarter",
+        *,
+        tolerance: str | timedelta | None = None,
+        interval: str | None = None,
+        as_of: AsOf | None = None,
+    ) -> Rows:
+        """Each bar beside the newest synced statement that was published before the bar's end.
+
+        Args:
+            statement: "income", "balance" or "cash_flow".
+            period: "quarter" or "annual".
+            rows, tolerance, interval, as_of: As for `join`.
+
+        Example:
+            loft.join_statements(loft.bars("AAPL"), "balance", "annual")
+        """
+        from tickloft.read.joins import AsOfJoin
+        from tickloft.research.joins import statement_records
+        from tickloft.research.rows import beside, join_keys
+
+        state = self._store.state(as_of)
+        join = AsOfJoin(state, join_keys(rows), _length(interval), None, _nanoseconds(tolerance))
+        return beside(rows, join.records(statement_records(state, statement, period)), statement)
+
+    @outlasting_prunes
+    def join_rates(
+        self,
+        rows: Rows,
+        *,
+        tolerance: str | timedelta | None = None,
+        interval: str | None = None,
+        as_of: AsOf | None = None,
+    ) -> Rows:
+        """Each bar beside the Treasury yields public at its end, as `rate_10y` and so on.
+
+        Args:
+            rows, tolerance, interval, as_of: As for `join`.
+
+        Example:
+            loft.join_rates(loft.bars("AAPL", interval="1h"), interval="1h")
+        """
+        from tickloft.read.joins import AsOfJoin
+        from tickloft.research.joins import rate_records
+        from tickloft.research.rows import beside, join_keys
+
+        state, keys = self._store.state(as_of), join_keys(rows, need_symbols=False)
+        join = AsOfJoin(state, keys, _length(interval), None, _nanoseconds(tolerance))
+        return beside(rows, join.records(rate_records(state)), "rates")
+
+    @outlasting_prunes
+    def events(
+        self,
+        symbols: Symbols = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        streams: str | Iterable[str] = ("1d", "actions"),
+        *,
+        hours: Hours | None = None,
+        as_of: AsOf | None = None,
+    ) -> Events:
+        """Several streams in the order they became known: a bar at its end, prices unadjusted.
+
+        Iterate for single events, or call `.batches()` for frames. A bar whose period is not over
+        is left out.
+
+        Args:
+            streams: Any of "ticks", "quotes", "actions" and intervals.
+            symbols, start, end, hours, as_of: As for `bars`.
+
+        Example:
+            for event in loft.events("AAPL", "2024", streams=["5m", "actions"]): ...
+        """
+        from tickloft.research.events import Events
+
+        selection = self._select(symbols, start, end, as_of)
+        names = [streams] if isinstance(streams, str) else list(streams)
+        return Events(selection, names, hours, partial(self._held, selection.state))
+
+
+def _length(interval: str | None) -> Interval | None:
+    return None if interval is None else Interval.parse(interval)
+
+
+def _nanoseconds(tolerance: str | timedelta | None) -> int | None:
+    if tolerance is None:
+        return None
+    if isinstance(tolerance, timedelta) and tolerance >= timedelta(0):
+        return min(tolerance // timedelta(microseconds=1) * 1000, LATEST // 2)
+    spelt = isinstance(tolerance, str) and re.fullmatch(r"(\d{1,9}) ?([a-z]+|[DHW])", tolerance)
+    if not spelt or spelt[2].lower() not in _SECONDS:
+        raise UsageError(
+            f"`tolerance=` takes a timedelta or a length like 30m, 36h or 90d, not {tolerance!r}"
+        )
+    return min(int(spelt[1]) * _SECONDS[spelt[2].lower()] * 10**9, LATEST // 2)

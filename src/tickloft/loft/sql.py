@@ -1,0 +1,74 @@
+"""Verbs that run SQL."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import polars as pl
+
+from tickloft.loft.base import outlasting_prunes
+from tickloft.loft.reading import Reading
+from tickloft.market.spans import Moment
+from tickloft.read.selection import Symbols
+from tickloft.store.versions import AsOf
+
+Parameters = Sequence[Any] | Mapping[str, Any] | None
+
+
+class Sql(Reading):
+    @outlasting_prunes
+    def sql(
+        self,
+        query: str,
+        parameters: Parameters = None,
+        *,
+        symbols: Symbols = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        frames: Mapping[str, Any] | None = None,
+        as_of: AsOf | None = None,
+    ) -> pl.DataFrame:
+        """Run DuckDB SQL on the store's tables, `bars_<interval>` and `bars_<interval>_adjusted`.
+
+        Args:
+            query: One statement, or several of which the last gives the result.
+            parameters: Values for `?` as a list, or for `$name` as a mapping.
+            symbols, start, end: Keep the views of bars, ticks and quotes to the rows that a
+                read with these arguments gives.
+            frames: Your own Polars or pandas frames, as tables of these names.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            loft.sql("select symbol, max(close) from bars_1d group by all", start="2024")
+        """
+        from tickloft.sql.session import Session
+
+        return Session(self._select(symbols, start, end, as_of), frames).read(query, parameters)
+
+    @outlasting_prunes
+    def sql_batches(
+        self,
+        query: str,
+        parameters: Parameters = None,
+        *,
+        symbols: Symbols = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        frames: Mapping[str, Any] | None = None,
+        as_of: AsOf | None = None,
+    ) -> Iterator[pl.DataFrame]:
+        """The result of `sql` as a series of frames, without holding all of it.
+
+        Args:
+            query, parameters, symbols, start, end, frames, as_of: As for `sql`.
+
+        Example:
+            for frame in loft.sql_batches("from ticks", symbols="AAPL"): ...
+        """
+        from tickloft.sql.session import Session
+
+        selection = self._select(symbols, start, end, as_of)
+        batches = self._held(selection.state, Session(selection, frames).batches(query, parameters))
+        return chain([next(batches)], batches)  # a bad query fails here

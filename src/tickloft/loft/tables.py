@@ -1,0 +1,231 @@
+"""Verbs for your own tables, and for the members of indices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from tickloft.errors import UsageError
+from tickloft.loft.base import Verbs, outlasting_prunes
+from tickloft.loft.describing import day_of
+from tickloft.market.spans import Moment, Span
+from tickloft.read.selection import Symbols
+from tickloft.report import Change, Report
+from tickloft.store.versions import AsOf
+
+if TYPE_CHECKING:
+    from tickloft.store.state import State
+
+
+class Tables(Verbs):
+    def write_table(
+        self,
+        name: str,
+        frame: Any,
+        *,
+        known_at: str | None = None,
+        period: str | None = None,
+        tz: str | None = None,
+        date_format: str | None = None,
+        replace: bool = False,
+        note: str | None = None,
+    ) -> Report:
+        """Store rows of your own, such as earnings or signals, with when each became known.
+
+        A row is keyed by its `symbol` and period, if the table has them, and by when it became
+        known. It takes the place of a stored row with the same key.
+
+        Args:
+            name: Letters, digits and `_`. Case does not matter.
+            frame: A Polars or pandas frame, or the path of a file, with any columns.
+            known_at: The column that says when a row became known; a date counts from the end
+                of that day. By default the one the table has, or the column `known_at`.
+            period: The column that says which period a row reports on. By default as the
+                table has it.
+            tz: The zone of times that have none.
+            date_format: How dates are written, such as "%d/%m/%Y".
+            replace: Whether these rows take the place of the whole table.
+            note: Shown in the log beside the version.
+
+        Example:
+            loft.write_table("earnings", "earnings.csv", known_at="announced", period="quarter")
+        """
+        from tickloft.sources.own_tables import read_own_rows
+        from tickloft.store.own_tables import own_tables
+        from tickloft.store.transaction import transaction
+        from tickloft.write.own_tables import checked_name, write_table
+
+        name = checked_name(name)
+        _require_flag(replace)
+        state = self._state_if_any()
+        if state and (stored := own_tables(state).get(name)) and not (replace and known_at):
+            known_at, period = known_at or stored.known_at, period or stored.period
+        known_at = known_at or "known_at"
+        given = read_own_rows(frame, known_at, period, tz, date_format)
+        with transaction(self._store, f"write_table {name}", note) as pending:
+            report = write_table(pending, name, given, known_at, period, replace)
+        report.version = pending.committed
+        return report
+
+    def delete_table(
+        self,
+        name: str,
+        symbols: Symbols = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        *,
+        note: str | None = None,
+    ) -> Change:
+        """Delete rows of an own table or, given only its name, the table. Old versions keep them.
+
+        Args:
+            name: The name given to `write_table`.
+            symbols: Whose rows to delete; by default everybody's.
+            start, end: The first and last `known_at` to delete. Without a zone they are in UTC.
+            note: Shown in the log beside the version.
+
+        Example:
+            loft.delete_table("earnings", "AAPL", start="2024")
+        """
+        from tickloft.curate.own_tables import delete_rows
+        from tickloft.store.own_tables import own_table
+        from tickloft.store.transaction import transaction
+        from tickloft.write.own_tables import drop_table
+
+        span = Span.parse(start, end)
+        with transaction(self._store, f"delete_table {name}", note, create=False) as pending:
+            table, instruments = own_table(pending.state, name), pending.state.instruments
+            if symbols is None and span == Span():
+                drop_table(pending, table)
+                told = f"Table {table.name} is deleted."
+            else:
+                keys = instruments.keys(instruments.resolve(symbols))
+                told = f"Rows deleted: {delete_rows(pending, table, keys, span):,}."
+        return Change(pending.committed, [told])
+
+    @outlasting_prunes
+    def tables(self, *, as_of: AsOf | None = None) -> pl.DataFrame:
+        """Your own tables: name, rows, known_at, period and columns.
+
+        Args:
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            loft.tables()["name"]
+        """
+        from tickloft.read.whole_tables import list_own_tables
+
+        return list_own_tables(self._store.state(as_of))
+
+    @outlasting_prunes
+    def table(self, name: str, *, as_of: AsOf | None = None) -> pl.DataFrame:
+        """A whole table, with today's tickers as `symbol`.
+
+        Args:
+            name: One of your own tables, or one of the store's, such as "instruments".
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            loft.table("actions")
+        """
+        from tickloft.read.whole_tables import read_table
+
+        return read_table(self._store.state(as_of), self._store.cache, name)
+
+    def write_members(
+        self,
+        index: str,
+        frame: Any,
+        *,
+        date_format: str | None = None,
+        replace: bool = False,
+        note: str | None = None,
+    ) -> Report:
+        """Store who was in an index, and when. The report counts the members without prices.
+
+        Args:
+            index: Its name, such as "SP500".
+            frame: A Polars or pandas frame, or the path of a file, with a row for each spell:
+                `symbol` as it was then, `added`, and `removed`, which is the first day out or
+                null. A spell takes the place of the symbol's stored ones that it overlaps.
+            date_format: How dates are written, such as "%d/%m/%Y".
+            replace: Whether these spells take the place of all that the index has.
+            note: Shown in the log beside the version.
+
+        Example:
+            loft.write_members("SP500", "sp500_members.csv")
+        """
+        from tickloft.read.members import Membership
+        from tickloft.store.transaction import transaction
+        from tickloft.write.members import read_spells, write_members
+
+        _require_flag(replace)
+        spells = read_spells(frame, date_format)
+        with transaction(self._store, f"write_members {index}", note) as pending:
+            report = write_members(pending, index, spells, replace)
+        report.version = pending.committed
+        if missing := Membership(pending.state, index).missing_prices(Span()):
+            report.notes.append(f"{missing}.")
+        return report
+
+    def delete_members(self, index: str, *, note: str | None = None) -> Change:
+        """Delete an index. Old versions keep it.
+
+        Args:
+            index: The name given to `write_members`.
+            note: Shown in the log beside the version.
+
+        Example:
+            loft.delete_members("SP500")
+        """
+        from tickloft.read.members import Membership
+        from tickloft.store.members import MEMBERS
+        from tickloft.store.transaction import transaction
+
+        with transaction(self._store, f"delete_members {index}", note, create=False) as pending:
+            ours = pl.col("index") == pl.lit(Membership(pending.state, index).name)
+            pending.put(MEMBERS, pending.state.frame(MEMBERS).filter(~ours))
+        return Change(pending.committed)
+
+    @outlasting_prunes
+    def members(
+        self,
+        index: str,
+        on: Moment | None = None,
+        *,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        as_of: AsOf | None = None,
+    ) -> pl.DataFrame:
+        """An index's spells: symbol, ticker, added, removed and has_prices.
+
+        `symbol` is today's, and `ticker` that of the spell. `has_prices` says whether the stored
+        prices reach into the part of the spell that is asked for.
+
+        Args:
+            index: The name given to `write_members`.
+            on: One day, for the members of that day.
+            start, end: A span, for all who were members within it. By default all time.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            loft.members("SP500", "2015-06-01").filter(has_prices=False)
+        """
+        from tickloft.read.members import Membership
+
+        if on is not None:
+            if start is not None or end is not None:
+                raise UsageError("give `on=`, or `start=` and `end=`, but not both")
+            start = end = day_of(on)
+        return Membership(self._store.state(as_of), index).report(Span.parse(start, end))
+
+    def _state_if_any(self) -> State | None:
+        from tickloft.store.store import MARKER
+
+        return self._store.state() if self._store.folder.exists(MARKER) else None
+
+
+def _require_flag(replace: object) -> None:
+    if not isinstance(replace, bool):
+        raise UsageError(f"`replace=` takes True or False, not {replace!r}")

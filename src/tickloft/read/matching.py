@@ -1,0 +1,130 @@
+"""Matching rows to the record that holds for their symbol at their time.
+
+Table joins and index membership both do this. Rows share few distinct stamps, so calendars are
+consulted for those alone. A row then becomes one integer, from its symbol and its stamp's place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from tickloft.kernels.as_of import RangeFinder
+from tickloft.kernels.order import Integers, run_starts, stamps
+from tickloft.kernels.threads import THREADS, in_parallel
+from tickloft.store.state import State
+
+_BLOCK_ROWS = 250_000  # the arrays of a block stay in the processor's cache
+_FEW_ROWS = 1_000_000  # listing the symbols of more takes longer than it saves
+
+# For a calendar's name: what each distinct stamp is compared with, in ascending order.
+Clock = Callable[[str | None], Integers]
+
+
+def instrument_numbers(state: State, instruments: pl.Series) -> Integers:
+    """Each key's row in the table of instruments."""
+    numbered = instruments.cast(pl.Enum(state.instruments.frame["instrument"]))
+    return numbered.to_physical().to_numpy().astype(np.int64)
+
+
+class Matcher:
+    """`rows` have `time`, in any order. Without `symbol`, they have no calendar."""
+
+    def __init__(self, state: State, rows: pl.DataFrame) -> None:
+        self._state = state
+        self._rows = rows.select(name for name in ("time", "symbol") if name in rows.schema)
+        times = rows["time"]
+        if times.dtype == pl.Date and len(rows):
+            days = stamps(rows)
+            self.stamps = pl.Series("time", np.arange(days.min(), days.max() + 1)).cast(pl.Date)
+        else:
+            self.stamps = times.gather(run_starts(times)).unique().sort()
+
+    @cached_property
+    def instruments(self) -> list[str] | None:
+        """The sorted keys that the rows may have. None stands for all."""
+        if "symbol" not in self._rows.schema or len(self._rows) > _FEW_ROWS:
+            return None
+        known = self._state.instruments
+        return known.keys(known.resolve(self._rows["symbol"].unique().to_list()))
+
+    @cached_property
+    def calendars(self) -> list[str | None]:
+        """Those that the rows may have."""
+        if "symbol" not in self._rows.schema:
+            return [None]
+        known = self._state.instruments.frame
+        if self.instruments is not None:
+            known = known.filter(pl.col("instrument").is_in(self.instruments))
+        return known["calendar"].unique().to_list() or [None]
+
+    def match(
+        self,
+        values: pl.DataFrame,
+        owners: Integers | None,
+        begins: tuple[Integers, Clock],
+        ends: tuple[Integers, Clock] | None = None,
+    ) -> pl.DataFrame:
+        """For each row, the `values` of the record that holds for it, or nulls.
+
+        Records are sorted by `owners`, their instruments' numbers, and then by when they begin.
+        Without owners they apply to every symbol. A record holds from when the first clock
+        reaches its beginning until the second reaches its end, or the owner's next record begins.
+        """
+        calendars, width = self.calendars, len(self.stamps)
+        calendar_of = (
+            self._state.instruments.frame["calendar"]
+            .replace_strict(calendars, range(len(calendars)), default=0, return_dtype=pl.Int64)
+            .to_numpy()
+        )
+        if owners is None:  # each calendar then owns a copy of the records
+            copies = np.tile(np.arange(len(values)), len(calendars))
+            owners = on_calendar = np.arange(len(calendars)).repeat(len(values))
+            values, begins = values[copies], (begins[0][copies], begins[1])
+            ends = ends and (ends[0][copies], ends[1])
+            owner_of, count = calendar_of, len(calendars)
+        else:
+            on_calendar = calendar_of.take(owners)
+            owner_of, count = np.arange(len(calendar_of)), len(calendar_of)
+
+        def points(moments: Integers, clock: Clock) -> Integers:
+            found = owners * width
+            for number, name in enumerate(calendars):
+                own = on_calendar == number if len(calendars) > 1 else slice(None)
+                found[own] += clock(name).searchsorted(moments[own])
+            return found
+
+        stops = points(*ends) if ends else (owners + 1) * width
+        finder = RangeFinder(points(*begins), stops, count * width, len(self._rows))
+        return self._gather(pl.concat([values, values.clear(1)], rechunk=True), finder, owner_of)
+
+    def _gather(
+        self, values: pl.DataFrame, finder: RangeFinder, owner_of: Integers
+    ) -> pl.DataFrame:
+        tickers = pl.Enum(self._state.instruments.frame["symbol"])
+        offsets, distinct = owner_of * len(self.stamps), self.stamps.to_physical().to_numpy()
+
+        def block(rows: pl.DataFrame) -> pl.DataFrame:
+            times = stamps(rows)
+            if self.stamps.dtype == pl.Date:
+                points = times - distinct[0]
+            else:
+                starts = run_starts(rows["time"])
+                points = distinct.searchsorted(times[starts])
+                points = points.repeat(np.diff(starts, append=len(rows)))
+            if "symbol" in rows.schema:
+                numbers = rows["symbol"].cast(pl.String).cast(tickers, strict=False)
+                if numbers.has_nulls():  # this raises the error for an unknown symbol
+                    self._state.instruments.resolve(rows["symbol"].unique().to_list())
+                points = offsets.take(numbers.to_physical().to_numpy()) + points
+            return values[pl.Series(finder.find(points))]
+
+        def blocks(rows: pl.DataFrame) -> list[pl.DataFrame]:
+            return [block(part) for part in rows.iter_slices(_BLOCK_ROWS)]
+
+        share = max(-(-len(self._rows) // THREADS), _BLOCK_ROWS)
+        found = in_parallel(blocks, list(self._rows.iter_slices(share)))
+        return pl.concat([part for parts in found for part in parts] or [values.clear()])

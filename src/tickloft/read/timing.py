@@ -1,0 +1,139 @@
+"""When a bar is known, and whether its period was over when its prices were stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+
+from tickloft.errors import StoreError
+from tickloft.kernels.grid import period_starts
+from tickloft.kernels.order import Integers, run_starts
+from tickloft.kernels.resample import bar_ends
+from tickloft.market.calendars import get_calendar
+from tickloft.market.intervals import DAY, DAY_NS, Interval
+from tickloft.market.schema import QUOTES, Shape
+from tickloft.market.spans import EARLIEST, Bound
+from tickloft.store.state import State, per_state
+from tickloft.store.versions import VersionLog
+
+INSTANT = pl.Datetime("ns", "UTC")
+_VERSIONS_SEARCHED = 100
+
+
+def calendars_of(state: State, symbols: pl.Series) -> pl.Series:
+    """The name of each symbol's calendar, or null."""
+    known = state.instruments.frame
+    return symbols.replace_strict(
+        known["symbol"], known["calendar"], default=None, return_dtype=pl.String
+    ).alias("calendar")
+
+
+def stamp_ends(
+    times: pl.Series, interval: Interval, calendar: str | None, hours: str | None = None
+) -> pl.Series:
+    """When bars with these stamps end, on the calendar of this name."""
+    days = get_calendar(calendar) if calendar else None
+    if days and hours == "all" and not interval.intraday:  # such a day runs past the close
+        after = bar_ends(times, interval, None).to_physical().to_numpy() // DAY_NS
+        return pl.Series(days.day_starts(after)).cast(INSTANT)
+    return bar_ends(times, interval, days)
+
+
+def known_at(
+    state: State, bars: pl.DataFrame, interval: Interval, hours: str | None = None
+) -> pl.Series:
+    """The end of each bar, on its symbol's calendar."""
+
+    def ends(times: pl.Series, calendar: str | None) -> Integers:
+        return stamp_ends(times, interval, calendar, hours).to_physical().to_numpy()
+
+    return pl.Series("known_at", _by_calendar(state, bars, ends)).cast(INSTANT)
+
+
+def under_way(
+    state: State, bars: pl.DataFrame, interval: Interval, hours: str | None = None
+) -> pl.Series:
+    """Whether each bar had yet to end when prices were last stored."""
+    return known_at(state, bars, interval, hours).to_physical() > prices_stored_at(state)
+
+
+def finished(
+    state: State, bars: pl.DataFrame, interval: Interval, hours: str | None = None
+) -> pl.Series:
+    """False for a bar under way, and for a week or month in which its market's prices stop."""
+    done = ~under_way(state, bars, interval, hours)
+    if interval.intraday or interval == DAY or bars.is_empty():
+        return done
+    reached = dict(stored_days(state).group_by("calendar").agg(pl.max("last")).rows())
+
+    def is_reached(times: pl.Series, calendar: str | None) -> Integers:
+        after = period_starts(times.to_physical().to_numpy().astype(np.int64), interval, 1)
+        if calendar:
+            sessions = get_calendar(calendar).days
+            last = sessions.take(sessions.searchsorted(after) - 1, mode="clip")
+        else:
+            last = np.busday_offset((after - 1).astype("M8[D]"), 0, "backward").astype(np.int64)
+        return np.asarray(last <= reached.get(calendar, EARLIEST), np.int64)
+
+    dead = state.instruments.frame.drop_nulls("delisted")["symbol"]
+    whole = pl.Series(_by_calendar(state, bars, is_reached)).cast(pl.Boolean)
+    return done & (whole | bars["symbol"].is_in(dead.implode()))
+
+
+@per_state
+def prices_stored_at(state: State) -> int:
+    """When the last version that changed prices was made, in nanoseconds."""
+    version = state.version
+    if state.changed or not version.number:
+        return Bound.parse(datetime.now(UTC)).instant()
+    with suppress(StoreError):  # the records of pruned versions may be gone
+        for number in range(version.number - 1, max(version.number - _VERSIONS_SEARCHED, 0), -1):
+            if version.source != "compact" and any(map(Shape.of_table, version.rows)):
+                break
+            version = VersionLog(state.folder).read(number)
+    return Bound.parse(datetime.fromisoformat(version.time)).instant()
+
+
+@per_state
+def stored_days(state: State, shapes: tuple[Shape, ...] | None = None) -> pl.DataFrame:
+    """Instrument, calendar, and the numbers of the first and last day that it has prices for.
+
+    With `shapes`, only those tables count.
+    """
+    calendars = state.instruments.frame.select("instrument", "calendar")
+    parts = [calendars.clear().with_columns(first=pl.lit(0, pl.Int64), last=pl.lit(0, pl.Int64))]
+    for shape in [one for one in state.shapes if one != QUOTES] if shapes is None else shapes:
+        extents = calendars.join(state.extents(shape), on="instrument")
+        for (name,), series in extents.partition_by("calendar", as_dict=True).items():
+            first, last = (series[end].to_numpy() for end in ("first", "last"))
+            if not shape.dated:
+                days_of = get_calendar(name).days_of if name else lambda ns: ns // DAY_NS
+                first, last = days_of(first * shape.unit_ns), days_of(last * shape.unit_ns)
+            elif shape.interval and shape.interval != DAY:
+                last = period_starts(last, shape.interval, 1) - 1
+            parts.append(series.select("instrument", "calendar", first=first, last=last))
+    both = pl.concat(parts, how="vertical_relaxed").group_by("instrument", "calendar")
+    return both.agg(pl.min("first"), pl.max("last"))
+
+
+def _by_calendar(
+    state: State, bars: pl.DataFrame, find: Callable[[pl.Series, str | None], Integers]
+) -> Integers:
+    """What `find` gives for each bar's stamp and calendar. Many symbols share each stamp."""
+
+    def each(times: pl.Series, calendar: str | None) -> Integers:
+        starts = run_starts(times)
+        return find(times.gather(starts), calendar).repeat(np.diff(starts, append=len(times)))
+
+    times, in_use = bars["time"], state.instruments.frame["calendar"].unique()
+    if len(in_use) <= 1:
+        return each(times, in_use[0] if len(in_use) else None)
+    found = np.empty(len(bars), np.int64)
+    rows = calendars_of(state, bars["symbol"]).to_frame().with_row_index()
+    for (name,), part in rows.partition_by("calendar", as_dict=True).items():
+        found[part["index"].to_numpy()] = each(times.gather(part["index"]), name)
+    return found

@@ -1,0 +1,71 @@
+"""A user's rows for a join, in Polars or pandas, and the same rows with more columns."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import polars as pl
+
+from tickloft.errors import UsageError
+
+
+def join_keys(rows: Any, *, need_symbols: bool = True) -> pl.DataFrame:
+    """The `time` of each row, as dates or zoned instants, and its `symbol` if it has one."""
+    if _is_pandas(rows):
+        keys = _pandas_keys(rows)
+    elif isinstance(rows, pl.DataFrame):
+        keys = rows.select(name for name in ("time", "symbol") if name in rows.schema)
+    else:
+        keys = pl.DataFrame()
+    if "time" not in keys.schema or (need_symbols and "symbol" not in keys.schema):
+        raise UsageError(
+            "give a Polars or pandas frame with time and symbol, as bars and features return"
+        )
+    if any(column.has_nulls() for column in keys):
+        raise UsageError(f"every row needs a {' and a '.join(keys.columns)}")
+    times = keys["time"]
+    if times.dtype != pl.Date and not getattr(times.dtype, "time_zone", None):
+        # pandas holds dates as midnights.
+        if not keys.is_empty() and (
+            times.dtype != pl.Datetime or (times.dt.truncate("1d") != times).any()
+        ):
+            raise UsageError(f"time must be dates or instants with a zone, not {times.dtype}")
+        keys = keys.with_columns(times.cast(pl.Date))
+    if "symbol" not in keys.schema:
+        return keys
+    if len(keys) and keys.schema["symbol"] not in (pl.String, pl.Categorical, pl.Enum):
+        raise UsageError(f"symbol must be text, not {keys.schema['symbol']}")
+    return keys.with_columns(keys["symbol"].cast(pl.String))
+
+
+def beside(rows: Any, added: pl.DataFrame, suffix: str) -> Any:
+    """`rows` with the added columns. A name that is taken gets the suffix."""
+    taken = {*rows.columns, *(rows.index.names if _is_pandas(rows) else ())}
+    names = [f"{name}_{suffix}" if name in taken else name for name in added.columns]
+    if clashes := [name for name in names if name in taken or names.count(name) > 1]:
+        raise UsageError(f"the rows already have a column {clashes[0]!r}; rename or drop it")
+    added = added.rename(dict(zip(added.columns, names, strict=True)))
+    if not _is_pandas(rows):
+        return rows.hstack(added.get_columns())
+    return sys.modules["pandas"].concat([rows, added.to_pandas().set_axis(rows.index)], axis=1)
+
+
+def _is_pandas(rows: object) -> bool:
+    return "pandas" in sys.modules and isinstance(rows, sys.modules["pandas"].DataFrame)
+
+
+def _pandas_keys(rows: Any) -> pl.DataFrame:
+    """From columns or levels of the index. An index of times is `time` whatever its name."""
+    found = {}
+    for name in ("time", "symbol"):
+        if name in rows.columns:
+            found[name] = rows[name]
+        elif name in rows.index.names:
+            found[name] = rows.index.get_level_values(name)
+        elif name == "time" and rows.index.dtype.kind == "M":
+            found[name] = rows.index
+    try:
+        return pl.DataFrame({name: pl.from_pandas(values) for name, values in found.items()})
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"time and symbol must each hold one kind of value: {error}") from None

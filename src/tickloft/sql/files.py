@@ -1,0 +1,96 @@
+"""Queries with which DuckDB reads a table's Parquet files itself."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Collection, Mapping, Sequence
+
+from tickloft.store.instruments import Instruments
+from tickloft.store.tables import DataFile, Table
+
+# DuckDB does not tell which files it will read, so all are checked for damage first. For a larger
+# table that would take too long, and Tickloft's reader is used, which checks only what it reads.
+CHECKED_BYTES = 2**30
+
+# By stored type: DuckDB's type for the file's column, and what shows it as reads do.
+_TYPES = {
+    "double": ("DOUBLE", "{}"),
+    "long": ("BIGINT", "{}"),
+    "integer": ("INTEGER", "{}"),
+    "string": ("VARCHAR", "{}"),
+    "boolean": ("BOOLEAN", "{}"),
+    "binary": ("BLOB", "{}"),
+    "date": ("DATE", "{}"),
+    "timestamp": ("TIMESTAMPTZ", "{}"),
+    "timestamp_ns": ("BIGINT", "make_timestamp_ns({})::timestamptz_ns"),
+    "clock": ("BIGINT", "make_timestamp({})"),
+    "clock_ns": ("BIGINT", "make_timestamp_ns({})"),
+}
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def is_small(table: Table) -> bool:
+    return sum(file.size for file in table.files) <= CHECKED_BYTES
+
+
+def is_readable(table: Table) -> bool:
+    """Whether DuckDB can read the files, without any extension."""
+    if not table.files or not all(kind in _TYPES for kind in table.columns.values()):
+        return False
+    return not table.folder.storage_options or "://" not in table.reach(table.files, narrow=True)[0]
+
+
+def all_rows(table: Table, files: Sequence[DataFile]) -> str:
+    # With the schema given, no footer is read until a query needs that file.
+    paths = ", ".join(literal(glob.escape(place)) for place in table.reach(files, narrow=True))
+    schema = ", ".join(
+        f"{literal(column)}: {{name: {literal(column)}, type: '{_TYPES[kind][0]}', "
+        "default_value: null}"
+        for column, kind in table.columns.items()
+    )
+    return f"read_parquet([{paths}], schema = map {{{schema}}}, hive_partitioning = false)"
+
+
+def shown_rows(
+    table: Table,
+    columns: Mapping[str, str],
+    instruments: Instruments,
+    without: Collection[str] = (),
+) -> str:
+    """The rows under today's tickers, but for those of some symbols.
+
+    `columns` maps the names shown to the names stored.
+    """
+    values = {
+        shown: _TYPES[table.columns[stored]][1].format(quoted(stored))
+        for shown, stored in columns.items()
+    }
+
+    def select(symbol: str, files: Sequence[DataFile]) -> str:
+        shown = {**values, "symbol": symbol} if "symbol" in values else values
+        listed = ", ".join(f"{value} as {quoted(name)}" for name, value in shown.items())
+        return f"select {listed} from {all_rows(table, files)}"
+
+    def among(texts: Sequence[str]) -> str:
+        return f"({', '.join(map(literal, texts))})"
+
+    renamed = instruments.renamed
+    apart = sorted({*renamed, *(instruments.key_of[symbol] for symbol in without)})
+    query = select("symbol", table.overlapping())
+    if not apart or "symbol" not in values:
+        return query
+    # Renamed rows are read apart, so that a filter on the symbol still skips row groups.
+    query += f" where symbol not in {among(apart)}"
+    moved = sorted(key for key, symbol in renamed.items() if symbol not in without)
+    if files := table.overlapping(keys=moved):
+        pairs = ", ".join(among([key, renamed[key]]) for key in moved)
+        tickers = f"(values {pairs}) renamed(_key, _ticker)"
+        query += f" union all {select('_ticker', files)} join {tickers} on symbol = _key"
+    return query
