@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.market.schema import TICKS
+from tickloft.report import cause_of
 from tickloft.sources.feed import LINE, SOURCE, Feed
 from tickloft.store.catalog import ROW_KEYS
 from tickloft.store.store import Store
@@ -85,12 +86,10 @@ class Storer:
                 day = f" {piece.mark.last}" if piece.kind.shape == TICKS and piece.mark else ""
                 kinds[piece.kind][f"{self.vendor} {piece.name}{day}"].append(index)
         for kind, inputs in sorted(kinds.items(), key=lambda item: item[0].fix):
-            writer.options = replace(self._options, replace=kind.replace, fix=kind.fix)
-            writer.add(self._feed(kind, {n: [pieces[i] for i in at] for n, at in inputs.items()}))
-            writer.flush()
-            for name, error in writer.report.failures.items():
-                self._refuse(pieces[inputs[name][0]].name, str(error).removeprefix(f"{name}: "))
-            writer.report.failures.clear()
+            options = replace(self._options, replace=kind.replace, fix=kind.fix)
+            feed = self._feed(kind, {n: [pieces[i] for i in at] for n, at in inputs.items()})
+            for name, error in writer.write(feed, options=options).items():
+                self._refuse(pieces[inputs[name][0]].name, cause_of(name, error))
         return [self._unless_refused(piece) for piece in pieces]
 
     def _feed(self, kind: Kind, inputs: dict[str, list[Piece]]) -> Feed:
