@@ -73,7 +73,54 @@ effect = "price_only"
 [[rule]]
 codes = [35, 36, 39]
 effect = "closing_auction"
-"""
+""",
+    "massive-us": """\
+[[rule]]
+codes = [15, 16]  # the official close and open repeat the auction's size
+effect = "ignore"
+
+[[rule]]  # average price, cash, next day, price variation, seller, odd lot and contingent
+codes = [2, 7, 13, 20, 21, 29, 37, 52, 53]
+effect = "volume_only"
+
+[[rule]]  # bunched sold, derivatively priced, prior reference price and out of sequence
+codes = [5, 10, 22, 32, 33]
+effect = "late"
+
+[[rule]]
+codes = [12]  # Form T
+effect = "extended_hours"
+
+[[rule]]
+codes = [38]  # the corrected close
+effect = "price_only"
+
+[[rule]]
+codes = [8, 38]
+effect = "closing_auction"
+""",
+    "lean-us": """\
+[[rule]]
+bits = 0x5000000  # the official close and open repeat the auction's size
+effect = "ignore"
+
+[[rule]]
+no_bits = 0x65C7
+effect = "volume_only"
+
+[[rule]]
+column = "suspicious"
+values = [1]
+effect = "volume_only"
+
+[[rule]]
+bits = 0x2400  # Form T and extended hours
+effect = "extended_hours"
+
+[[rule]]
+bits = 0x80
+effect = "closing_auction"
+""",
 }
 
 

@@ -22,7 +22,7 @@ def test_preview_gives_the_errors_of_an_import(loft, write, tiny_blocks):
     found = loft.preview(late, twice)
     assert all(isinstance(each, Failure) for each in found)
     assert "line 102" in str(found[0].error)
-    assert "--where feed=" in str(found[1].error)
+    assert "feed" in str(found[1].error)
 
 
 def test_preview_uses_remembered_calendars(loft, write):
@@ -38,6 +38,6 @@ def test_dry_run_says_a_thing_once_and_stores_nothing(write, tmp_path):
     done = subprocess.run([*command, "--dry-run", tmp_path], capture_output=True, text=True)
     assert "A.csv and 1 more" in done.stdout
     assert done.stdout.count("bars_1d") == 1
-    assert "--symbol" in done.stderr
+    assert "symbol" in done.stderr
     assert done.returncode == 1
     assert not (tmp_path / "loft").exists()

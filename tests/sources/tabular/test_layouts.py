@@ -68,7 +68,7 @@ CASES = {
     ),
     "intraday_5min_IBM.csv": (
         "timestamp,open,high,low,close,volume\n2024-01-02 09:30:00,10,12,9,11.5,5",
-        ("bars_5m", None, MINUTE, "IBM", BAR),
+        ("bars_5m", "all", MINUTE, "IBM", BAR),
     ),
     "SHIBUSDT-1m-2024-01.csv": (
         "1704205800000,10,12,9,11.5,123456789012,1704205859999,20240102,7,1234567890,1,0",
@@ -204,7 +204,7 @@ def test_symbol_from_the_name(read, name, symbol):
     ],
 )
 def test_generic_name_is_no_symbol(read, stem):
-    with pytest.raises(InputError, match="--symbol"):
+    with pytest.raises(InputError, match="`symbol="):
         read(HEADER + daily(1), f"{stem}.csv")
     assert read(HEADER + daily(1), f"{stem}.csv", symbol="KO")["symbol"][0] == "KO"
 
@@ -218,14 +218,14 @@ def test_symbol_option_does_not_merge_ticks_of_two_instruments(read):
 
 def test_headerless_columns_in_another_order_are_refused(read):
     text = "2024-01-02,10,9,12,11,5\n"
-    with pytest.raises(InputError, match="--columns"):
+    with pytest.raises(InputError, match="`columns="):
         read(text)
     assert read(text, columns={"time": "1", "high": "4", "close": "5"})["high"][0] == 12
 
 
 def test_integer_prices_on_an_unknown_scale_are_asked_about(read):
     text = "ts_event,price\n1704205800000000000,11530000000\n"
-    with pytest.raises(InputError, match="--price-scale"):
+    with pytest.raises(InputError, match="`price_scale="):
         read(text)
     assert read(text, price_scale=1e-9)["price"][0] == 11.53
 

@@ -46,7 +46,7 @@ def test_a_cell_that_is_no_number_names_its_line(read, cell):
 
 def test_doubtful_decimal_mark_is_asked_for(read):
     text = column("close", "1,234", "1,235", separator=";")
-    with pytest.raises(InputError, match="--decimal"):
+    with pytest.raises(InputError, match="`decimal="):
         read(text)
     assert read(text, decimal=",")["close"][0] == 1.234
     assert read(text, decimal=".")["close"][0] == 1234
@@ -86,14 +86,14 @@ def test_odd_column_names(loft, write):
 
 def test_two_columns_for_one_price_need_a_choice(read):
     text = "date,Close,Close\n2024-01-02,1,2\n"
-    with pytest.raises(InputError, match="--columns close=2"):
+    with pytest.raises(InputError, match='"close": 2'):
         read(text)
     assert read(text, columns={"close": "3"}).select("close", "close_2").row(0) == (2, 1)
 
 
 def test_columns_with_names_of_their_own(read):
     text = "Report\nWhen;Worth\n2024-01-02;1,5\n"
-    with pytest.raises(InputError, match=r"'When', 'Worth'.*--columns close=NAME"):
+    with pytest.raises(InputError, match=r"'When', 'Worth'.*`columns=.*close"):
         read(text)
     assert read(text, columns={"time": "When", "close": "Worth"})["close"][0] == 1.5
 
@@ -192,7 +192,7 @@ def test_junk_is_a_bad_row_at_either_end(read, junk):
 
 
 def test_table_of_tickers_is_not_taken_for_one_bar(read):
-    with pytest.raises(InputError, match="--columns"):
+    with pytest.raises(InputError, match="`columns="):
         read("Date,C,LOW,V\n2024-01-02,1,2,3\n")
 
 
@@ -204,7 +204,7 @@ def test_quote_that_is_never_closed(read):
 def test_where_counts_what_it_leaves_out(read):
     rows = read("date,close,feed\n2024-01-02,x,1\n2024-01-02,2,2\n", where={"Feed": "2"})
     assert (rows["close"].to_list(), read.feed.skipped) == ([2], {0: 1})
-    with pytest.raises(InputError, match="--where names 'nope'"):
+    with pytest.raises(InputError, match="`where=` names 'nope'"):
         read(PLAIN, where={"nope": "2"})
 
 

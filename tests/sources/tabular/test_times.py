@@ -85,7 +85,7 @@ def test_day_and_month_are_settled_over_the_column(read):
 
 def test_day_and_month_that_nothing_settles_are_asked_for(read):
     text = bars("01/02/2024", "02/02/2024")
-    with pytest.raises(InputError, match=r"line 2: .*--date-format %d/%m/%Y"):
+    with pytest.raises(InputError, match=r"line 2: .*date_format=.%d/%m/%Y"):
         read(text)
     assert read(text, date_format="%d/%m/%Y")["time"][0] == date(2024, 2, 1)
     rows = read(ticks("01/02/2024 10:00"), date_format="%d/%m/%Y", tz="UTC")
@@ -170,12 +170,12 @@ def test_interval_is_inferred(read, stamps, interval, first):
     ],
 )
 def test_interval_that_is_not_settled_is_asked_for(read, stamps):
-    with pytest.raises(InputError, match="--interval"):
+    with pytest.raises(InputError, match="`interval="):
         read(bars(*stamps), tz="UTC")
 
 
 def test_bars_of_a_few_days_are_not_taken_for_daily_ones(read):
-    with pytest.raises(InputError, match="--interval"):
+    with pytest.raises(InputError, match="`interval="):
         read(HEADER + daily(12, step=3))
     read("time,open,high,low,close,volume\n" + daily(12, step=3), "BITSTAMP_BTCUSD, 3D.csv")
     assert read.feed.shape.table == "bars_3d"
@@ -188,7 +188,7 @@ def test_steps_are_taken_within_each_symbol(read):
 
     read(table(A=every(60, 6), B=every(60, 6, datetime(2024, 3, 4, 9))), tz="UTC")
     assert str(read.feed.shape.interval) == "1h"
-    with pytest.raises(InputError, match="--interval"):
+    with pytest.raises(InputError, match="`interval="):
         read(table(A=every(1, 9), B=every(5, 9)), tz="UTC")
 
 
@@ -201,7 +201,7 @@ def test_given_interval_must_fit_the_stamps(read):
 
 def test_sundays_begin_or_close_a_week(read):
     text = HEADER + daily(3, date(2024, 1, 7), 7)
-    with pytest.raises(InputError, match="--stamped"):
+    with pytest.raises(InputError, match="`stamped="):
         read(text)
     assert read(text, stamped="start")["time"][0] == date(2024, 1, 8)
     assert read(text, stamped="end")["time"][0] == date(2024, 1, 1)
@@ -215,19 +215,19 @@ def test_daily_epochs_of_an_eastern_market(read):
     tokyo_midnights = [int(utc(2024, 3, day, 15).timestamp()) for day in range(3, 8)]
     assert read(bars(*tokyo_midnights))["time"][0] == date(2024, 3, 4)
     midweek = bars(*tokyo_midnights[1:3])
-    with pytest.raises(InputError, match="--tz"):
+    with pytest.raises(InputError, match="`tz="):
         read(midweek)
     assert read(midweek, tz="Asia/Tokyo")["time"][0] == date(2024, 3, 5)
 
 
 def test_zone_comes_from_tz_then_calendar_then_the_store(read):
     text = ticks("2024-07-01 09:30")
-    with pytest.raises(InputError, match="--tz"):
+    with pytest.raises(InputError, match="`tz="):
         read(text)
     assert read(text, tz="+05:30", calendar="XNYS")["time"][0] == utc(2024, 7, 1, 4)
     assert read(text, calendar="XNYS")["time"][0] == utc(2024, 7, 1, 13, 30)
     two = "time,symbol,price\n2024-07-01 09:30,A,1\n2024-07-01 09:30,B,1\n"
-    rows = read(two, zone_of={"A": NEW_YORK, "B": "Asia/Tokyo"}.get)
+    rows = read(two, calendar_of={"A": "XNYS", "B": "XTKS"}.get)
     assert rows["time"].to_list() == [utc(2024, 7, 1, 13, 30), utc(2024, 7, 1, 0, 30)]
 
 
@@ -247,7 +247,7 @@ def test_repeated_hour_across_blocks(read, tiny_blocks):
 
 
 def test_clock_changes_that_order_cannot_settle(read):
-    with pytest.raises(InputError, match=r"line 3: .* came twice.*--tz"):
+    with pytest.raises(InputError, match=r"line 3: .* came twice.*`tz="):
         read(ticks("2024-11-03 00:30", "2024-11-03 01:30", "2024-11-03 02:30"), tz=NEW_YORK)
     with pytest.raises(InputError, match=r"line 3: .* does not exist"):
         read(ticks("2024-03-10 01:30", "2024-03-10 02:30"), tz=NEW_YORK)

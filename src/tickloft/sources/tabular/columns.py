@@ -3,70 +3,21 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from tickloft.errors import InputError
 from tickloft.market.schema import BAR_VALUES, PRICES, QUOTE_VALUES, TICK_VALUES
-from tickloft.sources.tabular.layouts import Layout
+from tickloft.sources.tabular.layout import Layout
+from tickloft.sources.tabular.names import implies_day_first, key, preference, role_of, split_affix
 from tickloft.sources.tabular.options import ADJUSTED, Kind
 from tickloft.sources.tabular.table import show
 
-# Names without case, accents or punctuation, best first. After the bar come those of
-# languages whose dates put the day first.
-_SPELLINGS = {
-    "time": "time datetime timestamp tsrecv tsevent opentime transacttime transactiontime gmttime "
-    "localtime utc timeutc utctime datetimeutc timestamputc dateutc timestampms timems "
-    "timestampns siptimestamp windowstart starttime timeopen timeperiodstart tradetime "
-    "lastdatetime lasttradedatetime lasttrademictime unixtimestamp unixtime unix epoch ts t date "
-    "date1 tradedate traddt tradingday indexdate dtyyyymmdd day dt | datum fecha data dato tarih "
-    "дата seance jour zeit uhrzeit heure hora ora czas tijd tid время",
-    "symbol": "symbol ticker tckrsymb sym stock tickersymbol stocksymbol symbolid instrument pair "
-    "code security | symbole simbolo mnemo walor тикер",
-    "open": "open openprice priceopen openingprice opening opnpric openindexvalue pxopen o | ouv "
-    "ouverture premier eroffnung eroffn eroffnungskurs eroeffnung erster apertura abertura "
-    "otwarcie openingskoers oppen oppning oppningskurs apning acilis откр открытие",
-    "high": "high highprice pricehigh highestprice hghpric highindexvalue pxhigh h | haut "
-    "plushaut hoch hochstkurs tageshoch maximo maxima massimo najwyzszy hoog hoogste hogsta hogst "
-    "hoy yuksek макс максимум max",
-    "low": "low lowprice pricelow lowestprice lwpric lowindexvalue pxlow l | bas plusbas tief "
-    "tiefstkurs tagestief minimo minima najnizszy laag laagste lagsta lagst lav dusuk мин минимум "
-    "min",
-    "close": "close closeprice priceclose closingprice closing closelast clspric "
-    "closingindexvalue c | clot cloture fermeture schluss schlusskurs cierre chiusura fechamento "
-    "fecho zamkniecie slot slotkoers stangning slutkurs sluttkurs kapanis закрытие",
-    "price": "price tradeprice p last lastprice pxlast ltp nav | dernier cours prix zuletzt "
-    "letzter kurs preis ultimo precio prezzo preco laatste koers ostatnio cena senaste siste "
-    "simdi цена",
-    "volume": "volume vol totalvolume tradevolume volumetraded tottrdqty ttltrdqnty ttltradgvol "
-    "totaltradedquantity numberofshares noofshares sharestraded tickvolume tickvol pxvolume "
-    "basevolume volumefrom v | stucke stuecke stuck volumen volumi wolumen wol volym volum hac "
-    "hacim объем",
-    "size": "size tradesize lastsize qty quantity shares | quantite menge cantidad quantita",
-    "bid": "bid bidprice bidpx bidpx00 bestbid bestbidprice | geld",
-    "ask": "ask askprice askpx askpx00 bestask bestaskprice offer | brief",
-    "bid_size": "bidsize bidvolume bidvol bidqty bidsz bidsz00 bestbidqty",
-    "ask_size": "asksize askvolume askvol askqty asksz asksz00 bestaskqty",
-    **{name: f"adj{name[4:]} adjusted{name[4:]} {name[4:]}adj" for name in ADJUSTED},
-    "vwap": "vwap vw",
-    "trades": "trades",
-    "dividend": "dividend dividends divcash exdividend dividendamount | dividende dividendo",
-    "split": "split splits stocksplits splitratio splitfactor splitcoefficient",
-    "conditions": "conditions condition cond salecondition",
-    "exchange": "exchange market venue | marche borse mercado",
-    "currency": "currency tradingcurrency ccy | devise wahrung moneda divisa moeda valuta waluta",
-    "isin": "isin",
-    "name": "name companyname indexname company fininstrmnm | nom libelle nombre nome naam nazwa",
-}
-_NAMES = {role: names.replace("|", "").split() for role, names in _SPELLINGS.items()}
-_ROLE_OF = {name: role for role, names in _NAMES.items() for name in names}
-_FOREIGN = {name for names in _SPELLINGS.values() for name in names.partition("|")[2].split()}
-
 TEXTS = ("conditions", "exchange", "currency", "isin", "name")
+ACTIONS = ("dividend", "split", "factor")
 VALUES: dict[Kind, tuple[str, ...]] = {
-    "bars": (*BAR_VALUES, *ADJUSTED, "vwap", "trades", "dividend", "split"),
+    "bars": (*BAR_VALUES, *ADJUSTED, "vwap", "trades", "open_interest", *ACTIONS),
     "ticks": TICK_VALUES,
     "quotes": QUOTE_VALUES,
 }
@@ -76,9 +27,9 @@ PRICED: dict[Kind, tuple[str, ...]] = {
     "quotes": ("bid", "ask"),
 }
 
-_UNIT = re.compile(r"^\d[a-z]?\. |[(\[]([A-Z]{2,4}|[$€£])[)\]]$")
 _INDEX = re.compile(r"|unnamed: ?\d+(_level_\d+)?|__index_level_\d+__")
-_DAY = re.compile("dat|day|dt|jour|seance|fecha|tarih|\u0434\u0430\u0442")
+# These hold the price only where no column has a better name.
+_LONE_VALUES = ("value", "level", "rate", "settle", "settlement", "mid", "obsvalue", "单位净值")
 _ASSET_VOLUME = re.compile(r"[Vv]olume[ _]([A-Z0-9]{3,10})")
 
 
@@ -90,23 +41,7 @@ class Columns:
     roles: Mapping[str, int]
     times: tuple[int, ...]  # those that may be the time, best first; the values decide
     others: tuple[int, ...]  # the named ones without a role, `times` included
-    foreign: bool
-
-
-@lru_cache(maxsize=4096)
-def key(name: str) -> str:
-    """A column's name without what varies between writers."""
-    plain = unicodedata.normalize("NFKD", _UNIT.sub("", name.strip()).casefold())
-    return "".join(filter(str.isalnum, plain.replace("%", "pct").translate({305: "i", 248: "o"})))
-
-
-def role_of(name: str) -> str | None:
-    return _ROLE_OF.get(key(name))
-
-
-def names_date(name: str) -> bool:
-    """Whether a column's name promises days rather than times."""
-    return _DAY.search(key(name)) is not None and "time" not in key(name)
+    day_first: bool  # whether the header's language writes the day before the month
 
 
 def locate(header: Sequence[str], name: str, option: str) -> int:
@@ -131,7 +66,7 @@ def map_columns(
 ) -> Columns:
     """Give columns their roles. An error's message does not yet name the input."""
     lowered = [name.strip().lower() for name in header]
-    fixed = {role: locate(header, name, "--columns") for role, name in given}
+    fixed = {role: locate(header, name, "`columns=`") for role, name in given}
     for role, name in layout.roles.items():
         if name in lowered and lowered.index(name) not in fixed.values():
             fixed.setdefault(role, lowered.index(name))
@@ -139,12 +74,16 @@ def map_columns(
     found: dict[str, list[int]] = {}
     for index in free:
         role_found = role_of(header[index])
-        if role_found and (len(key(header[index])) > 1 or _spelt_in_letters(header, header[index])):
+        if role_found and not _is_stray_letter(header, header[index]):
             found.setdefault(role_found, []).append(index)
     for role, indexes in found.items():
-        indexes.sort(key=lambda index: _NAMES[role].index(key(header[index])))
+        indexes.sort(key=lambda index: preference(role, header[index]))
+    found |= {role: [index] for role, index in _affixed(header, found, fixed, free).items()}
     found |= {role: [index] for role, index in fixed.items()}
 
+    if found.keys().isdisjoint((*PRICES, "price", "bid", "ask", "adj_close", *ACTIONS)):
+        values = [index for index in free if key(header[index]) in _LONE_VALUES]
+        found |= {"price": values} if len(values) == 1 else {}
     kind = kind or _kind_of(header, found, fixed)
     _borrow(header, found, kind, free)
     wanted = ("symbol", "clock", *VALUES[kind], *TEXTS)
@@ -162,24 +101,49 @@ def map_columns(
         if not (kind == "bars" and explained and _stands_without_close(roles)):
             raise InputError(
                 f"none of {listing(header)} is known as the {' or '.join(needed)}; "
-                f"name it with --columns {needed[0]}=NAME"
+                f'name it with `columns={{"{needed[0]}": NAME}}`'
             )
         if ex_dates and "time" not in fixed:
             found["time"] = ex_dates
-    foreign = any(key(header[roles[role]]) in _FOREIGN for role in PRICED[kind] if role in roles)
-    return Columns(kind, roles, tuple(found.get("time", ())), tuple(others), foreign)
+    day_first = any(implies_day_first(header[roles[r]]) for r in PRICED[kind] if r in roles)
+    return Columns(kind, roles, tuple(found.get("time", ())), tuple(others), day_first)
 
 
 def _stands_without_close(roles: Mapping[str, int]) -> bool:
     """Whether these are corrections to other prices, or a list of actions."""
     values = roles.keys() & VALUES["bars"]
-    return bool(values & set(PRICES)) or (bool(values) and values <= {"split", "dividend"})
+    if values & set(PRICES) or values == {"open_interest"}:
+        return True
+    return bool(values) and values <= set(ACTIONS)
 
 
-def _spelt_in_letters(header: Sequence[str], name: str) -> bool:
-    """Whether a one-letter name is short for a role. Alone it may be a flag, or a ticker."""
+def _affixed(
+    header: Sequence[str], found: dict[str, list[int]], fixed: dict[str, int], free: list[int]
+) -> dict[str, int]:
+    """The roles of columns that share a prefix or suffix, as BidOpen and BidClose do."""
+    if "close" in found and "close" not in fixed:
+        return {}
+    groups: dict[str, dict[str, int]] = {}
+    for index in (*free, *fixed.values()):
+        if parts := split_affix(header[index]):
+            groups.setdefault(parts[0].lower(), {}).setdefault(parts[1], index)
+    if "close" in fixed:
+        named = (group for group in groups.values() if group.get("close") == fixed["close"])
+        return {role: at for role, at in next(named, {}).items() if at in free}
+    whole = {affix: group for affix, group in groups.items() if group.keys() >= set(PRICES)}
+    whole.pop("adj", None)
+    if not whole or any(role in found for role in PRICES):
+        return {}
+    chosen = whole.get("mid") or whole.get("bid") or (len(whole) == 1 and whole.popitem()[1]) or {}
+    return {role: at for role, at in chosen.items() if at in free and role not in found}
+
+
+def _is_stray_letter(header: Sequence[str], name: str) -> bool:
+    """One letter is short for a role only among others. Alone it may be a flag, or a ticker."""
+    if len(key(name)) > 1 or not name.isascii():
+        return False
     names = {each.strip() for each in header if len(each) < 4}
-    return names >= set("OHLC") if name.isupper() else len(names & set("tohlcvp")) >= 2
+    return not names >= set("OHLC") if name.isupper() else len(names & set("tohlcvp")) < 2
 
 
 def _kind_of(header: Sequence[str], found: dict[str, list[int]], fixed: dict[str, int]) -> Kind:
@@ -218,9 +182,15 @@ def _borrow(
     if kind == "bars":
         move("close", "price")
         move("volume", "size")
+        if ranged := sum(role in found for role in PRICES[:3]) == 3:
+            take("close", "settle", "settlement", "settleprice")
+        if ranged and "n" in header and "vw" in header:
+            take("trades", "n")
         if not any(role in found for role in PRICES):
             for name in ADJUSTED:
                 move(name.removeprefix("adj_"), name)
+        if not any(role in found for role in PRICES):
+            take("factor", "factor")
         # Of Volume BTC and Volume USD, the first asset that is not money.
         assets = {
             i: match[1] for i in free if (match := _ASSET_VOLUME.fullmatch(header[i].strip()))
@@ -242,7 +212,7 @@ def _choose(header: Sequence[str], role: str, indexes: list[int]) -> int:
     if len(tied) > 1 and role in ("symbol", "price", "bid", "ask", *PRICES):
         raise InputError(
             f"columns {tied[0] + 1} and {tied[1] + 1} ({show(header[tied[1]])}) could both be the "
-            f"{role}; choose with --columns {role}={tied[0] + 1}"
+            f'{role}; choose with `columns={{"{role}": {tied[0] + 1}}}`'
         )
     return tied[0]
 

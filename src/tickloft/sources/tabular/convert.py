@@ -12,18 +12,49 @@ import polars as pl
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import PRICES, QUOTES, TICKS, Shape
 from tickloft.sources.feed import LINE, SOURCE, Feed
-from tickloft.sources.tabular.columns import PRICED, TEXTS, VALUES
+from tickloft.sources.tabular.columns import ACTIONS, PRICED, TEXTS, VALUES
 from tickloft.sources.tabular.layouts import download_market
 from tickloft.sources.tabular.limits import decoding
+from tickloft.sources.tabular.markers import (
+    CANCELLED,
+    Values,
+    are_cancelled,
+    has_signed_sizes,
+    without_markers,
+)
+from tickloft.sources.tabular.names import (
+    key,
+    may_name_running_total,
+    names_end,
+    names_last_price,
+    names_running_total,
+    role_of,
+)
 from tickloft.sources.tabular.numbers import is_missing, read_as, read_numbers, read_ratios
 from tickloft.sources.tabular.options import ADJUSTED, Kind, ReadOptions
 from tickloft.sources.tabular.plan import Plan, find_columns, make_plan, open_rows
+from tickloft.sources.tabular.reference import Reference, lacks_actions
+from tickloft.sources.tabular.rewrites import rewritten
+from tickloft.sources.tabular.sequence import SERIAL_NAMES, RunningTotal, TieOrder
+from tickloft.sources.tabular.spacing import Spacing
 from tickloft.sources.tabular.stamps import add_clock, as_dates, as_nanoseconds, read_stamps
-from tickloft.sources.tabular.table import DEFUSED, FAULT, NotAlikeError, Table, alike, cell, show
-from tickloft.sources.tabular.timeline import UTC, WALL, Timeline
+from tickloft.sources.tabular.table import (
+    DEFUSED,
+    FAULT,
+    UTC,
+    WALL,
+    NotAlikeError,
+    Table,
+    alike,
+    cell,
+    files_of,
+    show,
+)
+from tickloft.sources.tabular.timeline import Timeline
 from tickloft.sources.tabular.yahoo_last_row import fold_live_rows
 
 _SCALED = {*PRICES, *ADJUSTED[:4], "vwap", "price", "bid", "ask"}
+_SIGNED_SIZE = "_signed_size"
 _NO_PRICE = 2.0**63  # how fixed-point files spell a missing one
 
 # Which rows are bad, and why the one at an index is.
@@ -34,8 +65,12 @@ class Reading:
     """One table on its way to a feed. Making it reads the first chunk, or all of a small table."""
 
     def __init__(self, table: Table, options: ReadOptions, kind: Kind | None = None) -> None:
-        self.table, self._options = table, options
-        layout = table.layout
+        table = rewritten(table, options)
+        self.table, self._options, layout = table, options, table.layout
+        if layout.exchange and not options.symbol:
+            table.facts = pl.DataFrame({"exchange": [layout.exchange] * len(table.names)})
+            table.facts = table.facts.with_row_index(SOURCE)
+        like_an_export = layout.name == "tickloft" and bool(table.file_names)
         self.feed = Feed(
             table.names,
             TICKS,
@@ -44,9 +79,9 @@ class Reading:
             calendar=options.calendar or layout.calendar,
             vendor=layout.vendor,
             current_tickers=layout.current_tickers,
+            stated=table.stated or ({"guessed": True} if like_an_export else None),
         )
-        self._actions: list[pl.DataFrame] = []
-        self._facts: list[pl.DataFrame] = []
+        self._reference = Reference(only_actions=False)
         self._overridden: set[str] = set()
         self._bad_rows, self._first_bad = 0, ""
         self._rows = open_rows(table, options, kind)
@@ -71,31 +106,38 @@ class Reading:
     def _start(self, plan: Plan) -> None:
         time_name = self.table.header[plan.roles["time"]]
         self._named_utc = re.search("utc|gmt", time_name, re.IGNORECASE) is not None
+        table, layout, epoch = self.table, self.table.layout, plan.notation.is_epoch
+        one_symbol = plan.symbols is not None and plan.series is None
+        self._spacing = Spacing(table, self._options, epoch=epoch, one_symbol=one_symbol)
         self.timeline = Timeline(
-            self.table,
-            self._options,
-            epoch=plan.notation.is_epoch,
-            one_symbol=plan.symbols is not None and plan.series is None,
+            table, self._options, self._remark, epoch=epoch, named_end=names_end(time_name)
         )
-        self.feed.only_actions = plan.roles.keys().isdisjoint(PRICED[plan.kind])
+        self._ties = TieOrder(_extra_named(plan, SERIAL_NAMES))
+        self._total: RunningTotal | None = None
+        self._keeps_signs: bool | None = None
+        self.feed.only_actions = plan.roles.keys().isdisjoint((*PRICED[plan.kind], "open_interest"))
+        self._reference = Reference(only_actions=self.feed.only_actions)
         if plan.kind == "ticks":
             calendar, self.feed.conditions = alike(map(download_market, self.table.names))
             self.feed.calendar = self.feed.calendar or calendar
+            self.feed.conditions = self.feed.conditions or layout.conditions
         cleaned = (self._clean(plan, chunk) for chunk in self._rows.consume())
         first = next(cleaned)
         while first.is_empty() and (following := next(cleaned, None)) is not None:
             first = following
         if plan.kind == "bars":
-            interval = self.timeline.interval(first)
+            interval = self._spacing.interval(first)
             self.feed.shape = Shape.bars(interval)
             stated = self._options.interval or self.table.layout.interval
             if not (stated or interval.intraday or interval == DAY) and first.height <= 5:
-                self._remark(f"read as {interval} bars; if they are days, give --interval 1d")
-            # yfinance adjusts for dividends only from daily bars up.
-            if self.feed.vendor == "yahoo" and not self.feed.shape.dated:
-                self.feed.basis = self._options.basis or "splits"
+                self._remark(f'read as {interval} bars; if they are days, give `interval="1d"`')
+            if interval.intraday:
+                self.feed.basis = self._options.basis or layout.intraday_basis or self.feed.basis
         elif plan.kind == "quotes":
             self.feed.shape = QUOTES
+        if not self.feed.shape.dated:
+            self.timeline.settle(first, self.feed.shape)
+            self._total = _running_total(plan, table)
         chunks = self._finished(plan, first, cleaned)
         self.feed.chunks = list(chunks) if self._rows.complete else chunks
 
@@ -106,17 +148,25 @@ class Reading:
         }
         self.feed.shape = shapes.get(find_columns(self.table, self._options, kind).kind, TICKS)
         self._conclude()
-        cause = "no row that --where selects" if self.feed.skipped else "no rows"
-        self.feed.notes += [f"{name} has {cause}" for name in self.table.names]
+        cause = "no row that `where=` selects" if self.feed.skipped else "no rows"
+        if self.table.rows_used_up:
+            self.feed.skipped[0] = self.table.rows_used_up
+            self.feed.notes += [
+                f"{self.table.names[0]}: to join its prices, rename {old} to {new} on {day}"
+                for old, new, day in self.table.renames
+            ]
+        else:
+            self.feed.notes += [f"{name} has {cause}" for name in self.table.names]
 
     def _clean(self, plan: Plan, chunk: pl.DataFrame) -> pl.DataFrame:
         """Typed values for the rows that are wanted, with stamps still as written."""
         faults: list[Fault] = []
         if FAULT in chunk:
             faults.append((chunk[FAULT].is_not_null(), lambda at: str(chunk[FAULT][at])))
-        values = self._values(plan, chunk, faults)
+        written = self._values(plan, chunk, faults)
+        values = self._without_markers(plan, chunk, written)
         priceless = self._priceless(plan, values)
-        idle = _lacks_actions(values) if self.feed.only_actions else priceless
+        idle = lacks_actions(values) if self.feed.only_actions else priceless
         stamps = self._stamps(plan, chunk, idle, faults)
         symbol = self._symbol(plan, chunk)
         if symbol.has_nulls():
@@ -126,18 +176,21 @@ class Reading:
             role: self._text(chunk[cell(plan.roles[role])]) for role in TEXTS if role in plan.roles
         }
         extras = {
-            f"_{n}": self._extra(plan, chunk[cell(i)]) for n, i in enumerate(plan.extras.values())
+            f"_{n}": self._extra(plan, name, chunk[cell(i)])
+            for n, (name, i) in enumerate(plan.extras.items())
         }
+        if self._keeps_signs:
+            extras[_SIGNED_SIZE] = written["size"]
         named = {**stamps, "symbol": symbol, **values, **texts, **extras}
         rows = pl.DataFrame([chunk[SOURCE], chunk[LINE], *(s.alias(n) for n, s in named.items())])
 
         unwanted = self._check(rows, faults)
         # An action moves every earlier price, whether or not the day traded.
-        if priceless is not None and ("split" in values or "dividend" in values):
+        if priceless is not None and not values.keys().isdisjoint(ACTIONS):
             usable = pl.col(WALL).is_not_null() & pl.col("symbol").is_not_null()
             lone = rows.filter(priceless if unwanted is None else priceless & ~unwanted)
             lone = lone.filter(usable)
-            self._note_actions(lone, as_dates(lone[WALL]))
+            self._reference.add_actions(lone, as_dates(lone[WALL]))
         if idle is not None:
             unwanted = idle if unwanted is None else unwanted | idle
         rows = rows if unwanted is None else self._skip(rows, unwanted)
@@ -160,17 +213,34 @@ class Reading:
                 faults.append((bad, _cause(role, column, "is not a number")))
             if role == "split":
                 faults.append(((numbers < 0).fill_null(False), _cause(role, column, "is negative")))
-            if plan.divisor != 1 and role in _SCALED:
-                # In NumPy, because Polars multiplies by the reciprocal, which rounds twice.
-                scaled = np.where(numbers.to_numpy() == _NO_PRICE, np.nan, numbers.to_numpy())
-                numbers = pl.Series(scaled / plan.divisor, nan_to_null=True)
-            values[role] = numbers
+            values[role] = _divided(numbers, plan.divisor) if role in _SCALED else numbers
         return values
+
+    def _without_markers(self, plan: Plan, chunk: pl.DataFrame, values: Values) -> Values:
+        if self.table.is_export:
+            return values
+        if self._keeps_signs is None:
+            self._keeps_signs = self._has_signs(plan, chunk, values)
+        values = without_markers(values, plan.kind, midpoints=self.table.layout.midpoints)
+        for name, at in plan.extras.items() if plan.kind == "ticks" else ():
+            if marks := CANCELLED.get(key(name)):
+                cancelled = are_cancelled(chunk[cell(at)], marks)
+                values = values | {"price": values["price"].set(cancelled, None)}
+        return values
+
+    def _has_signs(self, plan: Plan, chunk: pl.DataFrame, values: Values) -> bool:
+        if "size" not in values or "signed_size" in plan.extras or not (values["size"] < 0).any():
+            return False
+        signed = alike(has_signed_sizes(values["size"][part]) for _, part in files_of(chunk))
+        if signed:
+            self._remark("sizes are stored without their sign, which the column signed_size keeps")
+        return signed
 
     def _priceless(self, plan: Plan, values: dict[str, pl.Series]) -> pl.Series | None:
         if self.feed.only_actions:
             return pl.repeat(True, len(next(iter(values.values()))), eager=True)
-        first, *others = (values[role] for role in PRICED[plan.kind] if role in values)
+        priced = [role for role in PRICED[plan.kind] if role in values] or ["open_interest"]
+        first, *others = (values[role] for role in priced)
         if not all(each.has_nulls() for each in (first, *others)):
             return None
         priceless = first.is_null()
@@ -194,7 +264,7 @@ class Reading:
         if stamps.wall.has_nulls():
             bad, absent = stamps.wall.is_null(), is_missing(written)
             like = f" like {plan.date_format}" if plan.date_format else ""
-            unread = f"is not a valid date{like} from 1685 to 2254; see --date-format"
+            unread = f"is not a valid date{like} from 1685 to 2254; see `date_format=`"
             faults.append((bad & ~absent, _cause("the time", written, unread)))
             absent = absent if priceless is None else absent & ~priceless
             faults.append((absent, lambda _: "the time is missing"))
@@ -241,7 +311,7 @@ class Reading:
         if len(self._overridden) > 1:
             first, second, *_ = sorted(self._overridden)
             raise self.table.error(
-                f"--symbol would merge {show(first)} and {show(second)}; pick one with --where"
+                f"`symbol=` would merge {show(first)} and {show(second)}; pick one with `where=`"
             )
 
     def _text(self, column: pl.Series) -> pl.Series:
@@ -259,8 +329,12 @@ class Reading:
             text.str.replace(DEFUSED, "$1") if in_csv and text.str.starts_with("'").any() else text
         )
 
-    def _extra(self, plan: Plan, column: pl.Series) -> pl.Series:
+    def _extra(self, plan: Plan, name: str, column: pl.Series) -> pl.Series:
+        if plan.divisor != 1 and re.fullmatch(self.table.layout.other_prices or "", name):
+            return _divided(read_numbers(column, plan.mark)[0], plan.divisor)
         dtype = plan.types.get(column.name)
+        if column.dtype == pl.Float64:  # it has a role too, and came parsed
+            return column
         if not self.table.separator:
             return column if dtype is None else column.cast(dtype)
         return (
@@ -281,7 +355,7 @@ class Reading:
         if rows.group_by(SOURCE).agg(odd=odd.mean() > 0.5)["odd"].any():
             raise self.table.error(
                 f"it has no header, and its values do not look like {', '.join(self.table.header)}"
-                "; give the columns' positions, as in --columns time=1,close=2"
+                '; give the columns\' positions, as in `columns={"time": 1, "close": 2}`'
             )
 
     def _check(self, rows: pl.DataFrame, faults: list[Fault]) -> pl.Series | None:
@@ -293,7 +367,9 @@ class Reading:
             raise NotAlikeError
         at, cause = min(((bad.arg_true()[0], cause) for bad, cause in found), key=lambda x: x[0])
         if not self._options.skip_bad_rows:
-            raise self.table.error(f"{cause(at)} (--skip-bad-rows skips such rows)", rows[LINE][at])
+            raise self.table.error(
+                f"{cause(at)} (`skip_bad_rows=True` skips such rows)", rows[LINE][at]
+            )
         unwanted = (
             pl.select(pl.any_horizontal(bad for bad, _ in found)).to_series().fill_null(False)
         )
@@ -321,13 +397,17 @@ class Reading:
         shape = self.feed.shape
         with self._failing_cleanly():
             for following in rest:
-                if held := 0 if shape.dated else self.timeline.unsettled_tail(rows):
-                    following = following.with_columns(as_nanoseconds(following[WALL]).alias(WALL))
+                held = 0 if shape.dated else self.timeline.unsettled_tail(rows)
+                if held := held or (0 if shape.interval else self._ties.unfinished_tail(rows)):
+                    rows, following = (
+                        each.with_columns(as_nanoseconds(each[WALL]).alias(WALL))
+                        for each in (rows, following)
+                    )
                     following = pl.concat([rows.tail(held), following], how="diagonal")
                 yield self._finish(plan, rows.head(rows.height - held))
                 rows = following
                 if shape.interval:
-                    self.timeline.confirm(rows, shape.interval)
+                    self._spacing.confirm(rows, shape.interval)
             yield self._finish(plan, rows)
             self._conclude()
 
@@ -339,23 +419,37 @@ class Reading:
                 rows = self._with_live_rows_folded(rows)
         else:
             rows = self.timeline.with_instants(rows, shape, self._reject)
+            rows = rows if shape.interval else self._ties.oldest_first(rows)
+        kept = {name: rows[f"_{at}"] for at, name in enumerate(plan.extras)}
+        if self._keeps_signs:
+            kept["signed_size"] = rows[_SIGNED_SIZE]
+        if self._total:
+            totals, rows = rows[self._total.name], self._total.steps(rows)
+            if self._total.applies:
+                kept.setdefault("running_volume", totals)
+                self._remark("the volumes are running totals, so each row got its own part")
+        if (
+            factors := kept.get(self.table.layout.share_factor or "")
+        ) is not None and shape.interval == DAY:
+            self._reference.add_share_factors(rows, factors.cast(pl.Float64, strict=False))
         names = [role for role in (*VALUES[plan.kind], *TEXTS) if role in plan.roles]
-        names = [role for role in names if plan.roles[role] not in plan.extras.values()]
+        names = [n for n in names if n not in TEXTS or plan.roles[n] not in plan.extras.values()]
         if "split" in names or "dividend" in names:
             if shape.dated and shape.interval != DAY:
                 self._remark(
                     "bars longer than a day give no ex-dates: dividends and splits stay columns"
                 )
             else:
-                self._note_actions(rows, rows["time"] if shape.dated else as_dates(rows[WALL]))
+                days = rows["time"] if shape.dated else as_dates(rows[WALL])
+                self._reference.add_actions(rows, days)
                 names = [name for name in names if name not in ("split", "dividend")]
         facts = [n for n in (TEXTS[1:] if shape.interval else ("currency",)) if n in plan.roles]
-        if facts:
-            self._facts.append(rows.select(SOURCE, "symbol", *facts).unique(maintain_order=True))
+        if facts or self.table.facts is not None:
+            self._reference.add_facts(rows, facts)
         return pl.DataFrame(
             [
                 *(rows[name] for name in ("time", "symbol", *names)),
-                *(rows[f"_{at}"].alias(name) for at, name in enumerate(plan.extras)),
+                *(column.alias(name) for name, column in kept.items()),
                 rows[SOURCE],
                 rows[LINE],
             ]
@@ -372,19 +466,6 @@ class Reading:
         if note not in self.feed.notes:
             self.feed.notes.append(note)
 
-    def _note_actions(self, rows: pl.DataFrame, days: pl.Series) -> None:
-        nothing = pl.lit(None, pl.Float64)
-        split, dividend = (
-            pl.col(name) if name in rows else nothing for name in ("split", "dividend")
-        )
-        actions = rows.with_columns(
-            ex_date=days,
-            split=pl.when((split != 0) & (split != 1)).then(split),
-            dividend=pl.when(dividend != 0).then(dividend),
-        ).filter(pl.col("split").is_not_null() | pl.col("dividend").is_not_null())
-        symbol = pl.col("symbol").cast(pl.String)
-        self._actions.append(actions.select(SOURCE, symbol, "ex_date", "split", "dividend"))
-
     def _conclude(self) -> None:
         for sources in self._rows.left_out:
             self._count_skipped(sources)
@@ -393,21 +474,41 @@ class Reading:
                 f"{self.table.names[0]}: skipped {self._bad_rows:,} bad "
                 f"{'row at' if self._bad_rows == 1 else 'rows, the first at'} {self._first_bad}"
             )
-        long_bars = self.feed.shape.dated and self.feed.shape.interval != DAY
-        if not long_bars and any(each.height for each in self._actions):
-            self.feed.actions = pl.concat(self._actions).unique(maintain_order=True)
-        if self._facts:
-            facts = pl.concat(self._facts).with_columns(pl.col("symbol").cast(pl.String))
-            known = pl.exclude(SOURCE, "symbol").replace(["", "-"], None).drop_nulls()
-            self.feed.instruments = facts.group_by(SOURCE, "symbol", maintain_order=True).agg(
-                pl.when(known.n_unique() == 1).then(known.first())
-            )
+        if not (self.feed.shape.dated and self.feed.shape.interval != DAY):
+            self.feed.actions = self._reference.actions()
+        self.feed.instruments = self._reference.instruments(self.table.facts)
 
 
-def _lacks_actions(values: dict[str, pl.Series]) -> pl.Series:
-    none = {"split": [0.0, 1.0], "dividend": [0.0]}
-    lacks = (column.fill_null(0).is_in(none[name]) for name, column in values.items())
-    return pl.select(pl.all_horizontal(lacks)).to_series()
+def _divided(numbers: pl.Series, divisor: float) -> pl.Series:
+    if divisor == 1:
+        return numbers
+    # In NumPy, because Polars multiplies by the reciprocal, which rounds twice.
+    scaled = np.where(numbers.to_numpy() == _NO_PRICE, np.nan, numbers.to_numpy())
+    return pl.Series(scaled / divisor, nan_to_null=True)
+
+
+def _extra_named(plan: Plan, keys: tuple[str, ...]) -> str | None:
+    """What a cleaned chunk calls the first kept column that has one of these keys."""
+    return next((f"_{at}" for at, name in enumerate(plan.extras) if key(name) in keys), None)
+
+
+def _running_total(plan: Plan, table: Table) -> RunningTotal | None:
+    role = "volume" if plan.kind == "bars" else "size"
+    if role not in plan.roles or table.is_export:
+        return None
+    name = table.header[plan.roles[role]]
+    # Beside a last price, a volume is usually that of a snapshot of the day so far.
+    snapshot = role_of(name) == "volume" and role == "size"
+    snapshot = snapshot and names_last_price(table.header[plan.roles["price"]])
+    if not (names_running_total(name) or may_name_running_total(name) or snapshot):
+        return None
+    if len(table.names) > 1 and not names_running_total(name):
+        raise NotAlikeError  # each file's values decide
+    return RunningTotal(
+        role,
+        sure=names_running_total(name),
+        fewest=0 if role == "size" and may_name_running_total(name) else 10,
+    )
 
 
 def _cause(what: str, column: pl.Series, problem: str) -> Callable[[int], str]:

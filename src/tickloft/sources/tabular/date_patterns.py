@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from tickloft.sources.tabular.layouts import Order
+from tickloft.sources.tabular.layout import Order
 
 # How months begin in English, French, German, Spanish, Italian, Portuguese and Dutch.
 _MONTHS = (
@@ -27,6 +27,7 @@ _NAME = rf"(?:{'|'.join(_MONTHS)})[^\W\d]*"
 _GAP = r"(?:\.? de |[-/.,]? ?)"
 _DATES = (
     r"(?P<Y>\d{4})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)",
+    r"(?P<Y>\d{4}) ?[年년.-] ?(?P<m>\d\d?) ?[月월.-] ?(?P<d>\d\d?)[日일.]?",
     r"(?P<Y>(?:1[89]|2[01])\d\d)(?P<m>[01]\d)(?P<d>[0-3]\d)",
     r"(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?(?P<Y>\d{4}|\d\d)",
     rf"(?P<d>\d\d?){_GAP}(?P<b>{_NAME}){_GAP}(?P<Y>\d{{4}}|\d\d)",
@@ -120,7 +121,7 @@ def spelling_of(text: str, order: Order | None) -> Spelling | None:
     for name in sorted(found, key=match.start):
         pattern += text[at : match.start(name)] + codes[name]
         at = match.end(name)
-    filler = ""
+    pattern, filler = pattern + text[at:], ""
     if "H" in found and "M" not in found:
         pattern, filler = pattern + " %M", " 00"
     elif "%d" not in pattern:

@@ -14,10 +14,17 @@ from tickloft.errors import InputError
 from tickloft.kernels.threads import ahead
 from tickloft.sources.tabular.documents import BREAKS
 from tickloft.sources.tabular.filenames import stem_of
-from tickloft.sources.tabular.heading import Heading, cell_kinds, find_heading, split_line
+from tickloft.sources.tabular.heading import (
+    Heading,
+    cell_kinds,
+    find_heading,
+    outer_rows,
+    split_line,
+)
 from tickloft.sources.tabular.inputs import Input
 from tickloft.sources.tabular.layouts import find_layout
 from tickloft.sources.tabular.limits import MAX_LINE_BYTES, decoding
+from tickloft.sources.tabular.names import role_of
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.shortcut import Shortcut
 from tickloft.sources.tabular.splitter import Part, Splitter, check_lines, count_byte
@@ -29,7 +36,9 @@ from tickloft.sources.tabular.table import (
 )
 
 BLOCK_BYTES = 24 << 20
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_USUAL_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS = [*_USUAL_ENCODINGS, "gb18030", "cp932", "cp949", "cp950", "cp1251"]
+_HEADER_CHARACTERS = 2000
 
 _AS_SPACES = str.maketrans(dict.fromkeys(BREAKS.values(), " "))
 
@@ -70,14 +79,14 @@ class Text:
         match = self._opening.match(other.head) if other.whole and other.unit == "line" else None
         if not match or match.end() == len(other.head):
             return None
-        kinds = None
+        kinds, rows = None, ""
         if heading.cells:
             line = other.head[match.end() : match.end() + 1000].partition(b"\n")[0]
             cells = split_line(line.decode(errors="replace"), heading.separator)
-            kinds = cell_kinds(cells)
+            kinds, rows = cell_kinds(cells), outer_rows(other.head)
             if len(kinds) != len(heading.cells):
                 return None
-        layout = find_layout(heading.signature, kinds, stem_of(other.file_name))
+        layout = find_layout(heading.signature, kinds, stem_of(other.file_name), other.name, rows)
         if layout is not heading.layout:
             return None
         return other, match.end(), match[1].decode(errors="replace") if match.groups() else None
@@ -90,7 +99,7 @@ class Text:
             [item.name for item, _, _ in parts],
             [item.file_name for item, _, _ in parts],
             [re.sub(DEFUSED, r"\1", name).translate(_AS_SPACES) for name in heading.header],
-            heading.layout,
+            replace(heading.layout, basis=self.item.basis) if self.item.basis else heading.layout,
             lambda types, progress: self._read(parts, types, progress),
             small=self.item.whole,
             separator=heading.separator,
@@ -155,10 +164,31 @@ def _encoding(item: Input, given: str | None) -> str:
     # A head may stop inside a character, so it is cut after a line of UTF-8 or of UTF-16.
     end = len(item.head) if item.whole or b"\0" in item.head else item.head.rfind(b"\n") + 1
     fits = from_bytes(item.head[:end], cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not fits:
-        raise InputError(f"{item.name} is not text in UTF-8, UTF-16 or Windows-1252")
-    # By rank, not by its score: a few accents among numbers look as good in any encoding.
-    return min((fit.encoding for fit in fits), key=_ENCODINGS.index)
+    # The library's scores mean little for a few words among numbers, so known column names decide.
+    best = max(
+        fits,
+        key=lambda fit: (_known_names(str(fit)), -_ENCODINGS.index(fit.encoding)),
+        default=None,
+    )
+    if best is None or not _is_plausible(best.encoding, str(best)):
+        raise InputError(
+            f"{item.name} is not text in UTF-8, UTF-16 or Windows-1252; give its encoding, as in "
+            '`encoding="gbk"`'
+        )
+    return best.encoding
+
+
+def _known_names(text: str) -> int:
+    cells = re.split(r'[,;\t|\r\n"]', text[:_HEADER_CHARACTERS])
+    return len({role_of(each) for each in cells} - {None})
+
+
+def _is_plausible(encoding: str, text: str) -> bool:
+    """Nearly any bytes are Windows-1252, but no Western word has four accents in a row."""
+    if encoding == "cp1252":
+        return not re.search(r"[^\x00-\x7f]{4}", text)
+    ascii_only = text[:_HEADER_CHARACTERS].encode("ascii", "replace").decode()
+    return encoding in _USUAL_ENCODINGS or _known_names(text) > _known_names(ascii_only)
 
 
 def _with_breaks(chunk: pl.DataFrame) -> pl.DataFrame:

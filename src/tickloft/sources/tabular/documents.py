@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 from tickloft.errors import InputError
-from tickloft.sources.tabular.columns import key, role_of
+from tickloft.market.schema import Basis
 from tickloft.sources.tabular.date_patterns import is_date
 from tickloft.sources.tabular.inputs import Input
 from tickloft.sources.tabular.limits import (
@@ -23,6 +23,7 @@ from tickloft.sources.tabular.limits import (
     check_inflation,
     decoding,
 )
+from tickloft.sources.tabular.names import key, role_of
 
 # Stand-ins for line breaks in cells, which keep each row on one line. No text may hold them.
 BREAKS = {"\n": "\uffff", "\r": "\ufffe"}
@@ -131,7 +132,10 @@ def json_as_csv(item: Input) -> Input:
         writer.writerows([header] if header else [])
         writer.writerows([_cell(value) for value in row] for row in rows)
         result = Input.of_bytes(item.name, item.file_name, text.getvalue().encode())
-    return replace(result, unit="record", first_line=0 if header else 1)
+    # Massive's replies say whether their prices are adjusted, by which they mean for splits.
+    adjusted = document.get("adjusted") if isinstance(document, dict) else None
+    basis: Basis | None = "splits" if adjusted is True else "raw" if adjusted is False else None
+    return replace(result, unit="record", first_line=0 if header else 1, basis=basis)
 
 
 def _values(text: str) -> Iterator[Any]:

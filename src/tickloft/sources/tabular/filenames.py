@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from tickloft.errors import UsageError
 from tickloft.market.intervals import Interval
-from tickloft.sources.tabular.layouts import Layout
+from tickloft.sources.tabular.layout import Layout
 
 _SUFFIXES = re.compile(
     r"(\.(csv|tsv|tab|txt|dat|xls[xm]?|parquet|pq|arrows?|feather|ipc|json|jsonl|ndjson))?"
@@ -25,15 +25,29 @@ _GENERIC = re.compile(
     r"|intraday|minutes?|adjusted|unadjusted|raw|clean(?:ed)?|processed|full|final|merged|combined"
     r"|export(?:ed)?|import|download|output|input|results?|table|sheet|book|file|untitled|sample"
     r"|example|test|train(?:ing)?|temp|tmp|part|chunk|chart|series|time|query|stdin|frame"
+    r"|day|week|month|hour|min|second|google|alpaca|massive|eikon|refinitiv|bloomberg|tushare|fxcm"
+    r"|oanda|ibkr|tradestation|ninjatrader|metatrader|mt[45]|dukascopy|eodhd|fred|sharadar|finam"
     r"|yahoo|finance|yfinance|tiingo|alphavantage|stooq|quandl|binance|kraken|polygon|finnhub"
-    r"|my|all|new|old|out|df|fx|csv|copy|backup|docs|demo|latest|today|first|second|last)+\d*",
+    r"|my|all|new|old|out|df|fx|csv|copy|backup|docs|demo|latest|today|first|last)+\d*",
     re.IGNORECASE,
 )
 _SPAN = re.compile(
     r"\d{1,4} ?(?:[smhdwy]|[HDWY]|min|mins|Min|sec|hr|hour|day|wk|week|mo|month|yr|yil|years?)"
+    r"|(?i:\d{1,4} ?(?:min|mins|minutes?|hours?|days?|secs?))|[MH]\d{1,2}|D1|W1|MN1"
     r"|\d{4}-\d\d(?:-\d\d)?|\d\d[-.]\d\d[-.]\d{4}|(?:19|20)\d\d[01]\d[0-3]\d\d*|\d{10,}"
 )
 _YEAR = re.compile(r"(?:199|20[0-3])\d")
+_MINUTE_COUNTS = ("5", "10", "15", "30", "60", "120", "240", "1440")
+_UPPER_INTERVALS = ("DAY", "WEEK", "HOUR", "MIN", "EOD", "RAW", "OHLC")
+# After one of these futures roots, a month or a date may be the contract's.
+_ROOT = (
+    "ES|NQ|YM|RTY|MES|MNQ|MYM|M2K|VX|CL|BZ|NG|HO|RB|MCL|GC|SI|HG|PL|PA|MGC|Z[BNFTQCSWLM]|UB|SR3|GE"
+    "|6[ABCEJMNS]|DX|KC|SB|CC|CT|LE|HE|GF|FDAX|FDXM|FESX|FGB[LMSX]|NKD|NIY|HSI"
+)
+_DATED_ROOT = re.compile(
+    rf"(?:{_ROOT})[ _-](?:\d{{4}}-\d\d|20\d{{6}})(?!.*\d{{4}}).*", re.IGNORECASE
+)
+_MARKET = re.compile("fut|spot|perp|swap|mark|index|fund|bid|ask|mid|call|put|cont|front|back")
 _JOINERS = {"to", "de", "del", "di", "du", "of"}
 
 _PERIODS = {
@@ -63,8 +77,9 @@ def symbol_in(file_name: str, layout: Layout) -> str | None:
         for name, suffix in match.groupdict().items():
             if suffix and name.endswith("suffix"):
                 symbol = f"{symbol}.{suffix.upper()}"
-        return None if symbol is None or _is_generic(symbol) else symbol
-    return _without_descriptions(stem)
+        return None if symbol is None or _is_generic(symbol) else symbol + layout.suffix
+    symbol = None if _DATED_ROOT.fullmatch(stem) else _without_descriptions(stem)
+    return symbol and symbol + layout.suffix
 
 
 def partition_symbol(path: str) -> str | None:
@@ -92,7 +107,7 @@ def _respell(every: str) -> str:
     count, underscore, unit = every.partition("_")
     if underscore:
         return count + ("mo" if unit.lower().startswith("mo") else unit[0].lower())
-    return ("" if every[0].isdigit() else "1") + every.replace("M", "mo").lower()
+    return ("" if every[0].isdigit() else "1") + re.sub("Mo?", "mo", every).lower()
 
 
 def _is_generic(word: str) -> bool:
@@ -105,8 +120,19 @@ def _without_descriptions(stem: str) -> str | None:
     """The stem less the words around the symbol, as in daily_IBM or AAPL_1d_2024-01-05."""
     words = list(_WORD.finditer(stem))
     noise = [_is_generic(word[0]) or _SPAN.fullmatch(word[0]) is not None for word in words]
+    for index, word in enumerate(words):
+        if index and (word[0] in _UPPER_INTERVALS or word[0] in _MINUTE_COUNTS):
+            # After an underscore only: CAC 40 and OMX 30 are names, and SPY_2024_10 a month.
+            before = stem[word.start() - 1], words[index - 1][0]
+            noise[index] |= before[0] == "_" and not before[1].isdigit() and before[1] not in "CP"
+        elif not index and re.fullmatch(r"[MH]\d+|D1|W1", word[0]):
+            noise[index] = False  # a ticker, such as H78
     if not any(noise):
-        return None if not words or _YEAR.fullmatch(stem) else stem.strip()
+        phrase = (
+            re.fullmatch(r"[a-z]{2,}([ _-][a-z]{2,})+", stem)
+            and max(map(len, re.split("[ _-]", stem))) > 4
+        )
+        return None if not words or phrase or _YEAR.fullmatch(stem) else stem.strip()
     kept = [
         index
         for index, word in enumerate(words)
@@ -122,4 +148,10 @@ def _without_descriptions(stem: str) -> str | None:
         return symbol
     if symbol.islower():
         return None
-    return stem if any(noise[kept[0] : kept[-1]]) else symbol
+    if not any(noise[kept[0] : kept[-1]]):
+        return symbol
+    # What follows the interval is a remark, as in KO_1d_fixed, unless it may name a market.
+    end = noise.index(True, kept[0])
+    leading, rest = stem[words[kept[0]].start() : words[end - 1].end()], stem[words[end].end() :]
+    remark = _SPAN.fullmatch(words[end][0]) and re.fullmatch("[a-z_ -]+", rest)
+    return leading if remark and leading.isupper() and not _MARKET.search(rest) else None

@@ -12,11 +12,11 @@ import polars as pl
 
 from tickloft.errors import InputError, UsageError
 from tickloft.sources.feed import LINE, SOURCE
-from tickloft.sources.tabular.columns import role_of
 from tickloft.sources.tabular.filenames import stem_of
 from tickloft.sources.tabular.inputs import Input
 from tickloft.sources.tabular.layouts import find_layout, signature
 from tickloft.sources.tabular.limits import check_inflation, check_width, decoding
+from tickloft.sources.tabular.names import role_of
 from tickloft.sources.tabular.table import Table, Types, cell, stack_symbols, with_metadata
 
 CHUNK_ROWS = 1_000_000
@@ -121,13 +121,34 @@ def _parquet(item: Input, rows: int, metadata: dict[str, Any]) -> Iterator[pl.Da
         footer = pq.read_metadata(file)
     metadata.update(json.loads((footer.metadata or {}).get(b"tickloft", "{}")))
     # A row group is decoded whole, and one repeated value packs into next to nothing.
-    groups = map(footer.row_group, range(footer.num_row_groups))
-    size = item.path.stat().st_size if item.path else len(item.head)
-    check_inflation(item.name, max(footer.num_rows, sum(g.total_byte_size for g in groups)), size)
+    groups = [footer.row_group(at) for at in range(footer.num_row_groups)]
+    size = item.size
+    columns = (group.column(at) for group in groups for at in range(group.num_columns))
+    values = max(footer.num_rows, sum(c.num_values for c in columns if "." in c.path_in_schema))
+    check_inflation(item.name, max(values, sum(group.total_byte_size for group in groups)), size)
+    text = 0
     scan = pl.scan_parquet(item.path or item.head, glob=False, hive_partitioning=False)
     yield pl.DataFrame(schema=scan.collect_schema())
     for start in range(0, footer.num_rows, 2 * rows):
-        yield scan.slice(start, 2 * rows).collect()
+        batch = scan.slice(start, 2 * rows).collect()
+        text += sum(map(_text_bytes, batch.get_columns()))
+        check_inflation(item.name, text, size)
+        yield batch
+
+
+def _text_bytes(column: pl.Series) -> int:
+    """The size of a column's text once each row has its own copy of a value that they share."""
+    if isinstance(column.dtype, pl.Struct):
+        return sum(map(_text_bytes, column.struct.unnest().get_columns()))
+    if column.dtype.is_nested():
+        return _text_bytes(column.explode())
+    if column.dtype in (pl.Categorical, pl.Enum):
+        sizes = column.cat.len_bytes()
+    elif column.dtype in (pl.String, pl.Binary):
+        sizes = column.cast(pl.Binary).bin.size()
+    else:
+        return 0
+    return int(sizes.cast(pl.UInt64).sum())
 
 
 def _arrow(item: Input, _rows: int, metadata: dict[str, Any]) -> Iterator[pl.DataFrame]:
@@ -138,9 +159,13 @@ def _arrow(item: Input, _rows: int, metadata: dict[str, Any]) -> Iterator[pl.Dat
         reader = pa.ipc.open_file(file) if indexed else pa.ipc.open_stream(file)
         metadata.update(json.loads((reader.schema.metadata or {}).get(b"tickloft", "{}")))
         yield pl.DataFrame(reader.schema.empty_table())
+        text = 0
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if indexed else reader:
             batch.validate(full=True)
-            yield pl.DataFrame(batch)
+            rows = pl.DataFrame(batch)
+            text += sum(map(_text_bytes, rows.get_columns()))
+            check_inflation(item.name, text, item.size)
+            yield rows
 
 
 def _hdf5(item: Input, _rows: int, metadata: dict[str, Any]) -> Iterator[pl.DataFrame]:
@@ -192,7 +217,7 @@ def _table(
                 yield pl.DataFrame([pl.Series(SOURCE, sources), pl.Series(LINE, lines), *cells])
                 line += batch.height
 
-    layout = find_layout(signature(header, bool(labels)), None, stem_of(file_name or ""))
+    layout = find_layout(signature(header, bool(labels)), None, stem_of(file_name or ""), name)
     return Table([name], [file_name] if file_name else [], header, layout, read, small)
 
 

@@ -9,18 +9,12 @@ from dataclasses import dataclass, replace
 
 from tickloft.errors import InputError, UsageError
 from tickloft.market.schema import PRICES
-from tickloft.sources.tabular.columns import key, role_of
 from tickloft.sources.tabular.date_patterns import CLOCK, has_clock, is_date
 from tickloft.sources.tabular.filenames import stem_of
-from tickloft.sources.tabular.layouts import (
-    PLAIN,
-    STATED_INTERVAL,
-    Layout,
-    exported,
-    find_layout,
-    signature,
-)
+from tickloft.sources.tabular.layout import PLAIN, Layout
+from tickloft.sources.tabular.layouts import STATED_INTERVAL, exported, find_layout, signature
 from tickloft.sources.tabular.limits import check_width
+from tickloft.sources.tabular.names import key, role_of, split_affix
 from tickloft.sources.tabular.options import ReadOptions
 
 _SEPARATORS = ",;\t| "
@@ -76,6 +70,12 @@ def split_line(line: str, separator: str) -> list[str]:
 def cell_kinds(cells: Sequence[str]) -> str:
     """A letter for each cell, as `Layout.cells` spells them; 8 may be a date or a number."""
     return "".join(map(_kind, cells)).rstrip("_")
+
+
+def outer_rows(data: bytes) -> str:
+    """The first and the last line, in which `Layout.rows` is searched."""
+    first, last = data[:500].partition(b"\n")[0], data[-500:].rstrip().rpartition(b"\n")[2]
+    return (first + b"\n" + last).decode(errors="replace").lstrip("\ufeff")
 
 
 def _kind(text: str) -> str:
@@ -136,11 +136,11 @@ def find_heading(data: bytes, name: str, file_name: str, options: ReadOptions) -
     found = _best_header(lines, named)
     if found:
         try:
-            heading = _below_header(lines, *found, stem)
+            heading = _below_header(lines, *found, stem, name)
         except UsageError as error:
             raise InputError(f"{name}: in {STATED_INTERVAL}, {error}") from None
     else:
-        heading = _without_header(lines, name, stem, options)
+        heading = _without_header(lines, name, stem, options, outer_rows(data))
     header_line = raw[found[0]].removeprefix(b"\xef\xbb\xbf") if found else b""
     return replace(heading, start=sum(map(len, raw[: heading.lines])), header_line=header_line)
 
@@ -157,7 +157,7 @@ def _best_header(lines: list[str], named: set[str]) -> tuple[int, str] | None:
                 return best  # the rows have begun
             if _lists_tickers(cells, lines[max(number - 2, 0) : number + 3]):
                 continue
-            roles = {role_of(_unprefixed(each)) for each in cells} - {None}
+            roles = {_role_in(each) for each in cells} - {None}
             given = named.intersection(map(key, cells)) if named else set()
             priced = given or roles & _PRICED or _names_actions(cells)
             score = len(roles) + 2 * len(given)
@@ -166,6 +166,10 @@ def _best_header(lines: list[str], named: set[str]) -> tuple[int, str] | None:
             if priced and score > most and score >= enough:
                 best, most = (number, separator), score
     return best
+
+
+def _role_in(name: str) -> str | None:
+    return role_of(name) or (parts[1] if (parts := split_affix(name)) else None)
 
 
 def _names_actions(cells: list[str]) -> bool:
@@ -185,7 +189,7 @@ def _unprefixed(name: str) -> str:
     return match[2].replace("Adjusted", "Adj Close") if match else name
 
 
-def _below_header(lines: list[str], at: int, separator: str, stem: str) -> Heading:
+def _below_header(lines: list[str], at: int, separator: str, stem: str, name: str) -> Heading:
     header = split_line(lines[at], separator)
     rows = [split_line(line, separator) for line in lines[at + 1 : at + 21]]
     # Between the header and the rows may lie units, remarks or more of the header.
@@ -206,7 +210,7 @@ def _below_header(lines: list[str], at: int, separator: str, stem: str) -> Headi
         labels = None
 
     header_signature = signature(header, from_yfinance)
-    layout = find_layout(header_signature, None, stem)
+    layout = find_layout(header_signature, None, stem, name)
     first = rows[skipped] if skipped < len(rows) else header
     if header[-1] == STATED_INTERVAL and first is not header and len(first) == len(header):
         layout = exported(first[-1])
@@ -263,8 +267,17 @@ def _ticker_row(
     return None
 
 
-def _without_header(lines: list[str], name: str, stem: str, options: ReadOptions) -> Heading:
+def _without_header(
+    lines: list[str], name: str, stem: str, options: ReadOptions, rows: str
+) -> Heading:
     """Rows with no known names above them: either no header, or one that we cannot read."""
+    for separator in ",;" if lines and not options.columns else "":
+        # These layouts are known by the file's name, and their rows may hold no usual stamp.
+        cells = split_line(lines[0], separator)
+        layout = find_layout(None, kinds := cell_kinds(cells), stem, name, rows)
+        if layout.rewrite:
+            header = layout.columns.split(",")[: len(cells)]
+            return Heading(separator, header, layout, 0, 0, len(header), False, cells=kinds)
     for at, line in enumerate(lines):
         separator = max(_SEPARATORS[-2::-1], key=lambda each: _stamped_width(line, each))
         if not _stamped_width(line, separator):
@@ -272,13 +285,14 @@ def _without_header(lines: list[str], name: str, stem: str, options: ReadOptions
         cells = split_line(line, separator)
         above = next((split_line(x, separator) for x in reversed(lines[:at]) if x.strip()), [])
         if sum(map(bool, above)) > max(1, len(cells) // 2):
-            return Heading(separator, above, PLAIN, at, 0, len(above), False, signature(above))
+            layout = find_layout(signature(above), None, stem, name)
+            return Heading(separator, above, layout, at, 0, len(above), False, signature(above))
         kinds = cell_kinds(cells)
-        layout = PLAIN if options.columns else find_layout(None, kinds, stem)
+        layout = PLAIN if options.columns else find_layout(None, kinds, stem, name, rows)
         if layout is PLAIN and not options.columns:
             raise InputError(
                 f"{name} has no header, and its {len(cells)} columns fit no known layout; "
-                "give their positions, as in --columns time=1,close=5"
+                'give their positions, as in `columns={"time": 1, "close": 5}`'
             )
         header = layout.columns.split(",")[: len(kinds)] if layout.columns else []
         header += [f"column_{n + 1}" * bool(cells[n]) for n in range(len(header), len(cells))]
@@ -287,7 +301,8 @@ def _without_header(lines: list[str], name: str, stem: str, options: ReadOptions
     first = next((line.strip() for line in lines if line.strip()), "")
     raise NoTableError(
         f"{name} holds no table of prices: no line among the first {_LINES} names a close, price "
-        f"or bid, and it begins {first[:80]!r}; name them with --columns time=NAME,close=NAME"
+        f"or bid, and it begins {first[:80]!r}; name them with "
+        '`columns={"time": NAME, "close": NAME}`'
     )
 
 

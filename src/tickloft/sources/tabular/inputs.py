@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from tickloft.errors import InputError
+from tickloft.market.schema import Basis
 from tickloft.sources.feed import Failure
 from tickloft.sources.tabular.limits import MAX_NESTING, check_inflation, decoding
 
@@ -50,6 +51,12 @@ class Input:
     path: Path | None = None  # where the same bytes lie on disk
     unit: str = "line"  # what messages call a position in it
     first_line: int = 1
+    basis: Basis | None = None  # where a JSON document states it
+
+    @property
+    def size(self) -> int:
+        """Of an input that is seekable."""
+        return self.path.stat().st_size if self.path else len(self.head)
 
     @staticmethod
     def of_bytes(name: str, file_name: str, data: bytes) -> Input:

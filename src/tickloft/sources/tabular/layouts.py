@@ -1,54 +1,17 @@
-"""What is known of vendors' files beyond what their columns say."""
+"""The layouts of vendors' files, and how a file's layout is found."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
-from typing import Literal
+from pathlib import Path
 
 from tickloft.market.schema import Basis
+from tickloft.sources.tabular import lean
+from tickloft.sources.tabular.layout import PLAIN, Layout
 from tickloft.sources.tabular.options import Kind, ReadOptions
-
-Order = Literal["dmy", "mdy"]
-
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    name: str
-    # Searched in the header: its names in lower case, each between commas.
-    header: str | None = None
-    # For files without a header, matches the kinds of a row's cells: Epoch, Number, Date,
-    # Time of day, Stamp (date and time), Boolean, Word. `columns` then names them.
-    cells: str | None = None
-    columns: str = ""
-    # Must match the file's stem.
-    stem: str | None = None
-    # Finds `symbol` and the interval, `every`, in the stem, if they are there. A group whose
-    # name ends in `suffix` extends the symbol.
-    naming: str | None = None
-    roles: Mapping[str, str] = field(default_factory=dict)
-    ignored: tuple[str, ...] = ()
-    where: Mapping[str, str] = field(default_factory=dict)
-    unnamed_last: str | None = None  # a column that rows have and the header may lack
-    zone: str | None = None
-    calendar: str | None = None
-    basis: Basis | None = None
-    interval: str | None = None
-    stamped: Literal["start", "end"] | None = None
-    stamped_at_end: tuple[str, ...] = ()  # intraday intervals
-    # These two count only where the values do not settle the matter.
-    date_order: Order | None = None
-    decimal: str | None = None
-    # Whole-number prices are in these parts of a unit; 0 if nobody knows in which.
-    fixed_point: int | None = None
-    series: str | None = None  # a column whose values other than EQ extend the symbol
-    vendor: str | None = None
-    current_tickers: bool = False
-    kind: Kind | None = None
-    keeps_unpriced: bool = False  # bars whose trades set no price
-    live_row: bool = False  # the latest day may follow its week or month, as a row of its own
 
 
 def _has(*names: str) -> str:
@@ -57,7 +20,6 @@ def _has(*names: str) -> str:
 
 STATED_INTERVAL = "tickloft_interval"  # a column of exports whose stamps would mislead
 
-PLAIN = Layout("plain")
 TICKLOFT = Layout(
     "tickloft",
     "^,time,symbol,(open,high,low,close,volume|price,size|bid,ask,bid_size,ask_size),",
@@ -70,7 +32,8 @@ _OHLC = "open,high,low,close"
 _YAHOO = Layout(
     "yahoo", basis="splits", stamped="start", vendor="yahoo", current_tickers=True, live_row=True
 )
-_YFINANCE = replace(_YAHOO, name="yfinance")
+# yfinance adjusts for dividends only from daily bars up.
+_YFINANCE = replace(_YAHOO, name="yfinance", intraday_basis="splits")
 _STOOQ = Layout("stooq", zone="Europe/Warsaw", basis="all", vendor="stooq", current_tickers=True)
 _METASTOCK = Layout("metastock", _has("<ticker>", "<per>"), ignored=("<per>",))
 _BINANCE = Layout(
@@ -80,7 +43,7 @@ _BINANCE = Layout(
     zone="UTC",
     calendar="24/7",
     basis="raw",
-    vendor="binance",
+    stamped="start",
 )
 _KLINES = (
     f"open_time,{_OHLC},volume,close_time,quote_volume,trades,"
@@ -90,6 +53,35 @@ _TRADES = "id,price,qty,quote_qty,time,is_buyer_maker,is_best_match"
 _AGGREGATED = (
     "agg_trade_id,price,qty,first_trade_id,last_trade_id,time,is_buyer_maker,is_best_match"
 )
+_BINANCE_FORMS = (
+    replace(_BINANCE, header=_has("open_time", "close_time", "count"), roles={"trades": "count"}),
+    replace(_BINANCE, header=_has("is_buyer_maker")),
+    replace(_BINANCE, cells="ENNNNNEN{5}", columns=_KLINES),
+    replace(_BINANCE, cells="NNNNEBB?", columns=_TRADES),
+    replace(_BINANCE, cells="NNNNNEBB?", columns=_AGGREGATED),
+)
+# Binance's markets share file names, so only a folder tells them apart.
+_BINANCE_FOLDERS = {
+    r"(?i)/mark[_-]?price\w*/": ".MARK",
+    r"(?i)/index[_-]?price\w*/": ".INDEX",
+    r"(?i)/premium[_-]?index\w*/": ".PREMIUM",
+    r"(?i)/(futures|um|cm)/(?!(.*/)?spot/)": ".P",
+}
+
+
+def _binance(form: Layout) -> Iterator[Layout]:
+    for folder, suffix in _BINANCE_FOLDERS.items():
+        yield replace(form, path=folder, suffix=suffix)
+    # Outside their folders, the exchange keeps one market from overwriting another's bars.
+    # Futures have had a header since 2022, and spot files have none.
+    if form.header:
+        yield replace(form, stem=_BINANCE.naming, path="^(?!.*/spot/)", exchange="Binance Futures")
+    else:
+        yield replace(form, stem=r".*-20(2[3-9]|[3-9]\d)-\d\d.*", exchange="Binance")
+    yield replace(form, path="/spot/", exchange="Binance")
+    yield form
+
+
 _PAIR = r"(?P<symbol>[A-Z0-9]{1,12}(?:USD[TC]?|EUR|GBP|CAD|JPY|CHF|AUD|XBT|ETH|DAI))"
 _KRAKEN = Layout("kraken", calendar="24/7", basis="raw", vendor="kraken")
 _METATRADER = Layout(
@@ -113,13 +105,55 @@ _DATABENTO = Layout(
     naming=r".*\.ohlcv-(?P<every>1[smhd])(?:\.(?P<symbol>.+))?|.*\.(?:trades|tbbo|mb[op].*|bbo.*)",
     zone="UTC",
     basis="raw",
+    stamped="start",
     fixed_point=10**9,
+    other_prices=r"(bid|ask)_px_\d\d",
     vendor="databento",
+)
+_ALPHA_VANTAGE = Layout(
+    "alpha vantage",
+    naming=r"(?:extended_)?intraday_(?P<every>\d+)min_(?P<symbol>[^_]+).*",
+    zone="America/New_York",
+    intraday_basis="all",
+    vendor="alphavantage",
+    current_tickers=True,
+)
+_MASSIVE = Layout("massive", basis="raw", stamped="start", vendor="massive")
+_MASSIVE_BARS = replace(
+    _MASSIVE,
+    header=_has("ticker", "window_start"),
+    roles={"trades": "transactions"},
+    zone="America/New_York",
+)
+_CRSP = Layout(
+    "crsp",
+    calendar="XNYS",
+    basis="raw",
+    date_order="mdy",
+    kind="bars",
+    midpoints=True,
+    vendor="crsp",
+)
+_TRADESTATION = Layout("tradestation", stamped="end", stamped_at_end=".*", date_order="mdy")
+_NINJATRADER = Layout(
+    "ninjatrader",
+    stem=r".+\.(Last|Bid|Ask)|[A-Z0-9]+ [01]\d-\d\d",
+    naming=r"(?P<symbol>.+?)(?:\.Last|\.(?P<suffix>Bid|Ask))?",
+    zone="UTC",
+    stamped_at_end=".*",
+    decimal=".",
+)
+_NINJATRADER_TICKS = replace(_NINJATRADER, rewrite="ninjatrader ticks", kind="ticks")
+
+_FREQTRADE = (
+    r"(?P<symbol>[A-Z0-9]+(?:_[A-Z0-9]+){1,2})-(?P<every>\d+(?:[smhdw]|Mo?))"
+    r"(?:-futures|-(?P<suffix>mark|index|premiumIndex|funding_rate))?"
 )
 
 # The first that fits is taken.
 LAYOUTS = (
     TICKLOFT,
+    *lean.LAYOUTS,
     replace(_YFINANCE, header=_has("stock splits|<tickers>", "adj close")),
     replace(_YFINANCE, header=_has("stock splits|<tickers>", "close"), basis="all"),
     # Until 2017 the volume came before Adj Close, and Close was not adjusted for splits.
@@ -166,20 +200,73 @@ LAYOUTS = (
         naming=r"(?P<symbol>.+?) (?:(?:Stock Price|ETF Stock Price) History|Historical Data)",
         stamped="start",
     ),
+    replace(_ALPHA_VANTAGE, header=f"^,time(stamp)?,{_OHLC},volume,$", stem=_ALPHA_VANTAGE.naming),
+    replace(_ALPHA_VANTAGE, header=_has(r"1\. open", r"4\. close", r"5\. volume")),
     Layout(
-        "alpha vantage",
-        f"^,time(stamp)?,{_OHLC},volume,$",
-        stem=r"(extended_)?intraday_\d+min_.+",
-        naming=r"(?:extended_)?intraday_(?P<every>\d+)min_(?P<symbol>[^_]+).*",
-        zone="America/New_York",
-        vendor="alphavantage",
+        "sharadar",
+        _has("ticker", "close", "closeunadj"),
+        basis="splits",
+        vendor="sharadar",
         current_tickers=True,
     ),
+    replace(_MASSIVE_BARS, path="/us_stocks_sip/minute_aggs", interval="1m", calendar="XNYS"),
+    replace(_MASSIVE_BARS, path="/us_stocks_sip/day_aggs", interval="1d", calendar="XNYS"),
+    replace(_MASSIVE_BARS, path="/minute_aggs", interval="1m"),
+    _MASSIVE_BARS,
+    replace(
+        _MASSIVE,
+        header=_has("ticker", "sip_timestamp", "price", "tape"),
+        calendar="XNYS",
+        conditions="massive-us",
+    ),
+    replace(_MASSIVE, header=_has("ticker", "sip_timestamp")),
+    replace(
+        _MASSIVE,
+        header=_has("ticker", "participant_timestamp"),
+        roles={"time": "participant_timestamp"},
+    ),
+    Layout(
+        "alpaca",
+        _has("timestamp", "close", "trade_count", "vwap"),
+        roles={"trades": "trade_count"},
+        stamped="start",
+    ),
+    replace(
+        _CRSP,
+        header=_has("prc", "permno|permco|cfacpr|bidlo|shrout"),
+        roles={
+            **{"open": "openprc", "high": "askhi", "low": "bidlo", "close": "prc"},
+            "dividend": "divamt",
+        },
+        share_factor="cfacpr",
+    ),
+    replace(
+        _CRSP,
+        header=_has("dlycaldt", "dlyprc"),
+        roles={
+            **{"open": "dlyopen", "high": "dlyhigh", "low": "dlylow", "close": "dlyprc"},
+            **{"volume": "dlyvol", "dividend": "dlyorddivamt"},
+        },
+        share_factor="dlycumfacpr",
+    ),
+    replace(_TRADESTATION, header=f"^,date,time,{_OHLC},up,down,", rewrite="up and down"),
+    replace(_TRADESTATION, header=f"^,date,time,{_OHLC},vol,oi,"),
+    replace(_NINJATRADER, cells="(S|D)N{5}", columns=f"time,{_OHLC},volume", rows="^[^,]*;"),
+    replace(_NINJATRADER_TICKS, cells="(S|N)NN", columns="time,price,size", rows=r"^\d{8} "),
+    replace(_NINJATRADER_TICKS, cells="NNNNN", columns="time,price,bid,ask,size", rows=r"^\d{8} "),
+    Layout(
+        "interactive brokers",
+        _has("date|time", "close", "average|wap", "barcount"),
+        roles={"vwap": "average", "trades": "barcount"},
+        basis="splits",
+        stamped="start",
+    ),
+    Layout("fxcm", _has("bidopen", "bidclose", "askclose"), zone="UTC", stamped="start"),
     replace(
         _STOOQ,
         header=_has("<ticker>", "<per>", "<openint>"),
         ignored=("<per>",),
-        stamped_at_end=("1h",),
+        stamped_at_end="1h",
     ),
     _METASTOCK,
     replace(
@@ -195,11 +282,7 @@ LAYOUTS = (
         stem=r".+\.us",
         naming=r"(?P<symbol>.+)\.(?P<market>us)",
     ),
-    replace(_BINANCE, header=_has("open_time", "close_time", "count")),
-    replace(_BINANCE, header=_has("is_buyer_maker")),
-    replace(_BINANCE, cells="ENNNNNEN{5}", columns=_KLINES),
-    replace(_BINANCE, cells="NNNNEBB?", columns=_TRADES),
-    replace(_BINANCE, cells="NNNNNEBB?", columns=_AGGREGATED),
+    *(layout for form in _BINANCE_FORMS for layout in _binance(form)),
     Layout(
         "cryptodatadownload",
         r"^,unix( timestamp)?,date,symbol,|^,date,symbol,.*,volume \w+,volume \w+,",
@@ -280,6 +363,15 @@ LAYOUTS = (
         vendor="euronext",
     ),
     Layout("boursorama", "^,date,ouv,haut,bas,clot,", zone="Europe/Paris", date_order="dmy"),
+    Layout(
+        "freqtrade",
+        cells="EN{5}",
+        columns=f"time,{_OHLC},volume",
+        stem=_FREQTRADE,
+        naming=_FREQTRADE,
+        stamped="start",
+    ),
+    Layout("freqtrade", f"^,date,{_OHLC},volume,$", stem=_FREQTRADE, naming=_FREQTRADE),
     Layout("no header", cells="(E|D|S)N{4,6}", columns=f"time,{_OHLC},volume,column_7"),
     Layout("no header", cells="W(E|D|S)N{4,5}", columns=f"symbol,time,{_OHLC},volume"),
     Layout("no header", cells="WDTN{4,5}", columns=f"symbol,date,time,{_OHLC},volume"),
@@ -304,13 +396,23 @@ def signature(header: Sequence[str], labelled: bool = False) -> str:
     return "," + ",".join(dict.fromkeys(filter(None, names))) + (",<tickers>," if labelled else ",")
 
 
-def find_layout(header: str | None, cells: str | None, stem: str) -> Layout:
+def find_layout(
+    header: str | None, cells: str | None, stem: str, path: str = "", rows: str = ""
+) -> Layout:
     """The layout of a file with this header signature, or else these kinds of cell."""
+    whole_path = None
     for layout in _candidates(header, cells):
         if layout is TICKLOFT and (match := _EXPORTED.fullmatch(stem)):
             return exported(match[1])
-        if layout.stem is None or re.fullmatch(layout.stem, stem):
-            return layout
+        if layout.stem and not re.fullmatch(layout.stem, stem):
+            continue
+        if layout.rows and not re.search(layout.rows, rows, re.MULTILINE):
+            continue
+        if layout.path:
+            whole_path = whole_path or (Path(path).absolute().as_posix() if stem else "/")
+            if not re.search(layout.path, whole_path.replace(":", "/")):
+                continue
+        return layout
     return PLAIN
 
 

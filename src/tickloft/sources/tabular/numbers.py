@@ -153,7 +153,7 @@ def settle_mark(
         if not usual and not (table.layout.decimal and "," not in text):
             raise table.error(
                 f"in {show(text.strip())} the mark may be decimal or group thousands, and no other "
-                "number tells; give the decimal mark with --decimal . or --decimal ,",
+                'number tells; give the decimal mark with `decimal="."` or `decimal=","`',
                 line,
             )
         marks[source] = "."

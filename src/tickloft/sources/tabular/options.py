@@ -18,7 +18,8 @@ ADJUSTED = tuple(f"adj_{name}" for name in BAR_VALUES)
 # The roles that `columns` can give a column. `clock` is a time of day beside a date.
 ROLES = (
     *("time", "clock", "symbol", *BAR_VALUES, *TICK_VALUES, *QUOTE_VALUES, *ADJUSTED),
-    *("vwap", "trades", "dividend", "split", "conditions", "exchange", "currency", "isin", "name"),
+    *("vwap", "trades", "open_interest", "dividend", "split", "factor"),
+    *("conditions", "exchange", "currency", "isin", "name"),
 )
 
 
@@ -47,7 +48,6 @@ class ReadOptions:
     price_scale: float | None = None
     # Of text files, where it is not found rightly.
     encoding: str | None = None
-    # The zone of a symbol's remembered calendar.
     zone_of: Callable[[str], str | None] | None = field(default=None, compare=False, repr=False)
     # The name of a symbol's remembered calendar.
     calendar_of: Callable[[str], str | None] | None = field(default=None, compare=False, repr=False)
@@ -58,6 +58,10 @@ class ReadOptions:
     # The intraday intervals that the longer files of this import have shown so far.
     intervals_seen: set[Interval] = field(
         default_factory=set, init=False, compare=False, repr=False
+    )
+    # By header: how the files of this import were read whose stamps did not fit as written.
+    restamped: dict[tuple[str, ...], tuple[bool, bool]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
     )
 
     def __post_init__(self) -> None:
@@ -73,7 +77,9 @@ class ReadOptions:
         for name, pairs in (("columns", self.columns), ("where", self.where)):
             if not isinstance(pairs, Mapping | None):
                 raise UsageError(f"{name} must be a dict, not {pairs!r}")
-        for role in self.columns or {}:
+        for role, name in (self.columns or {}).items():
+            if not isinstance(name, str | int):
+                raise UsageError(f"columns must give a name or a position for {role}, not {name!r}")
             _check_choice("each key of columns", role, ROLES)
         if self.date_format not in (None, "s", "ms", "us", "ns"):
             _check_pattern(str(self.date_format))

@@ -21,9 +21,9 @@ from tickloft.sources.tabular.columns import (
     listing,
     locate,
     map_columns,
-    names_date,
 )
 from tickloft.sources.tabular.filenames import partition_symbol, symbol_in
+from tickloft.sources.tabular.names import names_date
 from tickloft.sources.tabular.numbers import (
     hints_at_comma,
     read_numbers,
@@ -111,7 +111,7 @@ def open_rows(table: Table, options: ReadOptions, kind: Kind | None) -> Rows:
     columns = find_columns(table, options, kind)
     try:
         where = {
-            locate(table.header, name, "--where"): str(text).strip()
+            locate(table.header, name, "`where=`"): str(text).strip()
             for name, text in {**table.layout.where, **(options.where or {})}.items()
         }
     except InputError as error:
@@ -142,7 +142,7 @@ def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None)
         return None
     columns = find_columns(table, options, kind)
     at, clock = _time_columns(table, columns, first)
-    hint = table.layout.date_order or ("dmy" if columns.foreign else None)
+    hint = table.layout.date_order or ("dmy" if columns.day_first else None)
     notation = settle_notation(table, rows.survey(), cell(at), options.date_format, hint)
     written = first[cell(at)]
     # Stamps that have their own time of day need no other.
@@ -156,8 +156,8 @@ def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None)
     if notation.unit == "serial" and columns.kind != "bars" and not names_date(table.header[at]):
         raise table.error(
             f"its times, such as {show(first_value(written))}, have no date; if they count "
-            "from 1970, give their unit with --date-format s, ms, us or ns, and if they are a "
-            "spreadsheet's days, name the column date"
+            'from 1970, give their unit (s, ms, us or ns) as in `date_format="s"`, and if they '
+            "are a spreadsheet's days, name the column date"
         )
 
     roles = {**columns.roles, "time": at, **({} if clock is None else {"clock": clock})}
@@ -173,6 +173,12 @@ def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None)
         and role not in (options.columns or {})
         and lowered[roles[role]] not in (role, "x")
     ]
+    # Counts also stay under the input's name, by which programs may know them.
+    counts = [
+        roles[role]
+        for role in ("trades", "open_interest")
+        if role in roles and role not in (options.columns or {}) and lowered[roles[role]] != role
+    ]
     values = [cell(roles[role]) for role in VALUES[columns.kind] if role in roles]
     loose = [cell(index) for index in spare if index != series]
     mark = options.decimal or settle_mark(table, rows.survey(), values, loose)
@@ -183,8 +189,8 @@ def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None)
     return Plan(
         columns.kind,
         roles,
-        kept_names(table.header, [*described, *spare], reserved),
-        types,
+        kept_names(table.header, [*described, *sorted((*spare, *counts))], reserved),
+        types | {cell(at): pl.Float64() for at in counts},
         notation,
         None if written.dtype.is_temporal() else notation.describe(first_value(written)),
         mark,
@@ -223,7 +229,8 @@ def _time_columns(table: Table, columns: Columns, first: pl.DataFrame) -> tuple[
             f"{show(table.header[clocks[0]])} holds times of day, and no column holds dates"
         )
     raise table.error(
-        f"none of {listing(table.header)} is known as the date; name it with --columns time=NAME"
+        f"none of {listing(table.header)} is known as the date; name it with "
+        '`columns={"time": NAME}`'
     )
 
 
@@ -253,23 +260,23 @@ def _divisor(
         # Dividing by 1e9 gives the nearest float, which multiplying by 1e-9 does not.
         return float(f"{1 / options.price_scale:.15g}")
     parts = table.layout.fixed_point
-    if parts is None:
-        return 1
+    if parts is None or roles.keys().isdisjoint(PRICED[kind]):
+        return table.layout.price_parts or 1
     role = next(role for role in PRICED[kind] if role in roles)
-    price = pl.col("price")
+    price, least = pl.col("price"), 1e4 if table.layout.cells else 1e6
     files = (
         pl.DataFrame(
             [first[SOURCE], read_numbers(first[cell(roles[role])], mark)[0].alias("price")]
         )
         .group_by(SOURCE)
-        .agg(((price == price.floor()).all() & (price.abs().max() >= 1e6)).fill_null(False))
+        .agg(((price == price.floor()).all() & (price.abs().max() >= least)).fill_null(False))
     )
     if not alike(files["price"]):
         return 1
     if not parts:
         raise table.error(
             "its prices are whole numbers on a scale that it does not state; give what to "
-            "multiply them by, as in --price-scale 1e-9, or --price-scale 1 to keep them"
+            "multiply them by, as in `price_scale=1e-9`, or `price_scale=1` to keep them"
         )
     return parts
 
@@ -286,7 +293,7 @@ def _symbols(table: Table, options: ReadOptions, has_column: bool) -> list[str] 
         for name, path in zip(table.file_names, table.names, strict=False)
     ]
     if not found:
-        raise table.error("it has no symbol column; add one, or pass symbol=")
+        raise table.error("it has no symbol column; add one, or pass `symbol=`")
     if not all(found):
-        raise table.error("neither a column nor its name gives a symbol; give one with --symbol")
+        raise table.error("neither a column nor its name gives a symbol; give one with `symbol=`")
     return found

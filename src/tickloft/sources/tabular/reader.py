@@ -24,7 +24,7 @@ from tickloft.sources.tabular.filenames import symbol_in
 from tickloft.sources.tabular.frames import CHUNK_ROWS, columnar_table, frame_table, is_columnar
 from tickloft.sources.tabular.heading import NoTableError
 from tickloft.sources.tabular.inputs import Input, open_inputs
-from tickloft.sources.tabular.layouts import PLAIN
+from tickloft.sources.tabular.layout import PLAIN
 from tickloft.sources.tabular.options import Kind, ReadOptions
 from tickloft.sources.tabular.splitter import Part
 from tickloft.sources.tabular.table import Table, with_metadata

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from tickloft.sources.plain_csv import DATE, OPTIONAL_NUMBER, TEXT, Cells
-from tickloft.sources.tabular.columns import role_of
 from tickloft.sources.tabular.heading import Heading
+from tickloft.sources.tabular.names import role_of
 from tickloft.sources.tabular.options import ReadOptions
 
 SMALLEST_BLOCK = 4 << 20

@@ -13,7 +13,7 @@ import polars as pl
 
 from tickloft.errors import InputError
 from tickloft.sources.feed import LINE, SOURCE, Failure
-from tickloft.sources.tabular.columns import key, listing, role_of
+from tickloft.sources.tabular.columns import listing
 from tickloft.sources.tabular.date_patterns import is_date
 from tickloft.sources.tabular.delimited import Text
 from tickloft.sources.tabular.documents import is_json, is_spreadsheet, json_as_csv, sheets
@@ -21,6 +21,7 @@ from tickloft.sources.tabular.frames import columnar_table, frame_table, is_colu
 from tickloft.sources.tabular.heading import find_any_heading
 from tickloft.sources.tabular.inputs import Input, open_inputs
 from tickloft.sources.tabular.limits import decoding
+from tickloft.sources.tabular.names import key, role_of
 from tickloft.sources.tabular.numbers import (
     is_missing,
     read_as,

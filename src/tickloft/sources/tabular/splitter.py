@@ -14,10 +14,10 @@ import polars as pl
 from tickloft.errors import InputError
 from tickloft.kernels.threads import Mapper
 from tickloft.sources.feed import LINE, SOURCE
-from tickloft.sources.tabular.columns import role_of
 from tickloft.sources.tabular.heading import Heading
 from tickloft.sources.tabular.inputs import Input
 from tickloft.sources.tabular.limits import MAX_LINE_BYTES, decoding
+from tickloft.sources.tabular.names import role_of
 from tickloft.sources.tabular.shortcut import Shortcut
 from tickloft.sources.tabular.table import (
     FAULT,

@@ -20,7 +20,7 @@ from tickloft.sources.tabular.date_patterns import (
     offset_seconds,
     spelling_of,
 )
-from tickloft.sources.tabular.layouts import Order
+from tickloft.sources.tabular.layout import Order
 from tickloft.sources.tabular.numbers import is_missing
 from tickloft.sources.tabular.table import Table, alike, show
 
@@ -147,7 +147,7 @@ def _settle_order(table: Table, dates: pl.DataFrame, hint: Order | None) -> Orde
     ):
         raise table.error(
             f"dates such as {example} may begin with the year; "
-            "say how they are written, as in --date-format %y/%m/%d",
+            'say how they are written, as in `date_format="%y/%m/%d"`',
             line,
         )
     if day_first != month_first:
@@ -163,7 +163,7 @@ def _settle_order(table: Table, dates: pl.DataFrame, hint: Order | None) -> Orde
     code = "%Y" if year.max() > 99 else "%y"
     raise table.error(
         f"dates such as {example} may have the day or the month first; say which with "
-        f"--date-format %d{mark}%m{mark}{code} or --date-format %m{mark}%d{mark}{code}",
+        f'`date_format="%d{mark}%m{mark}{code}"` or `date_format="%m{mark}%d{mark}{code}"`',
         line,
     )
 
@@ -190,7 +190,7 @@ def _settle_unit(table: Table, chunk: pl.DataFrame, name: str) -> Notation:
         if size < 1e7:
             raise table.error(
                 f"the time {size:.15g} is not a date; if it counts from 1970, "
-                "give its unit with --date-format s, ms, us or ns",
+                'give its unit (s, ms, us or ns) as in `date_format="s"`',
                 line,
             )
         unit = next((u for u, ns in _EPOCH_NS.items() if size * ns < _LIMIT_NS), "ns")

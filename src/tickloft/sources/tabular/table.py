@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from tickloft.errors import InputError, UsageError
 from tickloft.market.calendars import get_calendar
 from tickloft.sources.feed import LINE, SOURCE
-from tickloft.sources.tabular.layouts import Layout, exported
+from tickloft.sources.tabular.layout import Layout
+from tickloft.sources.tabular.layouts import exported
 
 # An apostrophe that keeps a spreadsheet from running a cell as a formula, and what follows it.
 DEFUSED = r"^'('*[=+\-@\t\r])"
+WALL = "_wall"  # in converted chunks: the stamp as written, as Date or Int64 nanoseconds
+UTC = "_utc"  # beside it, as Int64 nanoseconds, where stamps say their offset
 FAULT = "_fault"  # in some chunks: why the row could not be split into cells
 
 T = TypeVar("T")
@@ -40,6 +45,16 @@ class Table:
     padded: bool = False  # whether spaces follow the separators
     symbols: list[str] | None = None  # by source, where the header names it
     unit: str = "row"
+    facts: pl.DataFrame | None = None  # `SOURCE`, and what its name says of its instrument
+    stated: Mapping[str, Any] = field(default_factory=dict)  # an export's metadata
+    renames: Sequence[tuple[str, str, date]] = ()  # old ticker, new ticker and its first day
+    rows_used_up: int = 0  # those that went into `renames`, and that `read` does not give
+
+    @property
+    def is_export(self) -> bool:
+        """Whether Tickloft wrote it, so that its stamps and values are to be taken as they are."""
+        named = self.layout.name == "tickloft" and self.layout.kind is not None
+        return named or bool(self.stated) or any(n.startswith("tickloft_") for n in self.header)
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         place = "" if line is None else f", {self.unit} {line}"
@@ -52,6 +67,20 @@ class NotAlikeError(InputError):
 
 def cell(index: int) -> str:
     return f"c{index}"
+
+
+def files_of(rows: pl.DataFrame) -> Iterator[tuple[int, slice]]:
+    """Each joined file that has rows in a chunk, and where they lie."""
+    if rows.is_empty():
+        return
+    first, last = rows[SOURCE][0], rows[SOURCE][-1]
+    if first == last:
+        yield first, slice(0, rows.height)
+        return
+    ends = np.searchsorted(rows[SOURCE].to_numpy(), np.arange(last + 2, dtype=np.uint32)).tolist()
+    for source in range(first, last + 1):
+        if ends[source] < ends[source + 1]:
+            yield source, slice(ends[source], ends[source + 1])
 
 
 def alike(decisions: Iterable[T]) -> T:
@@ -71,6 +100,7 @@ def show(value: object) -> str:
 def with_metadata(table: Table, metadata: Mapping[str, Any]) -> Table:
     """The table of an export, which states what its rows may not show."""
     stated = [metadata.get(name) for name in ("interval", "basis", "calendar")]
+    table = replace(table, stated=metadata)
     if not any(stated):
         return table
     try:

@@ -2,302 +2,271 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from tickloft.market.intervals import DAY, DAY_NS, SECOND_NS, Interval
+from tickloft.market.calendars import Calendar, get_calendar
+from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, SECOND_NS, Interval
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import LINE, SOURCE
-from tickloft.sources.tabular.cadence import (
-    HOUR_NS,
-    Integers,
-    could_be,
-    days_apart,
-    infer_from_dates,
-    infer_from_instants,
-    steps_of,
-    weekday,
+from tickloft.sources.tabular.cadence import Integers
+from tickloft.sources.tabular.options import ReadOptions
+from tickloft.sources.tabular.session_fit import (
+    Activity,
+    DoubtError,
+    check_stated_utc,
+    clocks_are_utc,
+    spans_sessions,
+    stamps_mark_ends,
 )
-from tickloft.sources.tabular.filenames import interval_in
-from tickloft.sources.tabular.options import ReadOptions, fixed_offset
-from tickloft.sources.tabular.stamps import as_nanoseconds
-from tickloft.sources.tabular.table import Table, alike
-
-WALL = "_wall"  # the stamp as written: Date, or Int64 nanoseconds
-UTC = "_utc"  # Int64 nanoseconds, in chunks where stamps say their offset
+from tickloft.sources.tabular.stamps import as_dates, as_nanoseconds
+from tickloft.sources.tabular.table import UTC, WALL, Table, files_of
+from tickloft.sources.tabular.trading_days import (
+    FEWEST_TELLING_DAYS,
+    DayStamps,
+    closed_days,
+    week_shift,
+)
+from tickloft.sources.tabular.zones import to_utc, to_wall
 
 # Given rows, which are bad, and why the one at an index is: fails, or returns the good ones.
 Reject = Callable[[pl.DataFrame, pl.Series, Callable[[int], str]], pl.DataFrame]
-
-_FEW_STAMPS = 5  # so few may be corrections to a finer series
-_ASK_INTERVAL = "give the length of its bars, as in --interval 5m or --interval 1d"
+Members = Integers | slice  # some rows of a chunk
 
 
 class Timeline:
     """Works on chunks that have `WALL`, `symbol`, `SOURCE`, `LINE` and perhaps `UTC`."""
 
     def __init__(
-        self, table: Table, options: ReadOptions, *, epoch: bool, one_symbol: bool
+        self,
+        table: Table,
+        options: ReadOptions,
+        remark: Callable[[str], None],
+        *,
+        epoch: bool,
+        named_end: bool,
     ) -> None:
-        self._table, self._options = table, options
-        self._epoch, self._one_symbol = epoch, one_symbol
-        self._given = options.interval or table.layout.interval
-        self._stamped = options.stamped or table.layout.stamped
-        self._epoch_rules: dict[int, tuple[bool, bool]] = {}
+        self._table, self._options, self._remark, self._epoch = table, options, remark, epoch
+        self._stamped = options.stamped or ("end" if named_end else None)
+        self._given_zone = options.tz or table.layout.zone
+        self._calendar = options.calendar or table.layout.calendar
+        self._at_end = False
+        self._day_shifts: dict[tuple[int, Calendar | None], int] = {}
+        self._week_shifts: dict[tuple[int, Calendar | None], int] = {}
         self.zones_used: set[str] = set()
 
-    def interval(self, rows: pl.DataFrame) -> Interval:
-        if self._given:
-            interval = Interval.parse(self._given)
-            if interval.intraday and rows.height:
-                self._check_given(rows, interval)
-            return interval
-        if rows.is_empty():
-            return DAY
-        found = alike(self._inferred(rows, first=True))
-        if found is None:
-            raise self._table.error(f"its stamps do not settle the interval; {_ASK_INTERVAL}")
-        return found
+    @contextmanager
+    def _naming_doubts(self) -> Iterator[None]:
+        try:
+            yield
+        except DoubtError as error:
+            raise self._table.error(str(error)) from None
 
-    def confirm(self, rows: pl.DataFrame, interval: Interval) -> None:
-        """Check that a later chunk bears out what the first one showed."""
-        if self._given or rows.is_empty() or (interval == DAY and rows[WALL].dtype == pl.Date):
-            return
-        for found in filter(None, self._inferred(rows)):
-            # The last few rows of an intraday file may happen to lie a day apart.
-            now_daily = interval.intraday and not found.intraday and rows.height > 1000
-            if now_daily or _length(found) < _length(interval):
-                raise self._table.error(
-                    f"from here on the bars look like {found}, and earlier ones like "
-                    f"{interval}; {_ASK_INTERVAL}",
-                    rows[LINE][0],
-                )
+    def _calendars(self, rows: pl.DataFrame) -> dict[Calendar | None, Members]:
+        """The rows of each market, which an option, the layout or the store names."""
+        calendar_of = self._options.calendar_of
+        if self._calendar or not calendar_of:
+            return {get_calendar(self._calendar) if self._calendar else None: slice(None)}
+        symbols: dict[Calendar | None, list[str]] = {}
+        for symbol in rows["symbol"].unique():
+            name = calendar_of(symbol)
+            symbols.setdefault(get_calendar(name) if name else None, []).append(symbol)
+        if len(symbols) == 1:
+            return dict.fromkeys(symbols, slice(None))
+        written = rows["symbol"].cast(pl.String)
+        return {key: written.is_in(each).arg_true().to_numpy() for key, each in symbols.items()}
 
-    def _check_given(self, rows: pl.DataFrame, interval: Interval) -> None:
-        if rows[WALL].dtype == pl.Date:
-            raise self._table.error(f"its stamps are dates, which cannot be {interval} bars")
-        times, symbols = self._instants_or_wall(rows), self._symbols(rows)
-        for _, part in self._files(rows):
-            steps, _ = steps_of(times[part], None if symbols is None else symbols[part])
-            if steps.size > 2 and np.count_nonzero(steps < interval.nanoseconds) > 0.6 * steps.size:
-                raise self._table.error(
-                    f"most of its stamps are less than {interval} apart, so they are not "
-                    f"{interval} bars; leave out --interval, and ask for {interval} when reading"
-                )
-
-    def _files(self, rows: pl.DataFrame) -> Iterator[tuple[int, slice]]:
-        if len(self._table.names) == 1:
-            yield 0, slice(None)
-            return
-        ends = np.searchsorted(
-            rows[SOURCE].to_numpy(), np.arange(len(self._table.names) + 1, dtype=np.uint32)
-        ).tolist()
-        for source in range(len(self._table.names)):
-            if ends[source] < ends[source + 1]:
-                yield source, slice(ends[source], ends[source + 1])
-
-    def _symbols(self, rows: pl.DataFrame) -> Integers | None:
-        if self._one_symbol:
-            return None
-        return rows["symbol"].cast(pl.Categorical).to_physical().to_numpy()
-
-    def _instants_or_wall(self, rows: pl.DataFrame) -> Integers:
-        return rows[UTC if UTC in rows and not rows[UTC].has_nulls() else WALL].to_numpy()
-
-    def _inferred(self, rows: pl.DataFrame, first: bool = False) -> Iterator[Interval | None]:
-        dated = rows[WALL].dtype == pl.Date
-        wall = rows[WALL].to_physical().to_numpy()
-        if dated and not self._table.layout.naming and wall.min() == wall.max():
-            yield DAY
-            return
-        codes = self._symbols(rows)
-        times = wall if dated else self._instants_or_wall(rows)
-        files = list(self._files(rows))
-        if not dated:  # the longest first, since short files go by what those show
-            files.sort(key=lambda file: -len(times[file[1]]))
-        for source, part in files:
-            symbols = None if codes is None else codes[part]
-            days = wall[part] if dated else days_apart(wall[part], symbols)
-            if days is None:
-                found = infer_from_instants(times[part], symbols)
-            elif dated or self._shows_days(wall[part]):
-                found = infer_from_dates(days, symbols) or self._before_live_row(days, symbols)
+    def _series(self, rows: pl.DataFrame) -> Iterator[tuple[int, Calendar | None, Members]]:
+        """The rows of each market in each file. One decision holds for each such group."""
+        for calendar, members in self._calendars(rows).items():
+            if isinstance(members, slice):
+                yield from ((source, calendar, part) for source, part in files_of(rows))
             else:
-                found = None
-            if first and not (dated and found == DAY) and _are_few(times[part]):
-                clocked = not dated and bool((wall[part] % DAY_NS).any())
-                found = self._beside_stored(
-                    rows[part]["symbol"], found, times[part] if clocked else None, days
+                found = files_of(rows.select(SOURCE)[members])
+                yield from ((source, calendar, members[part]) for source, part in found)
+
+    def _zones(self, rows: pl.DataFrame) -> dict[str, Members]:
+        """Each zone's rows."""
+        if self._given_zone:
+            self.zones_used.add(self._given_zone)
+            return {self._given_zone: slice(None)}
+        zones: dict[str, Members] = {}
+        for calendar, members in self._calendars(rows).items():
+            if calendar is None:
+                raise self._table.error(
+                    "its clock times have no offset; give their zone, as in "
+                    '`tz="America/New_York"` or `tz="UTC"`, or their market with `calendar=`'
                 )
-            elif first and found and found.intraday:
-                self._options.intervals_seen.add(found)
-            if self._table.layout.naming and self._table.file_names:
-                named = interval_in(self._table.file_names[source], self._table.layout)
-                # Enough steps that are all longer than the name says are of a resampled file.
-                outvoted = (
-                    found and named and len(wall[part]) >= 10 and _length(found) > _length(named)
-                )
-                if named and not outvoted and _allows(wall[part], symbols, named, dated):
-                    found = named
-            yield found
+            earlier = zones.get(calendar.zone)
+            zones[calendar.zone] = members if earlier is None else np.r_[earlier, members]
+        self.zones_used.update(zones)
+        return zones
 
-    def _beside_stored(
-        self,
-        symbols: pl.Series,
-        found: Interval | None,
-        instants: Integers | None,
-        days: Integers | None,
-    ) -> Interval | None:
-        """A few stamps belong to the one stored series that they fit, unless they suggest another.
+    def settle(self, rows: pl.DataFrame, shape: Shape) -> None:
+        """Decide from the first chunk the zone of intraday stamps, and which side they mark."""
+        layout, interval = self._table.layout, shape.interval
+        usual_end = re.fullmatch(layout.stamped_at_end or "", str(interval)) is not None
+        side = self._stamped or ("end" if usual_end else None)
+        if side is None and interval and _end_a_moment_early(rows[WALL], interval):
+            side = "end"
+        self._at_end = bool(interval) and side == "end"
+        if rows.is_empty() or rows[WALL].dtype == pl.Date or self._table.is_export:
+            return
+        side_known = bool(side or layout.stamped == "start" or not interval)
+        with self._naming_doubts():
+            verdicts = [
+                self._judge(rows[members], calendar, interval, side_known)
+                for _, calendar, members in self._series(rows)
+                if calendar and calendar.name != "24/7"
+            ]
+        if not verdicts:
+            return
+        # A thinly traded file may show nothing, and then follows the import's others of its kind.
+        header = tuple(self._table.header)
+        in_utc, at_end = (
+            self._agreed({verdict[at] for verdict in verdicts}, earlier)
+            for at, earlier in enumerate(self._options.restamped.get(header, (False, False)))
+        )
+        if in_utc or at_end:
+            self._options.restamped[header] = in_utc, at_end
+        if in_utc:
+            self._given_zone = "UTC"
+            self._remark("the clock times fit the market's sessions in UTC, and were read so")
+        if at_end:
+            self._at_end = True
+            self._remark(
+                "the stamps fit the market's sessions as the ends of bars, and were read so"
+            )
 
-        13:30 and 13:35 may be five-minute bars, or corrections to two stored minutes. For a new
-        symbol, which may be thinly traded, the import's other files stand in for its series.
-        """
-        intervals_of = self._options.intervals_of
-        stored = intervals_of(symbols.unique().to_list()) if intervals_of else set()
-        stored = stored or self._options.intervals_seen
-        fitting = {
-            interval
-            for interval in stored
-            if (stamps := instants if interval.intraday else days) is not None
-            and could_be(interval, stamps)
-        }
-        if found is None:
-            return fitting.pop() if len(fitting) == 1 else None
-        finer = {interval for interval in fitting if _length(interval) < _length(found)}
-        if found in stored:
-            finer = {interval for interval in finer if interval.intraday != found.intraday}
-        return None if finer else found
+    def _judge(
+        self, rows: pl.DataFrame, calendar: Calendar, interval: Interval | None, side_known: bool
+    ) -> tuple[bool | None, bool | None]:
+        """Whether the clocks are in UTC, and whether they mark ends. None where nothing tells."""
+        stated = UTC in rows and not rows[UTC].has_nulls()
+        if (UTC in rows and not stated) or (side_known and self._given_zone):
+            return False, False
+        stamps, length = rows[UTC if stated else WALL], interval and interval.nanoseconds
+        zone = "UTC" if stated else self._given_zone or calendar.zone
+        first, last = to_utc(pl.Series([stamps.min(), stamps.max()], dtype=pl.Int64), zone)
+        if length and first and last and spans_sessions(first, last + length, calendar):
+            return False, False
+        activity = Activity.of(stamps, rows.get_column("volume", default=None), length)
+        in_utc: bool | None = False
+        if not (self._given_zone or stated):
+            in_utc = clocks_are_utc(activity, calendar)
+        elif not self._given_zone and rows[WALL][0] == rows[UTC][0]:
+            check_stated_utc(activity, calendar)
+        if side_known:
+            return in_utc, False
+        return in_utc, stamps_mark_ends(activity.placed_in("UTC" if in_utc else zone), calendar)
 
-    def _before_live_row(self, days: Integers, symbols: Integers | None) -> Interval | None:
-        """The weeks or months that all but the latest day show, if that day can follow them."""
-        earlier = days < days.max()
-        if not self._table.layout.live_row:
-            return None
-        found = infer_from_dates(days[earlier], None if symbols is None else symbols[earlier])
-        if found is None or found == DAY:
-            return None
-        return found if days.max() - days[earlier].max() < 2 * _length(found) // DAY_NS else None
-
-    def _shows_days(self, wall: Integers) -> bool:
-        # 23:00 in summer and 00:00 in winter are midnights elsewhere: the dates are not as written.
-        clocks = wall % DAY_NS
-        return self._epoch or not (clocks.min() == 0 and clocks.max() == 23 * HOUR_NS)
+    def _agreed(self, verdicts: set[bool | None], earlier: bool) -> bool:
+        if {True, False} <= verdicts:
+            raise self._table.error(
+                "its markets are not stamped alike; import them apart, or give `tz=` and `stamped=`"
+            )
+        return True in verdicts or (earlier and False not in verdicts)
 
     def dates(self, rows: pl.DataFrame, interval: Interval) -> pl.Series:
-        days = rows[WALL]
-        if days.dtype != pl.Date:
-            wall = self._epoch_walls(rows) if self._epoch else days
-            days = (
-                ((wall - int(self._options.stamped == "end")) // DAY_NS)
-                .cast(pl.Int32)
-                .cast(pl.Date)
-            )
-        if interval.unit == "w":
-            sundays = days.dt.weekday() == 7
-            if self._stamped is None and sundays.any():
-                raise self._table.error(
-                    "its weeks are stamped with Sundays; say whether those begin or close a week "
-                    "with --stamped start or --stamped end",
-                    rows[LINE].filter(sundays)[0],
-                )
-            if self._stamped == "start":
-                days = days.dt.offset_by("1d").zip_with(sundays, days)
-            return days.dt.truncate("1w")
+        with self._naming_doubts():
+            days = self._days(rows, interval)
+            if interval.unit == "w":
+                return self._weeks(rows, days)
         if interval.unit == "mo":
-            closing = (days.dt.day() > 15) | (self._stamped == "end")
+            side = self._stamped or self._table.layout.stamped
+            closing = (days.dt.day() > 15) | (side == "end")
             first = days.dt.truncate("1mo")
             return first.dt.offset_by(f"{1 - interval.count}mo").zip_with(closing, first)
         return days
 
-    def _epoch_walls(self, rows: pl.DataFrame) -> pl.Series:
-        """An epoch number has no written date, so find the trading day that it stands for."""
-        utc = rows[WALL].to_numpy()
-        zones = self._zones(rows, required=False) if (utc % DAY_NS).any() else {}
-        local = utc.copy()
-        for zone, members in zones.items():
-            local[members] = _to_wall(pl.Series(utc[members]), zone).to_numpy()
-        result = utc.copy()
-        for source, part in self._files(rows):
-            if source not in self._epoch_rules:
-                shifted = bool((utc[part] % DAY_NS).any())
-                rolls = shifted and self._evenings_roll(local[part], bool(zones))
-                self._epoch_rules[source] = shifted, rolls
-            shifted, rolls = self._epoch_rules[source]
-            if shifted:
-                result[part] = local[part] + rolls * 12 * HOUR_NS
-        return pl.Series(result)
+    def _days(self, rows: pl.DataFrame, interval: Interval) -> pl.Series:
+        written = rows[WALL]
+        dated = written.dtype == pl.Date
+        if rows.is_empty() or (dated and self._dates_stand(rows, interval)):
+            return as_dates(written)
+        wall = as_nanoseconds(written).to_numpy()
+        marketless = not (self._calendar or self._options.calendar_of)
+        if marketless and not self._day_shifts and not (wall % DAY_NS).any():
+            return as_dates(written - int(self._stamped == "end"))
+        utc = rows[UTC].to_numpy() if UTC in rows and not rows[UTC].has_nulls() else None
+        days = np.empty(len(wall), np.int32)
+        for source, calendar, members in self._series(rows):
+            part = wall[members]
+            zone = self._given_zone or (calendar and calendar.zone)
+            if self._epoch and zone and (part % DAY_NS).any():  # an epoch has no written date
+                self.zones_used.add(zone)
+                part = to_wall(pl.Series(part), zone).to_numpy()
+            if (source, calendar) not in self._day_shifts:
+                at = pl.Series(part).arg_unique().to_numpy()
+                stamps = DayStamps(
+                    part[at],
+                    None if utc is None else utc[members][at],
+                    interval,
+                    calendar,
+                    self._given_zone,
+                    self._stamped,
+                    self._table.layout.stamped,
+                    epoch=self._epoch,
+                    dated=dated,
+                    interval_given=bool(self._options.interval or self._table.layout.interval),
+                )
+                self._day_shifts[source, calendar] = shift = stamps.shift()
+                if (
+                    shift > 0
+                    and not self._stamped
+                    and (part[0] + shift) // DAY_NS > part[0] // DAY_NS
+                ):
+                    self._remark("the stamps lie on the eve of their trading days, and were moved")
+            days[members] = (part + self._day_shifts[source, calendar]) // DAY_NS
+        return pl.Series(days).cast(pl.Date)
 
-    def _evenings_roll(self, wall: Integers, zoned: bool) -> bool:
-        """Whether stamps late in a day open the next one's session, as Sunday evening's does."""
-        late = wall[wall % DAY_NS >= 12 * HOUR_NS]
-        weekdays = set(np.unique(weekday(late // DAY_NS)).tolist())
-        if 6 in weekdays and not weekdays & {4, 5}:
-            return True
-        if not late.size or np.median(late % DAY_NS) < 15 * HOUR_NS:
+    def _dates_stand(self, rows: pl.DataFrame, interval: Interval) -> bool:
+        """A quick test that spares most files the full one."""
+        if any(self._day_shifts.values()):
             return False
-        if self._stamped == "start" and np.median(late % DAY_NS) > 15 * HOUR_NS:
+        if (
+            interval != DAY
+            or self._table.is_export
+            or not (self._calendar or self._options.calendar_of)
+        ):
             return True
-        if zoned or self._given or (4 in weekdays and 6 not in weekdays):
-            return False
-        raise self._table.error(
-            "its daily stamps fall late in the UTC day, which is the next day in Asia; "
-            "give the market's zone with --tz or --calendar"
+        days = rows[WALL].to_physical().unique().to_numpy()
+        return days.size < FEWEST_TELLING_DAYS or not any(
+            calendar and closed_days(days, calendar) for calendar in self._calendars(rows)
         )
 
-    @cached_property
-    def _zone(self) -> str | None:
-        zone = self._options.tz or self._table.layout.zone
-        calendar = self._options.calendar or self._table.layout.calendar
-        if zone or not calendar:
-            return zone
-        from tickloft.market.calendars import get_calendar
-
-        return str(get_calendar(calendar).zone)
-
-    def _zones(self, rows: pl.DataFrame, required: bool) -> dict[str, Integers | slice]:
-        """Each zone's rows."""
-        if self._zone:
-            self.zones_used.add(self._zone)
-            return {self._zone: slice(None)}
-        symbols = rows["symbol"].cast(pl.String)
-        zone_of = self._options.zone_of or (lambda _: None)
-        members: dict[str, list[str]] = {}
-        for symbol in symbols.unique():
-            if zone := zone_of(symbol):
-                members.setdefault(zone, []).append(symbol)
-            elif required:
-                raise self._table.error(
-                    "its clock times have no offset; give their zone, as in "
-                    "--tz America/New_York or --tz UTC, or their market with --calendar"
+    def _weeks(self, rows: pl.DataFrame, days: pl.Series) -> pl.Series:
+        numbers = days.to_physical().to_numpy().copy()
+        for source, calendar, members in () if self._table.is_export else self._series(rows):
+            if (source, calendar) not in self._week_shifts:
+                self._week_shifts[source, calendar] = week_shift(
+                    np.unique(numbers[members]), calendar, self._stamped, self._table.layout.stamped
                 )
-        self.zones_used.update(members)
-        return {zone: symbols.is_in(each).arg_true().to_numpy() for zone, each in members.items()}
+            numbers[members] += self._week_shifts[source, calendar]
+        return pl.Series(numbers).cast(pl.Date).dt.truncate("1w")
 
     def unsettled_tail(self, rows: pl.DataFrame) -> int:
         """How many last rows lie in a repeated hour, whose order the next chunk helps to tell."""
         if UTC in rows or rows[WALL].dtype == pl.Date or rows.is_empty():
             return 0
         last = rows.tail(1)
-        (zone,) = self._zones(last, required=True)
-        if not _to_utc(last[WALL], zone, "null").has_nulls():
+        (zone,) = self._zones(last)
+        if not to_utc(last[WALL], zone, "null").has_nulls():
             return 0
-        settled = _to_utc(rows[WALL], zone, "null").is_not_null().arg_true()
+        settled = to_utc(rows[WALL], zone, "null").is_not_null().arg_true()
         return rows.height - (settled[-1] + 1 if len(settled) else 0)
 
     def with_instants(self, rows: pl.DataFrame, shape: Shape, reject: Reject) -> pl.DataFrame:
         if rows.height and (UTC not in rows or rows[UTC].has_nulls()):
             rows = self._localised(rows, shape, reject)
         instants = rows[UTC] if UTC in rows else as_nanoseconds(rows[WALL])
-        usual = "end" if str(shape.interval) in self._table.layout.stamped_at_end else "start"
-        if shape.interval and (self._options.stamped or usual) == "end":
-            # Rounded up, since some vendors end a minute at 59.999.
-            instants = (instants + (SECOND_NS - 1)) // SECOND_NS * SECOND_NS
-            instants -= shape.interval.nanoseconds
+        if shape.interval and self._at_end:
+            instants = _starts(instants, rows, shape.interval.nanoseconds)
         if shape.unit_ns > 1:
             instants //= shape.unit_ns
         return rows.hstack([instants.cast(shape.time_type).alias("time")])
@@ -309,12 +278,12 @@ class Timeline:
             result = wall.clone()
             for zone, members in zones.items():
                 if isinstance(members, slice):
-                    result = _to_utc(wall, zone, ambiguous)
+                    result = to_utc(wall, zone, ambiguous)
                 else:
-                    result.scatter(members, _to_utc(wall.gather(members), zone, ambiguous))
+                    result.scatter(members, to_utc(wall.gather(members), zone, ambiguous))
             return rows[UTC].fill_null(result) if UTC in rows else result
 
-        zones = self._zones(rows, required=True)
+        zones = self._zones(rows)
         utc = convert("null")
         if not utc.has_nulls():
             return rows.with_columns(utc.alias(UTC))
@@ -324,7 +293,7 @@ class Timeline:
             rows[UTC].is_null(),
             lambda at: (
                 f"{_written(wall[at])} does not exist in {' or '.join(zones)}, as the "
-                "clocks went forward; check --tz"
+                "clocks went forward; check `tz=`"
             ),
         )
         return self._by_order(rows, repeats=shape.interval is None).drop("_later")
@@ -359,45 +328,32 @@ class Timeline:
                     raise self._table.error(
                         f"{_written(as_nanoseconds(rows[WALL])[first])} came twice as the clocks "
                         "went back, and the order of the rows does not tell which is meant; write "
-                        "offsets in the stamps, or give a fixed one, as in --tz=-05:00",
+                        'offsets in the stamps, or give a fixed one, as in `tz="-05:00"`',
                         rows[LINE][first],
                     )
         return rows.with_columns(pl.Series(UTC, result))
 
 
-def _length(interval: Interval) -> int:
-    if interval.intraday:
-        return interval.nanoseconds
-    return interval.count * {"d": 1, "w": 7, "mo": 28}[interval.unit] * DAY_NS
-
-
-def _are_few(stamps: Integers) -> bool:
-    sample = stamps[:: len(stamps) // 64 + 1]  # spares long files the sort
-    return all(len(np.unique(some)) <= _FEW_STAMPS for some in (sample, stamps))
-
-
-def _allows(wall: Integers, symbols: Integers | None, interval: Interval, dated: bool) -> bool:
-    """Whether the stamps lie far enough apart, give or take holidays and short last bars."""
-    if dated and interval.intraday:
+def _end_a_moment_early(wall: pl.Series, interval: Interval) -> bool:
+    """Some vendors stamp a minute with its last second or millisecond, as in 09:30:59.999."""
+    if wall.dtype == pl.Date or wall.is_empty() or interval.nanoseconds % MINUTE_NS:
         return False
-    steps = steps_of(wall, symbols)[0].astype(np.int64) * (DAY_NS if dated else 1)
-    return not steps.size or bool(np.median(steps) >= 0.8 * _length(interval))
+    return bool((wall.head(1000) % MINUTE_NS >= MINUTE_NS - SECOND_NS).all())
+
+
+def _starts(ends: pl.Series, rows: pl.DataFrame, length: int) -> pl.Series:
+    """A bar starts one length before its end, or where the one before ends, if that is later."""
+    step = SECOND_NS if length % MINUTE_NS else MINUTE_NS
+    ends = (ends + SECOND_NS - (step == SECOND_NS)) // step * step
+    if length <= MINUTE_NS:
+        return ends - length
+    end = pl.col("end")
+    before = end.shift().over(SOURCE, "symbol", order_by="end")
+    # A repeated bar must get the start of its twin.
+    start = pl.max_horizontal(end - length, pl.when(before < end).then(before))
+    starts = rows.select(SOURCE, "symbol", end=ends).with_columns(start=start)
+    return starts.select(pl.col("start").max().over(SOURCE, "symbol", "end")).to_series()
 
 
 def _written(wall: int) -> str:
     return str(datetime(1970, 1, 1) + timedelta(microseconds=wall // 1000))
-
-
-def _to_utc(wall: pl.Series, zone: str, ambiguous: str) -> pl.Series:
-    if (offset := 0 if zone == "UTC" else fixed_offset(zone)) is not None:
-        return wall - offset * SECOND_NS
-    local = wall.cast(pl.Datetime("ns"))
-    placed = local.dt.replace_time_zone(zone, ambiguous=pl.Series([ambiguous]), non_existent="null")
-    return placed.to_physical()
-
-
-def _to_wall(utc: pl.Series, zone: str) -> pl.Series:
-    if (offset := fixed_offset(zone)) is not None:
-        return utc + offset * SECOND_NS
-    local = utc.cast(pl.Datetime("ns", "UTC")).dt.convert_time_zone(zone)
-    return local.dt.replace_time_zone(None).to_physical()

@@ -6,7 +6,7 @@ import polars as pl
 
 from tickloft.market.schema import PRICES
 from tickloft.sources.feed import LINE, SOURCE
-from tickloft.sources.tabular.timeline import WALL
+from tickloft.sources.tabular.table import WALL
 
 
 def fold_live_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:

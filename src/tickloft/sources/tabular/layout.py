@@ -1,0 +1,72 @@
+"""What can be known of a vendor's files beyond what their columns say."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tickloft.market.schema import Basis
+from tickloft.sources.tabular.options import Kind
+
+Order = Literal["dmy", "mdy"]
+# Changes to a table's cells that rewrites.py makes before the columns get their roles.
+Rewrite = Literal["lean", "lean factors", "lean map", "ninjatrader ticks", "up and down"]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    name: str
+
+    # How a file is recognised. All the patterns that are given must fit.
+    # Searched in the header: its names in lower case, each between commas.
+    header: str | None = None
+    # For files without a header, matches the kinds of a row's cells: Epoch, Number, Date,
+    # Time of day, Stamp (date and time), Boolean, Word. `columns` then names them.
+    cells: str | None = None
+    columns: str = ""
+    rows: str | None = None  # searched in the first and the last row of such a file
+    stem: str | None = None  # matches the file's name less its suffixes
+    path: str | None = None  # searched in the file's whole path, spelt with slashes
+
+    # Finds `symbol` and the interval, `every`, in the stem, if they are there. A group whose
+    # name ends in `suffix` extends the symbol.
+    naming: str | None = None
+    suffix: str = ""  # extends every symbol that comes from a file's name
+    series: str | None = None  # a column whose values other than EQ extend the symbol
+    exchange: str | None = None
+
+    rewrite: Rewrite | None = None
+    kind: Kind | None = None
+    roles: Mapping[str, str] = field(default_factory=dict)
+    ignored: tuple[str, ...] = ()
+    where: Mapping[str, str] = field(default_factory=dict)
+    unnamed_last: str | None = None  # a column that rows have and the header may lack
+
+    zone: str | None = None
+    calendar: str | None = None
+    interval: str | None = None
+    stamped: Literal["start", "end"] | None = None  # of days and longer; "start" of all bars
+    stamped_at_end: str | None = None  # matches the intraday intervals that are stamped so
+    live_row: bool = False  # the latest day may follow its week or month, as a row of its own
+    # These two count only where the values do not settle the matter.
+    date_order: Order | None = None
+    decimal: str | None = None
+
+    basis: Basis | None = None
+    intraday_basis: Basis | None = None  # where it differs
+    conditions: str | None = None
+    vendor: str | None = None
+    current_tickers: bool = False
+
+    price_parts: int | None = None  # prices are always in these parts of a unit
+    # Large whole-number prices are in these parts of a unit; 0 if nobody knows in which.
+    fixed_point: int | None = None
+    other_prices: str | None = None  # matches the columns without a role that are scaled too
+
+    keeps_unpriced: bool = False  # bars whose trades set no price
+    midpoints: bool = False  # a negative close is the midpoint of a day without trades
+    share_factor: str | None = None  # a column that falls by each split's ratio
+
+
+PLAIN = Layout("plain")

@@ -1,0 +1,70 @@
+"""Collects the actions, and the facts about instruments, that come with a table's prices."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from tickloft.sources.feed import SOURCE
+from tickloft.sources.tabular.columns import ACTIONS
+
+_NO_ACTION = {"split": [0.0, 1.0], "dividend": [0.0], "factor": [1.0]}
+_SERIES = (SOURCE, "symbol")
+
+
+def lacks_actions(values: dict[str, pl.Series]) -> pl.Series:
+    lacks = (column.is_in(_NO_ACTION[name]).fill_null(True) for name, column in values.items())
+    return pl.select(pl.all_horizontal(lacks)).to_series()
+
+
+class Reference:
+    def __init__(self, *, only_actions: bool) -> None:
+        self._only_actions = only_actions
+        self._actions: list[pl.DataFrame] = []
+        self._share_factors: list[pl.DataFrame] = []
+        self._facts: list[pl.DataFrame] = []
+
+    def add_actions(self, rows: pl.DataFrame, days: pl.Series) -> None:
+        amounts = {
+            name: pl.when(~pl.col(name).is_in(_NO_ACTION[name])).then(name)
+            if name in rows
+            else pl.lit(None, pl.Float64)
+            for name in ("split", "dividend", "factor")
+            if name in rows or name != "factor"
+        }
+        # Beside prices, a currency is the instrument's. In a list of actions it is the dividend's.
+        currency = ["currency"] if self._only_actions and "currency" in rows else []
+        given = pl.any_horizontal(pl.col(name).is_not_null() for name in ACTIONS if name in amounts)
+        actions = rows.with_columns(ex_date=days, **amounts).filter(given)
+        symbol = pl.col("symbol").cast(pl.String)
+        self._actions.append(actions.select(SOURCE, symbol, "ex_date", *amounts, *currency))
+
+    def add_share_factors(self, rows: pl.DataFrame, factors: pl.Series) -> None:
+        """Takes a factor for each day, by which prices are divided to make them comparable."""
+        days = rows.select(*_SERIES, ex_date="time", shares=factors).filter(pl.col("shares") > 0)
+        shares = pl.col("shares")
+        changes = shares.ne_missing(shares.shift().over(_SERIES))
+        self._share_factors.append(days.sort("ex_date").filter(changes))
+
+    def add_facts(self, rows: pl.DataFrame, names: list[str]) -> None:
+        self._facts.append(rows.select(*_SERIES, *names).unique(maintain_order=True))
+
+    def actions(self) -> pl.DataFrame | None:
+        """Empty, and not None, if the table has columns for actions and reports none."""
+        if self._share_factors:
+            days = pl.concat(self._share_factors).sort("ex_date")
+            ratio = pl.col("shares").shift().over(_SERIES) / pl.col("shares")
+            self.add_actions(days.with_columns(split=ratio.round_sig_figs(6)), days["ex_date"])
+        if not self._actions:
+            return None
+        return pl.concat(self._actions, how="diagonal").unique(maintain_order=True)
+
+    def instruments(self, named: pl.DataFrame | None) -> pl.DataFrame | None:
+        """The facts that all of a symbol's rows share, and those that `named` has by source."""
+        if not self._facts:
+            return None
+        facts = pl.concat(self._facts).with_columns(pl.col("symbol").cast(pl.String))
+        known = pl.exclude(*_SERIES).replace(["", "-"], None).drop_nulls()
+        facts = facts.group_by(_SERIES, maintain_order=True).agg(
+            pl.when(known.n_unique() == 1).then(known.first())
+        )
+        return facts if named is None else facts.join(named, on=SOURCE, maintain_order="left")

@@ -1,0 +1,206 @@
+"""Reshapes the tables whose cells cannot be read as they stand."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import timedelta
+from itertools import pairwise
+
+import polars as pl
+
+from tickloft.sources.feed import LINE, SOURCE
+from tickloft.sources.tabular import lean
+from tickloft.sources.tabular.filenames import stem_of, symbol_in
+from tickloft.sources.tabular.layout import PLAIN, Rewrite
+from tickloft.sources.tabular.names import key, role_of, split_affix
+from tickloft.sources.tabular.numbers import read_numbers
+from tickloft.sources.tabular.options import ReadOptions
+from tickloft.sources.tabular.table import NotAlikeError, Table, Types, cell, stack_symbols
+
+_TICKER = re.compile(r"[.^/$@]?[A-Z0-9][A-Z0-9=.:&/!_-]*( [A-Z]{1,2})?( (Equity|Index|Comdty))?")
+# In capitals these look like tickers, but in a header they are more likely fields.
+_FIELD = re.compile(
+    r"OPN|OP|HI|HGH|LO|LW|CLS|CLO|PRC|PX|RET|CHG|BID|ASK|MID|ADJ|EPS|RSI|ID|(.+_)?(PX|PRICE|PCT)(_.+)?"
+)
+
+
+def rewritten(table: Table, options: ReadOptions) -> Table:
+    if table.layout.rewrite:
+        return _REWRITES[table.layout.rewrite](table)
+    return table if options.columns else _unstacked(table, options)
+
+
+def _unstacked(table: Table, options: ReadOptions) -> Table:
+    """A row for each symbol, from a table that has a column or several for each."""
+    header = table.header
+    times = [at for at, name in enumerate(header) if role_of(name) == "time" and len(name) > 1]
+    rest = [at for at, name in enumerate(header) if name.strip() and at not in times]
+    if table.layout is not PLAIN or not rest or len(rest) == len(header):
+        return table
+    labels, names = [""] * len(header), list(header)
+    parts = {at: found for at in rest if (found := split_affix(header[at]))}
+    closes = {affix for affix, role in parts.values() if role == "close"}
+    if len(parts) == len(rest) and len(closes) > 1 and all(map(_is_ticker, closes)):
+        for at, (affix, role) in parts.items():
+            labels[at], names[at] = affix, role
+    elif _lists_tickers(table, [header[at].strip() for at in rest], options):
+        for at in rest:
+            labels[at], names[at] = header[at].strip(), "close"
+    else:
+        return table
+    if len(table.names) > 1:
+        raise NotAlikeError
+    if len(rest) == 1:
+        return replace(table, header=names, symbols=[labels[rest[0]]])
+    if options.symbol:
+        raise table.error(
+            "it has columns for several symbols; leave out `symbol=`, or choose one with "
+            '`columns={"close": NAME}`'
+        )
+    return stack_symbols(replace(table, header=names), labels)
+
+
+def _is_ticker(name: str) -> bool:
+    return bool(_TICKER.fullmatch(name)) and not _FIELD.fullmatch(name)
+
+
+def _lists_tickers(table: Table, names: list[str], options: ReadOptions) -> bool:
+    """Whether each column holds the closes of the symbol that it is named after."""
+    own = symbol_in(table.file_names[0], PLAIN) if table.file_names else None
+    own = options.symbol or own
+    if len(names) == 1 and role_of(names[0]) is None and key(own or "") == key(names[0]):
+        return True
+    # C, V and LOW are tickers as well as fields, so a few such names may be among the others.
+    fields = [name for name in names if role_of(name) or not _is_ticker(name) or name == "VALUE"]
+    if 3 * len(fields) > len(names) or not all(
+        _TICKER.fullmatch(name) and len(name) <= 4 for name in fields
+    ):
+        return False
+    if len(names) == 1:  # in KO.csv, a column named otherwise may hold anything
+        return bool(options.symbol) or not own
+    return not (own and re.fullmatch("[A-Z]{1,4}", own) and own not in names and len(names) < 10)
+
+
+def _changed(table: Table, change: Callable[[pl.DataFrame], pl.DataFrame], *text: int) -> Table:
+    """The table with each chunk changed. The columns at `text` reach the change as written."""
+
+    def read(types: Types, progress: bool) -> Iterator[pl.DataFrame]:
+        kept = {at: each for at, each in types.items() if at < len(table.header) and at not in text}
+        return map(change, table.read(kept, progress))
+
+    return replace(table, read=read)
+
+
+def _lean(table: Table) -> Table:
+    """Symbols, and the day that the stamps lack, come from the files' names."""
+    try:
+        files = [lean.named(stem_of(name)) for name in table.file_names]
+    except ValueError as error:
+        raise table.error(f"its name holds no valid date: {error}") from None
+    table = replace(table, symbols=[each.symbol for each in files])
+    if all(each.root for each in files):
+        contracts = pl.DataFrame(files, lean.Named._fields, orient="row")
+        table.facts = contracts.select("root", "expiry").with_row_index(SOURCE)
+    if any((each.day is None) != (files[0].day is None) for each in files):
+        raise NotAlikeError
+    if files[0].day is None:
+        return table
+    midnights = pl.Series([each.day for each in files]).cast(pl.Datetime("us"))
+
+    def dated(chunk: pl.DataFrame) -> pl.DataFrame:
+        micros = (chunk[cell(0)].cast(pl.Float64, strict=False) * 1000).round()
+        since = micros.cast(pl.Int64, strict=False).cast(pl.Duration("us"))
+        return chunk.with_columns((midnights.gather(chunk[SOURCE]) + since).alias(cell(0)))
+
+    return _changed(table, dated, 0)
+
+
+def _lean_factors(table: Table) -> Table:
+    """A row's factors hold up to its date, so a change is an action on the next session."""
+    from tickloft.market.calendars import get_calendar
+
+    if len(table.names) > 1:
+        raise NotAlikeError
+    sessions = get_calendar("XNYS").days
+
+    def actions(chunk: pl.DataFrame) -> pl.DataFrame:
+        days = chunk[cell(0)].str.to_date("%Y%m%d", strict=False)
+        price, split, *reference = (
+            read_numbers(chunk[cell(at)], ".")[0] for at in range(1, len(table.header))
+        )
+        bad = days.is_null() | ~((price > 0) & (split > 0)).fill_null(False)
+        bad |= (days <= days.shift()).fill_null(False)
+        if bad.any():
+            raise table.error("it is not a later date and two factors", chunk[LINE].filter(bad)[0])
+        following = sessions.take(sessions.searchsorted(days.to_physical(), "right"), mode="clip")
+        kept = price / price.shift(-1)
+        close = reference[0] if reference else price.clear(len(price))
+        # The factors are rounded to seven decimals, which must not turn 7 into 7.000007.
+        columns = [
+            pl.Series(following).cast(pl.Date),
+            (split.shift(-1) / split).round_sig_figs(5),
+            (close * (1 - kept)).round(4),
+            kept.set((close > 0).fill_null(False), None),
+        ]
+        return chunk.select(
+            SOURCE, LINE, *(each.alias(cell(at)) for at, each in enumerate(columns))
+        )
+
+    # aaa.1.csv is an earlier holder of the ticker, whose actions the dates assign.
+    symbol = re.sub(r"\.\d+$", "", stem_of(table.file_names[0])).upper()
+    return replace(
+        _changed(table, actions, *range(4)),
+        header=["date", "split", "dividend", "factor"],
+        symbols=[symbol],
+    )
+
+
+def _lean_map(table: Table) -> Table:
+    """Each row gives a ticker and the last day on which the company traded under it."""
+    if len(table.names) > 1:
+        raise NotAlikeError
+    cells = pl.concat(table.read({}, True), how="diagonal")
+    days = cells[cell(0)].str.to_date("%Y%m%d", strict=False)
+    if (bad := days.is_null() | cells[cell(1)].is_null()).any():
+        raise table.error("it is not a date and a ticker", cells[LINE].filter(bad)[0])
+    spells = sorted(zip(days, cells[cell(1)].str.to_uppercase(), strict=True))
+    renames = [
+        (old, new, last + timedelta(1)) for (last, old), (_, new) in pairwise(spells) if old != new
+    ]
+    return replace(
+        table,
+        header=["date", "split"],
+        read=lambda _types, _progress: iter(()),
+        renames=renames,
+        rows_used_up=cells.height,
+    )
+
+
+def _ninjatrader_ticks(table: Table) -> Table:
+    """A space stands before the fraction of a second."""
+    stamp = pl.col(cell(0)).str.replace(r"^(\d{8} \d{6}) (\d{7})$", "$1.$2")
+    return _changed(table, lambda chunk: chunk.with_columns(stamp), 0)
+
+
+def _up_and_down(table: Table) -> Table:
+    """TradeStation gives the volumes of rising and of falling trades, and not their sum."""
+    if "volume" in map(role_of, table.header):
+        return table
+    keys, width = [key(name) for name in table.header], len(table.header)
+
+    def summed(chunk: pl.DataFrame) -> pl.DataFrame:
+        up, down = (read_numbers(chunk[cell(keys.index(name))], ".")[0] for name in ("up", "down"))
+        return chunk.with_columns((up + down).alias(cell(width)))
+
+    return replace(_changed(table, summed), header=[*table.header, "volume"])
+
+
+_REWRITES: dict[Rewrite, Callable[[Table], Table]] = {
+    "lean": _lean,
+    "lean factors": _lean_factors,
+    "lean map": _lean_map,
+    "ninjatrader ticks": _ninjatrader_ticks,
+    "up and down": _up_and_down,
+}

@@ -1,0 +1,210 @@
+"""Finds the trading day, week or month that a stamp stands for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, Interval
+from tickloft.sources.tabular.cadence import HOUR_NS, Integers, weekday
+from tickloft.sources.tabular.session_fit import DoubtError
+from tickloft.sources.tabular.zones import to_utc, to_wall
+
+if TYPE_CHECKING:
+    from tickloft.market.calendars import Calendar
+
+_MONDAY, _FRIDAY, _SATURDAY, _SUNDAY = 0, 4, 5, 6
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_ASK_SIDE = 'say whether its stamps begin or close a bar with `stamped="start"` or `stamped="end"`'
+FEWEST_TELLING_DAYS = 5
+
+
+@dataclass(frozen=True)
+class DayStamps:
+    """The distinct stamps of daily or longer bars, and what is known about them."""
+
+    wall: Integers  # as written; epoch numbers in `zone`, if there is one
+    utc: Integers | None  # where the stamps state it
+    interval: Interval
+    calendar: Calendar | None
+    zone: str | None = None  # from an option or the layout
+    stamped: str | None = None  # from an option
+    usually_stamped: str | None = None  # from the layout
+    epoch: bool = False
+    dated: bool = False  # whether the stamps are dates, and not midnights
+    interval_given: bool = False
+
+    def shift(self) -> int:
+        """What to add to the stamps, so that each falls within its trading day."""
+        clocked = self.wall % DAY_NS != 0
+        if self.calendar and self.calendar.name == "24/7" and not self.dated:
+            return self._round_the_clock()
+        # A lone time among midnights is that of a day still under way.
+        if clocked.sum() <= (clocked.size > 2):
+            return self._of_dates()
+        if self.stamped == "end":
+            return -1
+        clock = int(np.median(self.wall[clocked] % DAY_NS))
+        if clock < 11 * HOUR_NS:
+            return 0
+        # Three hours to spare take summer time, and leave an early stamp on its own day.
+        onward = DAY_NS + 3 * HOUR_NS - clock
+        instants = self._instants(clocked)
+        zone = self.calendar.zone if self.calendar else self.zone
+        if instants is not None and zone and _are_midnights(instants, zone):
+            return onward
+        if self.calendar:
+            return onward * self._calendar_rolls(self.calendar, clocked, instants, onward)
+        return onward * self._weekdays_roll(self.wall[clocked], clock)
+
+    def _instants(self, which: np.ndarray) -> Integers | None:
+        if self.utc is not None:
+            return self.utc[which]
+        return None if self.zone is None else _placed(self.wall[which], self.zone)
+
+    def _of_dates(self) -> int:
+        """Dates are as written, unless they keep missing sessions that their neighbours hit."""
+        as_written = -1 if self.stamped == "end" and not self.dated else 0
+        days, calendar = (self.wall + as_written) // DAY_NS, self.calendar
+        if not calendar or self.interval != DAY or days.size < FEWEST_TELLING_DAYS:
+            return as_written
+        closed = closed_days(days, calendar)
+        if closed < 0.1 * days.size:
+            return as_written
+        # Dates cut from UTC stamps are a day early only where the day begins before UTC's does.
+        early = calendar.day_start(int(days[0])) < days[0] * DAY_NS
+        for step, side in ((1, "start"), (-1, "end")):
+            fits = closed_days(days + step, calendar) <= closed // 10
+            if not fits or (step == 1 and not early) or self.stamped not in (None, side):
+                continue
+            if self.stamped or (closed >= 2 and step == 1):
+                return as_written + step * DAY_NS
+            raise DoubtError(
+                f"its dates miss sessions of {calendar.name} that they would hit a day "
+                f"{'later' if step == 1 else 'earlier'}; {_ASK_SIDE}"
+            )
+        return as_written
+
+    def _calendar_rolls(
+        self, calendar: Calendar, clocked: np.ndarray, instants: Integers | None, onward: int
+    ) -> bool:
+        wall = self.wall[clocked]
+        instants = _placed(wall, calendar.zone) if instants is None else instants
+        in_next_day = (calendar.days_of(instants) > wall // DAY_NS).mean() >= 0.5
+        as_written = rolled = 0
+        if self.interval.unit != "mo":
+            as_written = closed_days(wall // DAY_NS, calendar)
+            rolled = closed_days((wall + onward) // DAY_NS, calendar)
+        early = calendar.day_start(int(wall[0] // DAY_NS)) < wall[0] // DAY_NS * DAY_NS
+        if 2 * rolled < as_written and (
+            in_next_day or (early and wall.size >= FEWEST_TELLING_DAYS)
+        ):
+            return True
+        if not in_next_day or (2 * as_written < rolled and self.stamped is None):
+            return False
+        if side := self.stamped or self.usually_stamped:
+            return side == "start"
+        raise DoubtError(
+            f"its stamps lie where one day of {calendar.name} gives way to the next; {_ASK_SIDE}"
+        )
+
+    def _weekdays_roll(self, wall: Integers, clock: int) -> bool:
+        """Without a calendar, Sunday evenings in place of Fridays are the only evidence."""
+        weekdays = set(np.unique(weekday(wall // DAY_NS)).tolist())
+        from_sunday = _SUNDAY in weekdays and not weekdays & {_FRIDAY, _SATURDAY}
+        from_sunday &= self.interval.unit != "mo" and clock >= 12 * HOUR_NS
+        starts = (self.stamped or self.usually_stamped) == "start"
+        evening = clock > (15 if self.epoch or self.stamped else 16) * HOUR_NS
+        if (from_sunday and (self.epoch or starts)) or (starts and evening):
+            return True
+        if (
+            from_sunday
+            and self.interval == DAY
+            and len(weekdays) > 2
+            and clock % HOUR_NS in (0, HOUR_NS // 2)
+        ):
+            raise DoubtError(
+                "its days run from Sunday to Thursday, so each stamp may be the evening before its "
+                f"day; give its market with `calendar=`, or {_ASK_SIDE}"
+            )
+        settled = (
+            self.zone or self.interval_given or (_FRIDAY in weekdays and _SUNDAY not in weekdays)
+        )
+        if self.epoch and clock >= 15 * HOUR_NS and not settled:
+            raise DoubtError(
+                "its daily stamps fall late in the UTC day, which is the next day in Asia; "
+                "give the market's zone with `tz=` or `calendar=`"
+            )
+        return False
+
+    def _round_the_clock(self) -> int:
+        """A day that is not UTC's goes under the one in which it ends, so it is not seen early."""
+        everything = np.ones(self.wall.size, bool)
+        dates = not (self.wall % DAY_NS).any()
+        instants = self.utc if dates else self._instants(everything)
+        instants = self.wall if instants is None else instants
+        offset, clock = (int(np.median(each)) for each in (instants - self.wall, instants % DAY_NS))
+        if self.stamped == "end":
+            return offset - 1
+        if dates and offset <= 0:
+            return 0
+        if clock == 0 or clock >= DAY_NS - MINUTE_NS:
+            return offset + (HOUR_NS if offset and not clock else 0)
+        if (self.stamped or self.usually_stamped) == "start":
+            return offset + DAY_NS + (HOUR_NS if clock < 2 * HOUR_NS else 0) - 1
+        raise DoubtError(
+            f"its stamps lie at {clock // HOUR_NS:02}:{clock // MINUTE_NS % 60:02} UTC, but the "
+            f"days of 24/7 begin at midnight; {_ASK_SIDE}, and each is stored under the day in "
+            "which it ends"
+        )
+
+
+def closed_days(days: Integers, calendar: Calendar) -> int:
+    """On how many of these days the calendar has no session, in the years that it knows."""
+    known = days[(days >= calendar.first_day) & (days <= calendar.last_day)]
+    found = calendar.days.take(calendar.days.searchsorted(known), mode="clip")
+    return int(np.count_nonzero(found != known))
+
+
+def week_shift(
+    days: Integers, calendar: Calendar | None, stamped: str | None, usually_stamped: str | None
+) -> int:
+    """How many days to add to weekly stamps, so that each falls in the week in which it ends."""
+    side = stamped or usually_stamped
+    usual = int(np.bincount(weekday(days)).argmax())
+    always_open = calendar is not None and calendar.name == "24/7"
+    if calendar and not always_open:
+        # Between closed days, as on Good Friday's eve, a stamp may lie on either edge of a week.
+        open_before, open_after = (
+            sum(days.size - closed_days(days + sign * n, calendar) for n in (1, 2)) / days.size
+            for sign in (-1, 1)
+        )
+        open_then = closed_days(days, calendar) < days.size / 2
+        if open_then and open_before < 0.5 and stamped != "end":
+            return int(usual == _SUNDAY)
+        if open_then and open_after < 0.5 and stamped != "start":
+            return 0
+    if side == "end" or usual == _MONDAY:
+        return 0
+    if usual == _SUNDAY and side:
+        return 1
+    if stamped:
+        return 7 - usual
+    closes = usual == _FRIDAY and not side
+    if usual != _SUNDAY and not always_open and (closes or days.size < 3):
+        return 0
+    raise DoubtError(
+        f"its weeks are stamped with {_WEEKDAYS[usual]}s; {_ASK_SIDE}, and each is stored under "
+        "the week in which it ends"
+    )
+
+
+def _placed(wall: Integers, zone: str) -> Integers:
+    return to_utc(pl.Series(wall), zone).fill_null(pl.Series(wall)).to_numpy()
+
+
+def _are_midnights(instants: Integers, zone: str) -> bool:
+    return bool((to_wall(pl.Series(instants), zone).to_numpy() % DAY_NS == 0).mean() >= 0.5)
