@@ -69,7 +69,7 @@ def _misfit(rows: pl.DataFrame, shape: Shape, calendar: Calendar) -> str | None:
             return None
     if shape.dated or calendar.name == "24/7":
         return None
-    activity = Activity.of(stamps, None, shape.interval and shape.interval.nanoseconds)
+    activity = Activity.of(stamps, None, shape.interval.nanoseconds if shape.interval else None)
     try:
         check_stated_utc(activity, calendar)
     except DoubtError:

@@ -77,9 +77,9 @@ class ReadOptions:
         for name, pairs in (("columns", self.columns), ("where", self.where)):
             if not isinstance(pairs, Mapping | None):
                 raise UsageError(f"{name} must be a dict, not {pairs!r}")
-        for role, name in (self.columns or {}).items():
-            if not isinstance(name, str | int):
-                raise UsageError(f"columns must give a name or a position for {role}, not {name!r}")
+        for role, column in (self.columns or {}).items():
+            if not isinstance(column, str | int):
+                raise UsageError(f"columns must give a name or a position for {role}: {column!r}")
             _check_choice("each key of columns", role, ROLES)
         if self.date_format not in (None, "s", "ms", "us", "ns"):
             _check_pattern(str(self.date_format))

@@ -27,15 +27,16 @@ def runs_backwards(times: pl.Series, symbols: pl.Series | None, serials: pl.Seri
         pl.col(name).cast(pl.Int64, strict=False).diff().over("symbol")
         for name in ("time", "serial")
     )
-    falls, rises, serial_trend = rows.select(
+    falls, rises, ties, serial_trend = rows.select(
         falls=(step < 0).sum(),
         rises=(step > 0).sum(),
+        ties=(step == 0).sum(),
         trend=serial_step.filter(step == 0).sign().sum(),
     ).row(0)
     if rises or not falls:
         return False
-    # One step back may be a late report in a list that is otherwise in order.
-    return bool(serial_trend < 0 if serial_trend else falls > 1)
+    # A step back or two may be late reports in a list that is otherwise in order.
+    return bool(serial_trend < 0 if serial_trend else falls > 2 or (falls == 2 and ties > 1))
 
 
 class TieOrder:

@@ -50,16 +50,16 @@ class Activity(NamedTuple):
         exist = instants.is_not_null().to_numpy()
         return Activity(instants.drop_nulls().to_numpy(), self.weights[exist], self.length)
 
-    def count(self, after: Integers, until: Integers) -> Integers:
+    def between(self, after: Integers, until: Integers) -> Integers:
         return self.stamps.searchsorted(until, "right") - self.stamps.searchsorted(after, "right")
 
     def weight(self, after: Integers, until: Integers) -> NDArray[np.float64]:
         totals = np.r_[0, self.weights.cumsum()]
         low, high = (self.stamps.searchsorted(each, "right") for each in (after, until))
-        return totals[high] - totals[low]
+        return np.asarray(totals[high] - totals[low])
 
     def has(self, stamps: Integers) -> NDArray[np.bool_]:
-        return np.asarray(self.count(stamps - 1, stamps) > 0)
+        return np.asarray(self.between(stamps - 1, stamps) > 0)
 
 
 class _Hours(NamedTuple):
@@ -81,7 +81,7 @@ class _Hours(NamedTuple):
         return _Hours(opens[np.r_[True, apart]], closes[np.r_[apart, True]])
 
     def with_rows(self, activity: Activity) -> _Hours:
-        used = activity.count(self.opens - activity.length, self.closes) > 0
+        used = activity.between(self.opens - activity.length, self.closes) > 0
         return _Hours(self.opens[used], self.closes[used])
 
     def share(self, activity: Activity, shifts: Integers | None = None) -> NDArray[np.float64]:
@@ -96,8 +96,8 @@ class _Hours(NamedTuple):
         """Whether the rows mostly run from the open to the close."""
         opens, closes = _Hours(self.opens - shift, self.closes - shift).with_rows(activity)
         slack = max(activity.length, 5 * MINUTE_NS)
-        both = (activity.count(opens - activity.length, opens + slack) > 0) & (
-            activity.count(closes - slack - 1, closes) > 0
+        both = (activity.between(opens - activity.length, opens + slack) > 0) & (
+            activity.between(closes - slack - 1, closes) > 0
         )
         return activity.length <= HOUR_NS and 2 * int(both.sum()) >= both.size > 0
 
@@ -164,9 +164,9 @@ def stamps_mark_ends(bars: Activity, calendar: Calendar) -> bool | None:
     opens, closes = hours = around.with_rows(bars)
     if not opens.size:
         return None
-    at_open, at_close = bars.count(opens - length, opens) > 0, bars.has(closes)
+    at_open, at_close = bars.between(opens - length, opens) > 0, bars.has(closes)
     after_open = bars.has(opens + length)
-    inside = int(bars.count(opens, closes).sum())
+    inside = int(bars.between(opens, closes).sum())
     if not at_open.any() and inside == len(bars.stamps) and at_close.mean() >= 0.5:
         full = inside >= 0.9 * (-((opens - closes) // length)).sum() and inside >= 4
         steady = opens.size >= 5 and (after_open & at_close).mean() >= 0.9
@@ -189,12 +189,13 @@ def stamps_mark_ends(bars: Activity, calendar: Calendar) -> bool | None:
 def _lacks_first_bars(bars: Activity, hours: _Hours) -> bool:
     """Whether stamps keep away from the opens, yet follow them at once or lie on the closes."""
     opens, closes = hours
-    if not opens.size or (bars.count(opens - bars.length, opens) > 0).mean() > 0.1:
+    if not opens.size or (bars.between(opens - bars.length, opens) > 0).mean() > 0.1:
         return False
-    prompt, at_close = bars.count(opens, opens + bars.length) > 0, bars.has(closes)
+    prompt, at_close = bars.between(opens, opens + bars.length) > 0, bars.has(closes)
     if at_close.mean() >= 0.5 and (prompt.mean() >= 0.5 or at_close.sum() >= 3):
         return True
-    return bool(bars.has(opens + bars.length).sum() >= max(3, 0.6 * opens.size))
+    steady = bars.has(opens + bars.length) & bars.has(opens + 2 * bars.length)
+    return bool(steady.sum() >= max(3, 0.6 * opens.size))
 
 
 def _resumes_late(bars: Activity, hours: _Hours) -> bool:
@@ -206,7 +207,7 @@ def _resumes_late(bars: Activity, hours: _Hours) -> bool:
 def _surges_late(bars: Activity, opens: Integers) -> bool:
     """With extended hours every stamp has a bar, but the opening's volume comes one bar late."""
     length = bars.length
-    opens = opens[(bars.count(opens - 6 * length, opens) > 1) & bars.has(opens + length)]
+    opens = opens[(bars.between(opens - 6 * length, opens) > 1) & bars.has(opens + length)]
     at_open, following = bars.weight(opens - 1, opens), bars.weight(opens, opens + length)
     before, after = bars.weight(opens - 4 * length, opens), bars.weight(opens, opens + 4 * length)
     late = (following > 3 * at_open) & (after > 4 * before)

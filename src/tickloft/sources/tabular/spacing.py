@@ -98,6 +98,7 @@ class Spacing:
         for source, part in files:
             symbols = None if codes is None else codes[part]
             days = wall[part] if dated else days_apart(wall[part], symbols)
+            found: Interval | None
             if days is None and self._is_one_local_midnight(times[part]):
                 days, found = wall[part] // DAY_NS, DAY
             elif days is None:

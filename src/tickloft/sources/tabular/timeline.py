@@ -150,7 +150,7 @@ class Timeline:
         stated = UTC in rows and not rows[UTC].has_nulls()
         if (UTC in rows and not stated) or (side_known and self._given_zone):
             return False, False
-        stamps, length = rows[UTC if stated else WALL], interval and interval.nanoseconds
+        stamps, length = rows[UTC if stated else WALL], interval.nanoseconds if interval else None
         zone = "UTC" if stated else self._given_zone or calendar.zone
         first, last = to_utc(pl.Series([stamps.min(), stamps.max()], dtype=pl.Int64), zone)
         if length and first and last and spans_sessions(first, last + length, calendar):

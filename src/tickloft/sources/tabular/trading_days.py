@@ -62,7 +62,7 @@ class DayStamps:
 
     def _instants(self, which: np.ndarray) -> Integers | None:
         if self.utc is not None:
-            return self.utc[which]
+            return np.asarray(self.utc[which])
         return None if self.zone is None else _placed(self.wall[which], self.zone)
 
     def _of_dates(self) -> int:
@@ -93,7 +93,7 @@ class DayStamps:
     ) -> bool:
         wall = self.wall[clocked]
         instants = _placed(wall, calendar.zone) if instants is None else instants
-        in_next_day = (calendar.days_of(instants) > wall // DAY_NS).mean() >= 0.5
+        in_next_day = (calendar.days_of(instants.astype(np.int64)) > wall // DAY_NS).mean() >= 0.5
         as_written = rolled = 0
         if self.interval.unit != "mo":
             as_written = closed_days(wall // DAY_NS, calendar)
