@@ -9,6 +9,7 @@ from datetime import date
 import polars as pl
 
 from tickloft.curate.moving import forget_coverage, keyed_tables
+from tickloft.curate.own_tables import forget_own_rows
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.schema import TICKS, Shape
 from tickloft.market.spans import Bound, Span, day_from_number
@@ -71,6 +72,7 @@ def delete(
 
 def forget_instruments(pending: Transaction, keys: list[str]) -> None:
     """Remove all that small tables say of instruments whose rows are gone."""
+    forget_own_rows(pending, keys)
     for name in keyed_tables(pending):
         pending.put(name, pending.state.frame(name).filter(~_KEY.is_in(keys)))
 

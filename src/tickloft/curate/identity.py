@@ -13,6 +13,7 @@ import polars as pl
 
 from tickloft.curate.joining import join_instruments
 from tickloft.curate.moving import forget_coverage, keyed_tables
+from tickloft.curate.own_tables import move_own_rows, with_later_own_rows
 from tickloft.errors import ConflictError, UsageError
 from tickloft.market.spans import LATEST
 from tickloft.store.catalog import DATE_COLUMNS, SCHEMAS
@@ -144,6 +145,7 @@ def hand_over(
         return []
     state, instruments = pending.state, pending.state.instruments
     outlived, heirs = _outlived(state, days), dict[str, str]()
+    outlived |= with_later_own_rows(state, days)
     taken = {*instruments.renamed, *instruments.key_of}
     ended, started, former, notes = [], [], [], []
     for row in instruments.frame.filter(_KEY.is_in(list(days))).iter_rows(named=True):
@@ -179,6 +181,7 @@ def _move_later_rows(pending: Transaction, days: Mapping[str, date], heirs: dict
     forget_coverage(pending, [(key, day + _ONE_DAY, date.max) for key, day in days.items()])
     if not heirs:
         return
+    move_own_rows(pending, heirs, days)
     state, keys = pending.state, pl.Series(list(heirs))
     last_days, inherited = pl.Series([days[key] for key in heirs]), _KEY.replace(heirs)
     for shape in state.shapes:

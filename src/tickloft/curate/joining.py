@@ -7,6 +7,7 @@ from datetime import date, timedelta
 import polars as pl
 
 from tickloft.curate.moving import COVERAGE, forget_coverage, keyed_tables
+from tickloft.curate.own_tables import move_own_rows
 from tickloft.errors import ConflictError
 from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST
@@ -37,6 +38,7 @@ def join_instruments(pending: Transaction, earlier: str, later: str, on: date) -
         pending.state = edit.apply(pending.state)
     for shape in state.shapes:
         move_rows(pending, shape, [(later, EARLIEST, LATEST, earlier)])
+    move_own_rows(pending, {later: earlier})
     forget_coverage(pending, [(earlier, on, date.max), (later, date.min, on - _ONE_DAY)])
     for name in keyed_tables(pending):
         rows = pending.state.frame(name)

@@ -9,6 +9,7 @@ import polars as pl
 
 from tickloft.market.schema import Shape
 from tickloft.store.catalog import DERIVED_PREFIXES
+from tickloft.store.tables import OWN_PREFIX
 from tickloft.store.transaction import Transaction
 
 COVERAGE = "coverage"
@@ -46,6 +47,6 @@ def keyed_tables(pending: Transaction) -> list[str]:
         name
         for name in state.names
         if not Shape.of_table(name)
-        and not name.startswith(DERIVED_PREFIXES)
+        and not name.startswith((*DERIVED_PREFIXES, OWN_PREFIX))
         and "instrument" in state.frame(name).columns
     ]
