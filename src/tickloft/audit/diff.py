@@ -11,6 +11,7 @@ from tickloft.audit.findings import spell
 from tickloft.errors import UsageError
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.catalog import DATE_COLUMNS, DERIVED_PREFIXES, ROW_KEYS, declared
+from tickloft.store.own_tables import own_tables
 from tickloft.store.state import State
 from tickloft.store.tables import FILE_ROWS, Table
 from tickloft.store.windows import bounded_windows
@@ -25,6 +26,9 @@ class Diff:
         self._states = old, new
         self._tickers = dict(old.instruments.frame.select("instrument", "symbol").rows())
         self._tickers |= dict(new.instruments.frame.select("instrument", "symbol").rows())
+        self._own = {
+            each.stored.name: each for at in (old, new) for each in own_tables(at).values()
+        }
         self._keys = None
         if symbols is not None:
             new.instruments.resolve(s for s in symbols if s not in old.instruments.key_of)
@@ -35,13 +39,15 @@ class Diff:
         """Frames of SCHEMA, table after table."""
         old, new = (state.version.tables for state in self._states)
         names = sorted({*old, *new})
-        if table is not None and table not in names:
+        own = [own_tables(state).get(str(table).lower()) for state in self._states]
+        asked = {table, *(each.stored.name for each in own if each)}
+        if table is not None and asked.isdisjoint(names):
             raise UsageError(f"neither version has a table {table!r}; they have {', '.join(names)}")
         return (
             changes
             for name in names
             if old.get(name) != new.get(name)
-            if name == table
+            if name in asked
             or not (table or declared(name).bookkeeping or name.startswith(DERIVED_PREFIXES))
             for changes in self._table(name)
             if len(changes)
@@ -53,7 +59,7 @@ class Diff:
         columns = {**tables[0].columns, **tables[1].columns}
         sides = [replace(table.with_files([], shared), columns=columns) for table in tables]
         both = sides[0].with_files(sides[1].files)
-        if both.shape:
+        if both.ranged:
             for window in bounded_windows(both, FILE_ROWS // 2, keys=self._keys):
                 yield self._changes(both, *(self._rows(side, *window) for side in sides))
         elif self._keys is None or "instrument" in columns:
@@ -61,7 +67,7 @@ class Diff:
 
     def _rows(self, table: Table, low: int, high: int) -> pl.DataFrame:
         shown = [name for name in table.schema if name[0] != "_"]
-        if table.shape:
+        if table.ranged:
             rows = table.collect(table.scan(low, high, self._keys).select(shown))
             return rows.rename({"symbol": "_key"})
         rows = table.collect(table.scan().select(shown))
@@ -74,6 +80,8 @@ class Diff:
         shape = table.shape
         if shape and shape.interval:
             key = ["_key", "time"]
+        elif own := self._own.get(table.name):
+            key = ["_key", *own.key[1:]]
         elif table.name in ROW_KEYS:
             key = ["_key", *(name for name in ROW_KEYS[table.name] if name != "instrument")]
         else:  # identical ticks are real, so they are matched one by one
