@@ -29,7 +29,7 @@ class Loft(
     Research,
     Syncing,
     Viewing,
-    Reading,
     Writing,
+    Reading,
 ):
     """A warehouse of market data. Get one from `tickloft.open`."""
