@@ -134,7 +134,7 @@ def test_a_rewritten_stamp_keeps_the_stored_ticks_other_columns(loft):
 def test_many_windows_give_the_same_ticks_and_bars_as_one(tmp_path, request):
     count = 9000
     rows = trades(
-        *((n * 7 % 4000 * 31, n % 97, n % 5) for n in range(count)),
+        *((n * 7 % 4000 * 31, n % 97 + 1, n % 5) for n in range(count)),
         symbol=[f"S{n % 3}" for n in range(count)],
     )
     whole = tickloft.open(tmp_path / "whole")

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tickloft.errors import ImportFailedError
-from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import Interval
 from tickloft.report import Progress, Report, printable
 from tickloft.sources.boursorama.listing import holds_snapshots
@@ -41,10 +40,6 @@ def with_zones_of(state: State, reading: ReadOptions) -> ReadOptions:
     """Let what is stored of a symbol settle the zone and the interval of its stamps."""
     instruments = state.instruments
 
-    def zone_of(symbol: str) -> str | None:
-        calendar = instruments.calendar_of.get(instruments.key_of.get(symbol, ""))
-        return get_calendar(calendar).zone if calendar else None
-
     def intervals_of(symbols: list[str]) -> set[Interval]:
         keys = [instruments.key_of[symbol] for symbol in symbols if symbol in instruments.key_of]
         return {
@@ -57,7 +52,7 @@ def with_zones_of(state: State, reading: ReadOptions) -> ReadOptions:
         return instruments.calendar_of.get(instruments.key_of.get(symbol, ""))
 
     known = calendar_of if any(instruments.calendar_of.values()) else None
-    return replace(reading, zone_of=zone_of, calendar_of=known, intervals_of=intervals_of)
+    return replace(reading, calendar_of=known, intervals_of=intervals_of)
 
 
 def import_paths(
