@@ -209,11 +209,10 @@ def _outlived(state: State, days: Mapping[str, date]) -> set[str]:
     """The keys that have rows after their day."""
     keys, found = sorted(days), set[str]()
     for shape in state.shapes if keys else ():
-        table, symbols = state.table(shape.table), pl.Series("symbol", keys)
-        cuts = stamps_after(state.instruments, symbols, pl.Series([days[k] for k in keys]), shape)
-        scan = table.scan(int(cuts.to_numpy().min()), keys=keys).group_by("symbol").agg(STAMP.max())
-        ends = table.collect(scan).join(symbols.to_frame().with_columns(cut=cuts), on="symbol")
-        found.update(ends.filter(pl.col("time") >= pl.col("cut"))["symbol"])
+        ends = state.extents(shape, keys)
+        last_days = pl.Series([days[key] for key in ends["instrument"]], dtype=pl.Date)
+        cuts = stamps_after(state.instruments, ends["instrument"], last_days, shape)
+        found.update(ends.filter(ends["last"] >= cuts)["instrument"])
     return found
 
 

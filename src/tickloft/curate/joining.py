@@ -9,6 +9,7 @@ import polars as pl
 from tickloft.curate.moving import COVERAGE, forget_coverage, keyed_tables
 from tickloft.curate.own_tables import move_own_rows
 from tickloft.errors import ConflictError
+from tickloft.market.likeness import OTHER_VENDOR
 from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.catalog import ROW_KEYS
@@ -19,9 +20,10 @@ from tickloft.store.tables import FILE, FILE_ROWS, ROW
 from tickloft.store.transaction import Transaction
 from tickloft.store.windows import bounded_windows
 from tickloft.write.moving import move_rows
-from tickloft.write.staging import STAMP
 
-_CLOSE_TOLERANCE = 0.01  # vendors differ on a close, but not by this much
+# Two contracts or share classes may trade within a fraction of a percent of each other, so two
+# closes count as one only if rounding explains their difference.
+_ROUNDING, _HALF_CENT = 1e-4, 0.00501
 _ONE_DAY = timedelta(1)
 
 
@@ -89,9 +91,13 @@ class _Pair:
 
     def check_labels(self) -> None:
         ours = pl.col("instrument").is_in(self._keys)
-        currencies = self._state.frame("instruments").filter(ours)["currency"].drop_nulls()
-        if currencies.n_unique() > 1:
-            raise self._refusal(f"their currencies are {' and '.join(currencies)}")
+        facts = self._state.frame("instruments").filter(ours)
+        for name, plural in (("currency", "currencies"), ("expiry", "expiries")):
+            if (
+                name in facts
+                and (values := facts[name].drop_nulls().cast(pl.String)).n_unique() > 1
+            ):
+                raise self._refusal(f"their {plural} are {' and '.join(values)}")
         series = self._state.frame("series").filter(ours)
         bases = series.group_by("stored_in").agg(pl.col("basis").fill_null("raw").unique().sort())
         for table, (basis, *others) in bases.sort("stored_in").rows():
@@ -124,7 +130,10 @@ class _Pair:
                 shared, differ = shared + compared, differ + different
         advice = "if a ticker passed between companies, delist the first on its last day"
         if differ * 2 > shared:
-            raise self._refusal(f"{differ} of the {shared} closes they share differ; {advice}")
+            raise self._refusal(
+                f"{differ} of the {shared} closes they share differ; {advice}; if they are one "
+                "instrument from two vendors, first delete the days they share from one of them"
+            )
         if early and has_history and not shared:
             raise self._refusal(
                 f"{self._new} has rows from before {self._on} that nothing shows to be "
@@ -133,9 +142,8 @@ class _Pair:
         return edits
 
     def _extents(self, shape: Shape) -> dict[str, tuple[int, int]]:
-        table = self._state.table(shape.table)
-        ends = table.scan(keys=self._keys).group_by("symbol").agg(a=STAMP.min(), b=STAMP.max())
-        return {key: (first, last) for key, first, last in table.collect(ends).rows()}
+        extents = self._state.extents(shape, self._keys).select("instrument", "first", "last")
+        return {key: (first, last) for key, first, last in extents.rows()}
 
     def _overlap(self, shape: Shape, low: int, high: int) -> tuple[Edit, int, int]:
         table, edit, shared, differ = self._state.table(shape.table), Edit(shape.table), 0, 0
@@ -150,7 +158,8 @@ class _Pair:
             )
             losers, winners = rows.gather_every(2), rows.gather_every(2, 1)
             edit.drop(losers)
-            gap = (losers["close"] - winners["close"]).abs()
-            shared += gap.count()
-            differ += int((gap > winners["close"].abs() * _CLOSE_TOLERANCE).sum())
+            gap, size = (losers["close"] - winners["close"]).abs(), winners["close"].abs()
+            rounded = (gap <= _HALF_CENT) & (gap <= size * OTHER_VENDOR)
+            apart = ((gap > size * _ROUNDING) & ~rounded).drop_nulls()
+            shared, differ = shared + len(apart), differ + int(apart.sum())
         return edit, shared, differ

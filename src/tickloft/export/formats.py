@@ -85,7 +85,7 @@ def write_frames(
     frames: Iterable[pl.DataFrame],
     format: str,
     file: IO[bytes],
-    about: Mapping[str, str] | None = None,
+    about: Mapping[str, Any] | None = None,
 ) -> None:
     """Write one or more frames of one schema.
 
@@ -101,7 +101,7 @@ def write_frames(
 
         write_xlsx(_batches(frames), file, note)
     elif format == "hdf5":
-        from tickloft.sources.hdf5 import write_hdf5
+        from tickloft.export.hdf5 import write_hdf5
 
         write_hdf5(_batches(frames), file, note)
     else:

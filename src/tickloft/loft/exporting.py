@@ -40,7 +40,8 @@ class Exporting(Reading):
         `per_symbol`, `path` is a folder that gets a file for each symbol with rows, by default
         as CSV. A file that exists is replaced, once the new one is whole.
         """
-        from tickloft.export.files import Description, export_each, export_file, or_empty
+        from tickloft.export.description import Description
+        from tickloft.export.files import export_each, export_file, or_empty
         from tickloft.export.formats import choose_format
 
         refuse_database_urls((path,), "export --to URL, or export_database(url)")
@@ -57,4 +58,4 @@ class Exporting(Reading):
         if per_symbol:
             return export_each(frames, target, chosen, description)
         frames = or_empty(frames, lambda: pl.DataFrame(schema=shape.schema))
-        return {target: export_file(frames, target, chosen, description.of(names))}
+        return {target: export_file(frames, target, chosen, description, names)}

@@ -10,7 +10,7 @@ from datetime import tzinfo
 from typing import TYPE_CHECKING, Any, Literal
 
 from tickloft.errors import StoreError, UsageError
-from tickloft.loft.base import Verbs
+from tickloft.loft.reading import Reading
 from tickloft.market.schema import Basis
 from tickloft.report import Progress, Report
 from tickloft.sources.databases.address import refuse_database_urls
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Duplicates = Literal["error", "first", "last"]
 
 
-class Writing(Verbs):
+class Writing(Reading):
     def import_files(
         self,
         *paths: str | os.PathLike[str],
@@ -85,6 +85,7 @@ class Writing(Verbs):
             >>> loft.import_files("prices/*.csv", calendar="XNYS")
         """
         given = locals()
+        from tickloft.export.returning import Returns
         from tickloft.write.importing import import_paths
         from tickloft.write.options import split_options
 
@@ -97,7 +98,10 @@ class Writing(Verbs):
                 if executor is not None:
                     raise UsageError("choose one of `executor=` and `cluster=`")
                 executor = stack.enter_context(connected(cluster))
-            return import_paths(self._store, paths, reading, options, progress, executor)
+            # These options ask for a change even where the rows are the same.
+            relabels = replace or append or basis or calendar or conditions
+            exports = Returns(None if relabels else self.replay)
+            return import_paths(self._store, paths, reading, options, progress, executor, exports)
 
     def preview(
         self,

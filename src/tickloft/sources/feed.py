@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from tickloft.market.conditions import ConditionTable
 from tickloft.market.schema import Basis, Shape
 
 SOURCE = "_source"  # UInt32: the row's index into `Feed.names`
@@ -33,7 +34,7 @@ class Feed:
     chunks: Iterable[pl.DataFrame]
     basis: Basis | None = None
     calendar: str | None = None
-    conditions: str | None = None
+    conditions: str | ConditionTable | None = None  # a table, or its name or file
     vendor: str | None = None
     # Whether symbols are today's tickers for all dates, as in a vendor's history.
     current_tickers: bool = False

@@ -9,7 +9,7 @@ import polars as pl
 
 from tickloft.errors import ConflictError
 from tickloft.market.calendars import get_calendar
-from tickloft.market.conditions import load_conditions
+from tickloft.market.conditions import ConditionTable, load_conditions
 from tickloft.market.schema import TICKS, Basis, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.catalog import SCHEMAS, upsert
@@ -29,13 +29,18 @@ class Labels(NamedTuple):
 
     @staticmethod
     def of(
-        basis: Basis | None, calendar: str | None, conditions: str | None, vendor: str | None
+        basis: Basis | None,
+        calendar: str | None,
+        conditions: str | ConditionTable | None,
+        vendor: str | None,
     ) -> Labels:
         """From any name of a calendar, and the name or file of a condition table."""
+        if conditions and not isinstance(conditions, ConditionTable):
+            conditions = load_conditions(conditions)
         return Labels(
             basis,
             get_calendar(calendar).name if calendar else None,
-            load_conditions(conditions).to_text() if conditions else None,
+            conditions.to_text() if conditions else None,
             vendor,
         )
 
@@ -158,9 +163,7 @@ def remember_series(
 
 def _with_sessions(state: State, keys: pl.Series) -> pl.Series:
     """The keys whose calendar knows the sessions of every stored minute."""
-    files, unit = state.table(MINUTES.table).files, MINUTES.unit_ns
-    first = min((file.first for file in files), default=0) * unit
-    last = max((file.last for file in files), default=0) * unit
+    first, last = (stamp * MINUTES.unit_ns for stamp in state.table(MINUTES.table).span or (0, 0))
     instruments = state.frame("instruments").filter(pl.col("instrument").is_in(keys.implode()))
     names = instruments["calendar"].drop_nulls().unique()
     known = [

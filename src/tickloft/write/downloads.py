@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tickloft.errors import InputError
+from tickloft.kernels import threads
 from tickloft.sources.boursorama.listing import is_snapshot
 from tickloft.sources.buckets import RemoteFile, showing_urls
 from tickloft.sources.discover import Input
@@ -25,7 +25,7 @@ def downloaded(
     """The inputs with local copies for remote files, and what shows those by their URLs."""
     for batch in _batches(inputs):
         with TemporaryDirectory(dir=scratch) as folder:
-            with ThreadPoolExecutor(_DOWNLOADS, "tickloft-download") as pool:
+            with threads.pool(_DOWNLOADS, "download") as pool:
                 local = list(pool.map(partial(_download, Path(folder)), batch))
             yield local, showing_urls(Path(folder))
 

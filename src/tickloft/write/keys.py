@@ -16,7 +16,7 @@ from tickloft.market.spans import EARLIEST
 from tickloft.sources.feed import SOURCE
 from tickloft.store.days import stamps_after
 from tickloft.store.instruments import Instruments
-from tickloft.store.state import State
+from tickloft.store.state import State, per_state
 
 
 class KeyMaker:
@@ -57,8 +57,9 @@ class KeyMaker:
         return rows.with_columns(keys.gather(codes).alias("symbol"))
 
 
+@per_state
 def key_maker(state: State) -> KeyMaker:
-    return state.memo(KeyMaker, lambda: KeyMaker(state.instruments))
+    return KeyMaker(state.instruments)
 
 
 def free_key(ticker: str, *taken: Container[str]) -> str:

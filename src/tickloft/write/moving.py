@@ -63,8 +63,7 @@ def _rewritten(table: Table, file: DataFile, plan: pl.DataFrame, hit: pl.Expr) -
 
 def forget_empty_series(pending: Transaction, shape: Shape, keys: Sequence[str]) -> None:
     """Drop from `series` those of these keys that have no rows left in the table."""
-    table = pending.state.table(shape.table)
-    left = table.collect(table.scan(keys=sorted(keys)).select("symbol").unique())["symbol"]
+    left = pending.state.extents(shape, sorted(keys))["instrument"]
     emptied = pl.col("instrument").is_in(sorted(set(keys) - set(left)))
     gone = emptied & (pl.col("stored_in") == pl.lit(shape.table))
     pending.put("series", pending.state.frame("series").filter(~gone))

@@ -19,7 +19,7 @@ from tickloft.write.checks import Labels, mark_from_ticks, remember_series
 from tickloft.write.day_bars import whole_minutes, with_changed_minutes
 from tickloft.write.moving import Move, forget_empty_series, move_rows
 from tickloft.write.options import WriteOptions
-from tickloft.write.staging import DAYS, KEY, MINUTES, STAMP, Staged, Write, sorted_keys
+from tickloft.write.staging import DAYS, KEY, MINUTES, Staged, Write, sorted_keys
 from tickloft.write.tick_bars import BarBuilder
 from tickloft.write.unit import Unit
 
@@ -33,9 +33,7 @@ def forget_imports(pending: Transaction) -> None:
 
 def stored_spans(state: State, keys: pl.Series) -> pl.DataFrame:
     """Symbol, first and last of these keys' ticks."""
-    ticks = state.table(TICKS.table)
-    rows = ticks.scan(keys=sorted(keys)).group_by("symbol")
-    return ticks.collect(rows.agg(first=STAMP.min(), last=STAMP.max()))
+    return state.extents(TICKS, sorted(keys)).select("first", "last", symbol="instrument")
 
 
 def rebuild_bars(pending: Transaction, spans: pl.DataFrame, *, also_unbuilt: bool = False) -> None:

@@ -11,6 +11,7 @@ import polars as pl
 
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE
+from tickloft.store.instruments import Instruments
 from tickloft.store.state import State
 from tickloft.write.keys import key_maker
 from tickloft.write.staging import STAMP
@@ -18,6 +19,17 @@ from tickloft.write.staging import STAMP
 # An input's rows under one ticker, in the time of one holder. They all go to one instrument.
 _GROUP = [SOURCE, "ticker", "by_date"]
 _CHOSEN = {SOURCE: pl.UInt32, "ticker": pl.String, "by_date": pl.String, "chosen": pl.String}
+
+
+def holders_of(instruments: Instruments, ticker: str) -> list[str]:
+    """The keys of all who have held a ticker. None, if it has never changed hands."""
+    if ticker not in instruments.key_of and ticker not in instruments.holders:
+        # The name of a dead company, as in XYZ@2022-01-28, goes when it is relisted or redated.
+        ticker = ticker.rpartition("@")[0]
+    elif ticker not in instruments.holders:
+        return []
+    keys = [key for _, key in instruments.holders.get(ticker, ())]
+    return sorted({*keys, *filter(None, [instruments.key_of.get(ticker)])})
 
 
 class Recogniser:
@@ -79,10 +91,10 @@ class Recogniser:
         self, rows: pl.DataFrame, keyed: pl.DataFrame, dated_by: str
     ) -> pl.DataFrame | None:
         """The rows whose ticker has had another holder, with their usual `key` and position."""
-        holders = self._state.instruments.holders
-        if not holders:
+        instruments = self._state.instruments
+        if not instruments.holders:
             return None
-        tickers = [t for t in rows["symbol"].unique() if self._candidates(t)]
+        tickers = [t for t in rows["symbol"].unique() if holders_of(instruments, t)]
         if not tickers:
             return None
         chosen = rows["symbol"].is_in(tickers)
@@ -101,20 +113,12 @@ class Recogniser:
             by_date=self._keys.assign(rows, dated_by=dated_by)["symbol"].cast(pl.String),
         )
 
-    def _candidates(self, ticker: str) -> list[str]:
-        """Everyone who has held a ticker, if it has changed hands."""
-        instruments = self._state.instruments
-        if ticker not in instruments.key_of:
-            # The name of a dead company, as in XYZ@2022-01-28, changes with its last day.
-            ticker = ticker if ticker in instruments.holders else ticker.rpartition("@")[0]
-            if ticker not in instruments.holders and ticker in instruments.key_of:
-                return [instruments.key_of[ticker]]
-        former = [key for _, key in instruments.holders.get(ticker, ())]
-        present = [instruments.key_of[ticker]] if former and ticker in instruments.key_of else []
-        return sorted({*former, *present})
-
     def _holders(self, rows: pl.DataFrame) -> pl.DataFrame:
-        pairs = [(t, key) for t in rows["ticker"].unique() for key in self._candidates(t)]
+        pairs = [
+            (t, key)
+            for t in rows["ticker"].unique()
+            for key in holders_of(self._state.instruments, t)
+        ]
         return pl.DataFrame(pairs, {"ticker": pl.String, "holder": pl.String}, orient="row")
 
     def _stored(self, rows: pl.DataFrame, values: list[str]) -> pl.DataFrame:
@@ -151,7 +155,7 @@ class Recogniser:
             if ticker in instruments.key_of or ticker not in instruments.holders:
                 continue
             last = instruments.holders[ticker][-1][1]
-            ends_in_time = set(mine["by_date"]) <= set(self._candidates(ticker))
+            ends_in_time = set(mine["by_date"]) <= set(holders_of(self._state.instruments, ticker))
             if last in mine["chosen"] or (ends_in_time and not mine["chosen"].count()):
                 undecided = mine.filter(pl.col("chosen").is_null())["by_date"]
                 choices += [(source, ticker, by_date, last) for by_date in undecided]

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -15,7 +15,7 @@ from typing import Any
 import polars as pl
 
 from tickloft.errors import ConflictError, InputError
-from tickloft.kernels.threads import THREADS
+from tickloft.kernels import threads
 from tickloft.market.conditions import load_conditions
 from tickloft.report import Report, printable
 from tickloft.sources.feed import SOURCE, Failure, Feed
@@ -34,7 +34,7 @@ from tickloft.write.staging import Staged, Write
 from tickloft.write.unit import Unit
 
 # One more than the cores hides waits on the disk; the cap bounds memory.
-WORKERS = min(THREADS + 1, 4)
+WORKERS = min(threads.THREADS + 1, 4)
 _BATCH_ROWS = 50_000_000
 _COMMIT_SECONDS = 3.0
 
@@ -56,7 +56,7 @@ def writing(
         load_conditions(options.conditions)  # a bad table must fail before a store is made
     with (
         transaction(store, printable(source), note, create=create) as pending,
-        ThreadPoolExecutor(WORKERS, "tickloft") as pool,
+        threads.pool(WORKERS, "write") as pool,
     ):
         writer = Writer(pending, options, pool)
         try:

@@ -1,0 +1,116 @@
+"""What an export says of itself, since an import could not tell it from the rows.
+
+Formats that have a place for metadata get it there. CSV and JSON get it in last columns, and
+only where the import would otherwise go wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import polars as pl
+
+from tickloft.market.schema import TICKS, Shape
+from tickloft.store.state import State
+
+FACTS = ("basis", "calendar", "conditions")  # of each symbol
+PREFIX = "tickloft_"  # of the columns that state them
+TICKERS = f"{PREFIX}tickers"  # says that old rows carry the tickers of the day of the export
+_BASES = [None, "raw", "splits", "all"]  # each holds the adjustments of those before it
+
+
+class Description:
+    def __init__(self, state: State, shape: Shape, adjust: str) -> None:
+        self.shape = shape
+        self.interval = str(shape.interval or shape.table)
+        self._instruments = instruments = state.instruments
+        adjusted = None if adjust == "none" else adjust
+        bases: dict[str, list[str | None]] = {}
+        # Bars that are not stored take their basis from whichever series they are derived from.
+        for series in (state.frame("series"), state.series(shape)):
+            bases |= dict(series.group_by("instrument").agg(pl.col("basis").unique()).rows())
+        ticks = state.series(TICKS).select("instrument", "conditions")
+        conditions = dict(ticks.rows()) if shape == TICKS else {}
+        self._facts = {
+            instruments.symbol_of(key): (
+                max(*found, adjusted, key=_BASES.index),
+                instruments.calendar_of.get(key),
+                conditions.get(key),
+            )
+            for key, found in bases.items()
+        }
+
+    def metadata(self, symbols: Iterable[str] | None) -> dict[str, Any]:
+        """The interval and the facts that all symbols share. `groups` holds those that differ."""
+        groups: dict[tuple[str | None, ...], list[str]] = {}
+        for symbol, facts in sorted(self._of(symbols).items()):
+            groups.setdefault(facts, []).append(symbol)
+        about: dict[str, Any] = {"interval": self.interval}
+        for at, name in enumerate(FACTS):
+            if len(values := {facts[at] for facts in groups}) == 1 and (value := values.pop()):
+                about[name] = value
+        if len(groups) > 1:
+            about["groups"] = [
+                {**dict(zip(FACTS, facts, strict=True)), "symbols": members}
+                for facts, members in groups.items()
+            ]
+        return about
+
+    def with_columns(
+        self, frames: Iterator[pl.DataFrame], symbols: Iterable[str] | None
+    ) -> Iterator[pl.DataFrame]:
+        """The frames, with a last column for each fact that their import needs."""
+        facts = self._of(symbols)
+        stated = {
+            name: {symbol: values[at] for symbol, values in facts.items() if values[at]}
+            for at, name in enumerate(FACTS)
+        }
+        if set(stated["basis"].values()) <= {"raw"}:
+            del stated["basis"]
+        # Dates mean the same on any calendar, so that alone is no reason to widen the file.
+        if self.shape.dated and "basis" not in stated:
+            del stated["calendar"]
+        reused = not self._instruments.holders.keys().isdisjoint(facts)
+        first = next(frames)
+        interval = self.interval if _hides_interval(first, self.interval) else None
+        symbol, seen = pl.col("symbol").cast(pl.String), set[str]()
+        for frame in chain([first], frames):
+            columns = {
+                PREFIX + name: symbol.replace_strict(values, default=None, return_dtype=pl.String)
+                for name, values in stated.items()
+                if values
+            }
+            if (table := columns.get(f"{PREFIX}conditions")) is not None:
+                # A table of the user's own is long, so it stands on a symbol's first row only.
+                opens = symbol.is_first_distinct() & ~symbol.is_in(list(seen))
+                columns[f"{PREFIX}conditions"] = pl.when(opens | ~table.str.contains("=")).then(
+                    table
+                )
+                seen.update(frame["symbol"].unique())
+            if reused:
+                columns[TICKERS] = pl.lit("current")
+            if interval:
+                columns[f"{PREFIX}interval"] = pl.lit(interval)
+            yield frame.with_columns(**columns) if len(frame) else frame
+
+    def _of(self, symbols: Iterable[str] | None) -> dict[str, tuple[str | None, ...]]:
+        known = self._facts
+        return known if symbols is None else {s: known[s] for s in symbols if s in known}
+
+
+def _hides_interval(first: pl.DataFrame, interval: str) -> bool:
+    """Whether the first stamps of these bars would suggest another interval, or none."""
+    from tickloft.sources.tabular import cadence
+
+    if first.is_empty() or Shape.of_table(interval):
+        return False
+    stamps, symbols = first["time"], first["symbol"].cast(pl.String).rank("dense").to_numpy()
+    if stamps.dtype == pl.Date:
+        shown = cadence.infer_from_dates(stamps.cast(pl.Int64).to_numpy(), symbols)
+    else:
+        instants = stamps.dt.epoch("ns").to_numpy()
+        daily = cadence.days_apart(instants, symbols) is not None
+        shown = None if daily else cadence.infer_from_instants(instants, symbols)
+    return str(shown) != interval

@@ -1,0 +1,211 @@
+"""Importing an export: what it says of itself is heeded, and what a read gives is not stored."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, get_args
+
+import polars as pl
+
+from tickloft.errors import InputError, UsageError
+from tickloft.export.description import FACTS, PREFIX
+from tickloft.market.calendars import get_calendar
+from tickloft.market.conditions import ConditionTable
+from tickloft.market.schema import Basis, Shape
+from tickloft.sources.feed import SOURCE, Failure, Feed
+from tickloft.store.state import State
+from tickloft.write.recognising import holders_of
+from tickloft.write.writer import Writer
+
+Replay = Callable[..., Iterable[pl.DataFrame]]  # takes the arguments of `Loft.replay`
+_SYMBOL = pl.col("symbol").cast(pl.String)
+_WHOSE = {SOURCE: pl.UInt32, "symbol": pl.String}
+
+
+class Returns:
+    """Turns each feed of one import into the feeds to store.
+
+    An export may hold derived or adjusted bars, which are not stored rows. Storing them would
+    change the store, so a chunk of rows that `replay` already gives is only counted.
+    """
+
+    def __init__(self, replay: Replay | None) -> None:
+        self._replay = replay
+        self._changing: set[Shape] = set()  # for these, a read no longer shows what will be stored
+
+    def __call__(self, writer: Writer, feed: Feed) -> list[Feed | Failure]:
+        chunks = iter(feed.chunks)
+        try:
+            first = next(chunks, None)
+            feed.chunks = chunks if first is None else chain([first], chunks)
+            columns = [
+                name for name in (() if first is None else first.columns) if name.startswith(PREFIX)
+            ]
+            if feed.stated is None and not columns:
+                self._changing.add(feed.shape)
+                return [feed]
+            stated = feed.stated or {}
+            feed.current_tickers |= bool(columns) or "interval" in stated
+            if columns or "groups" in stated:
+                feeds = _by_facts(feed, stated, writer.scratch)
+            else:
+                feeds = [_labelled(feed, None, None, stated.get("conditions"))]
+        except InputError as error:
+            return [Failure(name, error) for name in feed.names]
+        for each in feeds:
+            each.chunks = self._unless_given(each, each.chunks, writer.pending.state)
+        return [*feeds]
+
+    def _unless_given(
+        self, feed: Feed, chunks: Iterable[pl.DataFrame], state: State
+    ) -> Iterator[pl.DataFrame]:
+        for chunk in chunks:
+            replay = None if feed.shape in self._changing else self._replay
+            if len(chunk) and replay and _is_given(replay, state, feed, chunk):
+                for source, rows in chunk[SOURCE].value_counts().rows():
+                    feed.already_there[source] = feed.already_there.get(source, 0) + rows
+            elif len(chunk):
+                self._changing.add(feed.shape)
+                yield chunk
+
+
+def _labelled(feed: Feed, basis: Any, calendar: Any, conditions: Any) -> Feed:
+    """The feed, with these facts where the user's options have given none."""
+    try:
+        if basis not in (None, *get_args(Basis)):
+            raise UsageError(f"{basis!r} is no basis")
+        feed.basis = feed.basis or basis
+        feed.calendar = feed.calendar or (calendar and get_calendar(str(calendar)).name)
+        # As a table and never as text, which could name a file to read.
+        feed.conditions = (
+            ConditionTable.from_text(str(conditions)) if conditions else feed.conditions
+        )
+    except (UsageError, InputError) as error:
+        raise InputError(f"{feed.names[0]}: what it says of itself is damaged: {error}") from None
+    return feed
+
+
+def _by_facts(feed: Feed, stated: Mapping[str, Any], scratch: Path) -> list[Feed]:
+    """A feed for each set of symbols that share their facts. The rows wait in `scratch`."""
+    parts: list[pl.LazyFrame] = []
+    found = [pl.DataFrame(schema=_WHOSE | dict.fromkeys(FACTS, pl.String))]
+    for chunk in feed.chunks:
+        said = [pl.col(PREFIX + n).cast(pl.String).alias(n) for n in FACTS if PREFIX + n in chunk]
+        found.append(chunk.select(pl.col(SOURCE).cast(pl.UInt32), _SYMBOL, *said).unique())
+        rows = chunk.drop(name for name in chunk.columns if name.startswith(PREFIX))
+        if parts:
+            scratch.mkdir(exist_ok=True)
+            rows.write_ipc(path := scratch / f"{uuid.uuid4().hex}.arrow")
+        parts.append(pl.scan_ipc(path, glob=False) if parts else rows.lazy())
+    facts = pl.concat(found, how="diagonal")
+    if "groups" in stated:
+        facts = facts.select(*_WHOSE).join(_groups(feed, stated["groups"]), "symbol", "left")
+    values = pl.col(FACTS).replace("", None).drop_nulls()
+    mixed = facts.group_by(*_WHOSE).agg(values.n_unique()).filter(pl.max_horizontal(FACTS) > 1)
+    for source, symbol in mixed.select(*_WHOSE).rows():
+        raise InputError(
+            f"{feed.names[source]}: holds exports of {symbol} that differ in basis, calendar or "
+            "condition table; import them as separate files"
+        )
+    groups = (
+        facts.group_by(*_WHOSE).agg(values.first()).sort(*_WHOSE).partition_by(FACTS, as_dict=True)
+    )
+
+    def theirs(rows: pl.DataFrame | None, members: pl.DataFrame) -> pl.DataFrame | None:
+        if rows is None or len(groups) == 1:
+            return rows
+        whose = pl.struct(pl.col(SOURCE).cast(pl.UInt32), _SYMBOL)
+        return rows.filter(whose.is_in(members.select(*_WHOSE).to_struct().implode()))
+
+    def chunks(members: pl.DataFrame) -> Iterator[Any]:
+        return (theirs(part.collect(), members) for part in parts)
+
+    feeds = [
+        _labelled(
+            replace(
+                feed,
+                chunks=chunks(members),
+                skipped={} if number else feed.skipped,
+                already_there={},
+                actions=theirs(feed.actions, members),
+                instruments=theirs(feed.instruments, members),
+            ),
+            *key,
+        )
+        for number, (key, members) in enumerate(groups.items())
+    ]
+    return feeds or [replace(feed, chunks=[])]
+
+
+def _groups(feed: Feed, groups: Any) -> pl.DataFrame:
+    try:
+        rows = [(symbol, *map(group.get, FACTS)) for group in groups for symbol in group["symbols"]]
+        return pl.DataFrame(rows, dict.fromkeys(["symbol", *FACTS], pl.String), orient="row")
+    except (TypeError, KeyError, AttributeError, pl.exceptions.PolarsError):
+        raise InputError(f"{feed.names[0]}: its metadata is damaged") from None
+
+
+def _is_given(replay: Replay, state: State, feed: Feed, chunk: pl.DataFrame) -> bool:
+    """Whether one of the reads that could have made these rows gives them all."""
+    instruments = state.instruments
+    if not instruments.key_of:
+        return False
+    # Today's symbol of each instrument that may have been exported under a ticker.
+    pairs = []
+    for ticker in chunk["symbol"].unique():
+        holders = [*map(instruments.symbol_of, holders_of(instruments, ticker))]
+        if not holders and ticker not in instruments.key_of:
+            return False
+        pairs += [(ticker, symbol) for symbol in holders or [ticker]]
+    tickers = pl.DataFrame(pairs, ["_ticker", "symbol"], orient="row")
+    rows = chunk.select(name for name in chunk.columns if name[0] != "_" and chunk[name].count())
+    rows = rows.with_columns(_SYMBOL)
+    start, end = rows.select(first=pl.min("time"), last=pl.max("time")).cast(pl.String).row(0)
+    interval = feed.shape.interval
+    adjusted = bool(interval) and feed.basis in ("splits", "all")
+    options = {
+        "interval": str(interval or feed.shape.table),
+        "adjust": feed.basis if adjusted else "none",
+    }
+    sample = rows.filter(pl.col("symbol") == pl.lit(rows["symbol"][0]))
+    # An adjusted read applies the actions up to its end, and the export's end is not known.
+    for until in (None, end) if adjusted or feed.shape.dated else (end,):
+        for hours in (None, "all" if feed.shape.dated else "regular") if interval else (None,):
+
+            def gives(
+                wanted: pl.DataFrame, until: str | None = until, hours: str | None = hours
+            ) -> bool:
+                mine = tickers.filter(pl.col("_ticker").is_in(wanted["symbol"].unique().implode()))
+                frames = replay(sorted(set(mine["symbol"])), start, until, hours=hours, **options)
+                return _holds(frames, mine, wanted)
+
+            with suppress(UsageError):  # such a read is not possible
+                if gives(sample) and (len(sample) == len(rows) or gives(rows)):
+                    return True
+    return False
+
+
+def _holds(frames: Iterable[pl.DataFrame], tickers: pl.DataFrame, rows: pl.DataFrame) -> bool:
+    """Whether the frames, which come in time order, hold each row as often as `rows` does."""
+    last, given = rows.select(pl.max("time"))["time"], []
+    for frame in frames:
+        if not set(rows.columns) <= set(frame.columns):
+            return False
+        given.append(frame.select(rows.columns).with_columns(_SYMBOL))
+        if len(frame) and (frame["time"].tail(1) >= last).item():
+            break
+    if not given:
+        return False
+    shown = pl.concat(given).join(tickers, "symbol").with_columns(symbol="_ticker")
+    try:  # text formats do not keep the types of other columns
+        rows = rows.cast({name: shown.schema[name] for name in rows.columns})
+    except pl.exceptions.PolarsError:
+        return False
+    wanted, held = (frame.group_by(rows.columns).len("_count") for frame in (rows, shown))
+    both = wanted.join(held, rows.columns, "left", nulls_equal=True, suffix="_held")
+    return bool((both["_count"] <= both["_count_held"].fill_null(0)).all())
