@@ -176,8 +176,10 @@ class Connection(ABC):
         self.run(f"ALTER TABLE {self.named(table)} ADD PRIMARY KEY ({self.listed(key)})")
 
     @contextmanager
-    def staged(self, rows: pl.DataFrame, key: Sequence[str]) -> Iterator[None]:
-        self.create(STAGE, rows.schema, key, keyed=False)
+    def staged(
+        self, rows: pl.DataFrame, key: Sequence[str], *, keyed: bool = False
+    ) -> Iterator[None]:
+        self.create(STAGE, rows.schema, key, keyed=keyed)
         self.append(STAGE, rows)
         yield
         self.drop_stage()

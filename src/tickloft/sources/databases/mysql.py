@@ -116,7 +116,8 @@ class MySql(Source):
 
     def delete(self, table: str, keys: pl.DataFrame) -> None:
         name = self.named(table)
-        with self.staged(keys, keys.columns):
+        # Some servers refuse any table that has no primary key, even a temporary one.
+        with self.staged(keys.unique(), keys.columns, keyed=True):
             self.run(f"DELETE {name} FROM {name} JOIN {STAGE} USING ({self.listed(keys.columns)})")
 
     def describe(self, table: str) -> list[Column]:
