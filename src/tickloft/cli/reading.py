@@ -10,6 +10,7 @@ from tickloft.cli.app import (
     End,
     Format,
     Hours,
+    Index,
     Interval,
     Output,
     Start,
@@ -28,6 +29,7 @@ def bars(
     end: End = None,
     adjust: Adjust = "none",
     hours: Hours = None,
+    index: Index = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -40,6 +42,7 @@ def bars(
         "interval": interval,
         "adjust": adjust,
         "hours": hours,
+        "index": index,
         "as_of": as_of,
     }
     emit(loft.replay(*rows, **options), format, output, lambda: loft.bars(*rows, **options))

@@ -9,12 +9,12 @@ import polars as pl
 
 from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
-from tickloft.market.schema import QUOTES, TICKS, WRITE, Shape
-from tickloft.market.spans import Moment, Span
+from tickloft.market.schema import QUOTES, TICKS
+from tickloft.market.spans import Moment
 from tickloft.read.bars import bar_query
 from tickloft.read.contents import list_series
-from tickloft.read.selection import Selection, StoredQuery, Symbols
-from tickloft.store.catalog import SCHEMAS
+from tickloft.read.screening import Screen
+from tickloft.read.selection import StoredQuery, Symbols
 from tickloft.store.state import State
 from tickloft.store.versions import AsOf
 
@@ -33,15 +33,19 @@ class Reading(Verbs):
         interval: str = "1d",
         adjust: Adjust = "none",
         hours: Hours | None = None,
+        index: str | None = None,
         as_of: AsOf | None = None,
     ) -> pl.DataFrame:
         """Bars sorted by (time, symbol), each stamped with its start.
 
         `symbols` is one ticker, several, or None for all. `start` and `end` are both included;
         a date means that whole trading day of the symbol's calendar, or the UTC day without one.
-        `as_of` is a version number, a snapshot's name or an instant.
+        `as_of` is a version number, a snapshot's name or an instant. With `index`, a symbol has
+        rows only while it is a member. If a day, week or month is still under way, a column
+        `unfinished` marks it.
         """
-        return bar_query(self._select(symbols, start, end, as_of), interval, adjust, hours).read()
+        screen = Screen(self._select(symbols, start, end, as_of), interval, hours, index)
+        return screen.whole(bar_query(screen.selection, interval, adjust, hours).read())
 
     @outlasting_prunes
     def ticks(
@@ -77,6 +81,7 @@ class Reading(Verbs):
         interval: str = "1d",
         adjust: Adjust = "none",
         hours: Hours | None = None,
+        index: str | None = None,
         as_of: AsOf | None = None,
     ) -> Iterator[pl.DataFrame]:
         """The rows of `bars` as a series of frames, in bounded memory.
@@ -84,29 +89,15 @@ class Reading(Verbs):
         No timestamp is split across frames, and writes made meanwhile are not seen.
         `interval="ticks"` or `"quotes"` replays those.
         """
-        selection = self._select(symbols, start, end, as_of)
+        screen = Screen(self._select(symbols, start, end, as_of), interval, hours, index)
+        selection = screen.selection
         if interval in (TICKS.table, QUOTES.table):
             if adjust != "none" or hours == "regular":
                 raise UsageError(f"{interval} are replayed as stored: leave out adjust and hours")
             batches = StoredQuery(selection, TICKS if interval == "ticks" else QUOTES).batches()
         else:
             batches = bar_query(selection, interval, adjust, hours).batches()
-        return self._held(selection.state, batches)
-
-    @outlasting_prunes
-    def table(self, name: str, *, as_of: AsOf | None = None) -> pl.DataFrame:
-        """A whole table, such as `instruments` or `actions`, with today's tickers as `symbol`."""
-        state = self._store.state(as_of)
-        if name not in state.names and name not in SCHEMAS:
-            known = ", ".join(sorted({*state.names, *SCHEMAS}))
-            raise UsageError(f"there is no table {name!r}; the store has {known}")
-        if shape := Shape.of_table(name):
-            return StoredQuery(Selection(state, self._store.cache, None, Span()), shape).read()
-        rows = state.frame(name).drop(WRITE, strict=False)
-        if "instrument" in rows and "symbol" not in rows:
-            rows = rows.select(pl.col("instrument").alias("symbol"), pl.exclude("instrument"))
-            return state.instruments.show_tickers(rows)
-        return rows.clone()
+        return self._held(selection.state, screen.batches(batches))
 
     @outlasting_prunes
     def ls(self, symbols: Symbols = None, *, as_of: AsOf | None = None) -> pl.DataFrame:
