@@ -150,6 +150,8 @@ class Machine:
         kept = {day for day in company.fixed if bars.get(day) == company.bars[day]}
         assert kept == company.fixed or any("fixes" in note for note in report.notes)
         company.bars, company.fixed = bars, kept
+        # The days built from ticks went with the series, and writing those again brings them back.
+        self.world.writes = [write for write in self.world.writes if write[0] != "write_ticks"]
         for key in company.with_bars - company.fixed_actions - set(actions or ()):
             del company.actions[key]
             company.with_bars.remove(key)

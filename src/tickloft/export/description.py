@@ -18,6 +18,7 @@ from tickloft.store.state import State
 FACTS = ("basis", "calendar", "conditions")  # of each symbol
 PREFIX = "tickloft_"  # of the columns that state them
 TICKERS = f"{PREFIX}tickers"  # says that old rows carry the tickers of the day of the export
+_FEW_STAMPS = 5  # an import takes so few for corrections to a finer series
 _BASES = [None, "raw", "splits", "all"]  # each holds the adjustments of those before it
 
 
@@ -74,7 +75,8 @@ class Description:
             del stated["calendar"]
         reused = not self._instruments.holders.keys().isdisjoint(facts)
         first = next(frames)
-        interval = self.interval if _hides_interval(first, self.interval) else None
+        widened = reused or any(stated.values())
+        says_interval = self.shape.interval and (widened or _hides_interval(first, self.interval))
         symbol, seen = pl.col("symbol").cast(pl.String), set[str]()
         for frame in chain([first], frames):
             columns = {
@@ -91,8 +93,8 @@ class Description:
                 seen.update(frame["symbol"].unique())
             if reused:
                 columns[TICKERS] = pl.lit("current")
-            if interval:
-                columns[f"{PREFIX}interval"] = pl.lit(interval)
+            if says_interval:
+                columns[f"{PREFIX}interval"] = pl.lit(self.interval)
             yield frame.with_columns(**columns) if len(frame) else frame
 
     def _of(self, symbols: Iterable[str] | None) -> dict[str, tuple[str | None, ...]]:
@@ -104,12 +106,14 @@ def _hides_interval(first: pl.DataFrame, interval: str) -> bool:
     """Whether the first stamps of these bars would suggest another interval, or none."""
     from tickloft.sources.tabular import cadence
 
-    if first.is_empty() or Shape.of_table(interval):
+    if first.is_empty():
         return False
     stamps, symbols = first["time"], first["symbol"].cast(pl.String).rank("dense").to_numpy()
     if stamps.dtype == pl.Date:
         shown = cadence.infer_from_dates(stamps.cast(pl.Int64).to_numpy(), symbols)
     else:
+        if stamps.n_unique() <= _FEW_STAMPS:
+            return True
         instants = stamps.dt.epoch("ns").to_numpy()
         daily = cadence.days_apart(instants, symbols) is not None
         shown = None if daily else cadence.infer_from_instants(instants, symbols)

@@ -114,7 +114,7 @@ class Replacement:
         writes = table.collect(rows.select(pl.col(WRITE).unique()))[WRITE]
         came = pl.col(WRITE).is_in(writes.implode())
         if "came_with" in actions:
-            came |= pl.col("came_with").eq_missing(shape.table)
+            came = (came & pl.col("source").is_null()) | pl.col("came_with").eq_missing(shape.table)
         returns = pl.struct(symbol="instrument", ex_date="ex_date").is_in(
             again.to_struct().implode()
         )
