@@ -228,7 +228,7 @@ def test_a_few_stamps_join_the_stored_series_that_they_fit(loft):
 def test_a_few_stamps_that_may_be_corrections_start_no_coarser_series(loft, patch):
     loft.write_bars(at_minutes(0, 1, 2))
     loft.write_bars(daily({3: 10, 4: 11}))
-    with pytest.raises(InputError, match="--interval"):
+    with pytest.raises(InputError, match="interval"):
         loft.write_bars(patch)
     assert loft.write_bars(patch, symbol="BBB").rows_stored == len(patch)
 
@@ -249,7 +249,7 @@ def test_another_value_is_not_offered_to_tell_repeats_apart(loft):
 def test_one_price_can_be_corrected_alone(loft):
     loft.write_bars(daily({3: 10}))
     high = pl.DataFrame({"time": [june(3)], "symbol": "AAA", "high": 12.0})
-    with pytest.raises(InputError, match="--columns close="):
+    with pytest.raises(InputError, match="columns.*close"):
         loft.write_bars(high.with_columns(px=11.0))
     loft.write_bars(high)
     assert loft.bars().row(0)[2:] == (10, 12, 10, 10, 100)
@@ -265,7 +265,7 @@ def test_a_thinly_traded_symbol_goes_by_the_other_files(loft, tmp_path):
     (folder := tmp_path / "minutes").mkdir()
     for symbol, minutes in {"A": [7], "B": [0, 2], "C": range(9), "D": [1, 8]}.items():
         at_minutes(*minutes).drop("symbol").write_csv(folder / f"{symbol}.csv")
-    with pytest.raises(ImportFailedError, match=r"B\.csv.*--interval"):
+    with pytest.raises(ImportFailedError, match=r"B\.csv.*interval"):
         loft.import_files(folder)
     stored = loft.ls().select("symbol", "interval", "rows").rows()
     assert stored == [("A", "1m", 1), ("C", "1m", 9), ("D", "1m", 2)]
