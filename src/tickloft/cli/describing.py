@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tickloft.cli.app import AsOf, Format, Output, app, open_loft, say
+from tickloft.cli.app import AsOf, Format, Index, Output, app, open_loft, say
 
 _Symbol = Annotated[str, typer.Argument(metavar="SYMBOL")]
 _Text = Annotated[str | None, typer.Option(metavar="TEXT")]
@@ -80,6 +80,7 @@ def universe(
     on: Annotated[
         str | None, typer.Option(metavar="DATE", help="By default the newest stored day.")
     ] = None,
+    index: Index = None,
     exchange: _Choices = None,
     type: _Choices = None,
     currency: _Choices = None,

@@ -83,6 +83,7 @@ class Describing(Verbs):
         self,
         on: Moment | None = None,
         *,
+        index: str | None = None,
         exchange: Choice = None,
         type: Choice = None,
         currency: Choice = None,
@@ -97,6 +98,7 @@ class Describing(Verbs):
 
         They are sorted by name. With `top`, they are that many, ranked by their dollar volume
         in the `lookback` days before `on`. Without `on`, the newest stored day is meant.
+        With `index`, they are that day's members, and a warning counts those without prices.
         """
         from tickloft.read.universe import find_universe
 
@@ -106,7 +108,7 @@ class Describing(Verbs):
         filters |= {"industry": industry, "tags": tag}
         wanted = {column: values for column, values in filters.items() if values is not None}
         state, day = self._store.state(as_of), None if on is None else day_of(on)
-        return find_universe(state, self._store.cache, day, wanted, top, lookback)
+        return find_universe(state, self._store.cache, day, wanted, top, lookback, index)
 
     def _change(
         self, source: str, stage: Callable[[Transaction], list[str]], *, create: bool = False
