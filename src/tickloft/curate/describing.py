@@ -7,11 +7,11 @@ from datetime import date
 import polars as pl
 
 from tickloft.curate import identity
-from tickloft.curate.deleting import rebuild_days
 from tickloft.errors import ConflictError
 from tickloft.store.transaction import Transaction
 from tickloft.write.checks import remember_instruments
 from tickloft.write.keys import KeyMaker
+from tickloft.write.rebuilding import rebuild_days
 
 _LISTED, _DELISTED = pl.col("listed"), pl.col("delisted")
 

@@ -62,11 +62,11 @@ def fix_action(writer: Writer, key: str, ex_date: date, kind: str, amount: float
     action = {"instrument": key, "ex_date": ex_date, "kind": kind, "amount": amount}
     row = pl.DataFrame([{**action, "basis": "raw", "fixed": True}], SCHEMAS["actions"])
     if len(pending.state.frame("actions").join(row, [*action, "fixed"])):
-        writer.report.rows_already_there += 1
+        writer.count(already_there=1)
         return
     row = row.with_columns(pl.lit(pending.write_ids([_NAME]), pl.Int64).alias(WRITE))
     pending.upsert("actions", row, ROW_KEYS["actions"])
-    writer.report.rows_stored += 1
+    writer.count(stored=1)
 
 
 def _number(name: str, value: float | None) -> float | None:
