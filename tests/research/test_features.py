@@ -7,12 +7,15 @@ import talib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
+from talib import abstract
 
 import tickloft
 from tests.builders import daily, june
 from tests.research.markets import daily_market, sessions, store_market, walk
 from tickloft import UsageError
+from tickloft.market.spans import Bound
 from tickloft.research.indicators import find_indicator
+from tickloft.research.specs import feature_units
 
 CLOSE = pl.col("close")
 # Beside each feature, the same worked out on a frame of adjusted bars.
@@ -35,6 +38,12 @@ ANSWERS = {
     "sma(3) - 1": lambda b: b["close"].rolling_mean(3) - 1,
     "sma(ln(), 3)": lambda b: b["close"].log().rolling_mean(3),
     "linearreg_angle(3)": lambda b: talib.LINEARREG_ANGLE(b["close"], 3),
+    "close ** 2 - log(volume)": lambda b: b["close"] ** 2 - b["volume"].log(),
+    "sma(close ** 0.5, 3)": lambda b: b["close"].sqrt().rolling_mean(3),
+    "close > sma(3) and not volume < 4000": lambda b: (
+        (b["close"] > b["close"].rolling_mean(3)) * 1.0 * (b["volume"] >= 4000)
+    ),
+    "sum(45 < close <= 90, 4)": lambda b: b["close"].is_between(45, 90).rolling_sum(4),
     "stochf_fastd(3, fastd_period=2)": lambda b: talib.STOCHF(*b[:, 3:6], 3, 2)[1],
 }
 EXPRESSIONS = {
@@ -159,15 +168,54 @@ def test_every_way_of_reading_and_placing_gives_the_same(market, loft, small_fil
     store_market(loft, bars, actions)
     features = ["sma(5)", "ret(1)", "1 / (close - close)", "exp(volume)"]
     alone = pl.concat(loft.features(features, symbol) for symbol in bars["symbol"].unique())
-    monkeypatch.setattr("tickloft.research.placing._COMPILED_ROWS", 0)
-    monkeypatch.setattr("tickloft.research.placing._BLOCK_ROWS", 1500)
-    for held in (10**9, 1):
-        monkeypatch.setattr("tickloft.research.series_reader._STORED_ROWS_HELD", held)
-        assert_frame_equal(loft.features(features), alone.sort("time", "symbol"), check_exact=True)
+    compared = loft.features(COMPARED)
     weekly = market.features(features, interval="1w")
-    monkeypatch.setattr("tickloft.research.series_reader._FIRST_SYMBOLS", 1)
-    monkeypatch.setattr("tickloft.research.series_reader._DERIVED_ROWS_HELD", 1)
+    monkeypatch.setattr("tickloft.research.tape._BLOCK_ROWS", 700)
+    monkeypatch.setattr("tickloft.research.features._BATCH_ROWS", 1500)
+    for held in (10**9, 1):
+        monkeypatch.setattr("tickloft.research.series_reader._ROWS_HELD", held)
+        assert_frame_equal(loft.features(features), alone.sort("time", "symbol"), check_exact=True)
+        assert_frame_equal(loft.features(COMPARED), compared, check_exact=True)
     assert_frame_equal(market.features(features, interval="1w"), weekly, check_exact=True)
+
+
+def test_reading_only_recent_bars_gives_the_same(loft, monkeypatch):
+    bars, actions = daily_market(days=900)
+    days, time, symbol = sessions(900), pl.col("time"), pl.col("symbol")
+    # One symbol is halted, one stands still and one lacks closes, all for longer than a window.
+    lately = time.is_between(days[500], days[884])
+    bars = bars.filter(~(lately & (symbol == "AAA")))
+    held = pl.when(lately & (symbol == "DDD")).then(70).when(~lately | (symbol != "BBB"))
+    store_market(loft, bars.with_columns(close=held.then(CLOSE)), actions)
+    specs = [
+        "sma(ret(3), 9)",
+        "rsi(2)",
+        "lag(std(5), 4)",
+        "atr(2)",
+        "rank(vol(6))",
+        "gap()",
+        "max(7)",
+    ]
+    whole = loft.features(specs).filter(time >= days[884])
+    starts = []
+    monkeypatch.setattr(
+        "tickloft.research.features.recent_start",
+        lambda _, memory: starts.append(memory) or Bound.parse(days[884 - memory - 9]),
+    )
+    for spec in specs:
+        found = loft.features(spec, start=days[884])
+        assert_frame_equal(found, whole.select(found.columns), rel_tol=1e-9, abs_tol=1e-9)
+    assert len(starts) == len(specs)
+
+
+def test_a_feature_knows_its_unit():
+    expected = {
+        "price": ["close", "sma(20)", "bb_upper(20, 2)", "atr(14)", "vwap()", "2 * kama(10)"],
+        "volume": ["sma(volume, 20)", "obv()"],
+        "other": ["rsi(14)", "close / sma(5)", "close * volume", "rank(close)", "log()", "gap()"],
+    }
+    for unit, specs in expected.items():
+        assert feature_units(specs) == dict.fromkeys(specs, unit)
 
 
 def test_a_date_is_each_calendars_own_day(loft):
@@ -232,12 +280,16 @@ def test_no_return_runs_from_one_listing_to_the_next(loft):
 def test_every_talib_function_works_and_ignores_later_bars():
     bars = walk(np.random.default_rng(0), 400) | {"periods": np.full(400, 5.0)}
     for name in talib.get_functions():
-        indicator = find_indicator(name.lower())
-        whole, early = (
-            indicator.compute(*(bars[c][:count] for c in indicator.inputs), **indicator.parameters)
-            for count in (400, 333)
-        )
-        np.testing.assert_array_equal(whole[:333], early, name)
+        for output in abstract.Function(name).output_names:
+            indicator = find_indicator(f"{name.lower()}_{output}") or find_indicator(name.lower())
+            if indicator.clocks:
+                continue
+            whole, *earlier = (
+                indicator.compute(*(bars[c][:n] for c in indicator.inputs), **indicator.parameters)
+                for n in (400, *range(300, 340))
+            )
+            for early in earlier:
+                assert np.array_equal(whole[: len(early)], early, equal_nan=True), (name, output)
 
 
 def test_whole_number_outputs_are_null_while_they_warm_up(market):
@@ -261,9 +313,9 @@ def test_a_window_without_rows_keeps_the_columns(market):
     [
         ("smaa(20)", "did you mean sma"),
         ("sma(20", "not understood"),
-        ("close.real", "not understood"),
+        ("close.real.x", "not understood"),
         ("sma('20')", "not understood"),
-        ("2 ** close", "not understood"),
+        ("2 % close", "not understood"),
         ("sma(1e999)", "not understood"),
         ("\0", "not understood"),
         ("sma(0)", "out of its range"),

@@ -1,3 +1,4 @@
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -54,3 +55,12 @@ def test_holes_are_filled_only_on_request_and_never_past_a_delisting(loft):
     assert loft.panel(fill=True)["C"].to_list() == [5, 5, None, None, None, None]
     assert loft.panel().drop("time").to_numpy().shape == (6, 3)
     assert loft.panel().to_pandas().set_index("time")["B"].count() == 2
+
+
+def test_a_large_panel_of_holes_is_refused_with_the_way_to_stream_it(loft):
+    seconds = 1_717_421_400 + np.arange(60_000)
+    rows = pl.DataFrame({"time": seconds * 10**6, "symbol": seconds % 2000, "close": 1.0})
+    loft.write_bars(rows.cast({"time": pl.Datetime("us", "UTC"), "symbol": str}), interval="1s")
+    for column in ("close", "ret(1)"):
+        with pytest.raises(UsageError, match=r"60,000 times by 2,000 symbols .* `replay` streams"):
+            loft.panel(column, interval="1s")

@@ -1,6 +1,6 @@
 """Commands for research."""
 
-import sys
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,6 +12,7 @@ from tickloft.cli.app import (
     End,
     Format,
     Hours,
+    Index,
     Interval,
     Output,
     Start,
@@ -22,29 +23,16 @@ from tickloft.cli.app import (
 )
 from tickloft.errors import UsageError
 
-_FEATURE = typer.Option("--feature", "-f", metavar="SPEC", help="Like 'sma(20)'. Repeat for more.")
-
-
-@app.command()
-def sql(
-    context: typer.Context,
-    query: Annotated[str, typer.Argument(help="DuckDB SQL, or - to read it from stdin.")],
-    parameters: Annotated[
-        list[str] | None,
-        typer.Option("--param", "-p", metavar="NAME=VALUE", help="Text for $NAME in the query."),
-    ] = None,
-    as_of: AsOf = None,
-    format: Format = None,
-    output: Output = None,
-) -> None:
-    """Run SQL on the store's tables."""
-    from tickloft.cli.output import emit
-
-    if bad := [given for given in parameters or () if "=" not in given]:
-        raise UsageError(f"--param takes NAME=VALUE, not {bad[0]!r}")
-    values = dict(given.split("=", 1) for given in parameters or ())
-    text = sys.stdin.read() if query == "-" else query
-    emit(open_loft(context).sql_batches(text, values or None, as_of=as_of), format, output)
+_FEATURE = typer.Option(
+    "--feature",
+    "-f",
+    metavar="SPEC",
+    help="Like 'sma(20)' or 'trend=close/sma(50)'. Repeat for more.",
+)
+Label = Annotated[
+    str, typer.Option(metavar="SPEC", help="fwd_ret(N), fwd_logret(N), or fwd_ret(open,N).")
+]
+Currency = Annotated[str | None, typer.Option(metavar="CODE", help="Convert prices to this.")]
 
 
 @app.command()
@@ -57,6 +45,12 @@ def features(
     end: End = None,
     adjust: Adjust = "all",
     hours: Hours = None,
+    units: Annotated[
+        Literal["own", "end"],
+        typer.Option(help="Prices as adjusted on each value's own date, or at the end."),
+    ] = "own",
+    index: Index = None,
+    currency: Currency = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -65,13 +59,16 @@ def features(
     from tickloft.cli.output import emit
 
     rows = open_loft(context).features(
-        specs,
+        _named(specs),
         symbols or None,
         start,
         end,
         interval=interval,
         adjust=adjust,
         hours=hours,
+        units=units,
+        index=index,
+        currency=currency,
         as_of=as_of,
     )
     emit(rows, format, output)
@@ -91,6 +88,8 @@ def panel(
     ] = None,
     hours: Hours = None,
     fill: Annotated[bool, typer.Option("--fill", help="Carry values over holes.")] = False,
+    index: Index = None,
+    currency: Currency = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -107,6 +106,8 @@ def panel(
         adjust=adjust,
         hours=hours,
         fill=fill,
+        index=index,
+        currency=currency,
         as_of=as_of,
     )
     emit(rows, format, output)
@@ -135,7 +136,7 @@ def plot(
         symbol,
         start,
         end,
-        features=specs or None,
+        features=_named(specs) if specs else None,
         interval=interval,
         adjust=adjust,
         hours=hours,
@@ -146,9 +147,68 @@ def plot(
     say(f"The plot is in {output}.")
 
 
+def _named(specs: list[str]) -> dict[str, str]:
+    """Each spec under the name before its `=`, or else under its own text."""
+    found = (re.fullmatch(r"\s*(\w+)\s*=(?!=)(.*)", spec) or (spec,) * 3 for spec in specs)
+    return {parts[1]: parts[2] for parts in found}
+
+
 def _require_page(path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path}: the plot is a web page, so name it like plot.html")
+
+
+@app.command()
+def dataset(
+    context: typer.Context,
+    specs: Annotated[list[str], _FEATURE],
+    symbols: Symbols = None,
+    label: Label = "fwd_ret(5)",
+    report: Annotated[
+        bool, typer.Option("--report", help="Show rank IC, quantile returns and turnover instead.")
+    ] = False,
+    quantiles: Annotated[int, typer.Option(metavar="N", help="Of the report.")] = 5,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the report in this HTML file.")
+    ] = None,
+    interval: Interval = "1d",
+    start: Start = None,
+    end: End = None,
+    adjust: Adjust = "all",
+    hours: Hours = None,
+    index: Index = None,
+    currency: Currency = None,
+    as_of: AsOf = None,
+    format: Format = None,
+    output: Output = None,
+) -> None:
+    """Show features beside a forward return, or a factor report."""
+    import polars as pl
+
+    from tickloft.cli.output import emit
+
+    if plot:
+        _require_page(plot)
+    data = open_loft(context).dataset(
+        _named(specs),
+        label,
+        symbols or None,
+        start,
+        end,
+        interval=interval,
+        adjust=adjust,
+        hours=hours,
+        index=index,
+        currency=currency,
+        as_of=as_of,
+    )
+    if not (report or plot):
+        return emit(data.frame, format, output)
+    factors = data.report(quantiles)
+    emit(factors.scores.with_columns(pl.col(pl.Float64).round_sig_figs(4)), format, output)
+    if plot:
+        factors.plot(plot)
+        say(f"The plot is in {plot}.")
 
 
 @app.command()
@@ -156,9 +216,7 @@ def forecast(
     context: typer.Context,
     symbols: Symbols = None,
     specs: Annotated[list[str] | None, _FEATURE] = None,
-    label: Annotated[
-        str, typer.Option(metavar="SPEC", help="fwd_ret(N) or fwd_logret(N).")
-    ] = "fwd_ret(5)",
+    label: Label = "fwd_ret(5)",
     folds: Annotated[int, typer.Option(metavar="N", help="Stretches to test on.")] = 5,
     embargo: Annotated[
         int | None,
@@ -172,6 +230,8 @@ def forecast(
     end: End = None,
     adjust: Adjust = "all",
     hours: Hours = None,
+    index: Index = None,
+    currency: Currency = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -183,7 +243,7 @@ def forecast(
 
     _require_page(plot)
     result = open_loft(context).forecast(
-        specs or None,
+        _named(specs) if specs else None,
         label,
         symbols or None,
         start,
@@ -193,6 +253,8 @@ def forecast(
         interval=interval,
         adjust=adjust,
         hours=hours,
+        index=index,
+        currency=currency,
         as_of=as_of,
     )
     emit(result.scores.with_columns(pl.col(pl.Float64).round_sig_figs(5)), format, output)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
@@ -22,44 +20,12 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
     from tickloft.research.dataset import Dataset
-    from tickloft.research.events import Events
     from tickloft.research.forecast import Forecast
     from tickloft.research.series_reader import Bars
     from tickloft.research.specs import Feature, Features
-    from tickloft.sql.session import Parameters, Session
 
 
 class Research(Reading):
-    @outlasting_prunes
-    def sql(
-        self,
-        query: str,
-        parameters: Parameters = None,
-        *,
-        frames: Mapping[str, Any] | None = None,
-        as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
-        """Run DuckDB SQL on the store's tables, `bars_<interval>` and `bars_<interval>_adjusted`.
-
-        `parameters` fill `?` or `$name`. `frames` adds your own frames as tables, by name.
-        """
-        return self._session(self._select(None, None, None, as_of), frames).read(query, parameters)
-
-    @outlasting_prunes
-    def sql_batches(
-        self,
-        query: str,
-        parameters: Parameters = None,
-        *,
-        frames: Mapping[str, Any] | None = None,
-        as_of: AsOf | None = None,
-    ) -> Iterator[pl.DataFrame]:
-        """The result of `sql` as a series of frames, without holding all of it."""
-        everything = self._select(None, None, None, as_of)
-        session = self._session(everything, frames)
-        batches = self._held(everything.state, session.batches(query, parameters))
-        return chain([next(batches)], batches)  # a bad query fails here
-
     @outlasting_prunes
     def features(
         self,
@@ -72,20 +38,30 @@ class Research(Reading):
         adjust: Adjust = "all",
         hours: Hours | None = None,
         units: Literal["own", "end"] = "own",
+        index: str | None = None,
+        currency: str | None = None,
         as_of: AsOf | None = None,
     ) -> pl.DataFrame:
         """Time, symbol and a column for each feature, for the rows of `bars`.
 
-        A feature is a spec such as `sma(20)` or `rank(ret(20))`, or a Polars expression with an
-        alias; a mapping names the columns. Bars before `start` warm the features up. Each value
-        uses prices as adjusted on its own date; `units="end"` uses the adjusted bars of the whole
-        read, which suits a chart but knows later actions.
+        Bars before `start` warm the features up. The arguments not listed are those of `bars`.
+
+        Args:
+            features: Specs such as `sma(20)`, `rank(ret(20), by=sector)` or `close / earnings.eps`,
+                or Polars expressions with an alias. A mapping names the columns.
+            units: With "own", each value uses prices as adjusted on its own date. "end" uses the
+                adjusted bars of the whole read, which suits a chart but knows later actions.
+            index: Keeps a symbol's rows only while it is a member, and ranks among members.
+            currency: Converts prices first, so that returns hold the currency's move.
+
+        Example:
+            loft.features({"trend": "close / sma(50) - 1", "order": "rank(trend)"}, start="2024")
         """
         from tickloft.research.features import compute_features
         from tickloft.research.specs import parse_features
 
-        bars = _bars(self._select(symbols, start, end, as_of), interval, adjust, hours)
-        return compute_features(bars, parse_features(features), units)
+        bars = self._bars_read(symbols, start, end, interval, adjust, hours, currency, as_of)
+        return compute_features(bars, parse_features(features), units, index)
 
     @outlasting_prunes
     def panel(
@@ -99,81 +75,36 @@ class Research(Reading):
         adjust: Adjust | None = None,
         hours: Hours | None = None,
         fill: bool | int = False,
+        index: str | None = None,
+        currency: str | None = None,
         as_of: AsOf | None = None,
     ) -> pl.DataFrame:
         """Time, then a column for each symbol in the order given, of a bar column or a feature.
 
-        `adjust` defaults as in `bars` for a column, and as in `features` for a feature. Holes are
-        null; `fill` carries the last value over them, or over that many rows.
+        The arguments not listed are those of `features`.
+
+        Args:
+            column: A column of the bars, or one feature.
+            adjust: By default "none" for a column, and "all" for a feature.
+            fill: Holes are null. True carries the last value over them, and a number over at most
+                that many rows.
+
+        Example:
+            loft.panel("close", ["AAPL", "MSFT"], "2020", "2023", adjust="all")
         """
         from tickloft.research.panel import has_column, make_panel
 
         if isinstance(symbols, Iterable) and not isinstance(symbols, str):
             symbols = list(symbols)
-        bars = _bars(self._select(symbols, start, end, as_of), interval, adjust or "none", hours)
+        bars = self._bars_read(
+            symbols, start, end, interval, adjust or "none", hours, currency, as_of
+        )
         if adjust is None and not has_column(bars, column):
             bars = bars._replace(adjust="all")
         order = (
             list(dict.fromkeys(symbols)) if isinstance(symbols, list) else bars.selection.symbols
         )
-        return make_panel(bars, column, order, fill)
-
-    @outlasting_prunes
-    def join_quotes(self, trades: pl.DataFrame, *, as_of: AsOf | None = None) -> pl.DataFrame:
-        """Each row beside its symbol's last quote from strictly before its time."""
-        from tickloft.research.joins import join_quotes
-
-        return join_quotes(self._select_rows(trades, as_of), trades)
-
-    @outlasting_prunes
-    def join_statements(
-        self,
-        rows: pl.DataFrame,
-        statement: str = "income",
-        period: Literal["quarter", "annual"] = "quarter",
-        *,
-        interval: str | None = None,
-        as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
-        """Each bar beside the newest statement that was published before the bar's end.
-
-        Dates are taken as daily bars, and instants as they are, unless `interval` is given.
-        """
-        from tickloft.research.joins import join_statements
-
-        state = self._select_rows(rows, as_of).state
-        return join_statements(state, rows, interval, statement, period)
-
-    @outlasting_prunes
-    def join_rates(
-        self, rows: pl.DataFrame, *, interval: str | None = None, as_of: AsOf | None = None
-    ) -> pl.DataFrame:
-        """Each bar beside the Treasury yields public at its end, as `rate_10y` and so on."""
-        from tickloft.research.joins import join_rates
-
-        return join_rates(self._select_rows(rows, as_of).state, rows, interval)
-
-    @outlasting_prunes
-    def events(
-        self,
-        symbols: Symbols = None,
-        start: Moment | None = None,
-        end: Moment | None = None,
-        streams: str | Iterable[str] = ("1d", "actions"),
-        *,
-        hours: Hours | None = None,
-        as_of: AsOf | None = None,
-    ) -> Events:
-        """Several streams in the order they became known: a bar at its end, prices unadjusted.
-
-        A stream is `ticks`, `quotes`, `actions` or an interval. Iterate for single events, or call
-        `.batches()` for frames.
-        """
-        from tickloft.research.events import Events
-
-        selection = self._select(symbols, start, end, as_of)
-        names = [streams] if isinstance(streams, str) else list(streams)
-        return Events(selection, names, hours, partial(self._held, selection.state))
+        return make_panel(bars, column, order, fill, index)
 
     @outlasting_prunes
     def dataset(
@@ -187,13 +118,25 @@ class Research(Reading):
         interval: str = "1d",
         adjust: Adjust = "all",
         hours: Hours | None = None,
+        index: str | None = None,
+        currency: str | None = None,
         as_of: AsOf | None = None,
     ) -> Dataset:
-        """Features beside a forward return, with `.splits()` for walk-forward training."""
+        """Features beside a forward return, with `.splits()` to train on and a factor `.report()`.
+
+        The arguments not listed are those of `features`.
+
+        Args:
+            label: `fwd_ret(n)` or `fwd_logret(n)` runs from a row's close over n bars, and
+                `fwd_ret(open, n)` from the next open. None reaches past `end`.
+
+        Example:
+            loft.dataset("rank(ret(60), by=sector)", "fwd_ret(open, 20)", index="SP500").report()
+        """
         from tickloft.research.dataset import make_dataset
 
-        bars = _bars(self._select(symbols, start, end, as_of), interval, adjust, hours)
-        return make_dataset(bars, features, label)
+        bars = self._bars_read(symbols, start, end, interval, adjust, hours, currency, as_of)
+        return make_dataset(bars, features, label, index)
 
     @outlasting_prunes
     def forecast(
@@ -207,17 +150,32 @@ class Research(Reading):
         folds: int = 5,
         embargo: int | None = None,
         model: Mapping[str, Any] | None = None,
-        **reading: Any,
+        interval: str = "1d",
+        adjust: Adjust = "all",
+        hours: Hours | None = None,
+        index: str | None = None,
+        currency: str | None = None,
+        as_of: AsOf | None = None,
     ) -> Forecast:
         """Train XGBoost on each split of `dataset`, and score it beside naive baselines.
 
-        `model` overrides XGBoost's parameters, and `rounds`. Needs the `ml` extra.
+        Needs the `ml` extra. The arguments not listed are those of `dataset`.
+
+        Args:
+            features: By default some returns, volatility, RSI and the distance from an average.
+            folds: How many stretches of time to test on.
+            embargo: Stamps left out between training and test; by default the label's n.
+            model: Overrides XGBoost's parameters, and `rounds`.
+
+        Example:
+            print(loft.forecast(["ret(5)", "rsi(14)"], "fwd_ret(5)").verdict)
         """
+        from tickloft.research.dataset import make_dataset
         from tickloft.research.forecast import DEFAULT_FEATURES, require_xgboost, walk_forward
 
         require_xgboost()
-        features = DEFAULT_FEATURES if features is None else features
-        data = self.dataset(features, label, symbols, start, end, **reading)
+        bars = self._bars_read(symbols, start, end, interval, adjust, hours, currency, as_of)
+        data = make_dataset(bars, DEFAULT_FEATURES if features is None else features, label, index)
         return walk_forward(data, folds, embargo, model)
 
     def store_derived(
@@ -226,19 +184,13 @@ class Research(Reading):
         """Store features as `features_<interval>` or, without any, bars as `derived_<interval>`.
 
         The tables are for outside tools. Gives the version made, or None if the table was current.
+
+        Example:
+            loft.store_derived("1d", ["sma(20)", "rsi(14)"])
         """
         from tickloft.research.derived import store_derived
 
         return store_derived(self._store, interval, features, symbols)
-
-    @outlasting_prunes
-    def table(self, name: str, *, as_of: AsOf | None = None) -> pl.DataFrame:
-        """A whole table, such as `instruments` or `actions`, with today's tickers as `symbol`."""
-        if str(name).startswith(("features_", "derived_")):
-            from tickloft.research.derived import require_current
-
-            require_current(self._store.state(as_of), name)
-        return super().table(name, as_of=as_of)
 
     @outlasting_prunes
     def plot(
@@ -253,14 +205,20 @@ class Research(Reading):
         hours: Hours | None = None,
         as_of: AsOf | None = None,
     ) -> Figure:
-        """Candles, volume and any features, as a Plotly figure."""
+        """Candles, volume and any features, as a Plotly figure.
+
+        The arguments are those of `features`, for one symbol.
+
+        Example:
+            loft.plot("AAPL", "2023", features=["sma(50)", "rsi(14)"])
+        """
         from tickloft.research.display import draw_candles
         from tickloft.research.features import compute_features
         from tickloft.research.specs import parse_features
 
         if not isinstance(symbol, str):
             raise UsageError("plot draws one symbol; to compare several, plot their panel")
-        bars = _bars(self._select(symbol, start, end, as_of), interval, adjust, hours)
+        bars = self._bars_read(symbol, start, end, interval, adjust, hours, None, as_of)
         lines = (
             None if features is None else compute_features(bars, parse_features(features), "end")
         )
@@ -273,19 +231,19 @@ class Research(Reading):
             return describe_store(self._store.state())
         return None
 
-    def _session(self, everything: Selection, frames: Mapping[str, Any] | None) -> Session:
-        from tickloft.sql.session import Session
+    def _bars_read(
+        self,
+        symbols: Symbols,
+        start: Moment | None,
+        end: Moment | None,
+        interval: str,
+        adjust: str,
+        hours: str | None,
+        currency: str | None,
+        as_of: AsOf | None,
+    ) -> Bars:
+        from tickloft.research.series_reader import Bars
 
-        version = everything.state.version.number or None
-        return Session(everything, partial(super().table, as_of=version), frames)
-
-    def _select_rows(self, rows: pl.DataFrame, as_of: AsOf | None) -> Selection:
-        from tickloft.research.joins import checked_rows
-
-        return self._select(checked_rows(rows)["symbol"].unique().to_list(), None, None, as_of)
-
-
-def _bars(selection: Selection, interval: str, adjust: str, hours: str | None) -> Bars:
-    from tickloft.research.series_reader import Bars
-
-    return Bars(selection, Interval.parse(interval), adjust, hours)
+        state, cache = self._store.state(as_of), self._store.cache
+        selection = Selection.parse(state, cache, symbols, start, end, currency)
+        return Bars(selection, Interval.parse(interval), adjust, hours)

@@ -7,15 +7,24 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.research.features import compute_features
+from tickloft.kernels.order import Integers
+from tickloft.market.calendars import get_calendar
+from tickloft.read.timing import finished, known_at
+from tickloft.research.factor_report import FactorReport, report_factors
+from tickloft.research.features import Work
 from tickloft.research.series_reader import Bars
-from tickloft.research.specs import Column, Features, parse_features
+from tickloft.research.specs import Features, parse_features
+from tickloft.research.tape import Flags, Tape
 
 LABEL_END = "label_end"
-_LABEL = re.compile(r"\s*fwd_(ret|logret)\(\s*([1-9]\d{0,3})\s*\)\s*")
+_LABEL = re.compile(
+    r"fwd_(?P<kind>ret|logret)\((?:(?P<before>open|close),)?(?P<bars>[1-9]\d{0,3})"
+    r"(?(before)|(?:,(?P<after>open|close))?)\)"
+)
 
 
 class Split(NamedTuple):
@@ -64,6 +73,14 @@ class Dataset:
             splits.append(Split(train, self.frame[start:stop]))
         return splits
 
+    def report(self, quantiles: int = 5) -> FactorReport:
+        """How well each feature orders the symbols: rank IC, returns by quantile, and turnover.
+
+        Example:
+            loft.dataset("ret(60)", "fwd_ret(open, 20)").report().plot("momentum.html")
+        """
+        return report_factors(self.frame, self.features, self.label, self.horizon, quantiles)
+
     def __repr__(self) -> str:
         return f"Dataset of {len(self.features)} features and {self.label}\n{self.frame}"
 
@@ -71,17 +88,27 @@ class Dataset:
         return self.frame._repr_html_()
 
 
-def make_dataset(bars: Bars, features: Features, label: str) -> Dataset:
-    if not (spelt := _LABEL.fullmatch(str(label))):
-        raise UsageError(f"label must be like fwd_ret(5) or fwd_logret(5), not {label!r}")
-    horizon, trees = int(spelt[2]), parse_features(features)
+def make_dataset(bars: Bars, features: Features, label: str, index: str | None = None) -> Dataset:
+    if not (spelt := _LABEL.fullmatch(re.sub(r"\s", "", str(label)))):
+        raise UsageError(
+            f"label must be like fwd_ret(5), fwd_logret(5) or fwd_ret(open, 5), not {label!r}"
+        )
+    horizon, trees = int(spelt["bars"]), parse_features(features)
     if taken := trees.keys() & {label, LABEL_END}:
         raise UsageError(f"a feature of a data set cannot be named {min(taken)!r}")
-    # The label is the past return of a later row. `LABEL_END` first holds the close.
-    inputs = parse_features({label: f"{spelt[1]}({horizon})"}) | {LABEL_END: Column("close")}
-    rows = compute_features(bars, trees | inputs).drop_nulls(LABEL_END)
-    later = rows.select(pl.col(label, "time").shift(-horizon).over("symbol"))
-    rows = rows.with_columns(later[label], later["time"].alias(LABEL_END))
+    # The label is the past return of a later row.
+    price = spelt["before"] or spelt["after"] or "close"
+    inputs = parse_features([price, f"{spelt['kind']}({price}, {horizon})"])
+    work = Work(bars, [*trees.values(), *inputs.values()], index=index)
+    tape, columns = work.tape, dict(zip(trees, work.values, strict=False))
+    prices, returns = (tape.in_tape_order(values, None) for values in work.values[-2:])
+    past_end, unfinished = _last_bars(bars, tape)
+    later = _later_rows(tape, np.isfinite(prices) & ~past_end & ~unfinished, horizon, price)
+    columns[label] = np.where(later < 0, np.nan, returns[later])
+    columns[LABEL_END] = np.where(later < 0, np.nan, later)
+    rows = tape.in_time_order(columns, ~past_end if work.shown is None else work.shown & ~past_end)
+    times = pl.Series(LABEL_END, tape.times).cast(tape.time_type)
+    rows = rows.with_columns(times.gather(rows[LABEL_END].cast(pl.Int64)))
     complete = rows.drop_nulls()
     if complete.is_empty():
         lacking = next(
@@ -90,3 +117,29 @@ def make_dataset(bars: Bars, features: Features, label: str) -> Dataset:
         raise UsageError(f"no row has {lacking}; use more history or shorter windows")
     latest = rows.filter(pl.col("time") == pl.col("time").max()).drop(label, LABEL_END).drop_nulls()
     return Dataset(complete, latest, list(trees), label, horizon)
+
+
+def _last_bars(bars: Bars, tape: Tape) -> tuple[Flags, Flags]:
+    """The rows whose bar ends after `end`, and those whose bar is not finished."""
+    past_end, unfinished = np.zeros((2, len(tape)), np.bool_)
+    if not len(tape):
+        return past_end, unfinished
+    state, lasts = bars.selection.state, tape.bounds[1:] - 1
+    rows = pl.DataFrame([pl.Series("time", tape.times[lasts]).cast(tape.time_type), tape.names])
+    unfinished[lasts] = ~finished(state, rows, bars.interval, bars.hours).to_numpy()
+    if end := bars.selection.span.end:
+        ends = known_at(state, rows, bars.interval, bars.hours).to_physical().to_numpy()
+        for name, symbols in bars.of(sorted(tape.symbols)).selection.by_calendar().items():
+            places = [tape.place_of[symbol] for symbol in symbols or ()]
+            limit = end.instant(get_calendar(name) if name else None, last=True)
+            past_end[lasts[places]] = ends[places] - 1 > limit
+    return past_end, unfinished
+
+
+def _later_rows(tape: Tape, priced: Flags, horizon: int, price: str) -> Integers:
+    """The row at which each row's label ends, or -1. Only `priced` rows are counted."""
+    rows = np.append(np.flatnonzero(priced), len(tape))
+    # A row's own close is known when its features are, and the first open after that is the next.
+    later = rows.take(priced.cumsum() + horizon - (price == "close"), mode="clip")
+    own = later < tape.bounds[1:].repeat(np.diff(tape.bounds))
+    return np.where(own & priced if price == "close" else own, later, -1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -12,19 +11,17 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Span
+from tickloft.read.derived_tables import RECORD, derived_record, inputs_fingerprint
 from tickloft.read.selection import Selection, Symbols
 from tickloft.research.features import compute_features
 from tickloft.research.series_reader import Bars
 from tickloft.research.specs import parse_features
-from tickloft.store.state import State
 from tickloft.store.store import Store
 from tickloft.store.tables import DataFile, Table
 from tickloft.store.transaction import transaction
 
-# One row a table: how it was defined, and from which versions of its inputs it was made.
-RECORD = "derived_tables"
-_INPUTS = ("actions", "instruments", "series")
-_OPERATORS = str.maketrans({"+": " plus ", "-": " minus ", "*": " times ", "/": " over "})
+_WORDS = {"+": "plus", "-": "minus", "*": "times", "/": "over", "**": "power"}
+_WORDS |= {"<": "below", ">": "above", "<=": "at most", ">=": "at least", "==": "is", "!=": "not"}
 
 
 def store_derived(
@@ -43,8 +40,8 @@ def store_derived(
         state = pending.state
         selection = Selection(state, store.cache, state.instruments.resolve(symbols), Span())
         definition = json.dumps({"features": list(trees), "symbols": selection.symbols})
-        record = {"name": name, "definition": definition, "inputs": _fingerprint(state)}
-        if record == _record(state, name):
+        record = {"name": name, "definition": definition, "inputs": inputs_fingerprint(state)}
+        if record == derived_record(state, name):
             return None
         if features:
             batches = iter([compute_features(Bars(selection, length, "all", None), columns)])
@@ -64,31 +61,10 @@ def store_derived(
     return pending.committed
 
 
-def require_current(state: State, name: str) -> None:
-    """Fail if this is a derived table whose inputs have changed since it was made."""
-    if (record := _record(state, name)) and record["inputs"] != _fingerprint(state):
-        kind, _, interval = name.partition("_")
-        instead = "features" if kind == "features" else f"bars_{interval}"
-        raise UsageError(
-            f"{name} is out of date, as prices or instruments changed after it was stored; "
-            f"run sync or store_derived again, or use {instead}"
-        )
-
-
-def _record(state: State, name: str) -> dict[str, str] | None:
-    rows = state.frame(RECORD).to_dicts() if name.startswith(("features_", "derived_")) else []
-    return next((row for row in rows if row["name"] == name), None)
-
-
-def _fingerprint(state: State) -> str:
-    inputs = [*_INPUTS, *(shape.table for shape in state.shapes if shape.table != "quotes")]
-    files = sorted(file.name for name in inputs for file in state.table(name).files)
-    return hashlib.sha256("".join(files).encode()).hexdigest()[:32]
-
-
 def _column(spec: str) -> str:
     """A name that Spark and Delta accept: `bb_upper(20, 2)` becomes `bb_upper_20_2`."""
-    return re.sub(r"[\W_]+", "_", spec.translate(_OPERATORS).lower()).strip("_")
+    words = re.sub(r"\*\*|[<>=!]=|[-+*/<>]", lambda sign: f" {_WORDS[sign[0]]} ", spec)
+    return re.sub(r"[\W_]+", "_", words.lower()).strip("_")
 
 
 def _content(file: DataFile) -> tuple[str, int, int]:

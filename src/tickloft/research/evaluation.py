@@ -1,4 +1,4 @@
-"""Working out a feature for one series, with each value in the prices of its own date.
+"""Working out features for a few symbols at once, with each value in the prices of its own date.
 
 Prices adjusted as of bar `t` are the prices in the first bar's units, times one number. Most
 features merely scale with that number, so one pass gives every value. The others are worked out
@@ -8,202 +8,249 @@ again after each action.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
+from weakref import proxy
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from tickloft.errors import UsageError
-from tickloft.kernels.adjust import SCALED_PRICES
-from tickloft.kernels.order import Integers
-from tickloft.research.indicators import Floats, on_complete
-from tickloft.research.specs import (
-    Across,
+from tickloft.kernels.order import Integers, expand_ranges
+from tickloft.market.calendars import Calendar
+from tickloft.market.intervals import Interval
+from tickloft.market.schema import Shape
+from tickloft.research.session_features import read_clock
+from tickloft.research.tape import Flags
+from tickloft.research.trees import (
     Call,
+    Clock,
     Column,
     Constant,
     Expression,
+    Floats,
     Node,
-    is_windowed,
-    walk,
+    looks_back,
+    mixes_tables,
 )
+from tickloft.research.units import degrees_of
 
-Values = dict[Node, Floats]
 
-# A ratio of rounded prices, such as adj_close / close, jitters by less than this.
-_JITTER = 1e-5
-_PROBE_BARS = 2000
-_PROBE_SCALE = 2.0**10
+class Links(NamedTuple):
+    """What puts each bar into the units of its symbol's first bar. None changes nothing."""
+
+    price: Floats
+    volume: Floats | None
+    shift: Floats | None  # added to prices after they are multiplied
 
 
 @dataclass
-class Series:
-    """One symbol's bars, oldest first, each in the units of its own date."""
+class Batch:
+    """A few symbols' bars, one symbol after another, each bar in the units of its own date."""
 
-    symbol: str
+    symbols: list[str]
+    bounds: Integers  # symbol i has the bars from bounds[i] to bounds[i + 1]
+    firsts: Integers  # a symbol's bars before this one only warm features up
     times: Integers
-    time_type: pl.DataType
-    values: Values  # of each `Column`, and of any `Across`
-    first: int = 0  # the bars before this one only warm features up
-    # What puts each bar's prices and volume into the first bar's units; None if nothing does.
-    factors: tuple[Floats, Floats] | None = None
-    # The bars of dividend days that precede the close which `factors` rests on, and the same
-    # series with factors that they can know.
-    early: tuple[NDArray[np.bool_], Series] | None = None
-    _complete: dict[Node, bool] = field(default_factory=dict)
+    columns: dict[str, Floats]
+    prices: Collection[str]  # the columns that actions scale
+    interval: Interval
+    calendar: Calendar | None
+    links: Links | None = None
+    # The bars of dividend days, which precede the close that `links` rests on, and links that
+    # they can know.
+    early: tuple[Flags, Links] | None = None
 
-    def head(self, bars: int) -> Series:
-        values = {node: column[:bars] for node, column in self.values.items()}
-        return Series(self.symbol, self.times[:bars], self.time_type, values)
+    def asked(self) -> Integers | slice:
+        """The bars that do more than warm up."""
+        if (self.firsts == self.bounds[:-1]).all():
+            return slice(None)
+        return expand_ranges(self.firsts, self.bounds[1:])
 
-    def scaled(self, price: Floats | float, volume: Floats | float) -> Series:
-        factors: dict[Node, Floats | float] = {Column(name): price for name in SCALED_PRICES}
-        factors[Column("volume")] = volume
-        values = {node: column * factors.get(node, 1.0) for node, column in self.values.items()}
-        return Series(self.symbol, self.times, self.time_type, values)
+    def row_symbols(self) -> pl.Series:
+        owners = np.arange(len(self.symbols), dtype=np.uint32).repeat(np.diff(self.bounds))
+        return pl.Series("symbol", self.symbols, pl.String).gather(owners)
 
-    @cached_property
-    def in_first_units(self) -> Series:
-        return self.scaled(*self.factors) if self.factors else self
+    def row_times(self) -> pl.Series:
+        return pl.Series("time", self.times).cast(Shape.bars(self.interval).time_type)
+
+
+class Evaluation:
+    """The features of one batch. `outside` gives the values that its bars alone do not."""
+
+    def __init__(self, batch: Batch, outside: Callable[[Batch, Node], Floats]) -> None:
+        self.batch, self._outside = batch, outside
+        self._plain = _Stretch(self, slice(None), batch.bounds, batch.columns.__getitem__)
+        self._linked: dict[int, _Stretch] = {}
+        self._given: dict[Node, Floats] = {}
+
+    def values(self, node: Node, *, warm_up_too: bool = False) -> Floats:
+        """A value for each bar. Those of the warm-up may be left unset."""
+        batch = self.batch
+        if batch.links is None:
+            return self._plain.evaluate(node)
+        if not looks_back(node):
+            if isinstance(node, Call):
+                return node.compute(*(self.values(n, warm_up_too=warm_up_too) for n in node.inputs))
+            return self._plain.evaluate(node)
+        firsts = batch.bounds[:-1] if warm_up_too else batch.firsts
+        values = self._adjusted(node, batch.links, firsts)
+        if batch.early:
+            bars, known = batch.early
+            values = np.where(bars, self._adjusted(node, known, firsts), values)
+        return values
+
+    def given(self, node: Node) -> Floats:
+        """Values that a window takes as they were on their own dates, whatever action follows."""
+        if (values := self._given.get(node)) is None:
+            batch = self.batch
+            if isinstance(node, Call):
+                values = node.compute(*(self.values(n, warm_up_too=True) for n in node.inputs))
+            elif isinstance(node, Clock):
+                starts = batch.bounds[:-1]
+                values = read_clock(node, batch.times, starts, batch.interval, batch.calendar)
+            else:
+                values = self._outside(batch, node)
+            self._given[node] = values
+        return values
+
+    def is_warm(self, trees: Sequence[Node]) -> Flags:
+        """Whether each symbol has so many bars before `start` that still earlier ones are moot."""
+        settled = np.maximum.reduce([self._settled(tree) for tree in trees])
+        warm: Flags = settled <= self.batch.firsts
+        return warm
+
+    def _settled(self, node: Node) -> Integers:
+        """Each symbol's first bar whose value owes nothing to bars before the batch."""
+        if not isinstance(node, Call):
+            return self.batch.bounds[:-1] + 1
+        settled: Integers = np.maximum.reduce([self._settled(child) for child in node.inputs])
+        if (window := node.window) is None:
+            return settled
+        assert window.memory is not None
+        inputs = [self.values(child, warm_up_too=True) for child in node.inputs]
+        counted = np.flatnonzero(_complete(inputs))
+        if window.counts_changes:
+            first = node.inputs[0]  # as stored, so that rounded adjustments show no change
+            counted = counted[1:][np.diff(self._plain.evaluate(first)[counted]) != 0]
+        counted = np.append(counted, len(self.batch.times))
+        return counted.take(counted.searchsorted(settled) + window.memory, mode="clip")
+
+    def _adjusted(self, node: Node, links: Links, firsts: Integers) -> Floats:
+        degrees = degrees_of(node, self.batch.prices)
+        if degrees is None or links.shift is not None:
+            return self._by_epoch(node, links, firsts)
+        if (linked := self._linked.get(id(links))) is None:
+            linked = self._linked[id(links)] = self._in_units(links, slice(None), None)
+        values = linked.evaluate(node)
+        for factor, degree in zip((links.price, links.volume), degrees, strict=True):
+            if degree and factor is not None:
+                values = values / (factor if degree == 1 else factor**degree)
+        return values
+
+    def _by_epoch(self, node: Node, links: Links, firsts: Integers) -> Floats:
+        bounds = self.batch.bounds
+        changes = np.logical_or.reduce([np.diff(link) != 0 for link in links if link is not None])
+        edges = np.union1d(bounds, np.flatnonzero(changes) + 1)
+        owners = bounds.searchsorted(edges[:-1], "right") - 1
+        values = np.full(bounds[-1], np.nan)
+        for owner, (start, stop) in zip(owners, pairwise(edges.tolist()), strict=True):
+            if stop > firsts[owner]:
+                so_far = self._in_units(links, slice(bounds[owner], stop), start)
+                values[start:stop] = so_far.evaluate(node)[start - bounds[owner] :]
+        return values
+
+    def _in_units(self, links: Links, span: slice, bar: int | None) -> _Stretch:
+        """One symbol's bars in the units of `bar` or, without it, all in those of their first."""
+        batch = self.batch
+
+        def column(name: str) -> Floats:
+            values, is_price = batch.columns[name][span], name in batch.prices
+            factor = links.price if is_price else links.volume if name == "volume" else None
+            if factor is None:
+                return values
+            if bar is None:
+                return values * factor
+            values = values * (factor[span] / factor[bar])
+            if is_price and links.shift is not None:
+                values += (links.shift[span] - links.shift[bar]) / factor[bar]
+            return values
+
+        bounds = batch.bounds if bar is None else np.array([0, span.stop - span.start])
+        return _Stretch(self, span, bounds, column)
+
+
+class _Stretch:
+    """Some of a batch's bars, with their prices in one choice of units."""
+
+    def __init__(
+        self, whole: Evaluation, span: slice, bounds: Integers, column: Callable[[str], Floats]
+    ) -> None:
+        # A weak link, since a circle would keep each batch's arrays until the collector runs.
+        self._whole: Evaluation = proxy(whole)
+        self._span, self._bounds, self._column = span, bounds, column
+        self._known: dict[Node, Floats] = {}
 
     def evaluate(self, node: Node) -> Floats:
-        """A tree on these bars as they are."""
-        if isinstance(node, Call):
-            inputs = [self.evaluate(child) for child in node.inputs]
-            if node.skips_missing and not all(map(self._is_complete, node.inputs, inputs)):
-                return on_complete(node.compute, *inputs)
-            return node.compute(*inputs)
-        if isinstance(node, Constant):
-            return np.full(len(self.times), node.value)
-        return self._select(node) if isinstance(node, Expression) else self.values[node]
+        if (values := self._known.get(node)) is None:
+            values = self._known[node] = self._work_out(node)
+        return values
 
-    def _is_complete(self, node: Node, values: Floats) -> bool:
-        if (complete := self._complete.get(node)) is None:
-            complete = self._complete[node] = math.isfinite(np.add.reduce(values))
-        return complete
+    def _work_out(self, node: Node) -> Floats:
+        if isinstance(node, Column):
+            return self._column(node.name)
+        if isinstance(node, Constant):
+            return np.full(self._bounds[-1], node.value)
+        if isinstance(node, Expression):
+            return self._select(node)
+        if not isinstance(node, Call) or mixes_tables(node):
+            return self._whole.given(node)[self._span]
+        inputs = [self.evaluate(child) for child in node.inputs]
+        if node.window is None:
+            return node.compute(*inputs)
+        if not node.window.skips_missing or all(math.isfinite(one.sum()) for one in inputs):
+            return _by_symbol(node, inputs, self._bounds)
+        bars, values = np.flatnonzero(_complete(inputs)), np.full(self._bounds[-1], np.nan)
+        if len(bars):
+            values[bars] = _by_symbol(
+                node, [one[bars] for one in inputs], bars.searchsorted(self._bounds)
+            )
+        return values
 
     def _select(self, node: Expression) -> Floats:
-        columns = [pl.Series("time", self.times).cast(self.time_type)]
+        batch = self._whole.batch
+        columns = [batch.row_times()[self._span]]
         for name in node.columns:
             if name == "symbol":
-                columns.append(pl.Series(name, [self.symbol]).new_from_index(0, len(self.times)))
+                columns.append(batch.row_symbols()[self._span])
             elif name != "time":
-                columns.append(pl.Series(name, self.values[Column(name)], nan_to_null=True))
+                columns.append(pl.Series(name, self.evaluate(Column(name)), nan_to_null=True))
+        bars = pl.DataFrame(columns)
+        spans = pairwise(self._bounds.tolist()) if node.windowed else [(0, len(bars))]
+        result = node.expression.cast(pl.Float64).alias("time")
         try:
-            result = pl.DataFrame(columns).with_columns(node.expression.alias("time"))
-            return result["time"].cast(pl.Float64).to_numpy()
+            parts = [bars[start:stop].with_columns(result)["time"] for start, stop in spans]
         except pl.exceptions.PolarsError as error:
             cause = str(error).splitlines()[0]
             raise UsageError(f"feature {node.name!r} gives no number a bar: {cause}") from None
+        return pl.concat(parts).to_numpy()
 
 
-class Evaluator:
-    def __init__(self, tree: Node) -> None:
-        self._tree = tree
-        self._windowed = is_windowed(tree)
-        self._nodes = list(walk(tree, through=False))
-        self._unproven = [n for n in self._nodes if isinstance(n, Expression) and n.windowed]
-        for node in self._unproven:
-            bars = self._probe_bars(holes=True)
-            _refuse_lookahead(node, bars, (1, 2, 101, _PROBE_BARS // 2, _PROBE_BARS - 1))
-
-    def __call__(self, series: Series) -> Floats:
-        """The values of the bars from `series.first` on."""
-        for node in self._unproven:  # its window may be longer than the probe
-            _refuse_lookahead(node, series, (len(series.times) // 2,))
-        if series.factors is None or not self._windowed:
-            return series.evaluate(self._tree)[series.first :]
-        values = self._adjusted(series)
-        if series.early:
-            bars, known = series.early
-            values = np.where(bars[series.first :], self._adjusted(known), values)
+def _by_symbol(node: Call, inputs: Sequence[Floats], bounds: Integers) -> Floats:
+    """A function of earlier bars, kept from reaching into the symbol before."""
+    assert node.window
+    if len(bounds) == 2:
+        return node.compute(*inputs)
+    if node.window.exact and node.window.memory is not None:
+        values, starts = node.compute(*inputs), bounds[:-1]
+        values[expand_ranges(starts, np.minimum(starts + node.window.memory, bounds[1:]))] = np.nan
         return values
-
-    def _adjusted(self, series: Series) -> Floats:
-        assert series.factors
-        if self._degrees is None:
-            return self._by_epoch(series, *series.factors)
-        values = series.in_first_units.evaluate(self._tree)[series.first :]
-        for factor, degree in zip(series.factors, self._degrees, strict=True):
-            if degree:
-                values = values / factor[series.first :] ** degree
-        return values
-
-    def _by_epoch(self, series: Series, price: Floats, volume: Floats) -> Floats:
-        steps = (np.abs(price[1:] / price[:-1] - 1) > _JITTER) | (volume[1:] != volume[:-1])
-        values = np.empty(len(price))
-        for start, stop in pairwise([0, *(np.flatnonzero(steps) + 1).tolist(), len(price)]):
-            if stop > series.first:
-                then = (factor[:stop] / factor[start] for factor in (price, volume))
-                values[start:stop] = series.head(stop).scaled(*then).evaluate(self._tree)[start:]
-        return values[series.first :]
-
-    @cached_property
-    def _degrees(self) -> tuple[float, float] | None:
-        """The powers of the price and volume units by which the feature scales, if it does.
-
-        They are found by trial, which cannot vouch for the branches of a user's expression.
-        """
-        tree = self._tree
-        if any(isinstance(node, Expression) for node in self._nodes):
-            return None
-        bars = self._probe_bars(holes=False)
-        plain = bars.evaluate(tree)
-        telling = np.isfinite(plain) & (plain != 0)
-        if not telling.any():
-            # A candle pattern that never shows. Any other silence proves nothing.
-            bare = isinstance(tree, Call) and all(isinstance(n, Column) for n in tree.inputs)
-            return (0, 0) if bare and np.isfinite(plain).any() else None
-        degrees = []
-        for unit in ((_PROBE_SCALE, 1.0), (1.0, _PROBE_SCALE)):
-            up = bars.scaled(*unit).evaluate(tree)
-            down = bars.scaled(*(1 / factor for factor in unit)).evaluate(tree)
-            growth = np.log(np.median(up[telling] / plain[telling])) / math.log(_PROBE_SCALE)
-            degree = float(np.round(2 * growth) / 2)
-            noise = 1e-9 * float(np.median(np.abs(plain[telling])))
-            for values in (up / _PROBE_SCALE**degree, down * _PROBE_SCALE**degree):
-                if not np.allclose(values, plain, 1e-9, noise, equal_nan=True):
-                    return None
-            degrees.append(degree)
-        return degrees[0], degrees[1]
-
-    def _probe_bars(self, *, holes: bool) -> Series:
-        invented = _invented_bars()
-        values: Values = {}
-        for node in self._nodes:
-            names = node.columns if isinstance(node, Expression) else ()
-            for leaf in (node, *map(Column, names)):
-                if isinstance(leaf, Column | Across):
-                    column = invented.get(getattr(leaf, "name", ""), invented["close"]).copy()
-                    if holes:
-                        column[100] = np.nan
-                    values[leaf] = column
-        return Series("", np.arange(_PROBE_BARS), pl.Datetime("us", "UTC"), values)
+    spans = (slice(start, stop) for start, stop in pairwise(bounds.tolist()) if start < stop)
+    return np.concatenate([node.compute(*[one[span] for one in inputs]) for span in spans])
 
 
-def _refuse_lookahead(node: Expression, series: Series, cuts: tuple[int, ...]) -> None:
-    whole = series.evaluate(node)
-    for cut in filter(None, cuts):
-        if not np.allclose(series.head(cut).evaluate(node), whole[:cut], 1e-9, 0, equal_nan=True):
-            raise UsageError(
-                f"feature {node.name!r} looks ahead: its values change when later bars are left "
-                "out. Use rolling or cumulative functions, and shift only into the past"
-            )
-
-
-@cache
-def _invented_bars() -> dict[str, Floats]:
-    random = np.random.default_rng(0)
-    close = 100 * np.exp(random.normal(0, 0.02, _PROBE_BARS).cumsum())
-    opening = np.roll(close, 1) * np.exp(random.normal(0, 0.01, _PROBE_BARS))
-    wicks = np.exp(random.exponential(0.005, (2, _PROBE_BARS)))
-    return {
-        "open": opening,
-        "high": np.maximum(opening, close) * wicks[0],
-        "low": np.minimum(opening, close) / wicks[1],
-        "close": close,
-        "volume": random.lognormal(12, 1, _PROBE_BARS),
-    }
+def _complete(inputs: Sequence[Floats]) -> Flags:
+    complete: Flags = np.logical_and.reduce([np.isfinite(values) for values in inputs])
+    return complete

@@ -1,4 +1,4 @@
-"""The functions that a feature can name. Each takes one series' arrays, with NaN for missing."""
+"""The functions that a feature can name. Each takes arrays, with NaN for a missing value."""
 
 from __future__ import annotations
 
@@ -10,26 +10,31 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from tickloft.research import session_features, units
+from tickloft.research.trees import Clock, Floats, Scaling, Window
+
 Parameters = Mapping[str, int | float]
 
-_SAMPLE_EVERY = 16
+# After this many of its time constants, a bar's weight in an average is lost in rounding.
+_FORGOTTEN = 45
 
 
 @dataclass(frozen=True)
 class Indicator:
-    compute: Callable[..., Floats]  # takes the inputs, then the parameters by name
+    compute: Callable[..., Floats]  # takes the clocks, the inputs, then the parameters by name
     parameters: Parameters  # the defaults; a whole number counts bars
+    # From the parameters, in order. None for a function of one bar.
+    window: Callable[..., Window] | None
+    scaling: Scaling | None  # None to find it by trial
     inputs: tuple[str, ...] = ("close",)  # the default columns
-    windowed: bool = True  # whether a value depends on earlier bars
-    skips_missing: bool = True  # whether `compute` is given only the bars that have every input
+    clocks: tuple[Clock, ...] = ()
+    # The least value of each whole number. None where only TA-Lib knows.
+    least: int | None = 1
 
 
 def _talib() -> Any:
-    import talib
+    import talib  # it brings in pandas, so the commonest functions do without it
 
     return talib
 
@@ -41,8 +46,6 @@ def _function(name: str) -> Any:
 
 
 def _lag(values: Floats, n: int) -> Floats:
-    if n < 0:
-        raise ValueError
     lagged = np.empty(len(values))
     lagged[:n] = np.nan
     lagged[n:] = values[: max(len(values) - n, 0)]
@@ -50,8 +53,6 @@ def _lag(values: Floats, n: int) -> Floats:
 
 
 def _ret(values: Floats, n: int) -> Floats:
-    if n < 1:
-        raise ValueError
     returns = np.empty(len(values))
     returns[:n] = np.nan
     before, known = values[:-n], returns[n:]
@@ -68,8 +69,24 @@ def _logret(values: Floats, n: int) -> Floats:
     return np.log1p(returns, out=returns)
 
 
-def _vol(values: Floats, n: int) -> Floats:
-    return on_complete(partial(_std, n=n), _logret(values, 1)) * math.sqrt(n / (n - 1))
+def _sma(values: Floats, timeperiod: int) -> Floats:
+    """Adds up stretches of 1, 2, 4, ... bars.
+
+    Unlike a running sum, this keeps no rounding from bars that have left the window.
+    """
+    means = np.empty(len(values))
+    means[: timeperiod - 1] = np.nan
+    total = means[timeperiod - 1 :]
+    sums, length, covered = values, 1, 0
+    while len(total) and covered < timeperiod:
+        if timeperiod & length:
+            part = sums[covered : covered + len(total)]
+            np.add(total, part, out=total) if covered else np.copyto(total, part)
+            covered += length
+        if covered < timeperiod:
+            sums, length = sums[:-length] + sums[length:], 2 * length
+    total /= timeperiod
+    return means
 
 
 def _std(values: Floats, n: int) -> Floats:
@@ -77,15 +94,14 @@ def _std(values: Floats, n: int) -> Floats:
     return deviations
 
 
-def _sma(values: Floats, timeperiod: int) -> Floats:
-    means: Floats = _function("SMA")(values, timeperiod)
-    # A running sum keeps the rounding of its largest terms, which matters after reverse splits
-    # of a million to one. From there on, sums are compensated.
-    sizes = np.abs(means[timeperiod - 1 :: _SAMPLE_EVERY])
-    if len(fallen := (sizes * 1e5 < np.maximum.accumulate(sizes)).nonzero()[0]):
-        since = timeperiod - 1 + fallen[0] * _SAMPLE_EVERY
-        means[since:] = pl.Series(values).rolling_mean(timeperiod).to_numpy()[since:]
+def _ema(values: Floats, timeperiod: int) -> Floats:
+    means: Floats = _function("EMA")(values, timeperiod)
     return means
+
+
+def _rsi(values: Floats, timeperiod: int) -> Floats:
+    strengths: Floats = _function("RSI")(values, timeperiod)
+    return strengths
 
 
 def _band(side: int, values: Floats, n: int, k: float) -> Floats:
@@ -93,41 +109,111 @@ def _band(side: int, values: Floats, n: int, k: float) -> Floats:
 
 
 def _macd(part: str, values: Floats, fast: int, slow: int, signal: int) -> Floats:
-    if signal < 1:
-        raise ValueError
     # TA-Lib's own MACD starts the fast average late, so that both begin on one bar.
-    ema = _function("EMA")
-    line: Floats = ema(values, fast) - ema(values, slow)
+    line = _ema(values, fast) - _ema(values, slow)
     if part == "line":
         return line
-    smoothed = on_complete(partial(ema, timeperiod=signal), line)
+    smoothed = _ema(line, signal)  # TA-Lib skips leading NaN
     return smoothed if part == "signal" else line - smoothed
 
 
-def on_complete(compute: Callable[..., Floats], *inputs: Floats) -> Floats:
-    """`compute` on the bars that have every input, as if the others were not there."""
-    complete = np.logical_and.reduce([np.isfinite(values) for values in inputs])
-    results = np.full(len(complete), np.nan)
-    if complete.any():
-        results[complete] = compute(*(values[complete] for values in inputs))
-    return results
+def sample_deviation(values: Floats, n: int) -> Floats:
+    return _std(values, n) * math.sqrt(n / (n - 1))
+
+
+def against_benchmark(measure: str, own: Floats, other: Floats, n: int) -> Floats:
+    """`beta` or `correl` of the last n returns of two prices."""
+    ours, theirs = _ret(own, 1), _ret(other, 1)
+    our_mean, their_mean = _sma(ours, n), _sma(theirs, n)
+
+    def variance(returns: Floats, mean: Floats) -> Floats:
+        square = _sma(returns * returns, n)
+        spread = square - mean * mean
+        return np.where(spread > 1e-12 * square, spread, np.nan)  # less is only rounding
+
+    covariance = _sma(ours * theirs, n) - our_mean * their_mean
+    if measure == "beta":
+        return covariance / variance(theirs, their_mean)
+    both = np.sqrt(variance(theirs, their_mean) * variance(ours, our_mean))
+    return np.clip(covariance / both, -1, 1)
+
+
+def _last(n: int, *_: float) -> Window:
+    return Window(n)
+
+
+def _fading(*periods: int) -> Window:
+    # While a price stands still, an RSI forgets nothing.
+    return Window(sum(periods) * (_FORGOTTEN + 1), counts_changes=True)
+
+
+def _sessions(count: int) -> Callable[..., Window]:
+    return lambda *_: Window(count, counts_changes=True, skips_missing=False)
+
+
+def _of_one_bar(compute: Callable[..., Floats], scaling: Scaling) -> Indicator:
+    return Indicator(compute, {}, None, scaling)
 
 
 _MACD = {"fast": 12, "slow": 26, "signal": 9}
+_BAND = {"n": 20, "k": 2.0}
+_OPENING = (Clock("session"), Clock("from_open"), Clock("to_end"))
 _OWN = {
-    "ret": Indicator(_ret, {"n": 1}),
-    "logret": Indicator(_logret, {"n": 1}),
-    "vol": Indicator(_vol, {"n": 20}),
-    "sma": Indicator(_sma, {"timeperiod": 30}),
-    "std": Indicator(_std, {"n": 20}),
-    "bb_upper": Indicator(partial(_band, 1), {"n": 20, "k": 2.0}),
-    "bb_lower": Indicator(partial(_band, -1), {"n": 20, "k": 2.0}),
-    "macd": Indicator(partial(_macd, "line"), _MACD),
-    "macd_signal": Indicator(partial(_macd, "signal"), _MACD),
-    "macd_hist": Indicator(partial(_macd, "histogram"), _MACD),
-    "lag": Indicator(_lag, {"n": 1}, skips_missing=False),
-    "abs": Indicator(np.abs, {}, windowed=False),
+    "ret": Indicator(_ret, {"n": 1}, partial(Window, exact=True), units.pure),
+    "logret": Indicator(_logret, {"n": 1}, partial(Window, exact=True), units.pure),
+    "sma": Indicator(_sma, {"timeperiod": 30}, lambda n: Window(n - 1, exact=True), units.same),
+    "std": Indicator(_std, {"n": 20}, _last, units.same, least=2),
+    # It is given log returns; see `specs`.
+    "vol": Indicator(sample_deviation, {"n": 20}, _last, units.same, least=2),
+    "ema": Indicator(_ema, {"timeperiod": 30}, _fading, units.same),
+    "rsi": Indicator(_rsi, {"timeperiod": 14}, _fading, units.pure, least=2),
+    "bb_upper": Indicator(partial(_band, 1), _BAND, _last, units.same, least=2),
+    "bb_lower": Indicator(partial(_band, -1), _BAND, _last, units.same, least=2),
+    "macd": Indicator(partial(_macd, "line"), _MACD, _fading, units.same),
+    "macd_signal": Indicator(partial(_macd, "signal"), _MACD, _fading, units.same),
+    "macd_hist": Indicator(partial(_macd, "histogram"), _MACD, _fading, units.same),
+    "lag": Indicator(
+        _lag, {"n": 1}, partial(Window, exact=True, skips_missing=False), units.same, least=0
+    ),
+    "abs": _of_one_bar(np.abs, units.same),
+    "log": _of_one_bar(np.log, units.irregular),
+    "sign": _of_one_bar(np.sign, units.pure),
+    "vwap": Indicator(
+        session_features.vwap,
+        {},
+        _sessions(1),
+        lambda inputs: units.same(inputs[1:4]),
+        ("high", "low", "close", "volume"),
+        (Clock("session"),),
+    ),
+    **{
+        f"opening_{side}": Indicator(
+            partial(session_features.opening_range, side),
+            {"minutes": 30},
+            _sessions(1),
+            lambda inputs: inputs[-1],
+            (side,),
+            _OPENING,
+        )
+        for side in ("high", "low")
+    },
+    "gap": Indicator(
+        session_features.gap,
+        {},
+        _sessions(2),
+        lambda inputs: units.compared(inputs[2:]),
+        ("open", "close"),
+        (Clock("regular"), Clock("session")),
+    ),
 }
+
+# TA-Lib does not say which of its functions forget. These read a fixed number of bars.
+_FIXED_WINDOWS = frozenset(
+    "AROON AROONOSC AVGDEV AVGPRICE BETA BOP CCI CORREL LINEARREG LINEARREG_ANGLE "  # noqa: SIM905
+    "LINEARREG_INTERCEPT LINEARREG_SLOPE MAX MEDPRICE MFI MIDPOINT MIDPRICE MIN MINMAX MOM ROC "
+    "ROCP ROCR ROCR100 STDDEV SUM TRANGE TRIMA TSF TYPPRICE VAR WCLPRICE WILLR WMA".split()
+)
+_FADING_WINDOWS = frozenset({"ATR", "NATR"})
 
 
 def indicator_names() -> list[str]:
@@ -158,20 +244,33 @@ def _described(name: str) -> Any:
 @cache
 def _of_talib(name: str, output: int) -> Indicator:
     described, function = _described(name), _function(name)
+    defaults = dict(described.parameters)
+
+    @cache
+    def lookback(*parameters: float) -> int:
+        own = _described(name)  # its settings belong to one thread
+        own.set_parameters(dict(zip(defaults, parameters, strict=True)))
+        return int(own.lookback)
 
     def compute(*inputs: Floats, **parameters: float) -> Floats:
         results = function(*inputs, **parameters)
         values: Floats = results[output] if isinstance(results, tuple) else results
         if values.dtype != np.float64:  # whole numbers warm up as zeros
-            described.set_parameters(parameters)
             values = values.astype(np.float64)
-            values[: described.lookback] = np.nan
+            values[: lookback(*parameters.values())] = np.nan
         return values
+
+    def window(*parameters: int) -> Window:
+        if name in _FADING_WINDOWS:
+            return _fading(*parameters)
+        return Window(lookback(*parameters) if name in _FIXED_WINDOWS else None)
 
     groups = ([one] if isinstance(one, str) else one for one in described.input_names.values())
     return Indicator(
         compute,
-        dict(described.parameters),
+        defaults,
+        None if described.info["group"] == "Math Transform" else window,
+        None,
         tuple(column for group in groups for column in group),
-        windowed=described.info["group"] != "Math Transform",
+        least=None,
     )

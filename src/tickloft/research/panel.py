@@ -4,20 +4,41 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.kernels.fold import Runs, floats
-from tickloft.kernels.order import Integers, by_symbol, stamps
+from tickloft.kernels.fold import Runs
+from tickloft.kernels.order import Integers
 from tickloft.market.calendars import get_calendar
 from tickloft.read.derive import day_stamp
-from tickloft.research.features import compute_features
+from tickloft.read.memory import require_memory
 from tickloft.research.series_reader import Bars
-from tickloft.research.specs import Feature, parse_features
+from tickloft.research.trees import Floats
+
+if TYPE_CHECKING:
+    from tickloft.research.specs import Feature
 
 _DENSE_STAMPS = 200_000  # days of any history fit a lookup table
+# A panel with more cells than this is refused if it would be nearly all holes.
+MAX_SPARSE_CELLS = 100_000_000
+_LEAST_FILLED = 0.05
+_STREAM_INSTEAD = (
+    "`replay` streams the same bars with a row each, and `features` gives rows too; or ask for "
+    "fewer symbols, a shorter span or a longer `interval`"
+)
+
+
+class _Part(NamedTuple):
+    """A window of time, in which each symbol's rows run from its start to its stop."""
+
+    symbols: list[str]
+    starts: Integers
+    stops: Integers
+    times: Integers
+    values: Floats
 
 
 def has_column(bars: Bars, name: Feature) -> bool:
@@ -30,19 +51,18 @@ def has_column(bars: Bars, name: Feature) -> bool:
 
 
 def make_panel(
-    bars: Bars, column: Feature, symbols: Sequence[str] | None, fill: bool | int
+    bars: Bars,
+    column: Feature,
+    symbols: Sequence[str] | None,
+    fill: bool | int,
+    index: str | None = None,
 ) -> pl.DataFrame:
     """`symbols` gives the columns and their order; None takes those that have rows."""
     if not isinstance(fill, int) or fill < 0:
         raise UsageError(f"fill must be true, false or a number of rows, not {fill!r}")
-    if isinstance(column, str) and has_column(bars, column):
-        name, parts = column, bars.runs([column])
-    else:
-        name, rows = "value", compute_features(bars, parse_features({"value": column}))
-        parts = [Runs.of(by_symbol(rows))] if len(rows) else []
-
-    owners = [part.rows["symbol"].gather(part.starts).to_list() for part in parts]
-    symbols = sorted(set().union(*owners)) if symbols is None else symbols
+    parts = _parts(bars, column, index)
+    if symbols is None:
+        symbols = sorted(set().union(*(part.symbols for part in parts)))
     if "time" in symbols:
         raise UsageError("a panel has a column named time, so leave out the symbol of that name")
     side = math.isqrt(len(symbols)) + 1
@@ -51,38 +71,85 @@ def make_panel(
     place = dict(zip(symbols, order.ravel().tolist(), strict=False))
     stamped = [_distinct_times(part) for part in parts]
     times = np.concatenate([np.empty(0, np.int64), *stamped])
+    _require_size(len(times), len(symbols), sum(int((p.stops - p.starts).sum()) for p in parts))
 
     matrix, offset = np.full((order.size, len(times)), np.nan), 0
-    for part, names, distinct in zip(parts, owners, stamped, strict=True):
-        lines = [place[symbol] for symbol in names]
-        _spread(part, name, distinct, matrix[:, offset : offset + len(distinct)], lines)
+    for part, distinct in zip(parts, stamped, strict=True):
+        lines = [place[symbol] for symbol in part.symbols]
+        _spread(part, distinct, matrix[:, offset : offset + len(distinct)], lines)
         offset += len(distinct)
     if fill:
         _fill(matrix, len(times) if fill is True else fill, _listed_until(bars, place, times))
-
     time = pl.Series("time", times).cast(bars.shape.time_type)
+    if fill and index is not None:
+        _blank_outside(index, bars, matrix, place, time)
     return pl.concat([time.to_frame(), *_columns(matrix, symbols, side)], how="horizontal")
 
 
-def _distinct_times(part: Runs) -> Integers:
-    stored = stamps(part.rows)
-    spans = map(slice, part.starts.tolist(), part.stops.tolist())
-    times = np.concatenate([stored[span] for span in spans], dtype=np.int64)
-    low, high = int(stored[part.starts].min()), int(stored[part.stops - 1].max())
-    if high - low > _DENSE_STAMPS:
-        times.sort(kind="stable")  # merges the runs, where `np.unique` would hash each stamp
-        return np.compress(np.diff(times, prepend=low - 1) != 0, times)
-    times -= low
-    seen = np.zeros(high - low + 1, np.bool_)
-    seen[times] = True
-    return (np.flatnonzero(seen) + low).astype(stored.dtype)
+def _parts(bars: Bars, column: Feature, index: str | None) -> list[_Part]:
+    if not (isinstance(column, str) and has_column(bars, column)):
+        return _of_feature(bars, column, index)
+
+    def decoded(runs: Runs) -> _Part:
+        symbols = runs.symbols.to_list()
+        return _Part(symbols, runs.starts, runs.stops, runs.times, runs.floats(column))
+
+    query = bars.query([column])
+    if index is not None:
+        from tickloft.read.members import Membership
+
+        members = Membership(bars.selection.state, index)
+        query = bars._replace(selection=members.narrow(bars.selection)).query([column])
+        kept = filter(len, (members.keep(runs.gathered()) for runs in query.runs()))
+        return [decoded(Runs.of(rows)) for rows in kept]
+    return [decoded(runs) for runs in query.runs()]
 
 
-def _spread(
-    part: Runs, name: str, distinct: Integers, matrix: np.ndarray, lines: Sequence[int]
-) -> None:
+def _of_feature(bars: Bars, feature: Feature, index: str | None) -> list[_Part]:
+    from tickloft.research.features import Work
+    from tickloft.research.specs import parse_features
+
+    work = Work(bars, list(parse_features({"value": feature}).values()), index=index)
+    tape, values = work.tape, work.tape.in_tape_order(work.values[0], work.shown)
+    if work.shown is not None:
+        tape, values = tape.only(work.shown), values[work.shown]
+    part = _Part(tape.symbols, tape.bounds[:-1], tape.bounds[1:], tape.times, values)
+    return [part] if len(tape) else []
+
+
+def _require_size(times: int, symbols: int, bars: int) -> None:
+    cells, what = times * symbols, f"a panel of {times:,} times by {symbols:,} symbols"
+    if cells > MAX_SPARSE_CELLS and bars < _LEAST_FILLED * cells:
+        raise UsageError(
+            f"{what} would take {8 * cells / 1e9:,.1f} GB for only {bars:,} bars; {_STREAM_INSTEAD}"
+        )
+    require_memory(8 * cells, what, _STREAM_INSTEAD)
+
+
+def _distinct_times(part: _Part) -> Integers:
+    stored, starts, stops = part.times, part.starts, part.stops
+    low, high = int(stored[starts].min()), int(stored[stops - 1].max())
+    longest = int((stops - starts).argmax())
+    times = stored
+    if (stops - starts).sum() < len(stored):
+        spans = map(slice, starts.tolist(), stops.tolist())
+        times = np.concatenate([stored[span] for span in spans])
+    # Bars mostly begin at whole multiples of their length.
+    step = max(int(np.gcd.reduce(stored[starts[longest] : stops[longest]] - low)), 1)
+    offsets = np.subtract(times, low, dtype=np.int64)
+    if (high - low) // step <= _DENSE_STAMPS:
+        slots = offsets if step == 1 else offsets // step
+        if step == 1 or (slots * step == offsets).all():
+            seen = np.zeros((high - low) // step + 1, np.bool_)
+            seen[slots] = True
+            return (np.flatnonzero(seen) * step + low).astype(stored.dtype)
+    offsets.sort(kind="stable")  # merges the runs, where `np.unique` would hash each stamp
+    return (np.compress(np.diff(offsets, prepend=-1) != 0, offsets) + low).astype(stored.dtype)
+
+
+def _spread(part: _Part, distinct: Integers, matrix: np.ndarray, lines: Sequence[int]) -> None:
     """Copy each run to its line of the matrix; as one slice if it has no hole."""
-    times, values = stamps(part.rows), floats(part.rows, name)
+    times, values = part.times, part.values
     firsts = distinct.searchsorted(times[part.starts]).tolist()
     afters = distinct.searchsorted(times[part.stops - 1], "right").tolist()
     for line, start, stop, first, after in zip(
@@ -92,6 +159,18 @@ def _spread(
             matrix[line, first:after] = values[start:stop]
         else:
             matrix[line, distinct.searchsorted(times[start:stop])] = values[start:stop]
+
+
+def _blank_outside(
+    index: str, bars: Bars, matrix: np.ndarray, place: Mapping[str, int], time: pl.Series
+) -> None:
+    """Take back what `fill` carried into days on which a symbol was no member."""
+    from tickloft.read.members import Membership
+
+    names, lines = pl.Series("symbol", list(place), pl.String), np.array(list(place.values()), int)
+    cells = names.to_frame().join(time.to_frame(), how="cross", maintain_order="left_right")
+    held = Membership(bars.selection.state, index).holds(cells).to_numpy()
+    matrix[lines] = np.where(held.reshape(len(lines), len(time)), matrix[lines], np.nan)
 
 
 def _fill(matrix: np.ndarray, limit: int, stops: Mapping[int, int]) -> None:

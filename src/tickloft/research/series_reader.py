@@ -1,37 +1,37 @@
-"""Reading bars symbol by symbol: in place where they are stored, else derived and sorted."""
+"""Reading bars for features: a few whole symbols at a time, with the actions that link them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from tickloft.kernels.fold import Runs, floats
+from tickloft.kernels.fold import Runs
 from tickloft.kernels.grid import period_starts
-from tickloft.kernels.order import Integers, by_symbol, stamps
-from tickloft.market.calendars import Calendar
-from tickloft.market.intervals import DAY, Interval
+from tickloft.kernels.order import Integers, search_runs
+from tickloft.kernels.threads import ahead
+from tickloft.market.actions import price_columns
+from tickloft.market.calendars import get_calendar
+from tickloft.market.intervals import DAY, MINUTE_NS, SECOND_NS, Interval
 from tickloft.market.schema import Shape
 from tickloft.market.spans import Bound, Span
+from tickloft.read.applied import applied_steps
 from tickloft.read.bars import BarQuery, bar_query
-from tickloft.read.copies import Projection
-from tickloft.read.routes import Routes
 from tickloft.read.selection import Selection, StoredQuery
-from tickloft.read.stored import Visit
-from tickloft.research.evaluation import Series
-from tickloft.research.indicators import Floats
-from tickloft.research.specs import Column
+from tickloft.research.evaluation import Batch
+from tickloft.research.linking import Steps, link
+from tickloft.research.trees import Floats
 
-_STORED_ROWS_HELD = 24_000_000
-_DERIVED_ROWS_HELD = 4_000_000
-_FIRST_SYMBOLS = 256
-_CLOSE = Column("close")
-_BEFORE_ALL = Bound.parse("1700-01-01")
+_ROWS_HELD = 24_000_000
+# A history shorter than this is read whole, even if only its end matters.
+_SHORT_HISTORY = 1_000_000
+_SESSION_NS = 390 * MINUTE_NS
+# Estimates allow for symbols that have a bar in only one interval of so many.
+_THINNESS = 4
 
 
 class Bars(NamedTuple):
@@ -46,25 +46,16 @@ class Bars(NamedTuple):
     def shape(self) -> Shape:
         return Shape.bars(self.interval)
 
-    def query(self, columns: Sequence[str] | None = None) -> StoredQuery | BarQuery:
-        """With `columns`, stored bars are read with only those beside time and symbol."""
-        query = bar_query(*self)
-        if columns is not None and isinstance(query, StoredQuery):
-            whole, wanted = query.projection, ("time", "symbol", *columns)
-            query.projection = self.selection.state.memo(
-                (whole, wanted),
-                lambda: Projection(tuple(one for one in whole.columns if one[1] in wanted)),
-            )
-        return query
+    @property
+    def periodic(self) -> bool:
+        """Whether a bar holds several days."""
+        return self.shape.dated and self.interval != DAY
 
-    def routes(self) -> Routes:
-        state, key = self.selection.state, (self.interval, self.hours, self.adjust != "none")
-        return state.memo(key, lambda: Routes(state, *key))
+    def query(self, columns: Collection[str] | None = None) -> StoredQuery | BarQuery:
+        return bar_query(*self, columns)
 
     def schema(self) -> pl.Schema:
-        if isinstance(query := self.query(), StoredQuery):
-            return pl.Schema({shown: kind for _, shown, kind in query.projection.columns})
-        return self.within(Span(_BEFORE_ALL, _BEFORE_ALL)).query().read().schema
+        return pl.Schema(self.query().schema)
 
     def plain(self) -> Bars:
         return self._replace(adjust="none")
@@ -75,193 +66,169 @@ class Bars(NamedTuple):
     def within(self, span: Span) -> Bars:
         return self._replace(selection=self.selection._replace(span=span))
 
-    def runs(self, columns: Sequence[str], visit: Visit | None = None) -> list[Runs]:
-        """Each symbol's rows, as runs within frames that follow each other in time."""
-        query = self.query(columns)
-        if isinstance(query, BarQuery):
-            bars = query.read()
-            kept = [name for name in ("time", "symbol", *columns) if name in bars.schema]
-            return [Runs.of(by_symbol(pl.DataFrame(bars[name] for name in kept)))] * bool(len(bars))
-        if len(self.selection.limits(self.shape)) > 1:
-            return [Runs.of(bars)] if len(bars := query.read(in_time=False, visit=visit)) else []
-        rows, projection = query.rows, query.projection
-        visit, found = visit or rows.visit(query.low, query.high), []
-        for low, high in pairwise(rows.edges):
-            low, high = max(low, query.low), min(high, query.high)
-            if low < high:
-                frame, starts, stops = rows.runs(query.symbols, low, high, projection, visit)
-                if (held := (stops > starts) & bool(len(frame))).any():
-                    found.append(Runs(frame, starts[held], stops[held]))
-        return found
+    def symbols(self) -> list[str]:
+        chosen = self.selection.symbols
+        return sorted(self.selection.state.instruments.key_of) if chosen is None else chosen
 
 
-class _Steps(NamedTuple):
-    cuts: Integers  # the first stamp in the new units
-    price: Floats
-    volume: Floats
-    paid: Floats
-    days: Calendar
+class Group:
+    """The bars of many symbols as they were read: in windows of time, a run for each symbol."""
+
+    def __init__(self, bars: Bars, columns: Sequence[str]) -> None:
+        self._columns, self._windows = columns, []
+        owners, spans = [], []
+        for runs in bars.query(columns).runs():
+            self._windows.append(runs)
+            owners.append(runs.symbols.cast(pl.String))
+            spans.append(np.array([runs.starts, runs.stops], np.int64))
+        everyone = pl.concat([pl.Series(dtype=pl.String), *owners])
+        names = everyone.unique().sort()
+        places = everyone.cast(pl.Enum(names)).to_physical().to_numpy()
+        self.symbols: list[str] = names.to_list()
+        # For each symbol and window, where its run starts and stops.
+        self._spans = np.zeros((2, len(names), len(owners)), np.int64)
+        if owners:
+            windows = np.arange(len(owners)).repeat([len(one) for one in owners])
+            self._spans[:, places, windows] = np.hstack(spans)
+        self.bounds = np.append(0, (self._spans[1] - self._spans[0]).sum(axis=1).cumsum())
+        self._arrays = list(ahead(self._decoded, self._windows))
+        self._windows.clear()
+
+    def cut(self, rows: int) -> list[slice]:
+        """Stretches of the symbols, each with about this many rows."""
+        edges = self.bounds.searchsorted(np.arange(0, self.bounds[-1], rows))
+        return [slice(*pair) for pair in pairwise(sorted({*edges.tolist(), len(self.symbols)}))]
+
+    def arrays(self, symbols: slice) -> tuple[Integers, dict[str, Floats]]:
+        """The stamps and columns of these symbols, one symbol after another."""
+        starts, stops = self._spans[:, symbols]
+        held = stops > starts
+        runs = list(
+            zip(
+                held.nonzero()[1].tolist(), starts[held].tolist(), stops[held].tolist(), strict=True
+            )
+        )
+        times, *values = (
+            np.concatenate([windows[window][start:stop] for window, start, stop in runs])
+            for windows in zip(*self._arrays, strict=True)
+        )
+        return times, dict(zip(self._columns, values, strict=True))
+
+    def _decoded(self, runs: Runs) -> list[np.ndarray]:
+        times = runs.times
+        columns = (runs.floats(name) for name in self._columns)
+        return [times, *(one if len(one) else np.full(len(times), np.nan) for one in columns)]
 
 
 class History:
-    """Each selected symbol's bars from its first up to `end`, a bounded number held at a time.
+    """The bars of symbols that share a calendar and have the same columns of prices.
 
-    With `own_dates`, bars come in the units of their own date, with the factors that link them.
-    Without, they are the adjusted bars of a read. Without `warm`, they begin at `start`.
+    With `own_dates`, bars come in the units of their own date, with the links between them.
+    Without, they are the adjusted bars of a read. They reach back to `since`.
     """
 
-    def __init__(self, bars: Bars, visit: Visit, *, own_dates: bool, warm: bool) -> None:
-        self._asked, self._visit = bars, visit
-        self._periodic = bars.shape.dated and bars.interval != DAY
-        start, end = bars.selection.span
-        if end and self._periodic and own_dates:  # a period's own date is its last
+    def __init__(
+        self,
+        bars: Bars,
+        calendar: str | None,
+        prices: Collection[str],
+        since: Bound | None,
+        *,
+        own_dates: bool,
+        windowed: bool,
+    ) -> None:
+        self._calendar = get_calendar(calendar) if calendar else None
+        self._low = bars.selection.span.limits(bars.shape, self._calendar)[0]
+        self._prices, end = prices, bars.selection.span.end
+        if end and bars.periodic and own_dates:  # a period's own date is its last
             end = Bound(int(period_starts(np.array([end.day]), bars.interval, 1)[0]) - 1)
-        self._bars = bars.within(Span(None if warm else start, end))
-        self._steps: dict[str, _Steps] = {}
-        self._by_ratio: set[str] = set()
-        if bars.adjust != "none":
-            self._find_adjustments()
-        adjusted = bool(self._steps or self._by_ratio)
-        self._own_dates = own_dates and adjusted
+        self._bars = bars.within(Span(since, end))
+        self._linked = own_dates and bars.adjust != "none" and (windowed or bars.periodic)
         # A period with an action inside is right only as the adjusted read gives it.
-        self._reads_adjusted = adjusted and (self._periodic or not own_dates)
-        # A dividend's factor rests on its day's close, which that day's bars must not see.
-        self._minds_closes = self._own_dates and warm and not bars.shape.dated
+        self._source = self._bars if bars.periodic or not own_dates else self._bars.plain()
 
-    def series(self, columns: Sequence[str]) -> Iterator[Series]:
-        """In order of symbol. Those with no bar from `start` on are left out."""
-        selection, shape = self._asked.selection, self._asked.shape
-        if self._minds_closes and "close" not in columns:
+    def groups(self, columns: Sequence[str]) -> Iterator[Group]:
+        """A bounded number of rows at a time."""
+        if self._steps and self._steps.pays_within_days and "close" not in columns:
             columns = [*columns, "close"]
-        everyone = selection.symbols
-        if everyone is None:
-            everyone = sorted(selection.state.instruments.key_of)
-        limits = selection.limits(shape)
-        low_of = {symbol: low for low, _, symbols in limits[1:] for symbol in symbols or ()}
-        source = self._bars if self._reads_adjusted else self._bars.plain()
-        together, stored = _FIRST_SYMBOLS, isinstance(source.query(), StoredQuery)
-        if stored:
-            rows = sum(file.rows for file in selection.state.table(shape.table).files)
-            together = _STORED_ROWS_HELD * len(selection.state.series(shape)) // max(rows, 1) + 1
-        done = 0
-        while group := everyone[done : done + together]:
-            chosen = selection.symbols if len(group) == len(everyone) else group
-            done, rows = done + len(group), 0
-            ratios = self._ratios([symbol for symbol in group if symbol in self._by_ratio])
-            for series in self._split(source.of(chosen), columns):
-                rows += len(series.times)
-                low = low_of.get(series.symbol, limits[0][0])
-                if low > int(series.times[-1]):
-                    continue
-                if low > int(series.times[0]):
-                    series.first = int(series.times.searchsorted(low))
-                yield self._linked(series, ratios) if self._own_dates else series
-            if not stored:
-                together = min(8 * together, _DERIVED_ROWS_HELD * together // max(rows, 1) + 1)
+        if (rows := estimate_rows(self._source)) <= _ROWS_HELD:
+            yield Group(self._source, columns)
+            return
+        everyone = self._source.symbols()
+        together = max(len(everyone) * _ROWS_HELD // rows, 1)
+        for at in range(0, len(everyone), together):
+            yield Group(self._source.of(everyone[at : at + together]), columns)
 
-    def _split(self, bars: Bars, columns: Sequence[str]) -> Iterator[Series]:
-        pieces: dict[str, list[tuple[list[np.ndarray], slice]]] = {}
-        for frame, starts, stops in bars.runs(columns, self._visit):
-            arrays = [stamps(frame), *(_numbers(frame, name) for name in columns)]
-            spans = map(slice, starts.tolist(), stops.tolist())
-            for symbol, span in zip(frame["symbol"].gather(starts).to_list(), spans, strict=True):
-                pieces.setdefault(symbol, []).append((arrays, span))
-        nodes, time_type = [Column(name) for name in columns], bars.shape.time_type
-        for symbol, found in sorted(pieces.items()):
-            times, *values = (
-                _joined([arrays[at][span] for arrays, span in found])
-                for at in range(len(columns) + 1)
-            )
-            yield Series(symbol, times, time_type, dict(zip(nodes, values, strict=True)))
+    def batch(self, group: Group, symbols: slice) -> Batch:
+        times, columns = group.arrays(symbols)
+        bounds = group.bounds[symbols.start : symbols.stop + 1] - group.bounds[symbols.start]
+        firsts = bounds[:-1]
+        if self._low > int(times[firsts].min()):
+            firsts = search_runs(times, firsts, bounds[1:], [self._low])[0]
+        names, interval = group.symbols[symbols], self._bars.interval
+        batch = Batch(names, bounds, firsts, times, columns, self._prices, interval, self._calendar)
+        if self._steps:
+            link(batch, self._steps, partial(self._own_closes, batch), adjusted=self._bars.periodic)
+        return batch
 
-    def _find_adjustments(self) -> None:
-        shape = self._bars.shape
-        for stream in BarQuery(*self._bars).streams:
-            if (adjustment := stream.adjustment) is None:
-                continue
-            if adjustment.by_ratio:
-                self._by_ratio.update(self._bars.routes().groups[stream.route])
-                continue
-            steps = adjustment.steps.take(np.argsort(adjustment.steps.owners, kind="stable"))
-            days = steps.days.astype(np.int64)
-            if shape.dated:
-                cuts = period_starts(days, self._bars.interval)
-            else:
-                cuts = stream.route.days.day_starts(days) // shape.unit_ns
-            owners, starts = np.unique(steps.owners, return_index=True)
-            names = adjustment.actions.symbols.gather(owners)
-            for name, span in zip(names, pairwise([*starts, len(days)]), strict=True):
-                own = slice(*span)
-                self._steps[name] = _Steps(
-                    cuts[own],
-                    steps.price[own],
-                    steps.volume[own],
-                    steps.paid[own],
-                    stream.route.days,
-                )
+    @cached_property
+    def _steps(self) -> Steps | None:
+        if not self._linked or (steps := applied_steps(*self._bars)).is_empty():
+            return None
+        return Steps(steps, self._bars.interval, self._calendar or get_calendar("24/7"))
 
-    def _ratios(self, symbols: list[str]) -> dict[str, Floats]:
-        """The adjusted close over the stored one. A bar without a close keeps the last ratio."""
-        if not (symbols and self._own_dates):
-            return {}
-        bars, ratios = self._bars.of(symbols), {}
-        both = self._split(bars, ["close"]), self._split(bars.plain(), ["close"])
-        for adjusted, stored in zip(*both, strict=True):
-            ratio = pl.Series(adjusted.values[_CLOSE] / stored.values[_CLOSE], nan_to_null=True)
-            ratio = ratio.fill_null(strategy="forward").fill_null(strategy="backward")
-            ratios[stored.symbol] = ratio.fill_null(1).to_numpy()
-        return ratios
-
-    def _linked(self, series: Series, ratios: dict[str, Floats]) -> Series:
-        if (ratio := ratios.get(series.symbol)) is not None:
-            factors, applied = (ratio / ratio[0], np.ones(len(ratio))), (ratio[0], 1.0)
-        elif steps := self._steps.get(series.symbol):
-            starts = series.times.searchsorted(steps.cuts)
-            factors = _links(series, starts, steps.price), _links(series, starts, steps.volume)
-            applied = steps.price.cumprod()[-1], steps.volume.cumprod()[-1]
-            if self._minds_closes and steps.paid.any():
-                bars, price = _before_closes(series, steps, starts, self._bars.shape)
-                if bars[series.first :].any():
-                    known = _links(series, starts, price), factors[1]
-                    series.early = bars, replace(series, factors=known)
-        else:
-            return series
-        if self._reads_adjusted:
-            undo = (1 / (factor * whole) for factor, whole in zip(factors, applied, strict=True))
-            series.values = series.scaled(*undo).values
-        series.factors = factors
-        return series
+    def _own_closes(self, batch: Batch) -> Floats:
+        """The closes in the currency that dividends are paid in."""
+        source = self._source.of(batch.symbols)
+        if source.selection.currency is None:
+            return batch.columns["close"]
+        unconverted = source._replace(selection=source.selection._replace(currency=None))
+        return Group(unconverted, ["close"]).arrays(slice(None))[1]["close"]
 
 
-def _links(series: Series, starts: Integers, steps: Floats) -> Floats:
-    """Products that run forward in time leave earlier values the same to the last bit."""
-    reach = np.diff(starts, prepend=0, append=len(series.times))
-    return np.repeat(np.reciprocal(np.append(1.0, steps).cumprod()), reach)
+def markets(
+    bars: Bars, columns: Collection[str]
+) -> Iterator[tuple[Bars, str | None, Sequence[str]]]:
+    """The read in parts, each with its calendar and its columns of prices."""
+    sampled: set[str] = set()
+    if bars.adjust != "none" and set(columns) & (set(price_columns(True)) - set(price_columns())):
+        for stream in BarQuery(*bars).streams:
+            if stream.route.sampled:
+                sampled.update(bars.of(stream.selection.symbols).symbols())
+    for calendar, symbols in bars.selection.by_calendar().items():
+        if not sampled:
+            yield bars.of(symbols), calendar, price_columns()
+            continue
+        for kind in (False, True):
+            if alike := [one for one in bars.of(symbols).symbols() if (one in sampled) == kind]:
+                yield bars.of(alike), calendar, price_columns(kind)
 
 
-def _before_closes(
-    series: Series, steps: _Steps, starts: Integers, shape: Shape
-) -> tuple[NDArray[np.bool_], Floats]:
-    """The bars of dividend days, and the steps as each such day's first close gives them."""
-    times, closes = series.times, series.values[_CLOSE]
-    priced = np.flatnonzero(np.isfinite(closes))
-    bars, price = np.zeros(len(times), np.bool_), steps.price.copy()
-    for step in np.flatnonzero(steps.paid):
-        later = priced[priced.searchsorted(starts[step]) :]
-        stop, price[step] = len(times), 1.0
-        if len(later):
-            day = steps.days.day_of(int(times[later[0]]) * shape.unit_ns)
-            stop = int(times.searchsorted(steps.days.day_start(day + 1) // shape.unit_ns))
-            if (close := closes[later[0]]) > 0:
-                price[step] = close / (close + steps.paid[step])
-        bars[starts[step] : stop] = True
-    return bars, price
+def recent_start(bars: Bars, memory: int | None) -> Bound | None:
+    """A day from which most symbols have `memory` bars before `start`, if that saves much."""
+    start, end = bars.selection.span
+    if start is None or memory is None or bars.periodic:
+        return None
+    days = memory + 2.0
+    if bars.interval.intraday:
+        days *= min(_THINNESS * bars.interval.nanoseconds / _SESSION_NS, 1)
+    since = Bound(start.day - int(1.5 * days) - 7)  # with weekends and holidays
+    whole, recent = (
+        bars.plain().within(Span(first, end)).query(()).estimate_rows() for first in (None, since)
+    )
+    return since if whole > max(_SHORT_HISTORY, 2 * recent) else None
 
 
-def _numbers(frame: pl.DataFrame, name: str) -> Floats:
-    return floats(frame, name) if name in frame.schema else np.full(len(frame), np.nan)
+def estimate_rows(bars: Bars) -> int:
+    """About how many bars a read gives, erring on the high side."""
+    query = bars.plain().query(())
+    if not isinstance(query, BarQuery):
+        return query.estimate_rows()
 
+    def length(interval: Interval | None) -> int:
+        if interval is None:
+            return SECOND_NS
+        return interval.nanoseconds if interval.intraday else _SESSION_NS
 
-def _joined(arrays: Iterable[np.ndarray]) -> np.ndarray:
-    first, *others = arrays
-    return np.concatenate([first, *others]) if others else first
+    longest = max((length(one.route.sources[0].interval) for one in query.streams), default=0)
+    return int(query.estimate_rows() * min(_THINNESS * longest / length(bars.interval), 1))

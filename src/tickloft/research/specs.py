@@ -4,17 +4,40 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
-from functools import partial
-from itertools import islice
+from functools import partial, reduce
+from itertools import islice, pairwise
 
 import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.research.indicators import Floats, Indicator, find_indicator, indicator_names
+from tickloft.market.actions import price_columns
+from tickloft.market.schema import BAR_VALUES
+from tickloft.research import units
+from tickloft.research.indicators import (
+    Indicator,
+    Parameters,
+    against_benchmark,
+    find_indicator,
+    indicator_names,
+)
+from tickloft.research.lookahead import require_backward
+from tickloft.research.trees import (
+    Across,
+    Benchmark,
+    Call,
+    Column,
+    Constant,
+    Expression,
+    Floats,
+    Node,
+    Scaling,
+    TableColumn,
+    Window,
+    walk,
+)
 
 MAX_FEATURES = 100
 MAX_CHARACTERS = 200
@@ -24,70 +47,7 @@ Feature = str | pl.Expr
 Features = Feature | Iterable[Feature] | Mapping[str, Feature]
 
 ACROSS = ("rank", "zscore")
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-
-
-@dataclass(frozen=True)
-class Constant:
-    value: float
-
-
-@dataclass(frozen=True, eq=False)
-class Call:
-    compute: Callable[..., Floats]
-    inputs: tuple[Node, ...]
-    windowed: bool = False
-    skips_missing: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Across:
-    """A comparison of the symbols that share a time."""
-
-    method: str
-    input: Node
-
-
-@dataclass(frozen=True, eq=False)
-class Expression:
-    """The user's Polars expression."""
-
-    name: str
-    expression: pl.Expr
-    columns: tuple[str, ...]
-    windowed: bool
-
-
-Node = Column | Constant | Call | Across | Expression
-
-
-def walk(node: Node, *, through: bool = True) -> Iterator[Node]:
-    """A node and those below it. Without `through`, it stops at each `Across`."""
-    yield node
-    if isinstance(node, Call):
-        for child in node.inputs:
-            yield from walk(child, through=through)
-    elif isinstance(node, Across) and through:
-        yield from walk(node.input)
-
-
-def is_windowed(node: Node) -> bool:
-    return any(isinstance(n, Call | Expression) and n.windowed for n in walk(node, through=False))
-
-
-def columns_of(nodes: Iterable[Node]) -> list[str]:
-    """The columns of bars that these trees read, short of any `Across`."""
-    names: set[str] = set()
-    for node in (below for tree in nodes for below in walk(tree, through=False)):
-        if isinstance(node, Column):
-            names.add(node.name)
-        elif isinstance(node, Expression):
-            names.update(set(node.columns) - {"time", "symbol"})
-    return sorted(names)
+_BENCHMARKED = ("beta", "correl")
 
 
 def named(features: Features) -> dict[str, Feature]:
@@ -129,13 +89,8 @@ def parse_features(features: Features) -> dict[str, Node]:
 def _expression(name: str, expression: pl.Expr) -> Expression:
     if expression.meta.has_multiple_outputs():
         raise UsageError(f"feature {name!r} must give one column")
-    if '.over([col("time")' in str(expression):
-        raise UsageError(
-            f"feature {name!r} sees one symbol at a time, so it cannot compare them over time; "
-            "name its input, and use rank(name) or zscore(name)"
-        )
     columns = tuple(dict.fromkeys(expression.meta.root_names()))
-    return Expression(name, expression, columns, not expression.meta.is_row_separable())
+    return Expression(name, expression, columns, require_backward(name, expression))
 
 
 def _parse(spec: str, earlier: Mapping[str, Node]) -> Node:
@@ -143,7 +98,7 @@ def _parse(spec: str, earlier: Mapping[str, Node]) -> Node:
         raise UsageError(f"feature {spec[:30]!r}... is longer than {MAX_CHARACTERS} characters")
     try:
         tree = _build(ast.parse(spec.strip(), mode="eval").body, earlier)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, OverflowError):
         raise UsageError(
             f"feature {spec!r} is not understood; write it like sma(20) or close / ema(50) - 1"
         ) from None
@@ -158,64 +113,177 @@ def _divide(above: Floats, below: Floats) -> Floats:
     return np.where(below == 0, np.nan, above / below)
 
 
-_OPERATORS: dict[type[ast.operator], Callable[..., Floats]] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: _divide,
+def _flag(test: Callable[..., Floats], *inputs: Floats) -> Floats:
+    """One where the test holds and zero where it does not, unless an input is missing."""
+    known = np.logical_and.reduce([np.isfinite(values) for values in inputs])
+    return np.where(known, test(*inputs), np.nan)
+
+
+def _power(base: Floats, exponent: Floats) -> Floats:
+    # NumPy makes one of NaN ** 0 and of 1 ** NaN.
+    return np.where(np.isnan(base + exponent), np.nan, base**exponent)
+
+
+_OPERATORS: dict[type[ast.AST], tuple[Callable[..., Floats], Scaling]] = {
+    ast.Add: (np.add, units.same),
+    ast.Sub: (np.subtract, units.same),
+    ast.Mult: (np.multiply, units.powers(1, 1)),
+    ast.Div: (_divide, units.powers(1, -1)),
+    ast.Pow: (_power, units.irregular),
+    ast.USub: (np.negative, units.same),
+    ast.Lt: (partial(_flag, np.less), units.compared),
+    ast.LtE: (partial(_flag, np.less_equal), units.compared),
+    ast.Gt: (partial(_flag, np.greater), units.compared),
+    ast.GtE: (partial(_flag, np.greater_equal), units.compared),
+    ast.Eq: (partial(_flag, np.equal), units.compared),
+    ast.NotEq: (partial(_flag, np.not_equal), units.compared),
+    ast.And: (partial(_flag, np.logical_and), units.pure),
+    ast.Or: (partial(_flag, np.logical_or), units.pure),
+    ast.Not: (partial(_flag, np.logical_not), units.pure),
 }
 
 
+def _operate(operator: ast.AST, *inputs: Node) -> Node:
+    if type(operator) not in _OPERATORS:
+        raise SyntaxError
+    compute, scaling = _OPERATORS[type(operator)]
+    match operator, inputs:
+        case ast.USub(), (Constant(number),):
+            return Constant(-number)
+        case ast.Pow(), (_, Constant(exponent)):
+            scaling = units.powers(exponent, 0)
+    return Call(compute, inputs, scaling)
+
+
 def _build(syntax: ast.expr, earlier: Mapping[str, Node]) -> Node:
+    build = partial(_build, earlier=earlier)
     match syntax:
         case ast.Constant(int(number) | float(number)) if math.isfinite(number):
             return Constant(float(number))
         case ast.Name(name):
             return earlier.get(name) or Column(name)
-        case ast.UnaryOp(ast.USub(), operand):
-            inner = _build(operand, earlier)
-            return (
-                Constant(-inner.value)
-                if isinstance(inner, Constant)
-                else Call(np.negative, (inner,))
-            )
-        case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
-            return Call(_OPERATORS[type(operator)], (_build(left, earlier), _build(right, earlier)))
+        case ast.Attribute(ast.Name(table), name):
+            return TableColumn(table, name)
+        case ast.UnaryOp(operator, operand):
+            return _operate(operator, build(operand))
+        case ast.BinOp(left, operator, right):
+            return _operate(operator, build(left), build(right))
+        case ast.BoolOp(operator, operands):
+            return reduce(partial(_operate, operator), map(build, operands))
+        case ast.Compare(left, operators, others):
+            sides = pairwise(map(build, [left, *others]))
+            tests = (_operate(test, *pair) for test, pair in zip(operators, sides, strict=True))
+            return reduce(partial(_operate, ast.And()), tests)
         case ast.Call(ast.Name(name), arguments, keywords):
-            given = [_build(argument, earlier) for argument in arguments]
-            by_name = {str(word.arg): _build(word.value, earlier) for word in keywords}
-            return _call(name.lower(), given, by_name)
+            name, by_name = name.lower(), {str(word.arg): word.value for word in keywords}
+            if name in ACROSS:
+                return _across(name, arguments, by_name, earlier)
+            symbol = _take_symbol(arguments, by_name, earlier) if name in _BENCHMARKED else None
+            given = [build(argument) for argument in arguments]
+            named_nodes = {word: build(value) for word, value in by_name.items()}
+            if symbol is None:
+                return _call(name, given, named_nodes)
+            return _benchmarked(name, symbol, given, named_nodes)
     raise SyntaxError
+
+
+def _across(
+    name: str, arguments: list[ast.expr], by_name: dict[str, ast.expr], earlier: Mapping[str, Node]
+) -> Across:
+    inputs = [_build(argument, earlier) for argument in arguments]
+    if len(inputs) != 1 or isinstance(inputs[0], Constant) or by_name.keys() - {"by"}:
+        raise UsageError(
+            f"{name} takes one feature, as in {name}(ret(20)) or {name}(ret(20), by=sector)"
+        )
+    match by_name.get("by"):
+        case None:
+            return Across(name, inputs[0])
+        case ast.Name(fact) | ast.Constant(str(fact)):
+            table, _, column = fact.rpartition(".")
+            return Across(name, inputs[0], TableColumn(table, column) if table else fact)
+        case ast.Attribute(ast.Name(table), column):
+            return Across(name, inputs[0], TableColumn(table, column))
+    raise UsageError("by names a fact such as sector, or a table's column such as groups.sector")
+
+
+def _take_symbol(
+    arguments: list[ast.expr], by_name: dict[str, ast.expr], earlier: Mapping[str, Node]
+) -> str | None:
+    """Remove the benchmark from the arguments: a quoted symbol or, standing alone, a bare one."""
+    if "benchmark" in by_name:
+        match by_name.pop("benchmark"):
+            case ast.Name(symbol) | ast.Constant(str(symbol)):
+                return symbol
+        raise UsageError("put the benchmark's symbol in quotes, as in benchmark='BRK.B'")
+    alone = sum(not isinstance(argument, ast.Constant) for argument in arguments) == 1
+    bare = None
+    for argument in arguments:
+        match argument:
+            case ast.Constant(str(symbol)):
+                arguments.remove(argument)
+                return symbol
+            case ast.Name(symbol) if alone and symbol not in (*earlier, *BAR_VALUES):
+                bare = argument
+    if bare:
+        arguments.remove(bare)
+    return bare.id if bare else None
+
+
+def _benchmarked(name: str, symbol: str, given: list[Node], by_name: dict[str, Node]) -> Call:
+    inputs = [node for node in given if not isinstance(node, Constant)] or [Column("close")]
+    n = int(_parameters(name, {"n": 60}, given, by_name)["n"])
+    if len(inputs) > 1 or n < 2:
+        raise UsageError(f"{name} takes 2 or more bars and a symbol, as in {name}(60, 'SPY')")
+    compute = partial(against_benchmark, name, n=n)
+    return Call(compute, (*inputs, Benchmark(symbol)), units.pure, Window(n, exact=True))
 
 
 def _call(name: str, given: list[Node], by_name: dict[str, Node]) -> Node:
     inputs = [node for node in given if not isinstance(node, Constant)]
-    if name in ACROSS:
-        if len(given) != 1 or by_name or not inputs:
-            raise UsageError(f"{name} takes one feature, as in {name}(ret(20))")
-        return Across(name, inputs[0])
     if (indicator := find_indicator(name)) is None:
         if name.startswith("fwd_"):
             raise UsageError(f"{name} looks ahead, so it can only be the label of a data set")
         near = get_close_matches(name, [*indicator_names(), *ACROSS])
         hint = f"; did you mean {', '.join(near)}?" if near else ""
         raise UsageError(f"there is no function {name}{hint}")
+    if name in _BENCHMARKED and len(inputs) != 2:
+        raise UsageError(f"{name} needs a benchmark; name its symbol, as in {name}(60, 'SPY')")
     if inputs and len(inputs) != len(indicator.inputs):
         raise UsageError(f"{name} reads {', '.join(indicator.inputs)}; replace all or none")
-    numbers = [node for node in given if isinstance(node, Constant)]
-    compute = partial(indicator.compute, **_parameters(name, indicator, numbers, by_name))
-    try:
-        compute(*(np.arange(1.0, 4.0) for _ in indicator.inputs))
-    except Exception:  # TA-Lib raises nothing narrower
-        raise UsageError(f"a parameter of {name} is out of its range") from None
+    if not (inputs or indicator.parameters) and given:  # as in log(2)
+        inputs, given = given[: len(indicator.inputs)], given[len(indicator.inputs) :]
+        if indicator.window or len(inputs) < len(indicator.inputs):
+            raise UsageError(f"{name} takes no numbers")
+    parameters = _parameters(name, indicator.parameters, given, by_name)
+    if not _in_range(indicator, parameters):
+        raise UsageError(f"a parameter of {name} is out of its range")
     inputs = inputs or [Column(column) for column in indicator.inputs]
-    return Call(compute, tuple(inputs), indicator.windowed, indicator.skips_missing)
+    if name == "vol":
+        inputs = [_call("logret", inputs, {})]
+    compute = partial(indicator.compute, **parameters)
+    return Call(
+        compute,
+        (*indicator.clocks, *inputs),
+        indicator.scaling or units.by_trial(compute, indicator.inputs),
+        indicator.window(*parameters.values()) if indicator.window else None,
+    )
+
+
+def _in_range(indicator: Indicator, parameters: Parameters) -> bool:
+    if indicator.least is not None:
+        return all(n >= indicator.least for n in parameters.values() if isinstance(n, int))
+    try:
+        indicator.compute(*(np.arange(1.0, 4.0) for _ in indicator.inputs), **parameters)
+    except Exception:  # TA-Lib raises nothing narrower
+        return False
+    return True
 
 
 def _parameters(
-    name: str, indicator: Indicator, numbers: list[Constant], by_name: dict[str, Node]
+    name: str, defaults: Parameters, given: list[Node], by_name: dict[str, Node]
 ) -> dict[str, int | float]:
-    parameters = dict(indicator.parameters)
+    parameters = dict(defaults)
+    numbers = [node for node in given if isinstance(node, Constant)]
     free = list(parameters)[len(numbers) :]
     if len(numbers) > len(parameters) or not by_name.keys() <= set(free):
         raise UsageError(f"{name} takes {', '.join(parameters) or 'no numbers'}")
@@ -229,3 +297,11 @@ def _parameters(
         else:
             raise UsageError(f"{parameter} must be a whole number of at most {MAX_PARAMETER:,}")
     return parameters
+
+
+def feature_units(features: Features) -> dict[str, units.Unit]:
+    """Whether each feature's values are prices, volumes or neither, as a chart's axes need."""
+    return {
+        name: units.unit_of(tree, price_columns(sampled=True))
+        for name, tree in parse_features(features).items()
+    }

@@ -1,0 +1,141 @@
+"""Rows that lie one symbol after another, and putting them into the order of time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tickloft.kernels.order import Integers, expand_ranges, stable_order
+from tickloft.kernels.threads import ahead
+from tickloft.research.trees import Floats
+
+Flags = NDArray[np.bool_]
+Result = TypeVar("Result")
+
+# A block's arrays stay in the processor's cache while it is sorted.
+_BLOCK_ROWS = 200_000
+_SAMPLES_PER_BLOCK = 50
+
+
+class Block(NamedTuple):
+    """All rows of some consecutive stamps, sorted by time and symbol."""
+
+    rows: Integers  # positions on the tape
+    owners: Integers  # indices into the tape's symbols
+    times: Integers
+
+
+# Values in the tape's order, or a function that works them out for a block.
+Values = Floats | Callable[[Block], Floats]
+
+
+@dataclass(frozen=True)
+class Tape:
+    """Symbol `i` has the rows from `bounds[i]` to `bounds[i + 1]`, oldest first."""
+
+    symbols: list[str]
+    bounds: Integers
+    times: Integers
+    time_type: pl.DataType
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @cached_property
+    def names(self) -> pl.Series:
+        return pl.Series("symbol", self.symbols, pl.String)
+
+    @cached_property
+    def place_of(self) -> dict[str, int]:
+        return {symbol: place for place, symbol in enumerate(self.symbols)}
+
+    def owners(self) -> Integers:
+        """Each row's index into `symbols`."""
+        return np.arange(len(self.symbols), dtype=np.uint32).repeat(np.diff(self.bounds))
+
+    def frame(self) -> pl.DataFrame:
+        """Time and symbol, in the tape's order."""
+        time = pl.Series("time", self.times).cast(self.time_type)
+        return pl.DataFrame([time, self.names.gather(self.owners())])
+
+    def rows_of(self, symbols: list[str]) -> Integers:
+        places = np.array([self.place_of[symbol] for symbol in symbols], np.intp)
+        return expand_ranges(self.bounds[places], self.bounds[places + 1])
+
+    def only(self, kept: Flags) -> Tape:
+        """These rows, and the symbols that have any."""
+        rows = np.flatnonzero(kept)
+        bounds = rows.searchsorted(self.bounds)
+        symbols = self.names.filter(np.diff(bounds) > 0).to_list()
+        return Tape(symbols, np.unique(bounds), self.times[rows], self.time_type)
+
+    def in_time_order(self, columns: Mapping[str, Values], kept: Flags | None) -> pl.DataFrame:
+        """Time, symbol and the columns, for the rows that are kept. NaN becomes null."""
+        # One large array takes far fewer page faults than many small ones.
+        times, numbers = np.empty_like(self.times), np.empty((len(columns), len(self)))
+
+        def fill(block: Block, offset: int) -> pl.DataFrame:
+            span = slice(offset, offset + len(block.rows))
+            times[span] = block.times
+            found = [pl.Series("time", times[span]).cast(self.time_type)]
+            found.append(self.names.gather(block.owners))
+            for (name, values), out in zip(columns.items(), numbers[:, span], strict=True):
+                if callable(values):
+                    out[:] = values(block)
+                else:
+                    values.take(block.rows, out=out, mode="clip")  # the default mode copies twice
+                found.append(pl.Series(name, out, nan_to_null=True))
+            return pl.DataFrame(found)
+
+        schema = {"time": self.time_type, "symbol": pl.String, **dict.fromkeys(columns, pl.Float64)}
+        return pl.concat(self._each_block(fill, kept) or [pl.DataFrame(schema=schema)])
+
+    def in_tape_order(self, values: Values, kept: Flags | None) -> Floats:
+        """The values as an array. A function is given only the rows that are kept."""
+        if not callable(values):
+            return values
+        found = np.full(len(self), np.nan)
+        self._each_block(lambda block, _: found.put(block.rows, values(block)), kept)
+        return found
+
+    def _each_block(self, work: Callable[[Block, int], Result], kept: Flags | None) -> list[Result]:
+        """`work` is also told how many rows of the tape precede the block in time."""
+        if not len(self):
+            return []
+        order, edges = self._edges
+
+        def run(number: int) -> Result:
+            starts, stops = edges[number], edges[number + 1]
+            lengths = stops - starts
+            rows = np.repeat(stops - lengths.cumsum(), lengths)
+            rows += np.arange(len(rows))
+            owners = order.repeat(lengths)
+            if kept is not None:
+                chosen = np.flatnonzero(kept.take(rows))
+                rows, owners = rows.take(chosen), owners.take(chosen)
+            times = self.times.take(rows)
+            in_time = stable_order(times).astype(np.intp)
+            block = Block(rows.take(in_time), owners.take(in_time), times.take(in_time))
+            return work(block, int((starts - edges[0]).sum()))
+
+        return list(ahead(run, range(len(edges) - 1))) if len(edges) > 2 else [run(0)]
+
+    @cached_property
+    def _edges(self) -> tuple[Integers, Integers]:
+        """The symbols in sorted order, and for each block where each one's rows of it begin."""
+        order = self.names.arg_sort().to_numpy()
+        starts, stops = self.bounds[:-1][order], self.bounds[1:][order]
+        blocks = len(self) // _BLOCK_ROWS
+        if blocks < 2:
+            return order, np.array([starts, stops], np.intp)
+        sample = np.random.default_rng(0).integers(0, len(self), blocks * _SAMPLES_PER_BLOCK)
+        cuts = np.unique(np.sort(self.times[sample])[_SAMPLES_PER_BLOCK::_SAMPLES_PER_BLOCK])
+        spans = zip(starts.tolist(), stops.tolist(), strict=True)
+        inside = np.array([self.times[start:stop].searchsorted(cuts) for start, stop in spans])
+        return order, np.vstack([starts, inside.T + starts, stops]).astype(np.intp)

@@ -1,0 +1,152 @@
+"""The parts that a feature is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+# The powers of price and of volume in a value's unit: (1, 0) for a price, (1, 1) for turnover.
+Degrees = tuple[float, float]
+# The degrees of a result, from those of its inputs. None if it has no such unit, as `log(close)`.
+Scaling = Callable[[tuple[Degrees, ...]], Degrees | None]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the bars."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Where a bar lies in its session.
+
+    `session` numbers the sessions. `regular` does too, but is missing outside regular hours.
+    `from_open` and `to_end` count minutes from the open to the bar's start and to its end.
+    """
+
+    reading: Literal["session", "regular", "from_open", "to_end"]
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """A column of one of the user's own tables, as known at each bar's end."""
+
+    table: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """The growth of one unit held in another symbol, as known at each bar's end."""
+
+    symbol: str
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a function depends on earlier bars."""
+
+    # How many earlier bars matter; None if all do.
+    memory: int | None = None
+    # Whether `memory` counts only bars at which the first input changes.
+    counts_changes: bool = False
+    # Whether it reads exactly `memory` earlier bars, so that one call can serve many symbols.
+    exact: bool = False
+    # Whether it is given only the bars that have every input.
+    skips_missing: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    compute: Callable[..., Floats]
+    inputs: tuple[Node, ...]
+    scaling: Scaling
+    window: Window | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Across:
+    """A comparison of the symbols that share a time and, with `by`, a group."""
+
+    method: str
+    input: Node
+    by: str | TableColumn | None = None  # a name is a fact of the instrument
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """The user's Polars expression."""
+
+    name: str
+    expression: pl.Expr
+    columns: tuple[str, ...]
+    windowed: bool
+
+
+Node = Column | Constant | Clock | TableColumn | Benchmark | Call | Across | Expression
+
+
+def walk(node: Node, *, through: bool = True) -> Iterator[Node]:
+    """A node and those below it. Without `through`, it stops at each `Across`."""
+    yield node
+    if isinstance(node, Call):
+        for child in node.inputs:
+            yield from walk(child, through=through)
+    elif isinstance(node, Across) and through:
+        yield from walk(node.input)
+
+
+def nodes_of(trees: Iterable[Node]) -> list[Node]:
+    """The distinct nodes of these trees, down to and including each `Across`."""
+    return list(dict.fromkeys(node for tree in trees for node in walk(tree, through=False)))
+
+
+def looks_back(node: Node) -> bool:
+    """Whether this node itself reads earlier bars."""
+    if isinstance(node, Call):
+        return node.window is not None
+    return isinstance(node, Expression) and node.windowed
+
+
+def mixes_tables(node: Node) -> bool:
+    """Whether this is a table's column, or arithmetic on one, such as `close / earnings.eps`."""
+    if isinstance(node, Call) and node.window is None:
+        return any(map(mixes_tables, node.inputs))
+    return isinstance(node, TableColumn)
+
+
+def columns_of(trees: Iterable[Node]) -> list[str]:
+    """The columns of bars that these trees read, short of any `Across`."""
+    names: set[str] = set()
+    for node in nodes_of(trees):
+        if isinstance(node, Column):
+            names.add(node.name)
+        elif isinstance(node, Expression):
+            names.update(set(node.columns) - {"time", "symbol"})
+    return sorted(names)
+
+
+def memory_of(node: Node) -> int | None:
+    """About how many earlier bars a value depends on; None if on all of them."""
+    if isinstance(node, Expression) and node.windowed:
+        return None
+    if not isinstance(node, Call):
+        return 0
+    own = node.window.memory if node.window else 0
+    below = [memory_of(child) for child in node.inputs]
+    if own is None or None in below:
+        return None
+    return own + max(filter(None, below), default=0)
