@@ -7,19 +7,18 @@ import pytest
 
 from tests.read.frames import day, ns
 from tickloft.errors import UsageError
-from tickloft.market import session_tables
+from tickloft.market import calendar_cache
 from tickloft.market.calendars import get_calendar
 
 
 def session(name, text):
     calendar = get_calendar(name)
     held = calendar.sessions(day(text), day(text))
-    marks = (calendar.opens, calendar.break_starts, calendar.break_ends, calendar.closes)
-    return [int(instant) for mark in marks for instant in mark[held]]
+    return calendar.marks[held].ravel().tolist()
 
 
 def test_sessions_hold_half_days_and_breaks():
-    assert session("XNYS", "2024-11-29") == [ns("2024-11-29 14:30"), *[ns("2024-11-29 18:00")] * 3]
+    assert session("XNYS", "2024-11-29") == [ns("2024-11-29 14:30"), ns("2024-11-29 18:00")]
     clocks = ("09:30", "12:00", "13:00", "16:00")
     assert session("XHKG", "2024-06-03") == [
         ns(f"2024-06-03 {c}", "Asia/Hong_Kong") for c in clocks
@@ -55,7 +54,7 @@ def test_trading_days_tile_time(name, trading_day, start):
 
 def test_currencies_rest_at_weekends_and_coins_do_not():
     assert session("FX", "2024-01-06") == session("FX", "2024-01-07") == []
-    assert session("24/7", "2024-01-06")[::3] == [ns("2024-01-06 00:00"), ns("2024-01-07 00:00")]
+    assert session("24/7", "2024-01-06") == [ns("2024-01-06 00:00"), ns("2024-01-07 00:00")]
 
 
 def test_aliases_share_one_calendar():
@@ -84,13 +83,26 @@ def test_later_process_loads_no_heavy_library():
 
 
 def test_damaged_or_unwritable_cache_is_no_obstacle(tmp_path, monkeypatch):
-    file = tmp_path / "FX.npz"
-    monkeypatch.setattr(session_tables, "_cache_file", lambda name: file)
-    opens = session_tables.session_table("FX")["opens"]
+    file = tmp_path / "FX"
+    monkeypatch.setattr(calendar_cache, "_cache_file", lambda name: file)
+    marks = calendar_cache.cached_table("FX")["marks"]
     whole = file.read_bytes()
     file.write_bytes(whole[:900_000] + b"garbage!" + whole[900_008:])
-    assert np.array_equal(session_tables.session_table("FX")["opens"], opens)
+    assert np.array_equal(calendar_cache.cached_table("FX")["marks"], marks)
     assert b"garbage!" not in file.read_bytes()
 
-    monkeypatch.setattr(session_tables, "_cache_file", lambda name: file / "under a file")
-    assert np.array_equal(session_tables.session_table("FX")["opens"], opens)
+    monkeypatch.setattr(calendar_cache, "_cache_file", lambda name: file / "under a file")
+    assert np.array_equal(calendar_cache.cached_table("FX")["marks"], marks)
+
+
+@pytest.mark.parametrize(
+    ("name", "weekday"), [("XNYS", 0), ("24/7", 0), ("FX", 0), ("XSAU", 6), ("XTAE", 6)]
+)
+def test_a_week_starts_after_the_markets_own_weekend(name, weekday):
+    assert get_calendar(name).week_start == weekday
+
+
+def test_is_open_leaves_out_lunch_and_the_close():
+    clocks = ("09:29", "09:30", "11:59", "12:00", "13:00", "16:00")
+    instants = np.array([ns(f"2024-06-03 {clock}", "Asia/Hong_Kong") for clock in clocks])
+    assert get_calendar("XHKG").is_open(instants).tolist() == [0, 1, 1, 0, 1, 0]

@@ -242,7 +242,8 @@ class _Search:
             if interval is None or interval.intraday or interval == DAY:
                 return days, days + 1
             days = days.astype(np.int64)
-            return period_starts(days, interval), period_starts(days, interval, 1)
+            starts = period_starts(days, interval, 0, self.calendar)
+            return starts, period_starts(starts, interval, 1, self.calendar)
         if not self.source.interval:
             return self._whole_days(times)
         seconds = times // (SECOND_NS // self.source.unit_ns)
@@ -330,7 +331,10 @@ class _Search:
             ends -= interval.nanoseconds // 1000
             missing = np.zeros_like(missing)
         elif interval and interval != DAY:
-            starts, ends = (period_starts(day.astype(np.int64), interval) for day in (starts, ends))
+            starts, ends = (
+                period_starts(day.astype(np.int64), interval, 0, self.calendar)
+                for day in (starts, ends)
+            )
         return pl.DataFrame(
             {
                 "symbol": self.series["symbol"].gather(holes.starts // _LANE),

@@ -25,8 +25,7 @@ class Clock:
 
     @staticmethod
     def of_sessions(calendar: Calendar) -> Clock:
-        begins = np.column_stack([calendar.opens, calendar.break_ends]).ravel() // SECOND_NS
-        ends = np.column_stack([calendar.break_starts, calendar.closes]).ravel() // SECOND_NS
+        begins, ends = (calendar.marks[:, side::2].ravel() // SECOND_NS for side in (0, 1))
         return Clock(begins[begins < ends], ends[begins < ends])
 
     @cached_property

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tickloft.market.calendars import Calendar, Ints
 
 _DAWN, _DUSK = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+_THURSDAY = 3  # the weekday of 1970-01-01
 
 
 class Take(IntEnum):
@@ -75,10 +76,12 @@ def clock_grid(interval: Interval) -> Grid:
     return Grid(np.array([_DAWN, _DUSK]), zero, zero, takes, interval.nanoseconds)
 
 
-def period_grid(first_day: int, last_day: int, interval: Interval) -> Grid:
+def period_grid(
+    first_day: int, last_day: int, interval: Interval, calendar: Calendar | None = None
+) -> Grid:
     """The weeks, months or runs of days that hold these days, for times counted in days."""
-    starts = np.unique(period_starts(np.arange(first_day, last_day + 1), interval))
-    edges = np.concatenate([starts, period_starts(starts[-1:], interval, 1)])
+    starts = np.unique(period_starts(np.arange(first_day, last_day + 1), interval, 0, calendar))
+    edges = np.concatenate([starts, period_starts(starts[-1:], interval, 1, calendar)])
     return _grid(edges, starts, starts, Take.ALL, 0)
 
 
@@ -87,37 +90,50 @@ def session_grid(
 ) -> Grid:
     """The intraday or daily bins of these trading days, as far as the calendar knows them.
 
-    A day has up to five stretches: before the open, up to the break, the break, up to the
-    close, and after it. A day without a session has only the first.
+    A day is cut at its open, at each end of its breaks and at its close. A day without a session
+    is one stretch, all of which counts as regular hours: whatever traded then was a session that
+    the calendar lacks.
     """
     first_day = min(max(first_day, calendar.first_day), calendar.last_day + 1)
     days = np.arange(first_day, min(last_day, calendar.last_day) + 1)
     starts = calendar.starts[first_day - calendar.first_day :][: len(days) + 1]
     held = calendar.sessions(first_day, last_day)
     rows = calendar.days[held] - first_day
+    per_day = calendar.marks.shape[1] + 1
 
-    edges = np.repeat(starts[1:, None], 5, axis=1)
+    edges = np.repeat(starts[1:, None], per_day, axis=1)
     edges[:, 0] = starts[:-1]
-    marks = (calendar.opens, calendar.break_starts, calendar.break_ends, calendar.closes)
-    for column, mark in enumerate(marks, 1):
-        edges[rows, column] = mark[held]
+    edges[rows, 1:] = calendar.marks[held]
+    # Bins before the open count back from it. A closed day's count from where the session before
+    # it opened, so that they fall at the usual clock times.
     anchors = edges.copy()
-    anchors[rows, 0] = edges[rows, 1]  # bins before the open count back from it
+    session = np.maximum(calendar.days.searchsorted(days, "right") - 1, 0)
+    session_starts = calendar.starts[calendar.days[session] - calendar.first_day]
+    anchors[:, 0] += calendar.marks[session, 0] - session_starts
 
-    late = Take.NONE if interval.intraday else Take.AUCTION
-    takes = np.tile([Take.NONE, Take.ALL, late, Take.ALL, late], len(days)) if regular else Take.ALL
+    takes = np.full(edges.shape, Take.ALL, np.uint8)
+    if regular:
+        takes[rows, 0] = Take.NONE
+        takes[rows, 2::2] = Take.NONE if interval.intraday else Take.AUCTION
     step = interval.nanoseconds if interval.intraday else 0
-    return _grid(np.append(edges, starts[-1:]), anchors.ravel(), days.repeat(5), takes, step)
+    return _grid(
+        np.append(edges, starts[-1:]), anchors.ravel(), days.repeat(per_day), takes.ravel(), step
+    )
 
 
-def period_starts(days: Ints, interval: Interval, later: int = 0) -> Ints:
+def period_starts(
+    days: Ints, interval: Interval, later: int = 0, calendar: Calendar | None = None
+) -> Ints:
     """The first day of each day's period, or of the period that many `later`.
 
-    Periods of several days or months count from 1970-01-01, and weeks from the Monday before.
+    Periods of several days or months count from 1970-01-01. Weeks count from the start of that
+    day's week, which is Monday unless the calendar's own week starts on another day.
     """
     if interval.unit == "mo":
         months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
         months = (months // interval.count + later) * interval.count
         return months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
-    length, origin = (7 * interval.count, -3) if interval.unit == "w" else (interval.count, 0)
+    length, origin = interval.count, 0
+    if interval.unit == "w":
+        length, origin = 7 * length, -((_THURSDAY - (calendar.week_start if calendar else 0)) % 7)
     return ((days - origin) // length + later) * length + origin

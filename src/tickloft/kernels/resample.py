@@ -82,7 +82,7 @@ def bar_ends(times: pl.Series, interval: Interval, calendar: Calendar | None) ->
             bin_starts, cut = session_grid(calendar, *days, interval, regular=False).bins(starts)
             ends = np.where(bin_starts == starts, cut, ends)
     else:
-        after = starts + 1 if interval == DAY else period_starts(starts, interval, 1)
+        after = starts + 1 if interval == DAY else period_starts(starts, interval, 1, calendar)
         ends = after * DAY_NS
         if calendar:
             last = np.maximum(calendar.days.searchsorted(after) - 1, 0)

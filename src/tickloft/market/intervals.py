@@ -13,7 +13,17 @@ MINUTE_NS = 60 * SECOND_NS
 DAY_NS = 86_400 * SECOND_NS
 
 _CLOCK_SECONDS = {"h": 3600, "m": 60, "s": 1}
-_SPELLING = re.compile(r"([1-9]\d{0,5})(s|m|h|d|w|mo)")
+_SPELLING = re.compile(r"([1-9]\d{0,5})? ?([a-z]+?)s?", re.IGNORECASE)
+# Our own units, and those of pandas, yfinance and vendors.
+_UNITS = {
+    "s": ("s", "sec", "second"),
+    "m": ("m", "min", "minute", "t"),
+    "h": ("h", "hr", "hour"),
+    "d": ("d", "day"),
+    "w": ("w", "wk", "week"),
+    "mo": ("mo", "month"),
+}
+_UNIT_OF = {spelling: unit for unit, spellings in _UNITS.items() for spelling in spellings}
 
 
 @dataclass(frozen=True)
@@ -24,12 +34,19 @@ class Interval:
     unit: str
 
     @staticmethod
-    @lru_cache(maxsize=256)
     def parse(text: str) -> Interval:
-        match = _SPELLING.fullmatch(str(text))
-        if not match:
+        """`5m` or `1w`, or another library's spelling such as `5min`, `1D` or `1wk`."""
+        return Interval._parse(str(text))
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def _parse(text: str) -> Interval:
+        match = _SPELLING.fullmatch(text)
+        unit = _UNIT_OF.get(match[2].lower()) if match else None
+        # "1M" is a month to pandas and Binance and a minute to others, and "1ms" is neither.
+        if not match or not unit or match[2] == "M" or text.lower().endswith("ms"):
             raise UsageError(f"interval {text!r} is not understood; use 1s, 5m, 4h, 1d, 1w or 1mo")
-        count, unit = int(match[1]), match[2]
+        count = int(match[1] or 1)
         if unit in _CLOCK_SECONDS:
             return Interval.of_seconds(count * _CLOCK_SECONDS[unit])
         return Interval(count, unit)

@@ -1,125 +1,108 @@
-"""Builds each calendar's arrays, and keeps them on disk: `exchange_calendars` takes seconds."""
+"""Builds the arrays of each calendar: an exchange's, a round-the-clock one or a user's own."""
 
 from __future__ import annotations
 
-import contextlib
 import difflib
-import tempfile
-import threading
 import warnings
-from datetime import datetime, timedelta
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote
-from zoneinfo import ZoneInfo
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tickloft.errors import UsageError
-from tickloft.market.intervals import SECOND_NS
+from tickloft.market.own_calendars import OwnCalendar
+from tickloft.market.spans import clock_day_start
 
-_FORMAT = 1
+Ints = NDArray[np.int64]
+Fields = dict[str, Any]
+
 # For calendars that set no bounds of their own.
-_FIRST, _LAST = np.datetime64("1900-01-01"), np.datetime64("2099-12-31")
+_FIRST, _LAST = (int(np.datetime64(day).astype(np.int64)) for day in ("1900-01-01", "2099-12-31"))
 _ALIASES = {"NSE": "XBOM", "XNSE": "XBOM", "FOREX": "FX", "CRYPTO": "24/7"}
-_EPOCH = datetime(1970, 1, 1)
-_building = threading.Lock()
 
 
-def clock_day_start(zone: str, rollover: int, day: int) -> int:
-    """The instant at which a zone's clocks stand `rollover` seconds from this day's midnight."""
-    seconds = day * 86_400 + rollover
-    # `datetime` holds the years 1 to 9999 only.
-    clock = _EPOCH + timedelta(seconds=min(max(seconds, -62 * 10**9), 253 * 10**9))
-    offset = ZoneInfo(zone).utcoffset(clock) or timedelta()
-    return (seconds - int(offset.total_seconds())) * SECOND_NS
-
-
-def session_table(name: str) -> dict[str, Any]:
-    """The fields of the `Calendar` that this name, in any letter case, stands for."""
-    name = _ALIASES.get(name.upper(), name)
-    with _building:
-        table = _load(name)
-        if table is None:
-            canonical = _canonical(name)
-            table = _load(canonical) or _build(canonical)
-            for spelling in {name, canonical}:
-                _save(spelling, table)
-    return table
-
-
-def _cache_file(name: str) -> Path:
-    from importlib.metadata import version
-
-    from platformdirs import user_cache_path
-
-    key = f"{_FORMAT}-{version('exchange_calendars')}-{version('tzdata')}"
-    folder = user_cache_path("tickloft", appauthor=False) / "calendars" / key
-    return folder / f"{quote(name.upper(), safe='')}.npz"
-
-
-def _load(name: str) -> dict[str, Any] | None:
-    try:
-        with _cache_file(name).open("rb") as file, np.load(file) as saved:
-            return {key: array if array.ndim else array.item() for key, array in saved.items()}
-    except Exception:  # absent or damaged, in any of the ways that zipfile and NumPy report
-        return None
-
-
-def _save(name: str, table: dict[str, Any]) -> None:
-    path = _cache_file(name)
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            np.savez(draft, **table)
-            draft.replace(path)
-
-
-def _canonical(name: str) -> str:
-    if name.upper() in ("24/7", "FX"):
-        return name.upper()
+def canonical_name(name: str) -> str:
+    """The one spelling under which a calendar is stored."""
+    if name.endswith("}"):
+        return OwnCalendar.from_line(name).line
+    upper = _ALIASES.get(name.upper(), name.upper())
+    if upper in ("24/7", "FX"):
+        return upper
     import exchange_calendars
 
     known = {known.upper(): known for known in exchange_calendars.get_calendar_names()}
-    if name.upper() not in known:
-        near = difflib.get_close_matches(name.upper(), [*known, *_ALIASES, "FX"])
-        hint = f"did you mean {' or '.join(near)}?" if near else "use one like XNYS, 24/7 or FX"
+    if upper not in known:
+        near = difflib.get_close_matches(upper, [*known, *_ALIASES, "FX"])
+        hint = "use one like XNYS, 24/7 or FX, or the path of a .toml file"
+        hint = f"did you mean {' or '.join(near)}?" if near else hint
         raise UsageError(f"calendar {name!r} is not known; {hint}")
-    return str(exchange_calendars.resolve_alias(known[name.upper()]))
+    return str(exchange_calendars.resolve_alias(known[upper]))
 
 
-def _build(name: str) -> dict[str, Any]:
+def build_table(name: str, table_of: Callable[[str], Fields]) -> Fields:
+    """The fields of the `Calendar` with this canonical name. `table_of` gives those of others."""
+    if name.endswith("}"):
+        own = OwnCalendar.from_line(name)
+        return _own(own, table_of(own.holidays_of) if own.holidays_of else None)
     if name == "24/7":
-        return _round_the_clock(name, "UTC", 0, "1111111")
+        return _round_the_clock(name, "UTC", 0, days_a_week=7)
     if name == "FX":
-        return _round_the_clock(name, "America/New_York", -7 * 3600, "1111100")
+        return _round_the_clock(name, "America/New_York", -7 * 3600, days_a_week=5)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return _exchange(name)
 
 
-def _days(name: str, zone: str, rollover: int, first: Any, last: Any) -> dict[str, Any]:
-    first_day, last_day = int(first.astype(np.int64)), int(last.astype(np.int64))
-    starts = [clock_day_start(zone, rollover, day) for day in range(first_day, last_day + 2)]
-    table = {"name": name, "zone": zone, "rollover": rollover, "first_day": first_day}
-    return table | {"starts": np.array(starts, np.int64)}
+def _weekdays(days: Ints) -> Ints:
+    return (days + 3) % 7
 
 
-def _round_the_clock(name: str, zone: str, rollover: int, weekmask: str) -> dict[str, Any]:
-    table = _days(name, zone, rollover, _FIRST, _LAST)
-    index = np.flatnonzero(np.is_busday(np.arange(_FIRST, _LAST + 1), weekmask))
-    closes = table["starts"][index + 1]
-    table |= {"days": index + table["first_day"], "opens": table["starts"][index]}
-    return table | dict.fromkeys(("break_starts", "break_ends", "closes"), closes)
+def _week_start(days: Ints) -> int:
+    """Monday, unless the market works on Sundays: then the day after its weekend."""
+    sessions = np.bincount(_weekdays(days), minlength=7)
+    resting = np.flatnonzero(sessions < sessions.max() / 10)
+    return int(resting[-1] + 1) % 7 if len(resting) else 0
 
 
-def _exchange(name: str) -> dict[str, Any]:
-    from exchange_calendars.calendar_utils import global_calendar_dispatcher
+def _instants(zone: str, seconds: int, days: Ints) -> Ints:
+    """When the zone's clocks stand `seconds` from the midnight that starts each day."""
+    return np.array([clock_day_start(zone, seconds, day) for day in days.tolist()], np.int64)
 
-    kind = global_calendar_dispatcher._calendar_factories[name]
+
+def _table(
+    name: str, zone: str, rollover: int, first: int, last: int, days: Ints, marks: Ints
+) -> Fields:
+    # A day's edges give way to its session, as the hours of the past may differ from today's.
+    starts, index = _instants(zone, rollover, np.arange(first, last + 2)), days - first
+    starts[index + 1] = np.maximum(starts[index + 1], marks[:, -1])
+    starts[index] = np.minimum(starts[index], marks[:, 0])
+    starts = np.minimum.accumulate(starts[::-1])[::-1]
+    return {
+        "name": name,
+        "zone": zone,
+        "rollover": rollover,
+        "week_start": _week_start(days),
+        "first_day": first,
+        "starts": starts.copy(),
+        "days": days,
+        "marks": np.minimum(marks, starts[index + 1, None]),
+    }
+
+
+def _round_the_clock(name: str, zone: str, rollover: int, days_a_week: int) -> Fields:
+    days = np.arange(_FIRST, _LAST + 1)
+    days = days[_weekdays(days) < days_a_week]
+    marks = np.column_stack([_instants(zone, rollover, day) for day in (days, days + 1)])
+    return _table(name, zone, rollover, _FIRST, _LAST, days, marks)
+
+
+def _exchange(name: str) -> Fields:
+    import exchange_calendars
+
+    kind = type(exchange_calendars.get_calendar(name))
     first, last = (
-        default if bound is None else np.datetime64(bound.date())
+        np.datetime64(default, "D") if bound is None else np.datetime64(bound.date())
         for bound, default in ((kind.bound_min(), _FIRST), (kind.bound_max(), _LAST))
     )
     source = kind(start=str(first), end=str(last))
@@ -136,19 +119,40 @@ def _exchange(name: str) -> dict[str, Any]:
     )
     closes = np.maximum(opens, closes)
     has_break = (opens < break_starts) & (break_starts < break_ends) & (break_ends < closes)
+    breaks = [np.where(has_break, edge, closes) for edge in (break_starts, break_ends)]
+    marks = np.column_stack([opens, *(breaks if has_break.any() else []), closes])
 
     opening = source.open_times[-1][1]
     rollover = opening.hour * 3600 + opening.minute * 60 - 86_400 if source.open_offset else 0
-    table = _days(name, str(source.tz), rollover, first, last)
-    # A day gives way to its session where the hours of that time differed from today's.
-    starts, index = table["starts"], days - table["first_day"]
-    starts[index + 1] = np.maximum(starts[index + 1], closes)
-    starts[index] = np.minimum(starts[index], opens)
-    closes = np.minimum(closes, starts[index + 1])
-    return table | {
-        "days": days,
-        "opens": opens,
-        "break_starts": np.where(has_break, break_starts, closes),
-        "break_ends": np.where(has_break, break_ends, closes),
-        "closes": closes,
-    }
+    bounds = int(first.astype(np.int64)), int(last.astype(np.int64))
+    return _table(name, str(source.tz), rollover, *bounds, days, marks)
+
+
+def _own(own: OwnCalendar, base: Fields | None) -> Fields:
+    first = base["first_day"] if base else _FIRST
+    last = first + len(base["starts"]) - 2 if base else _LAST
+    every_day = np.arange(first, last + 1)
+    working = every_day[np.isin(_weekdays(every_day), own.weekdays)]
+    days = np.setdiff1d(np.intersect1d(working, base["days"]) if base else working, own.holidays)
+    days = np.union1d(days, every_day[np.isin(every_day, list(own.special))])
+    if not len(days):
+        raise UsageError(f"calendar {own.label} has no session on any day")
+
+    width = max(map(len, [own.hours, *own.special.values()]))
+
+    def marks_of(hours: list[int], on: Ints) -> Ints:
+        padded = hours + hours[-1:] * (width - len(hours))
+        return np.column_stack([_instants(own.zone, clock, on) for clock in padded])
+
+    marks = marks_of(own.hours, days)
+    for row in np.flatnonzero(np.isin(days, list(own.special))).tolist():
+        marks[row] = marks_of(own.special[days.item(row)], days[row : row + 1])
+    if own.night:
+        eves = np.append(days[0] - 1, days[:-1])
+        night = np.column_stack([_instants(own.zone, clock, eves) for clock in own.night])
+        # Sessions with no night before them get an empty stretch at their close in its place.
+        no_night = np.column_stack([marks, marks[:, -1], marks[:, -1]])
+        after_holiday = working.searchsorted(days) - working.searchsorted(eves, "right") > 0
+        skipped = after_holiday & (not own.nights_before_holidays)
+        marks = np.where(skipped[:, None], no_night, np.column_stack([night, marks]))
+    return _table(own.line, own.zone, own.rollover, first, last, days, marks)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from zoneinfo import ZoneInfo
 
 from tickloft.errors import UsageError
-from tickloft.market.intervals import DAY_NS
+from tickloft.market.intervals import DAY_NS, SECOND_NS
 
 if TYPE_CHECKING:
     from tickloft.market.calendars import Calendar
@@ -23,6 +23,9 @@ LATEST = 2**63 - 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EPOCH_ORDINAL = _EPOCH.toordinal()
 _YEAR_OR_MONTH = re.compile(r"(\d{4})(?:-(\d\d))?")
+# `fromisoformat` takes any character between the date and the time, a digit included, and so would
+# read a count of seconds since 1970 as a day in the 1700s.
+_STARTS_WITH_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d{8}|\d{4}-?W\d\d(-?\d)?)($|[^\d.])")
 _SUB_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 
 
@@ -32,6 +35,15 @@ def day_number(day: date) -> int:
 
 def day_from_number(number: int) -> date:
     return date.fromordinal(number + _EPOCH_ORDINAL)
+
+
+def clock_day_start(zone: str, rollover: int, day: int) -> int:
+    """The instant at which a zone's clocks stand `rollover` seconds from this day's midnight."""
+    seconds = day * 86_400 + rollover
+    # `datetime` holds the years 1 to 9999 only.
+    clock = datetime(1970, 1, 1) + timedelta(seconds=min(max(seconds, -62 * 10**9), 253 * 10**9))
+    offset = ZoneInfo(zone).utcoffset(clock) or timedelta()
+    return (seconds - int(offset.total_seconds())) * SECOND_NS
 
 
 class Bound(NamedTuple):
@@ -44,7 +56,7 @@ class Bound(NamedTuple):
     @staticmethod
     def parse(moment: Moment, *, last: bool = False) -> Bound:
         """A year or month stands for its first day or, with `last`, its last."""
-        if moment != moment:  # pandas' NaT, which passes for a datetime
+        if isinstance(moment, date) and moment != moment:  # pandas' NaT passes for a datetime
             raise UsageError(f"{moment!r} is not a date or time; None leaves that side open")
         if isinstance(moment, datetime):
             return Bound(day_number(moment), moment, getattr(moment, "nanosecond", 0))
@@ -52,10 +64,12 @@ class Bound(NamedTuple):
             return Bound(day_number(moment))
         text = str(moment).strip()
         try:
-            if len(text) == 10 or len(text) == 8:
-                return Bound(day_number(date.fromisoformat(text)))
             if period := _YEAR_OR_MONTH.fullmatch(text):
                 return Bound(_period_edge(int(period[1]), period[2], last))
+            if not (day := _STARTS_WITH_DATE.match(text)):
+                raise ValueError(text)
+            if day[1] == text:
+                return Bound(day_number(date.fromisoformat(text)))
             clock = datetime.fromisoformat(text)
         except ValueError:
             raise UsageError(
