@@ -58,6 +58,14 @@ class Calendar:
         return self.marks[:, -1].copy()
 
     @property
+    def break_starts(self) -> Ints:
+        return self.marks[:, 1]
+
+    @property
+    def break_ends(self) -> Ints:
+        return self.marks[:, min(2, self.marks.shape[1] - 1)]
+
+    @property
     def last_day(self) -> int:
         return self.first_day + len(self.starts) - 2
 
@@ -117,8 +125,9 @@ class Calendar:
             outside = first_day if first_day < self.first_day else last_day
             raise UsageError(
                 f"calendar {calendar_label(self.name)} knows the sessions from "
-                f"{date_of(self.first_day)} to {date_of(self.last_day)}, not those of {date_of(outside)}; "
-                "narrow start and end, or read the stored interval with all hours"
+                f"{date_of(self.first_day)} to {date_of(self.last_day)}, not those of "
+                f"{date_of(outside)}; narrow start and end, or read the stored interval with all "
+                "hours"
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
