@@ -18,6 +18,7 @@ from tickloft.store.own_tables import OwnTable, own_table, own_tables, stored_co
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, ROW
 from tickloft.store.transaction import Transaction
+from tickloft.write.own_tables import upsert
 
 
 def delete_rows(pending: Transaction, table: OwnTable, keys: list[str] | None, span: Span) -> int:
@@ -55,8 +56,6 @@ def move_own_rows(
     for table in _with_symbols(pending.state):
         rows = _rows(pending.state, table, sorted(heirs), last_days)
         if _drop(pending, table, rows):
-            from tickloft.write.own_tables import upsert
-
             moved = rows.drop(FILE, ROW).with_columns(pl.col("symbol").replace(heirs))
             upsert(pending, own_table(pending.state, table.name), [by_symbol(moved)])
 

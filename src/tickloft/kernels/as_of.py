@@ -1,35 +1,105 @@
-"""Finding which of many ranges holds each of very many points."""
+"""Looking up very many rows among far fewer names, and among ranges of time."""
 
 from __future__ import annotations
 
 import numpy as np
+import polars as pl
 
-from tickloft.kernels.order import Integers
+from tickloft.kernels.order import Integers, expand_ranges
 
-# Listing every possible point's answer beats a search while there are at most so many a query.
-_POINTS_A_QUERY = 8
+# Listing every possible cell's answer beats a search while there are at most so many a query.
+_CELLS_A_QUERY = 8
+_BUCKETS_A_NAME = 64
 
 
-class RangeFinder:
-    """Ranges [start, stop) with ascending starts, within [0, size). The next cuts each short.
+class Numbering:
+    """Each text's position among distinct names. Hashes find it twice as fast as an Enum does."""
 
-    `queries` is how many points will be asked for in all.
+    def __init__(self, names: pl.Series) -> None:
+        hashes = _hashes(names)
+        self._order = hashes.argsort()
+        self._hashes, self._sorted = hashes, hashes.take(self._order)
+        self._mask = 2 ** (len(names) * _BUCKETS_A_NAME).bit_length() - 1
+        self._buckets = np.zeros(self._mask + 1, np.int32)
+        self._buckets[hashes & self._mask] = np.arange(len(names))
+
+    def of(self, texts: pl.Series) -> Integers | None:
+        """None if any text is not one of the names."""
+        if not len(self._hashes):
+            return None
+        hashes = _hashes(texts)
+        numbers = self._buckets.take(hashes & self._mask).astype(np.intp)
+        # A few names share a bucket with another.
+        missed = (self._hashes.take(numbers) != hashes).nonzero()[0]
+        found = self._order.take(self._sorted.searchsorted(hashes[missed]), mode="clip")
+        numbers[missed] = found
+        return numbers if np.array_equal(self._hashes.take(found), hashes[missed]) else None
+
+
+def _hashes(texts: pl.Series) -> Integers:
+    return texts.to_frame().hash_rows().to_numpy().view(np.int64)
+
+
+class Ranges:
+    """Ranges [start, stop) of cells, each with a row of values, on a grid of owners by steps.
+
+    A cell is `owner * steps + step`. The starts ascend, and each range ends by the next start.
+    `values` ends with one more row, for the cells in no range. `queries` is how many cells will be asked for in all.
     """
 
-    def __init__(self, starts: Integers, stops: Integers, size: int, queries: int) -> None:
-        self.none = len(starts)  # the answer for a point in no range
-        self._edges = np.empty(2 * len(starts), np.int64)
-        self._edges[0::2] = starts
-        self._edges[1::2] = stops.clip(starts, np.append(starts[1:], size)[: len(starts)])
-        # The stretches between the edges are in turn a gap and a range.
-        self._answers = np.full(2 * len(starts) + 1, self.none, np.uint32)
-        self._answers[1::2] = np.arange(len(starts))
-        self._listed = None
-        if size <= _POINTS_A_QUERY * queries:
-            self._listed = self._answers.repeat(np.diff(self._edges, prepend=0, append=size))
+    def __init__(
+        self,
+        values: pl.DataFrame,
+        starts: Integers,
+        stops: Integers,
+        shape: tuple[int, int],
+        queries: int,
+    ) -> None:
+        self._values, self._starts, self._stops = values, starts, stops
+        (self._owners, self._steps), self._queries = shape, queries
+        self._index: tuple[Integers | None, Integers] | None = None
 
-    def find(self, points: Integers) -> Integers:
-        """The position of each point's range."""
-        if self._listed is not None:
-            return self._listed.take(points)
-        return self._answers.take(self._edges.searchsorted(points, "right"))
+    def at(self, owners: Integers, steps: Integers) -> pl.DataFrame:
+        """The values of the range that holds each cell."""
+        low, first = int(owners.min()), int(steps.min())
+        shape = int(owners.max()) + 1 - low, int(steps.max()) + 1 - first
+        if shape[0] * shape[1] > _CELLS_A_QUERY * len(steps):
+            return self._find(owners * self._steps + steps)
+        # Rows in order of time or of owner cover a small box, which fits the processor's cache.
+        cells = owners * shape[1]
+        cells += steps
+        cells -= low * shape[1] + first
+        return self._box(low, first, shape, len(steps))._find(cells)
+
+    def _box(self, low: int, first: int, shape: tuple[int, int], queries: int) -> Ranges:
+        """The ranges that reach into a part of the grid, cut to it."""
+        height, width = shape
+        lefts = np.arange(low, low + height) * self._steps + first
+        begins = np.maximum(self._starts.searchsorted(lefts, "right") - 1, 0)
+        ends = self._starts.searchsorted(lefts + width)
+        inside = expand_ranges(begins, ends)
+        rows = np.arange(height).repeat(ends - begins)
+        starts, stops = (
+            (edges.take(inside) - lefts.take(rows)).clip(0, width) + rows * width
+            for edges in (self._starts, self._stops)
+        )
+        values = self._values[pl.Series(np.append(inside, np.uint32(len(self._starts))))]
+        return Ranges(values, starts, stops, shape, queries)
+
+    def _find(self, cells: Integers) -> pl.DataFrame:
+        edges, answers = self._index = self._index or self._make_index()
+        found = answers.take(cells if edges is None else edges.searchsorted(cells, "right"))
+        return self._values[pl.Series(found)]
+
+    def _make_index(self) -> tuple[Integers | None, Integers]:
+        """Edges, and the row of values for each stretch between them; or that of each cell."""
+        count, size = len(self._starts), self._owners * self._steps
+        edges = np.empty(2 * count, np.int64)
+        edges[0::2] = self._starts
+        edges[1::2] = self._stops.clip(self._starts, np.append(self._starts[1:], size)[:count])
+        # The stretches between the edges are in turn a gap and a range.
+        answers = np.full(2 * count + 1, count, np.uint32)
+        answers[1::2] = np.arange(count)
+        if size > _CELLS_A_QUERY * self._queries:
+            return edges, answers
+        return None, answers.repeat(np.diff(edges, prepend=0, append=size))

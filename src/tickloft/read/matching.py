@@ -1,7 +1,7 @@
 """Matching rows to the record that holds for their symbol at their time.
 
 Table joins and index membership both do this. Rows share few distinct stamps, so calendars are
-consulted for those alone. A row then becomes one integer, from its symbol and its stamp's place.
+consulted for those alone. A row is then a cell in a grid of symbols by distinct stamps.
 """
 
 from __future__ import annotations
@@ -12,12 +12,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.as_of import RangeFinder
+from tickloft.kernels.as_of import Numbering, Ranges
 from tickloft.kernels.order import Integers, run_starts, stamps
 from tickloft.kernels.threads import THREADS, in_parallel
-from tickloft.store.state import State
+from tickloft.store.state import State, per_state
 
-_BLOCK_ROWS = 250_000  # the arrays of a block stay in the processor's cache
+_BLOCK_ROWS = 500_000  # the arrays of a block stay in the processor's cache
 _FEW_ROWS = 1_000_000  # listing the symbols of more takes longer than it saves
 
 # For a calendar's name: what each distinct stamp is compared with, in ascending order.
@@ -30,6 +30,11 @@ def instrument_numbers(state: State, instruments: pl.Series) -> Integers:
     return numbered.to_physical().to_numpy().astype(np.int64)
 
 
+@per_state
+def _numbering(state: State) -> Numbering:
+    return Numbering(state.instruments.frame["symbol"])
+
+
 class Matcher:
     """`rows` have `time`, in any order. Without `symbol`, they have no calendar."""
 
@@ -38,8 +43,9 @@ class Matcher:
         self._rows = rows.select(name for name in ("time", "symbol") if name in rows.schema)
         times = rows["time"]
         if times.dtype == pl.Date and len(rows):
-            days = stamps(rows)
-            self.stamps = pl.Series("time", np.arange(days.min(), days.max() + 1)).cast(pl.Date)
+            days = pl.col("time").to_physical()
+            every_day = pl.int_range(days.min(), days.max() + 1, dtype=pl.Int32).cast(pl.Date)
+            self.stamps = rows.select(time=every_day)["time"]
         else:
             self.stamps = times.gather(run_starts(times)).unique().sort()
 
@@ -88,7 +94,7 @@ class Matcher:
             owner_of, count = calendar_of, len(calendars)
         else:
             on_calendar = calendar_of.take(owners)
-            owner_of, count = np.arange(len(calendar_of)), len(calendar_of)
+            owner_of, count = None, len(calendar_of)
 
         def points(moments: Integers, clock: Clock) -> Integers:
             found = owners * width
@@ -98,33 +104,34 @@ class Matcher:
             return found
 
         stops = points(*ends) if ends else (owners + 1) * width
-        finder = RangeFinder(points(*begins), stops, count * width, len(self._rows))
-        return self._gather(pl.concat([values, values.clear(1)], rechunk=True), finder, owner_of)
+        or_null = pl.concat([values, values.clear(1)], rechunk=True)
+        ranges = Ranges(or_null, points(*begins), stops, (count, width), len(self._rows))
+        return self._gather(ranges, owner_of) if len(self._rows) else values.clear()
 
-    def _gather(
-        self, values: pl.DataFrame, finder: RangeFinder, owner_of: Integers
-    ) -> pl.DataFrame:
-        tickers = pl.Enum(self._state.instruments.frame["symbol"])
-        offsets, distinct = owner_of * len(self.stamps), self.stamps.to_physical().to_numpy()
+    def _gather(self, ranges: Ranges, owner_of: Integers | None) -> pl.DataFrame:
+        """`owner_of` gives an owner for each instrument's number, unless that is the owner."""
+        instruments, distinct = self._state.instruments, self.stamps.to_physical().to_numpy()
+        numbering = _numbering(self._state)
 
         def block(rows: pl.DataFrame) -> pl.DataFrame:
             times = stamps(rows)
             if self.stamps.dtype == pl.Date:
-                points = times - distinct[0]
+                steps = times - distinct[0]
             else:
                 starts = run_starts(rows["time"])
-                points = distinct.searchsorted(times[starts])
-                points = points.repeat(np.diff(starts, append=len(rows)))
-            if "symbol" in rows.schema:
-                numbers = rows["symbol"].cast(pl.String).cast(tickers, strict=False)
-                if numbers.has_nulls():  # this raises the error for an unknown symbol
-                    self._state.instruments.resolve(rows["symbol"].unique().to_list())
-                points = offsets.take(numbers.to_physical().to_numpy()) + points
-            return values[pl.Series(finder.find(points))]
+                steps = distinct.searchsorted(times[starts])
+                steps = steps.repeat(np.diff(starts, append=len(rows)))
+            if "symbol" not in rows.schema:
+                return ranges.at(np.zeros(len(rows), np.intp), steps)
+            numbers = numbering.of(rows["symbol"].cast(pl.String))
+            if numbers is None:  # this raises the error for an unknown symbol
+                instruments.resolve(rows["symbol"].unique().to_list())
+            assert numbers is not None
+            return ranges.at(numbers if owner_of is None else owner_of.take(numbers), steps)
 
         def blocks(rows: pl.DataFrame) -> list[pl.DataFrame]:
             return [block(part) for part in rows.iter_slices(_BLOCK_ROWS)]
 
         share = max(-(-len(self._rows) // THREADS), _BLOCK_ROWS)
         found = in_parallel(blocks, list(self._rows.iter_slices(share)))
-        return pl.concat([part for parts in found for part in parts] or [values.clear()])
+        return pl.concat([part for parts in found for part in parts])

@@ -49,7 +49,7 @@ def list_own_tables(state: State) -> pl.DataFrame:
     rows = [
         (
             name,
-            sum(file.rows for file in table.stored.files),
+            table.stored.rows,
             table.known_at,
             table.period,
             ["symbol"] * table.has_symbols + list(table.schema),

@@ -28,6 +28,8 @@ def read_own_rows(
     for name in rows.columns:
         if name.lower() in seen:
             raise InputError(f"{given.name} has two columns named {name!r}, but for their case")
+        if name == "*" or (name[0], name[-1]) == ("^", "$"):
+            raise InputError(f"{given.name}: Polars takes {name!r} for a pattern; rename it")
         seen.add(name.lower())
     if "symbol" in rows.schema:
         given.refuse(rows["symbol"].is_null(), "the symbol is missing")

@@ -31,7 +31,7 @@ from tickloft.store.own_tables import (
 from tickloft.store.tables import FILE, FILE_ROWS, OWN_PREFIX, ROW, Table
 from tickloft.store.transaction import Transaction
 from tickloft.write.checks import remember_instruments
-from tickloft.write.keys import KeyMaker
+from tickloft.write.keys import key_maker
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _BUILT_IN_PREFIXES = ("bars_", OWN_PREFIX, *DERIVED_PREFIXES)
@@ -104,7 +104,7 @@ def upsert(
             rows = rows.hstack(old.select(lacking).get_columns())
         fresh.append(rows.filter(~unchanged))
     new_rows, total = sum(map(len, fresh)), sum(map(len, pieces))
-    if replacing and (new_rows or total != sum(file.rows for file in stored.files)):
+    if replacing and (new_rows or total != stored.rows):
         pending.state = pending.state.with_table(stored.with_files([], stored.files))
         fresh, new_rows = pieces, total
     edit.added += ahead(stored.write, filter(len, fresh))
@@ -190,7 +190,7 @@ def _with_instruments(
 ) -> pl.DataFrame:
     """`rows` with the key of the instrument that each ticker meant when the row became known."""
     state = pending.state
-    keys = KeyMaker(state.instruments)
+    keys = key_maker(state)
     keyed = keys.assign(rows, dated_by=stored_column(table.known_at))
     if len(state.instruments.former):
         # Reads show today's tickers, so a row that came from one must find its way back.
