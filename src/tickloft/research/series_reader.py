@@ -21,6 +21,7 @@ from tickloft.market.schema import Shape
 from tickloft.market.spans import Bound, Span
 from tickloft.read.applied import applied_steps
 from tickloft.read.bars import BarQuery, bar_query
+from tickloft.read.routes import Routes, routes_of
 from tickloft.read.selection import Selection, StoredQuery
 from tickloft.research.evaluation import Batch
 from tickloft.research.linking import Steps, link
@@ -53,6 +54,9 @@ class Bars(NamedTuple):
 
     def query(self, columns: Collection[str] | None = None) -> StoredQuery | BarQuery:
         return bar_query(*self, columns)
+
+    def routes(self) -> Routes:
+        return routes_of(self.selection.state, self.interval, self.adjust, self.hours)
 
     def schema(self) -> pl.Schema:
         return pl.Schema(self.query().schema)
@@ -192,9 +196,7 @@ def markets(
     """The read in parts, each with its calendar and its columns of prices."""
     sampled: set[str] = set()
     if bars.adjust != "none" and set(columns) & (set(price_columns(True)) - set(price_columns())):
-        for stream in BarQuery(*bars).streams:
-            if stream.route.sampled:
-                sampled.update(bars.of(stream.selection.symbols).symbols())
+        sampled = {symbol for symbol, route in bars.routes().of.items() if route.sampled}
     for calendar, symbols in bars.selection.by_calendar().items():
         if not sampled:
             yield bars.of(symbols), calendar, price_columns()
