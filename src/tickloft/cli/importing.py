@@ -27,7 +27,7 @@ def import_files(
         typer.Option(help="What the prices are already adjusted for."),
     ] = None,
     conditions: Annotated[
-        str | None, option("TABLE", "Which trades set prices: finnhub-us, or a file.")
+        str | None, option("TABLE", "Which trades set prices: a built-in table, or a file.")
     ] = None,
     keep_ticks: Annotated[bool, typer.Option(help="Store ticks as well as their bars.")] = True,
     replace: Annotated[
@@ -48,9 +48,10 @@ def import_files(
     where: Annotated[list[str] | None, option("NAME=VALUE", "Read only such rows.")] = None,
     stamped: Annotated[
         Literal["start", "end"] | None,
-        typer.Option(help="Which end of a bar its stamp marks; the start, unless said."),
+        typer.Option(help="Which end of a bar its stamp marks, if the calendar does not tell."),
     ] = None,
     decimal: Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark.")] = None,
+    encoding: Annotated[str | None, option("NAME", "Of text files, as gbk or cp932.")] = None,
     price_scale: Annotated[float | None, option("FACTOR", "For prices kept as integers.")] = None,
     skip_bad_rows: Annotated[
         bool, typer.Option("--skip-bad-rows", help="Skip and count rows that cannot be read.")

@@ -303,6 +303,8 @@ class Reading:
         if not distinct.str.contains(r"^\s|\s$|^'|^$").any():
             return column
         text = self._undefused(column.cast(pl.String).str.strip_chars())
+        if not self.table.is_export:  # an apostrophe keeps a spreadsheet from dropping zeros
+            text = text.str.replace(r"^'(\d+)$", "$1")
         return text.replace("", None).cast(pl.Categorical)
 
     def _check_one_symbol(self, column: pl.Series) -> None:

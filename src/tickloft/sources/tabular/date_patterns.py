@@ -42,7 +42,11 @@ _TIME = (
     r"(?::?(?P<S>\d\d)(?:(?P<f>[.,]\d{1,12})|[: ]?(?P<ms>\d{3}))?)?)?"
     r"(?:[ -]?(?P<p>[AP]M))?)?"
 )
-_ZONE = r"(?P<zone> ?(?:Z|UTC|GMT)| ?(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?| (?:UTC|GMT)[-+]\d)?"
+_ZONE = r"(?P<zone> ?(?:Z|UTC|GMT)| ?(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?| (?:UTC|GMT)[-+]\d"
+_ZONE += r"|(?-i: [A-Z][A-Za-z]+(?:/[A-Za-z_]+){1,2}| (?:[ECMP]DT|[EMPJK]ST|CES?T|HKT)))?"
+# Only the abbreviations that mean one thing. CST and IST do not.
+_HOURS_EAST = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_HOURS_EAST |= {"CET": 1, "CEST": 2, "JST": 9, "KST": 9, "HKT": 8}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _STAMPS = [re.compile(_WEEKDAY + date + _TIME + _ZONE, re.IGNORECASE) for date in _DATES]
 _OFFSET = re.compile(r" ?(?:Z|UTC|GMT)?(?:([-+])([01]?\d|2[0-3])(?::?([0-5]\d))?)?", re.IGNORECASE)
@@ -88,6 +92,8 @@ def needs_order(text: str) -> bool:
 
 
 def offset_seconds(zone: str) -> int | None:
+    if zone.strip() in _HOURS_EAST:
+        return _HOURS_EAST[zone.strip()] * 3600
     match = _OFFSET.fullmatch(zone)
     if not match or not zone.strip():
         return None

@@ -26,7 +26,7 @@ from tickloft.sources.tabular.layouts import find_layout
 from tickloft.sources.tabular.limits import MAX_LINE_BYTES, decoding
 from tickloft.sources.tabular.names import role_of
 from tickloft.sources.tabular.options import ReadOptions
-from tickloft.sources.tabular.shortcut import Shortcut
+from tickloft.sources.tabular.quick_parser import QuickParser
 from tickloft.sources.tabular.splitter import Part, Splitter, check_lines, count_byte
 from tickloft.sources.tabular.table import (
     DEFUSED,
@@ -47,9 +47,14 @@ class Text:
     """A CSV file whose heading has been found, and the small files joined to it."""
 
     def __init__(
-        self, item: Input, options: ReadOptions, find: Callable[..., Heading] = find_heading
+        self,
+        item: Input,
+        options: ReadOptions,
+        find: Callable[..., Heading] = find_heading,
+        *,
+        quickly: bool = False,
     ) -> None:
-        self.item, self._options = item, options
+        self.item, self._options, self._quickly = item, options, quickly
         self._encoding = _encoding(item, options.encoding)
         self._recode = self._encoding != "utf_8" or b"\n" not in item.head[:MAX_LINE_BYTES]
         head = item.head
@@ -110,9 +115,11 @@ class Text:
         return stack_symbols(table, heading.labels) if heading.labels else table
 
     def _read(self, parts: Sequence[Part], types: Types, progress: bool) -> Iterator[pl.DataFrame]:
-        # Only the pass that is kept takes the shortcut: surveys look at how dates are spelt.
-        shortcut = Shortcut(self.heading, self._options) if progress else None
-        splitter = Splitter(self.item.name, self.heading, types, shortcut)
+        # Only the pass that is kept takes the quick parser: surveys look at how dates are spelt.
+        quick_parser = (
+            QuickParser(self.heading, self._options) if progress and self._quickly else None
+        )
+        splitter = Splitter(self.item.name, self.heading, types, quick_parser)
         line = self.item.first_line + self.heading.lines
         if len(parts) > 1:
             return iter([splitter.joined(parts, line)])

@@ -28,7 +28,7 @@ _GENERIC = re.compile(
     r"|day|week|month|hour|min|second|google|alpaca|massive|eikon|refinitiv|bloomberg|tushare|fxcm"
     r"|oanda|ibkr|tradestation|ninjatrader|metatrader|mt[45]|dukascopy|eodhd|fred|sharadar|finam"
     r"|yahoo|finance|yfinance|tiingo|alphavantage|stooq|quandl|binance|kraken|polygon|finnhub"
-    r"|my|all|new|old|out|df|fx|csv|copy|backup|docs|demo|latest|today|first|last)+\d*",
+    r"|max|ytd|my|all|new|old|out|df|fx|csv|copy|backup|docs|demo|latest|today|first|last)+\d*",
     re.IGNORECASE,
 )
 _SPAN = re.compile(
@@ -144,7 +144,9 @@ def _without_descriptions(stem: str) -> str | None:
     # What is left of data_2, part-0001 or stock_prices_backup is no symbol either.
     if symbol.isdigit():
         return symbol if kept[0] == 0 and len(symbol) >= 4 else None
-    if symbol == symbol.upper() or re.fullmatch(r"\^?[a-z]{1,5}(\.[a-z]+)?|[a-z]+usdt?", symbol):
+    if symbol == symbol.upper() or re.fullmatch(
+        r"\^?[a-z]{1,5}(\.[a-z]+)?|[a-z]+[-_]?usdt?", symbol
+    ):
         return symbol
     if symbol.islower():
         return None

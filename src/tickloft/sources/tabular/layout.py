@@ -34,6 +34,7 @@ class Layout:
     naming: str | None = None
     suffix: str = ""  # extends every symbol that comes from a file's name
     series: str | None = None  # a column whose values other than EQ extend the symbol
+    base_currency: str = ""  # of a table with a column of rates for each other currency
     exchange: str | None = None
 
     rewrite: Rewrite | None = None

@@ -261,6 +261,15 @@ LAYOUTS = (
         basis="splits",
         stamped="start",
     ),
+    Layout(
+        "coinmarketcap",
+        _has("timeopen", "timeclose", "marketcap"),
+        naming=r"(?P<symbol>[^_]+)(?:_.*)?",
+        roles={"time": "timeopen"},
+        ignored=("name",),  # the site's number for the coin
+        calendar="24/7",
+    ),
+    Layout("ecb", "^,date,usd,jpy,", stem="eurofxref.*", base_currency="EUR"),
     Layout("fxcm", _has("bidopen", "bidclose", "askclose"), zone="UTC", stamped="start"),
     replace(
         _STOOQ,

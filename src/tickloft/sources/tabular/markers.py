@@ -65,7 +65,7 @@ def _of_bars(values: Values) -> Values:
             # No range of nothing but zeros can hold a close above it.
             flat = _all(*(values[name] == 0 for name in PRICES[:3]), values["close"] > 0)
             values = _blanked(values, flat, *PRICES[:3], *ADJUSTED[:3])
-            unopened = _all(values["open"] == 0, values["low"] > 0, values["close"] > 0)
+            unopened = _all(values["open"] == 0, values["low"] > 0, values["high"] >= values["low"])
             values = _blanked(values, unopened, "open")
     if _reaches(values, "volume", -1) and "vwap" in values:
         values = _blanked(values, (values["volume"] == -1) & (values["vwap"] == -1), "vwap")

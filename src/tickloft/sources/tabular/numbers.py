@@ -167,6 +167,7 @@ def settle_types(
     seen: dict[str, dict[int, set[str]]] = {name: {} for name in names}
     undecided = list(names)
     for chunk in chunks if names else ():
+        undecided = [name for name in undecided if chunk[name].dtype != pl.Float64]
         for name in undecided:
             for source, traits in _traits(chunk[SOURCE], chunk[name], mark).items():
                 seen[name].setdefault(source, set()).update(traits)

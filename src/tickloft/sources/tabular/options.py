@@ -48,7 +48,6 @@ class ReadOptions:
     price_scale: float | None = None
     # Of text files, where it is not found rightly.
     encoding: str | None = None
-    zone_of: Callable[[str], str | None] | None = field(default=None, compare=False, repr=False)
     # The name of a symbol's remembered calendar.
     calendar_of: Callable[[str], str | None] | None = field(default=None, compare=False, repr=False)
     # The intervals at which any of some symbols has stored bars.
@@ -69,8 +68,11 @@ class ReadOptions:
             raise UsageError(f"symbol must be text that is not empty, not {self.symbol!r}")
         if self.interval is not None:
             Interval.parse(self.interval)
-        if self.tz is not None and fixed_offset(self.tz) is None:
-            _check_zone(self.tz)
+        if self.tz is not None and fixed_offset(self.tz) is None and not is_zone(self.tz):
+            raise UsageError(
+                f"time zone {self.tz!r} is not known; use a name such as America/New_York or UTC, "
+                "or an offset such as -05:00"
+            )
         _check_choice("basis", self.basis, get_args(Basis))
         _check_choice("stamped", self.stamped, ("start", "end"))
         _check_choice("decimal", self.decimal, (".", ","))
@@ -99,14 +101,12 @@ def fixed_offset(zone: str) -> int | None:
     return None
 
 
-def _check_zone(zone: str) -> None:
+def is_zone(name: str) -> bool:
     try:
-        ZoneInfo(zone)
+        ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise UsageError(
-            f"time zone {zone!r} is not known; use a name such as America/New_York or UTC, "
-            "or an offset such as -05:00"
-        ) from None
+        return False
+    return True
 
 
 def _check_encoding(name: str) -> None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import polars as pl
 
 from tickloft.errors import InputError
-from tickloft.market.intervals import DAY_NS, Interval
-from tickloft.market.schema import BAR_VALUES
+from tickloft.market.intervals import DAY_NS, SECOND_NS, Interval
+from tickloft.market.schema import BAR_VALUES, PRICES
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.columns import (
     PRICED,
@@ -41,7 +41,7 @@ from tickloft.sources.tabular.stamps import (
     read_stamps,
     settle_notation,
 )
-from tickloft.sources.tabular.table import FAULT, Table, Types, alike, cell, show
+from tickloft.sources.tabular.table import FAULT, NotAlikeError, Table, Types, alike, cell, show
 
 
 @dataclass
@@ -153,6 +153,8 @@ def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None)
         daily = options.interval and not Interval.parse(options.interval).intraday
         if daily or (_dates_only(first, at, notation) and _spans_days(written, notation)):
             columns = find_columns(table, options, "bars")
+    elif kind is None and not (options.interval or table.layout.kind) and clock is None:
+        columns = _as_trades(columns, first, at, notation) or columns
     if notation.unit == "serial" and columns.kind != "bars" and not names_date(table.header[at]):
         raise table.error(
             f"its times, such as {show(first_value(written))}, have no date; if they count "
@@ -232,6 +234,26 @@ def _time_columns(table: Table, columns: Columns, first: pl.DataFrame) -> tuple[
         f"none of {listing(table.header)} is known as the date; name it with "
         '`columns={"time": NAME}`'
     )
+
+
+def _as_trades(
+    columns: Columns, first: pl.DataFrame, at: int, notation: Notation
+) -> Columns | None:
+    """Charting programs write each trade as a bar of one price, at a fraction of a second."""
+    if columns.kind != "bars" or not columns.roles.keys() >= set(PRICES):
+        return None
+    high, low = (first[cell(columns.roles[role])] for role in ("high", "low"))
+    if high[0] != low[0] or first.height < 3 or high.dtype != low.dtype or not (high == low).all():
+        return None
+    fractions = as_nanoseconds(read_stamps(first[cell(at)].head(200), notation).wall) % SECOND_NS
+    if fractions.n_unique() < 3:
+        return None
+    if first[SOURCE][0] != first[SOURCE][-1]:
+        raise NotAlikeError
+    renamed = {"close": "price", "volume": "size", **{name: name for name in ("symbol", *TEXTS)}}
+    roles = {renamed[role]: index for role, index in columns.roles.items() if role in renamed}
+    kept = [index for role, index in columns.roles.items() if role not in (*renamed, *PRICES)]
+    return replace(columns, kind="ticks", roles=roles, others=(*columns.others, *kept))
 
 
 def _dates_only(first: pl.DataFrame, at: int, notation: Notation) -> bool:

@@ -26,6 +26,7 @@ from tickloft.sources.tabular.heading import NoTableError
 from tickloft.sources.tabular.inputs import Input, open_inputs
 from tickloft.sources.tabular.layout import PLAIN
 from tickloft.sources.tabular.options import Kind, ReadOptions
+from tickloft.sources.tabular.quick_parser import is_large_import
 from tickloft.sources.tabular.splitter import Part
 from tickloft.sources.tabular.table import Table, with_metadata
 
@@ -62,7 +63,7 @@ def _gather(
     """Groups of small files, which are in memory, and other inputs, which last until the next."""
     leader: Text | None = None
     parts: list[Part] = []
-    room = 0
+    room, quickly = 0, is_large_import(paths)
     for path in paths:
         for item in open_inputs(path, on_bytes):
             part = leader.fit(item) if leader and isinstance(item, Input) else None
@@ -73,7 +74,7 @@ def _gather(
                 parts.append(part)
                 room -= len(part[0].head)
                 continue
-            for found in _tables(item, options):
+            for found in _tables(item, options, quickly=quickly):
                 if isinstance(found, Text) and found.joinable and (part := found.fit(found.item)):
                     leader, parts = found, [part]
                     room = min(_JOINED_BYTES, found.bytes_in(CHUNK_ROWS)) - len(found.item.head)
@@ -106,7 +107,9 @@ def read_apart(paths: Sequence[Path], options: ReadOptions) -> Iterator[Reading 
             yield from (_attempt(found, options) for found in _tables(item, options))
 
 
-def _tables(item: Input | Failure, options: ReadOptions) -> list[Text | Table | Failure]:
+def _tables(
+    item: Input | Failure, options: ReadOptions, *, quickly: bool = False
+) -> list[Text | Table | Failure]:
     if isinstance(item, Failure):
         return [item]
     try:
@@ -116,7 +119,7 @@ def _tables(item: Input | Failure, options: ReadOptions) -> list[Text | Table | 
             return [columnar_table(item)]
         if is_spreadsheet(item):
             return list(_sheet_tables(item, options))
-        return [Text(json_as_csv(item) if is_json(item) else item, options)]
+        return [Text(json_as_csv(item) if is_json(item) else item, options, quickly=quickly)]
     except InputError as error:
         return [Failure(item.name, error)]
 

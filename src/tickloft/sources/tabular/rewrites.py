@@ -37,7 +37,8 @@ def _unstacked(table: Table, options: ReadOptions) -> Table:
     header = table.header
     times = [at for at, name in enumerate(header) if role_of(name) == "time" and len(name) > 1]
     rest = [at for at, name in enumerate(header) if name.strip() and at not in times]
-    if table.layout is not PLAIN or not rest or len(rest) == len(header):
+    plain = table.layout is PLAIN or table.layout.base_currency
+    if not plain or not rest or len(rest) == len(header):
         return table
     labels, names = [""] * len(header), list(header)
     parts = {at: found for at in rest if (found := split_affix(header[at]))}
@@ -47,7 +48,7 @@ def _unstacked(table: Table, options: ReadOptions) -> Table:
             labels[at], names[at] = affix, role
     elif _lists_tickers(table, [header[at].strip() for at in rest], options):
         for at in rest:
-            labels[at], names[at] = header[at].strip(), "close"
+            labels[at], names[at] = table.layout.base_currency + header[at].strip(), "close"
     else:
         return table
     if len(table.names) > 1:

@@ -18,7 +18,7 @@ from tickloft.sources.tabular.heading import Heading
 from tickloft.sources.tabular.inputs import Input
 from tickloft.sources.tabular.limits import MAX_LINE_BYTES, decoding
 from tickloft.sources.tabular.names import role_of
-from tickloft.sources.tabular.shortcut import Shortcut
+from tickloft.sources.tabular.quick_parser import QuickParser
 from tickloft.sources.tabular.table import (
     FAULT,
     NotAlikeError,
@@ -67,9 +67,9 @@ class Splitter:
     """Polars splits regular text. The `csv` module takes over where rows are uneven."""
 
     def __init__(
-        self, name: str, heading: Heading, types: Types, shortcut: Shortcut | None
+        self, name: str, heading: Heading, types: Types, quick_parser: QuickParser | None
     ) -> None:
-        self._name, self._heading, self._shortcut = name, heading, shortcut
+        self._name, self._heading, self._quick_parser = name, heading, quick_parser
         self._text = {cell(index): pl.String() for index in range(heading.width)}
         self._typed = {**self._text, **{cell(index): each for index, each in types.items()}}
         # A row may stop early only past the cells that matter, or it may have been cut off.
@@ -160,8 +160,8 @@ class Splitter:
         if loosely or heading.separator == " ":
             return None
         typed = self._typed != self._text
-        shortcut = self._shortcut if quickly and typed and not quoted else None
-        if shortcut and (rows := shortcut.parse(block, count, self._typed)) is not None:
+        quick_parser = self._quick_parser if quickly and typed and not quoted else None
+        if quick_parser and (rows := quick_parser.parse(block, count, self._typed)) is not None:
             return rows
         rows = self._parse(block, self._typed, quoted) if typed else None
         if rows is None:

@@ -22,7 +22,9 @@ from tickloft.sources.tabular.date_patterns import (
 )
 from tickloft.sources.tabular.layout import Order
 from tickloft.sources.tabular.numbers import is_missing
+from tickloft.sources.tabular.options import is_zone
 from tickloft.sources.tabular.table import Table, alike, show
+from tickloft.sources.tabular.zones import to_utc
 
 _EPOCH_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _LIMIT_NS = 9 * 10**18  # 1684 to 2255, which nanoseconds can hold with room for any offset
@@ -252,7 +254,11 @@ def as_dates(wall: pl.Series) -> pl.Series:
 
 
 def _only(column: pl.Series, keep: pl.Series) -> pl.Series:
-    return column if keep.all() else pl.select(pl.when(keep).then(column)).to_series()
+    return (
+        column
+        if keep.all(ignore_nulls=False)
+        else pl.select(pl.when(keep).then(column)).to_series()
+    )
 
 
 def _within(column: pl.Series, limit: int) -> pl.Series:
@@ -348,6 +354,13 @@ def _read_like(text: pl.Series, example: str, order: Order | None) -> Stamps:
     if not spelling.zone_length:
         return Stamps(_parse(text, spelling))
     zones = text.str.tail(spelling.zone_length)
+    if "/" in (zone := example[-spelling.zone_length :]):  # a name, such as US/Eastern
+        wall = as_nanoseconds(_parse(text.str.head(-spelling.zone_length), spelling))
+        wall = _only(wall, (zones == zone) & is_zone(zone.strip()))
+        if wall.null_count() == len(wall):
+            return Stamps(wall)
+        instants = to_utc(wall, zone.strip(), "null")
+        return Stamps(_only(wall, instants.is_not_null()), instants)
     seconds = {each: offset_seconds(each) for each in zones.drop_nulls().unique().head(1000)}
     offsets = zones.replace_strict(seconds, default=None, return_dtype=pl.Int64) * SECOND_NS
     wall = _parse(text.str.head(-spelling.zone_length), spelling)

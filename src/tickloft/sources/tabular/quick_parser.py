@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -14,14 +15,22 @@ from tickloft.sources.tabular.names import role_of
 from tickloft.sources.tabular.options import ReadOptions
 
 SMALLEST_BLOCK = 4 << 20
-# The parser needs Numba, whose import is paid back by about this much text.
-_WORTH_IMPORTING = 200 << 20
+# The parser needs Numba, whose import is paid back by about this much text in all.
+LARGE_IMPORT_BYTES = 500 << 20
 
 
-class Shortcut:
+def is_large_import(paths: Sequence[Path]) -> bool:
+    total = 0
+    for path in paths:
+        with suppress(OSError):
+            total += path.stat().st_size
+        if total >= LARGE_IMPORT_BYTES:
+            return True
+    return False
+
+
+class QuickParser:
     """Gives what Polars would, but for ISO dates, which come parsed."""
-
-    bytes_seen = 0  # by this process
 
     def __init__(self, heading: Heading, options: ReadOptions) -> None:
         times = [at for at, name in enumerate(heading.header) if role_of(name) == "time"]
@@ -33,9 +42,7 @@ class Shortcut:
         self, block: bytes, lines: int, schema: Mapping[str, pl.DataType]
     ) -> pl.DataFrame | None:
         """A row for each line, or None. After one refusal the file is not tried again."""
-        Shortcut.bytes_seen += len(block)
-        worthwhile = "numba" in sys.modules or Shortcut.bytes_seen > _WORTH_IMPORTING
-        if not (self._usable and worthwhile and len(block) >= SMALLEST_BLOCK):
+        if not (self._usable and len(block) >= SMALLEST_BLOCK):
             return None
         roles = [OPTIONAL_NUMBER if kind == pl.Float64 else TEXT for kind in schema.values()]
         first = block[: block.find(b"\n")].rstrip(b"\r").split(b",")

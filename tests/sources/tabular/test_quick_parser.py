@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import pytest
 
 import tickloft
-from tickloft.sources.tabular import delimited, inputs, shortcut
+from tickloft.sources.tabular import delimited, inputs, quick_parser
 
 HEADER = "Symbol,Date,Open,Close,Volume,Note\n"
 
@@ -22,18 +22,18 @@ def lines(symbol, first=date(1901, 1, 1), step=61):
 
 @pytest.fixture
 def both_ways(tmp_path, monkeypatch):
-    """Imports files without and with the shortcut: both outcomes, and the blocks it took."""
+    """Imports files without and with the quick parser: both outcomes, and the blocks it took."""
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 4000)
     monkeypatch.setattr(inputs, "HEAD_BYTES", 100_000)
-    monkeypatch.setattr(shortcut, "_WORTH_IMPORTING", 0)
-    taken, parse = [], shortcut.Shortcut.parse
+    monkeypatch.setattr(quick_parser, "LARGE_IMPORT_BYTES", 0)
+    taken, parse = [], quick_parser.QuickParser.parse
 
     def counting(*arguments):
         rows = parse(*arguments)
         taken.extend([] if rows is None else [len(rows)])
         return rows
 
-    monkeypatch.setattr(shortcut.Shortcut, "parse", counting)
+    monkeypatch.setattr(quick_parser.QuickParser, "parse", counting)
 
     def run(*texts):
         paths = [tmp_path / f"{number}.csv" for number in range(len(texts))]
@@ -41,7 +41,7 @@ def both_ways(tmp_path, monkeypatch):
             path.write_bytes(text.encode())
         outcomes = []
         for smallest in (10**9, 0):
-            monkeypatch.setattr(shortcut, "SMALLEST_BLOCK", smallest)
+            monkeypatch.setattr(quick_parser, "SMALLEST_BLOCK", smallest)
             loft = tickloft.open(tmp_path / f"loft{smallest}")
             try:
                 loft.import_files(*paths, interval="1d")
