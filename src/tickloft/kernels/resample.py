@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.fold import BAR_COLUMNS, Runs, floats, fold
+from tickloft.kernels.fold import BAR_COLUMNS, fold
 from tickloft.kernels.grid import Grid, clock_grid, period_starts, session_grid
 from tickloft.kernels.order import by_symbol, stamps
+from tickloft.kernels.runs import Runs, floats
 from tickloft.market.intervals import DAY, DAY_NS, MINUTE, Interval
 from tickloft.market.schema import BAR_VALUES, Shape
 
@@ -37,13 +38,13 @@ def resample(
     over, and are null where a finer bar lacks them. The grid counts nanoseconds if the finer bars
     are intraday, and days otherwise.
     """
-    bars, width = runs.rows, 0
+    width = 0
     if finer.intraday:
         unit = Shape.bars(finer).unit_ns
         grid, width = grid.in_unit(unit), finer.nanoseconds // unit
-    numeric = [name for name, kind in bars.schema.items() if kind.is_numeric()]
+    numeric = [name for name, kind in runs.schema.items() if kind.is_numeric()]
     columns = [name for name in BAR_COLUMNS if name in BAR_VALUES or name in numeric]
-    values = [floats(bars, name) if name in columns else np.empty(0) for name in BAR_COLUMNS]
+    values = [runs.numbers(name) if name in columns else np.empty(0) for name in BAR_COLUMNS]
     return fold(runs, values, grid, interval, columns=columns, width=width)
 
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.fold import BAR_COLUMNS, LATE_COLUMNS, Runs, floats, fold
+from tickloft.kernels.fold import BAR_COLUMNS, LATE_COLUMNS, fold
 from tickloft.kernels.grid import Grid, clock_grid, session_grid
+from tickloft.kernels.runs import Runs
 from tickloft.market.intervals import DAY, MINUTE, Interval
 
 if TYPE_CHECKING:
@@ -21,10 +22,9 @@ def tick_bars(
     runs: Runs, grid: Grid, interval: Interval, conditions: ConditionTable | None
 ) -> pl.DataFrame:
     """Bars on any grid. Daily ones are parts, which `join_day_parts` finishes."""
-    ticks = runs.rows
-    price = floats(ticks, "price")
-    values = (price, price, price, price, floats(ticks, "size"), price, np.empty(0))
-    uses = conditions.uses(ticks) if conditions else None
+    price = runs.numbers("price")
+    values = (price, price, price, price, runs.numbers("size"), price, np.empty(0))
+    uses = conditions.uses(runs.rows) if conditions else None
     columns = BAR_COLUMNS if interval.intraday else (*BAR_COLUMNS, *LATE_COLUMNS)
     return fold(runs, values, grid, interval, uses, columns)[0]
 
