@@ -145,5 +145,13 @@ def _ends(files: FileList, keys: list[str], end: str, read: ReadStamps) -> pl.Da
 
 
 def _combined(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    parts = [part for part in parts if len(part)] or parts[:1]
+    keys = parts[0]["instrument"]
+    # A nightly write has the same series as the table, which spares grouping and sorting.
+    if keys.is_sorted() and all(keys.equals(part["instrument"]) for part in parts[1:]):
+        first, last, rows = (np.stack([part[n].to_numpy() for part in parts]) for n in _NUMBERS)
+        return pl.DataFrame(
+            {"instrument": keys, "first": first.min(0), "last": last.max(0), "rows": rows.sum(0)}
+        )
     totals = pl.min("first"), pl.max("last"), pl.sum("rows")
     return pl.concat(parts).lazy().group_by("instrument").agg(totals).sort("instrument").collect()
