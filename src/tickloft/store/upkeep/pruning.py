@@ -44,6 +44,7 @@ def prune(store: Store, keep: int) -> Pruned:
         held = store.held_versions()
         kept = {*range(below, latest + 1), *spared, *held}
         unused = [] if EVERY_VERSION in held else _unused_files(store, state, kept)
+        store.cache.forget(unused)
         # Had another writer taken over by now, its new files would be among the unused.
         folder.confirm_lock()
         sizes = [size for size in map(folder.delete, unused) if size]
