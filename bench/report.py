@@ -76,17 +76,17 @@ def summary(records: list[dict]) -> str:
 
 def _aim(record):
     if record["limit"]:
-        return f"under {_duration(record['limit'])}"
+        return f"under {duration(record['limit'])}"
     return f"{record['reach']:.2g}x" if record["reach"] else ""
 
 
 def _figures(r):
     if not r or "error" in r:
         return ["", "", ""]
-    return [_duration(r["seconds"]), _duration(r["cold"]), f"{r['memory'] / 1e6:,.0f} MB"]
+    return [duration(r["seconds"]), duration(r["cold"]), f"{r['memory'] / 1e6:,.0f} MB"]
 
 
-def _duration(seconds):
+def duration(seconds):
     return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 

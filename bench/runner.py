@@ -29,7 +29,7 @@ def _work(job):
     root = Path(__file__).parents[1]
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True, cwd=root) as worker:
         timed, peak = threading.Event(), [0]
-        watcher = threading.Thread(target=_watch, args=(worker, timed, peak), daemon=True)
+        watcher = threading.Thread(target=watch_memory, args=(worker, timed, peak), daemon=True)
         watcher.start()
         facts = {}
         for line in worker.stdout:
@@ -42,7 +42,7 @@ def _work(job):
     return facts | {"memory": peak[0]}
 
 
-def _watch(worker, timed, peak):
+def watch_memory(worker, timed, peak):
     family, samples = [worker], 0
     while not timed.wait(SAMPLE_SECONDS):
         with contextlib.suppress(psutil.NoSuchProcess):
