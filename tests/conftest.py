@@ -1,3 +1,4 @@
+import importlib
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -35,21 +36,35 @@ def loft(tmp_path):
     return tickloft.open(tmp_path / "loft")
 
 
+SMALL_SIZES = {
+    "store.upkeep.compaction.SMALL_ROWS": 250,
+    "read.segments.SEGMENT_ROWS": 4000,
+    "read.filling._SMALLEST_COPY": 50,
+    "read.stored._WIDE_SYMBOLS": 4,
+    "read.stored._PIECE_ROWS": 500,
+    "read.stored._LIGHT_ROWS": 500,
+    "read.copies._SMALLEST_PIECE": 100,
+    "read.copies._FEW_RUNS": 4,
+    "read.copies._LONG_RUN": 50,
+    "store.blocks.BLOCK_BYTES": 64,
+    "write.spool._HELD_BYTES": 0,
+    "write.spool._SAMPLE_EVERY": 16,
+}
+
+
 @pytest.fixture
 def small_files(monkeypatch):
+    shrink_sizes(monkeypatch)
+
+
+def shrink_sizes(monkeypatch):
     """Sizes a thousand times smaller, so that a few rows span many files, windows and spills."""
+    for name in SMALL_SIZES:
+        importlib.import_module(f"tickloft.{name.rpartition('.')[0]}")
     for name, module in list(sys.modules.items()):
         if name.startswith("tickloft.") and hasattr(module, "FILE_ROWS"):
             monkeypatch.setattr(module, "FILE_ROWS", 1000)
-    for name, value in {
-        "store.upkeep.compaction.SMALL_ROWS": 250,
-        "read.stored.SEGMENT_ROWS": 3000,
-        "read.stored._IN_MEMORY_ROWS": 0,
-        "read.stored._WIDE_SYMBOLS": 8,
-        "read.copies._SMALLEST_PIECE": 100,
-        "write.spool._HELD_BYTES": 0,
-        "write.spool._SAMPLE_EVERY": 16,
-    }.items():
+    for name, value in SMALL_SIZES.items():
         monkeypatch.setattr(f"tickloft.{name}", value)
 
 

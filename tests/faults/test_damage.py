@@ -104,7 +104,7 @@ def test_a_listing_is_dispensable(site, truth, damage):
 def test_the_cache_is_dispensable(site, truth, damage, small_files):
     def read_twice():
         loft = site.loft
-        return [[read(loft).rows() for read in READS[:1] + READS[-1:]] for _ in range(2)]
+        return [[read(loft).rows() for read in READS[:1] + READS[-1:]] for _ in range(3)][1:]
 
     read_twice()
     entries = list((site / "loft/cache").iterdir())

@@ -186,7 +186,7 @@ def test_weeks_and_months_are_whole_and_stored_ones_come_first(loft):
 
 def test_bad_choices_name_the_good_ones(loft):
     loft.write_bars(daily([1]))
-    with pytest.raises(UsageError, match="none, splits or all"):
+    with pytest.raises(UsageError, match="none, splits, all"):
         loft.bars(adjust=True)
     with pytest.raises(UsageError, match="regular or all"):
         loft.replay(hours="extended")
@@ -196,13 +196,13 @@ def test_bad_choices_name_the_good_ones(loft):
 def markets(tmp_path_factory):
     """Three calendars, written in slices of time that end in mid-session, with actions."""
     import tickloft
-    from tickloft.read import stored
+    from tickloft.read import segments
     from tickloft.store import transaction
 
     loft = tickloft.open(tmp_path_factory.mktemp("markets") / "loft")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(transaction, "merge_small_files", lambda table: table)
-        patch.setattr(stored, "SEGMENT_ROWS", 150)
+        patch.setattr(segments, "SEGMENT_ROWS", 150)
         for seed, name in enumerate(("XNYS", "XHKG", "CMES")):
             trades = random_ticks(get_calendar(name), day("2024-03-07"), seed)
             trades = trades.with_columns(pl.col("symbol") + name, pl.col("price").abs() + 50)

@@ -19,6 +19,15 @@ from tickloft.cli.app import (
     open_loft,
 )
 
+Columns = Annotated[
+    str | None,
+    typer.Option(metavar="NAMES", help="Just these after time and symbol, such as close,volume."),
+]
+
+
+def _names(columns: str | None) -> list[str] | None:
+    return None if columns is None else [name.strip() for name in columns.split(",")]
+
 
 @app.command()
 def bars(
@@ -30,6 +39,7 @@ def bars(
     adjust: Adjust = "none",
     hours: Hours = None,
     index: Index = None,
+    columns: Columns = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -43,6 +53,7 @@ def bars(
         "adjust": adjust,
         "hours": hours,
         "index": index,
+        "columns": _names(columns),
         "as_of": as_of,
     }
     emit(loft.replay(*rows, **options), format, output, lambda: loft.bars(*rows, **options))
@@ -55,6 +66,7 @@ def ticks_or_quotes(
     symbols: Symbols = None,
     start: Start = None,
     end: End = None,
+    columns: Columns = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -64,10 +76,10 @@ def ticks_or_quotes(
     loft, rows, kind = open_loft(context), (symbols or None, start, end), str(context.info_name)
     read = loft.ticks if kind == "ticks" else loft.quotes
     emit(
-        loft.replay(*rows, interval=kind, as_of=as_of),
+        loft.replay(*rows, interval=kind, columns=_names(columns), as_of=as_of),
         format,
         output,
-        lambda: read(*rows, as_of=as_of),
+        lambda: read(*rows, columns=_names(columns), as_of=as_of),
     )
 
 

@@ -1,15 +1,19 @@
-"""Frames in and out of the bar kernel."""
+"""The one kernel that turns ticks or bars into bars."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.order import Integers, expand_ranges, run_starts, stamps
-from tickloft.market.conditions import Use
+from tickloft.kernels.grid import Take
+from tickloft.kernels.order import Integers, expand_ranges
+from tickloft.kernels.runs import Numbers, Stamps
+from tickloft.kernels.runs import Runs as Runs
+from tickloft.kernels.runs import floats as floats
+from tickloft.market.conditions import EVERY_USE, Use
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import BAR_VALUES, Shape
 
@@ -17,65 +21,40 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tickloft.kernels.grid import Grid
+    from tickloft.kernels.packing import Floats
     from tickloft.market.calendars import Ints
 
 BAR_COLUMNS = (*BAR_VALUES, "vwap", "trades")
+# The first and last price of a bar that may set its range, but not its open or close.
 LATE_COLUMNS = ("first_late", "last_late")
-_ABSENT = np.empty(0)
-_NO_USES = np.empty(0, np.uint8)
 
 
-def floats(frame: pl.DataFrame, name: str) -> NDArray[np.float64]:
-    """A column with NaN for null; empty if there is no such column."""
-    column = frame.get_column(name, default=None)
-    return _ABSENT if column is None else column.cast(pl.Float64).to_numpy()
+class _Bins(NamedTuple):
+    """The bin of each of some times: its stretch of the grid, its bar's stamp, and its end."""
 
-
-class Runs(NamedTuple):
-    """Stretches [start, stop) of a frame, each holding one symbol's rows in time order."""
-
-    rows: pl.DataFrame
-    starts: Integers
-    stops: Integers
+    stretches: Ints
+    stamps: Ints
+    ends: Ints
 
     @staticmethod
-    def of(rows: pl.DataFrame) -> Runs:
-        """All rows of a frame that is sorted by symbol and time."""
-        symbols = rows.get_column("symbol")
-        if symbols.dtype == pl.String:
-            starts = run_starts(symbols)
-        else:
-            codes = symbols.to_physical().to_numpy()
-            starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
-        return Runs(rows, starts, np.append(starts, len(rows))[1:])
-
-    @property
-    def symbols(self) -> pl.Series:
-        """Of each run."""
-        return self.rows.get_column("symbol").gather(self.starts)
-
-    @property
-    def times(self) -> Integers:
-        """The integer stamp of each row."""
-        return stamps(self.rows)
-
-    def floats(self, name: str) -> NDArray[np.float64]:
-        """A column with NaN for null; empty if there is no such column."""
-        return floats(self.rows, name)
-
-    def gathered(self) -> pl.DataFrame:
-        if (self.stops - self.starts).sum() == len(self.rows):
-            return self.rows
-        return self.rows[expand_ranges(self.starts, self.stops)]
-
-
-def _with_nulls(name: str, values: NDArray[np.float64]) -> pl.Series:
-    return pl.Series(name, values, nan_to_null=bool(np.isnan(values.min(initial=0))))
+    def of(times: Ints, grid: Grid) -> _Bins:
+        stretches = grid.stretches(times)
+        ends = grid.edges.take(stretches + 1)
+        if not grid.step:
+            return _Bins(stretches, grid.days.take(stretches), ends)
+        anchors, edges = grid.anchors.take(stretches), grid.edges.take(stretches)
+        starts = (times - anchors) // grid.step * grid.step + anchors
+        # A stretch from which nothing is taken is one bin.
+        binned = grid.takes.take(stretches) != Take.NONE
+        stamps = np.where(binned, np.maximum(starts, edges), edges)
+        return _Bins(
+            stretches, stamps, np.where(binned, np.minimum(starts + grid.step, ends), ends)
+        )
 
 
 def fold(
     runs: Runs,
-    values: Sequence[NDArray[np.float64]],
+    values: Sequence[Numbers | Floats],
     grid: Grid,
     interval: Interval,
     uses: NDArray[np.uint8] | None = None,
@@ -84,31 +63,233 @@ def fold(
 ) -> tuple[pl.DataFrame, Ints]:
     """Bars, run after run, from rows whose `values` stand in for `BAR_COLUMNS`.
 
-    Also gives the rows that, being `width` long, reach out of their bin. The grid and the width
-    count in the unit of the rows' `time`.
+    NaN stands for null. Empty volumes or vwaps are unknown, and empty trades are one a row.
+    `uses` says what each row may set. Also gives the rows that, being `width` long, reach out of
+    their bin. The grid and the width count in the unit of the rows' `time`.
     """
-    from tickloft.kernels.bar_kernel import fold_bars
+    numbers = [one if isinstance(one, Numbers) else Numbers(one) for one in values]
+    times, lengths, held = runs.stamps, runs.stops - runs.starts, None
+    if lengths.sum() < len(times.counts) or (runs.starts[1:] != runs.stops[:-1]).any():
+        held = expand_ranges(runs.starts, runs.stops)
+        times, numbers = times._replace(counts=times.counts.take(held)), _taken(numbers, held)
+        uses = None if uses is None else uses.take(held)
+    run_stops = lengths.cumsum()
 
-    symbols, times = runs.rows.get_column("symbol"), runs.rows.get_column("time")
-    starts, stops = runs.starts.astype(np.int64), runs.stops.astype(np.int64)
-    most = int((stops - starts).sum())
-    outputs = (*BAR_COLUMNS, *LATE_COLUMNS)
-    # Pages that no bar reaches are never touched, and so cost nothing.
-    keys, bars = np.empty((3, most), np.int64), np.empty((len(outputs), most))
+    # A group is the rows of one run in one bin. A daily bar may span several.
+    firsts, bins = _groups(times, run_stops, grid)
+    stops = np.append(firsts[1:], len(times.counts))[: len(firsts)]
+    owners = np.repeat(np.arange(len(lengths)), np.diff(firsts.searchsorted(run_stops), prepend=0))
+    astride = _astride(times, stops, owners, bins, grid, width) if width else firsts[:0]
+
     prices = (Use.INTRADAY_PRICES,) * 2 if interval.intraday else (Use.DAILY_RANGE, Use.DAILY_ENDS)
-    arguments: Any = (
-        *(starts, stops, times.to_physical().cast(pl.Int64).to_numpy(), *values),
-        *(_NO_USES if uses is None else uses, *map(int, prices)),
-        *(grid.edges, grid.anchors, grid.days, grid.takes, grid.step, width, keys, bars),
+    takes, stamps = grid.takes.take(bins.stretches), bins.stamps
+    if uses is None:
+        sizes = (stops - firsts) * _is_taken(takes, np.uint8(EVERY_USE), *prices)
+        rows = None if sizes.all() else expand_ranges(firsts, firsts + sizes)
+    else:
+        taken = _is_taken(takes.repeat(stops - firsts), uses, *prices)
+        rows = None if taken.all() else np.flatnonzero(taken)
+        sizes = stops - firsts if rows is None else np.add.reduceat(taken, firsts, dtype=np.int64)
+    if rows is not None:
+        numbers, uses = _taken(numbers, rows), None if uses is None else uses.take(rows)
+        kept = np.flatnonzero(sizes)
+        sizes, stamps, owners = sizes.take(kept), stamps.take(kept), owners.take(kept)
+        firsts = sizes.cumsum() - sizes
+    if not grid.step:
+        opening = np.ones(len(firsts), np.bool_)
+        opening[1:] = (stamps[1:] != stamps[:-1]) | (owners[1:] != owners[:-1])
+        firsts, stamps, owners = firsts[opening], stamps[opening], owners[opening]
+
+    bars = _Bars(numbers, firsts, int(sizes.sum()), uses, prices)
+    if interval.intraday and runs.time_type == pl.Datetime("ns", "UTC"):
+        stamps = stamps // 1000
+    folded = [
+        pl.Series("time", stamps).cast(Shape.bars(interval).time_type),
+        runs.symbols[pl.Series(owners.astype(np.uint32))].alias("symbol"),
+        *(_with_nulls(name, bars.column(name)) for name in columns),
+    ]
+    return pl.DataFrame(folded), astride if held is None else held.take(astride).astype(np.int64)
+
+
+def _taken(numbers: list[Numbers], rows: Integers) -> list[Numbers]:
+    """These rows of each column. Ticks give one column for all four prices, and it stays one."""
+    rows = rows.astype(np.intp, copy=False)
+    distinct = {id(one.values): one.values for one in numbers}
+    taken = {key: values.take(rows) if len(values) else values for key, values in distinct.items()}
+    return [one._replace(values=taken[id(one.values)]) for one in numbers]
+
+
+def _is_taken(
+    takes: NDArray[np.uint8], uses: NDArray[np.uint8] | np.uint8, range_use: int, ends_use: int
+) -> NDArray[np.bool_]:
+    useful = uses & int(range_use | ends_use | Use.VOLUME) != 0
+    after_hours = (takes == int(Take.AUCTION)) & (uses & int(Use.SESSION_ONLY) != 0)
+    taken: NDArray[np.bool_] = (takes != int(Take.NONE)) & useful & ~after_hours
+    return taken
+
+
+def _groups(times: Stamps, run_stops: Integers, grid: Grid) -> tuple[Ints, _Bins]:
+    """The first row of each group, and its bin."""
+    rows = len(times.counts)
+    if not rows:
+        return np.empty(0, np.int64), _Bins.of(np.empty(0, np.int64), grid)
+    cells = _cells(times, grid)
+    if cells is None:
+        bins = _Bins.of(times.integers(), grid)
+        labels = bins.ends
+    else:
+        # Many rows share a cell, so the bin is worked out once for each cell and then looked up.
+        bins = _Bins.of(np.arange(int(cells.counts.max()) + 1) * cells.step + cells.base, grid)
+        numbered = np.cumsum(np.diff(bins.ends, prepend=bins.ends[0]) != 0)
+        labels = numbered.astype(np.min_scalar_type(numbered[-1])).take(cells.counts)
+    opening = np.empty(rows + 1, np.bool_)
+    np.not_equal(labels[1:], labels[:-1], out=opening[1:-1])
+    opening[0] = opening[run_stops] = True
+    firsts = np.flatnonzero(opening[:-1])
+    at = firsts if cells is None else cells.counts.take(firsts).astype(np.intp)
+    return firsts, _Bins(*(column.take(at) for column in bins))
+
+
+def _cells(times: Stamps, grid: Grid) -> Stamps | None:
+    """The times, in steps that no bin's edge cuts. None if there are more steps than rows."""
+    counts, rows = times.counts, len(times.counts)
+    if counts.dtype.kind == "u" and counts.max() < rows:
+        return times
+    first, last = (int(count) * times.step + times.base for count in (counts.min(), counts.max()))
+    low, high = grid.stretches(np.array([first, last])).tolist()
+    marks = [grid.edges[max(low, 1) : high + 1], grid.anchors[low : high + 1] * bool(grid.step)]
+    step = int(np.gcd.reduce(np.concatenate([*marks, [grid.step]]))) or 1
+    if (last - first) // step >= rows:
+        return None
+    cells = times.integers() // step
+    cells -= first // step
+    return Stamps(cells, first // step * step, step)
+
+
+def _astride(times: Stamps, stops: Ints, owners: Ints, bins: _Bins, grid: Grid, width: int) -> Ints:
+    """The last rows of groups that reach past the end of their bin, where that matters."""
+    lasts = times.integers(stops - 1)
+    late = np.flatnonzero(lasts + width > bins.ends)
+    time, end, stretch = lasts[late], bins.ends[late], bins.stretches[late]
+    anchor, take = grid.anchors[stretch], grid.takes[stretch]
+    # The first bin of a day is cut short, since bins count back from the open.
+    harmless = (time == grid.edges[stretch]) & (time < anchor)
+
+    # A bar that counts from the open ends at the close, as does one that another follows at once.
+    following = np.minimum(late + 1, len(stops) - 1)
+    followed = (following > late) & (owners[following] == owners[late])
+    followed &= times.integers(np.minimum(stops[late], len(times.counts) - 1)) == end
+    after = np.minimum(stretch + 1, len(grid.takes) - 1)
+    same_bar = (grid.days[stretch] == grid.days[after]) & (not grid.step)
+    alike = (after > stretch) & (take == grid.takes[after]) & (same_bar | (take == Take.NONE))
+    harmless |= (end == grid.edges[stretch + 1]) & (
+        ((time - anchor) % width == 0) | followed | alike
     )
-    made, astride = fold_bars(*arguments)
-    in_nanoseconds = interval.intraday and times.dtype == pl.Datetime("ns", "UTC")
-    stamps = keys[1, :made] // (1000 if in_nanoseconds else 1)
-    folded = pl.DataFrame(
-        [
-            pl.Series("time", stamps).cast(Shape.bars(interval).time_type),
-            symbols.gather(keys[0, :made]),
-            *(_with_nulls(name, bars[outputs.index(name), :made].copy()) for name in columns),
-        ]
-    )
-    return folded, keys[2, :astride].copy()
+    return stops[late[~harmless]] - 1
+
+
+class _Bars:
+    """The columns of bars whose rows follow each other, each bar's from `firsts`."""
+
+    def __init__(
+        self,
+        numbers: list[Numbers],
+        firsts: Ints,
+        rows: int,
+        uses: NDArray[np.uint8] | None,
+        prices: Sequence[int],
+    ) -> None:
+        self._numbers = dict(zip(BAR_COLUMNS, numbers, strict=True))
+        self._firsts, self._stops = firsts, np.append(firsts[1:], rows)
+        self._uses, (self._range, self._ends) = uses, map(int, prices)
+        self._allowed: dict[tuple[int, int, int], Numbers] = {}
+        self._volume: Floats | None = None
+
+    def column(self, name: str) -> Floats:
+        if not len(self._firsts):
+            return np.empty(0)
+        if name in ("open", "close"):
+            return self._end(self._setting(name, self._ends), last=name == "close")
+        if name in LATE_COLUMNS:
+            late = self._setting(
+                "open" if name == "first_late" else "close", self._range, self._ends
+            )
+            return self._end(late, last=name == "last_late")
+        if name in ("high", "low"):
+            return self._extreme(self._setting(name, self._range), highest=name == "high")
+        if name == "trades":
+            counts = self._numbers[name]
+            return self._sum(counts) if len(counts.values) else (self._stops - self._firsts) * 1.0
+        return self._volumes() if name == "volume" else self._vwaps()
+
+    def _setting(self, name: str, use: int, unless: int = 0) -> Numbers:
+        """A column with NaN in the rows that lack this use, or have the other."""
+        numbers = self._numbers[name]
+        if not len(numbers.values) or (self._uses is None and not unless):
+            return numbers
+        if self._uses is None:
+            return Numbers(np.empty(0))
+        if (key := (id(numbers.values), use, unless)) not in self._allowed:
+            allowed = (self._uses & use != 0) & (self._uses & unless == 0)
+            whole = allowed.all()
+            self._allowed[key] = (
+                numbers if whole else Numbers(np.where(allowed, numbers.floats(), np.nan))
+            )
+        return self._allowed[key]
+
+    def _unknown(self) -> Floats:
+        return np.full(len(self._firsts), np.nan)
+
+    def _end(self, numbers: Numbers, *, last: bool) -> Floats:
+        """Each bar's first or last value that is not NaN."""
+        if not len(numbers.values):
+            return self._unknown()
+        ends = numbers.floats(numbers.values.take(self._stops - 1 if last else self._firsts))
+        holes = np.flatnonzero(np.isnan(ends))
+        if len(holes):
+            firsts, stops = self._firsts[holes], self._stops[holes]
+            rows = expand_ranges(firsts, stops).astype(np.int64)
+            known = np.append(rows[~np.isnan(numbers.values.take(rows))], len(numbers.values))
+            nearest = known[known.searchsorted(stops) - 1 if last else known.searchsorted(firsts)]
+            found = (nearest >= firsts) & (nearest < stops)
+            ends[holes[found]] = numbers.values.take(nearest[found])
+        return ends
+
+    def _extreme(self, numbers: Numbers, *, highest: bool) -> Floats:
+        if not len(numbers.values):
+            return self._unknown()
+        most, least = (np.maximum, np.minimum) if numbers.divisor else (np.fmax, np.fmin)
+        return numbers.floats((most if highest else least).reduceat(numbers.values, self._firsts))
+
+    def _sum(self, numbers: Numbers) -> Floats:
+        # Whole numbers add up exactly either way. Fractions are always added as floats, so that
+        # a sum does not depend on whether its rows came packed.
+        if numbers.divisor == 1:
+            return np.add.reduceat(numbers.values, self._firsts, dtype=np.int64).astype(np.float64)
+        return np.add.reduceat(numbers.floats(), self._firsts)
+
+    def _volumes(self) -> Floats:
+        if self._volume is None:
+            volumes = self._setting("volume", int(Use.VOLUME))
+            total = self._sum(volumes) if len(volumes.values) else self._unknown()
+            if len(volumes.values) and np.isnan(total).any():
+                known = ~np.isnan(volumes.values)
+                total = self._sum(Numbers(np.where(known, volumes.values, 0)))
+                total[~np.logical_or.reduceat(known, self._firsts)] = np.nan
+            self._volume = total
+        return self._volume
+
+    def _vwaps(self) -> Floats:
+        prices, volumes = self._numbers["vwap"], self._setting("volume", int(Use.VOLUME)).floats()
+        if not (len(prices.values) and len(volumes)):
+            return self._unknown()
+        with np.errstate(all="ignore"):
+            turnover = prices.floats() * volumes
+            if np.isnan(turnover.min()):
+                turnover[np.isnan(volumes) | (volumes == 0)] = 0
+            total = self._volumes()
+            return np.where(total != 0, self._sum(Numbers(turnover)) / total, np.nan)
+
+
+def _with_nulls(name: str, values: Floats) -> pl.Series:
+    return pl.Series(name, values, nan_to_null=bool(np.isnan(values.min(initial=0))))

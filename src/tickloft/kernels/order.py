@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,22 +21,34 @@ def is_sorted(values: Integers) -> bool:
     return bool((values[1:] >= values[:-1]).all())
 
 
+def coarsen(values: Integers) -> tuple[NDArray[np.uint64], int, int]:
+    """Counts, a base and a step, such that `values` are `counts * step + base`.
+
+    Stamps are mostly whole minutes or milliseconds in a far finer unit.
+    """
+    base = int(values.min())
+    spread = int(values.max()) - base
+    offsets = np.subtract(values, base, dtype=np.int64).view(np.uint64)
+    step = np.gcd.reduce(offsets[:: len(offsets) // 257 + 1], initial=np.uint64(spread))
+    if step > 1 and spread < 2**63:
+        counts = offsets // step
+        if (counts * step == offsets).all():
+            return counts, base, int(step)
+    return offsets, base, 1
+
+
 def stable_order(values: Integers) -> Integers:
     """The positions that sort `values`, with ties left in order."""
-    if not len(values):
-        return np.empty(0, np.uint32)
+    if values.itemsize <= 2 or not len(values):  # NumPy has a radix sort for these widths only
+        return values.argsort(kind="stable").astype(np.uint32)
     low = values.min()
     spread = int(values.max()) - int(low)
-    if spread < 2**16:  # NumPy has a radix sort for this width only
-        return np.argsort((values - low).astype(np.uint16), kind="stable").astype(np.uint32)
-    offsets = (values.astype(np.int64) - int(low)).view(np.uint64)
-    # Stamps are mostly whole minutes or milliseconds in a far finer unit.
-    step = np.gcd.reduce(offsets[:: len(offsets) // 64 + 1], initial=np.uint64(spread))
-    if step > 1 and ((coarse := offsets // step) * step == offsets).all():
-        offsets, spread = coarse, spread // int(step)
-    order = np.argsort(offsets.astype(np.uint16), kind="stable")
-    for shift in range(16, spread.bit_length(), 16):
-        digit = (offsets >> np.uint64(shift)).astype(np.uint16)
+    if spread < 2**16:
+        return stable_order((values - low).astype(np.uint16))
+    counts, _, step = coarsen(values)
+    order = np.argsort(counts.astype(np.uint16), kind="stable")
+    for shift in range(16, (spread // step).bit_length(), 16):
+        digit = (counts >> np.uint64(shift)).astype(np.uint16)
         order = order.take(np.argsort(digit.take(order), kind="stable"))
     return order.astype(np.uint32)
 
@@ -84,6 +97,30 @@ def symbol_order(codes: Integers, times: Integers) -> Integers | None:
     return order.take(stable_order(codes.take(order)))
 
 
+def symbol_runs(
+    symbols: pl.Series, times: Integers, renamed: Mapping[str, str] | None = None
+) -> tuple[Integers | None, pl.Series, Integers]:
+    """`symbol_order`, the sorted distinct symbols, and where each one's rows then start.
+
+    This is for the rows of sorted files, which come in long runs: only the runs are sorted.
+    Symbols are first replaced by their `renamed` ones.
+    """
+    starts = run_starts(symbols)
+    if len(backwards := np.flatnonzero(times[1:] < times[:-1]) + 1):
+        starts = np.union1d(starts, backwards)
+    names, stops = symbols[pl.Series(starts.astype(np.uint32))], np.append(starts[1:], len(times))
+    codes, distinct = encode_symbols(names.replace(renamed) if renamed else names)
+    order = None
+    if (runs := symbol_order(codes, times.take(starts))) is not None:
+        codes, starts, stops = codes.take(runs), starts.take(runs), stops.take(runs)
+        order = expand_ranges(starts, stops)
+    lengths, same = stops - starts, codes[1:] == codes[:-1]
+    if (same & (times.take(starts[1:]) < times.take(stops[:-1] - 1))).any():  # runs interleave
+        rows = expand_ranges(starts, stops)
+        order = rows[symbol_order(codes.repeat(lengths), times.take(rows))].ravel()
+    return order, distinct, (lengths.cumsum() - lengths)[np.append(True, ~same)]
+
+
 def by_symbol(frame: pl.DataFrame) -> pl.DataFrame:
     """Sorted by (symbol, time), with ties left in order."""
     order = symbol_order(encode_symbols(frame["symbol"])[0], stamps(frame))
@@ -115,7 +152,7 @@ def expand_ranges(starts: Integers, stops: Integers) -> Integers:
 
 
 def search_runs(
-    values: Integers, starts: Integers, stops: Integers, targets: list[int]
+    values: Integers, starts: Integers, stops: Integers, targets: list[int] | Integers
 ) -> Integers:
     """For each target, its first position in each ascending run values[start:stop]."""
     target, last = np.array(targets)[:, None], len(values) - 1

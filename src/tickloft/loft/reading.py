@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal
 
 import polars as pl
 
@@ -14,12 +14,31 @@ from tickloft.market.spans import Moment
 from tickloft.read.bars import bar_query
 from tickloft.read.contents import list_series
 from tickloft.read.screening import Screen
-from tickloft.read.selection import StoredQuery, Symbols
+from tickloft.read.selection import Query, StoredQuery, Symbols
 from tickloft.store.state import State
 from tickloft.store.versions import AsOf
 
 Adjust = Literal["none", "splits", "all"]
 Hours = Literal["regular", "all"]
+Columns = str | Iterable[str] | None
+
+
+def _with_columns(columns: Columns, query: Callable[..., Query], *arguments: Any) -> Query:
+    """`query(*arguments)`, for just these columns, which it must have."""
+    if columns is None:
+        return query(*arguments)
+    names = (
+        list(columns)
+        if isinstance(columns, Iterable) and not isinstance(columns, str)
+        else [columns]
+    )
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"`columns=` takes names, such as ['close', 'volume'], not {columns!r}")
+    chosen = query(*arguments, names)
+    if lacking := [name for name in names if name not in chosen.schema]:
+        known = ", ".join(query(*arguments).schema)
+        raise UsageError(f"there is no column {lacking[0]!r} in these rows; they have {known}")
+    return chosen
 
 
 class Reading(Verbs):
@@ -34,18 +53,31 @@ class Reading(Verbs):
         adjust: Adjust = "none",
         hours: Hours | None = None,
         index: str | None = None,
+        columns: Columns = None,
         as_of: AsOf | None = None,
     ) -> pl.DataFrame:
         """Bars sorted by (time, symbol), each stamped with its start.
 
-        `symbols` is one ticker, several, or None for all. `start` and `end` are both included;
-        a date means that whole trading day of the symbol's calendar, or the UTC day without one.
-        `as_of` is a version number, a snapshot's name or an instant. With `index`, a symbol has
-        rows only while it is a member. If a day, week or month is still under way, a column
-        `unfinished` marks it.
+        If a day, week or month is still under way, a column `unfinished` marks it.
+
+        Args:
+            symbols: One ticker, several, or None for all.
+            start: The first day or instant. A date means that whole trading day of the symbol's
+                calendar, or the UTC day without one.
+            end: The last day or instant, which is included.
+            interval: Such as `5m`, `1d` or `1w`. What is not stored is derived from finer rows.
+            adjust: `none`, `splits`, or `all` for dividends too.
+            hours: `regular` or `all`. By default days are regular and shorter bars are all.
+            index: Keep a symbol's rows only while it is a member of this index.
+            columns: The columns to give after `time` and `symbol`. Fewer are quicker to read.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            >>> loft.bars(["FAKE", "MOCK"], "2024-03", interval="1h", columns=["close"])
         """
         screen = Screen(self._select(symbols, start, end, as_of), interval, hours, index)
-        return screen.whole(bar_query(screen.selection, interval, adjust, hours).read())
+        query = _with_columns(columns, bar_query, screen.selection, interval, adjust, hours)
+        return screen.whole(query.read())
 
     @outlasting_prunes
     def ticks(
@@ -54,10 +86,18 @@ class Reading(Verbs):
         start: Moment | None = None,
         end: Moment | None = None,
         *,
+        columns: Columns = None,
         as_of: AsOf | None = None,
     ) -> pl.DataFrame:
-        """Trades sorted by (time, symbol). Those that share both keep their source order."""
-        return StoredQuery(self._select(symbols, start, end, as_of), TICKS).read()
+        """Trades sorted by (time, symbol). Those that share both keep their source order.
+
+        The arguments are those of `bars`.
+
+        Example:
+            >>> loft.ticks("FAKE", "2024-03-08T14:30:00Z", "2024-03-08T14:35:00Z")
+        """
+        selection = self._select(symbols, start, end, as_of)
+        return _with_columns(columns, StoredQuery, selection, TICKS).read()
 
     @outlasting_prunes
     def quotes(
@@ -66,10 +106,16 @@ class Reading(Verbs):
         start: Moment | None = None,
         end: Moment | None = None,
         *,
+        columns: Columns = None,
         as_of: AsOf | None = None,
     ) -> pl.DataFrame:
-        """Bids and asks, in the order of `ticks`."""
-        return StoredQuery(self._select(symbols, start, end, as_of), QUOTES).read()
+        """Bids and asks, in the order of `ticks`. The arguments are those of `bars`.
+
+        Example:
+            >>> loft.quotes("FAKE", "2024-03-08", columns=["bid", "ask"])
+        """
+        selection = self._select(symbols, start, end, as_of)
+        return _with_columns(columns, StoredQuery, selection, QUOTES).read()
 
     @outlasting_prunes
     def replay(
@@ -82,22 +128,28 @@ class Reading(Verbs):
         adjust: Adjust = "none",
         hours: Hours | None = None,
         index: str | None = None,
+        columns: Columns = None,
         as_of: AsOf | None = None,
     ) -> Iterator[pl.DataFrame]:
         """The rows of `bars` as a series of frames, in bounded memory.
 
-        No timestamp is split across frames, and writes made meanwhile are not seen.
-        `interval="ticks"` or `"quotes"` replays those.
+        No timestamp is split across frames, and writes made meanwhile are not seen. The arguments
+        are those of `bars`, and `interval="ticks"` or `"quotes"` replays those.
+
+        Example:
+            >>> for batch in loft.replay(interval="1m", columns=["close"]):
+            ...     print(batch["time"][0], len(batch))
         """
         screen = Screen(self._select(symbols, start, end, as_of), interval, hours, index)
         selection = screen.selection
-        if interval in (TICKS.table, QUOTES.table):
-            if adjust != "none" or hours == "regular":
-                raise UsageError(f"{interval} are replayed as stored: leave out adjust and hours")
-            batches = StoredQuery(selection, TICKS if interval == "ticks" else QUOTES).batches()
+        if interval not in (TICKS.table, QUOTES.table):
+            query = _with_columns(columns, bar_query, selection, interval, adjust, hours)
+        elif adjust != "none" or hours == "regular":
+            raise UsageError(f"{interval} are replayed as stored: leave out `adjust=` and `hours=`")
         else:
-            batches = bar_query(selection, interval, adjust, hours).batches()
-        return self._held(selection.state, screen.batches(batches))
+            shape = TICKS if interval == TICKS.table else QUOTES
+            query = _with_columns(columns, StoredQuery, selection, shape)
+        return self._held(selection.state, screen.batches(query.batches()))
 
     @outlasting_prunes
     def ls(self, symbols: Symbols = None, *, as_of: AsOf | None = None) -> pl.DataFrame:

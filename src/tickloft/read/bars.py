@@ -10,18 +10,18 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.kernels.fold import Runs
 from tickloft.kernels.grid import period_grid, period_starts
 from tickloft.kernels.order import by_symbol, by_time, in_time_order, stamps
 from tickloft.kernels.resample import divides, join_parts, resample
+from tickloft.kernels.runs import Runs
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import TICKS, Shape
 from tickloft.read.adjust import Adjustment
-from tickloft.read.derive import Derivation, by_segment, day_extent
-from tickloft.read.projection import KEY_COLUMNS
+from tickloft.read.derive import Derivation, columns_to_fold, day_extent
+from tickloft.read.projection import KEY_COLUMNS, PLACE
 from tickloft.read.routes import Route, lines_up, routes_of
 from tickloft.read.selection import Selection, StoredQuery
-from tickloft.read.stored import StoredRows, Visit
+from tickloft.read.stored import StoredRows
 
 _DAILY = Shape.bars(DAY)
 
@@ -60,7 +60,7 @@ class BarQuery:
         self._selection, self._shape = selection, Shape.bars(interval)
         groups = routes_of(selection.state, interval, adjust, hours).select(selection.symbols)
         self.streams = [
-            Stream(selection._replace(symbols=symbols), route, interval, adjust, hours)
+            Stream(selection._replace(symbols=symbols), route, interval, adjust, hours, columns)
             for route, symbols in groups.items()
         ]
 
@@ -133,13 +133,21 @@ class Stream:
     """The bars of the symbols that share one route."""
 
     def __init__(
-        self, selection: Selection, route: Route, interval: Interval, adjust: str, hours: str | None
+        self,
+        selection: Selection,
+        route: Route,
+        interval: Interval,
+        adjust: str,
+        hours: str | None,
+        columns: Collection[str] | None,
     ) -> None:
         self.route, self.selection, self._interval = route, selection, interval
         self._shape = shape = Shape.bars(interval)
         self.low, self.high = selection.span.limits(shape, None if shape.dated else route.days)
         self._periodic = shape.dated and interval != DAY
-        self._visit = Visit()
+        if self._periodic and columns is not None:
+            columns = [*columns, *columns_to_fold(columns)]
+        self._columns = columns
         self.adjustment = None
         if adjust != "none":
             self.adjustment = Adjustment(selection, route, adjust, shape)
@@ -147,20 +155,20 @@ class Stream:
         self._derivation = None
         if route.sources != (shape,) or (hours == "regular" and interval.intraday):
             unit = DAY if self._periodic else interval
-            self._derivation = Derivation(selection, route, unit, hours, self._visit)
+            self._derivation = Derivation(selection, route, unit, hours, columns)
 
     def read(self, low: int, high: int) -> pl.DataFrame:
         if self._derivation is None:
-            rows = self._rows(self._shape)
-            bars = rows.read(self.selection.symbols, low, high, visit=self._visit)
-            return self._adjusted(bars, self._shape)
+            return self._stored(self._shape, low, high)
         if self._periodic:
             return self._periods(low, high)
         return self._derived(low, high, self._shape)
 
     def batches(self) -> Iterator[pl.DataFrame]:
         if self._derivation is None:
-            stored = StoredQuery(self.selection, self._shape).batches()
+            stored = StoredQuery(
+                self.selection, self._shape, self._columns, numbered=self._numbered
+            ).batches()
             return (self._adjusted(batch, self._shape) for batch in stored)
         cuts = self._derivation.cuts()
         if self._periodic:
@@ -171,11 +179,26 @@ class Stream:
     def _rows(self, shape: Shape) -> StoredRows:
         return StoredRows.of(self.selection.state, self.selection.cache, shape)
 
+    @property
+    def _numbered(self) -> bool:
+        """Whether the adjuster has many symbols' steps to look up, which is quicker by number."""
+        symbols = self.selection.symbols
+        busy = self.adjustment is not None and not self.adjustment.idle
+        return busy and (symbols is None or len(symbols) > 1)
+
+    def _stored(self, shape: Shape, low: int, high: int) -> pl.DataFrame:
+        rows, symbols = self._rows(shape), self.selection.symbols
+        projection = rows.projection(symbols, self._columns, numbered=self._numbered)
+        return self._adjusted(rows.read(symbols, low, high, projection=projection), shape)
+
     def _period(self, day: int, later: int = 0) -> int:
         return int(period_starts(np.array([day]), self._interval, later)[0])
 
     def _adjusted(self, bars: pl.DataFrame, shape: Shape) -> pl.DataFrame:
-        return self.adjustment.apply(bars, shape) if self.adjustment else bars
+        if self.adjustment is None:
+            return bars
+        bars = self.adjustment.apply(bars, shape)
+        return pl.DataFrame([column for column in bars.get_columns() if column.name != PLACE])
 
     def _derived(self, low: int, high: int, shape: Shape) -> pl.DataFrame:
         assert self._derivation
@@ -207,12 +230,9 @@ class Stream:
             if finer == DAY:
                 bars = self._derived(first, stop, shape)
             elif shape == self._shape:
-                bars = self._adjusted(
-                    self._rows(shape).read(self.selection.symbols, low, high), shape
-                )
+                bars = self._stored(shape, low, high)
             elif finer and shape.dated and all(divides(finer, i) for i in (self._interval, *pools)):
-                bars = self._rows(shape).read(self.selection.symbols, first, stop)
-                bars = self._adjusted(bars, shape)
+                bars = self._stored(shape, first, stop)
             else:
                 continue
             for coarser, given in pools.items():
@@ -231,15 +251,16 @@ class Stream:
         if first >= stop:
             return pl.DataFrame()
         rows, symbols = self._rows(_DAILY), self.selection.symbols
-        projection, grid = rows.projection(symbols), period_grid(first, stop - 1, self._interval)
+        projection = rows.projection(symbols, columns_to_fold(self._columns))
+        grid = period_grid(first, stop - 1, self._interval)
 
-        def fold(low: int, high: int) -> pl.DataFrame:
-            runs = rows.runs(symbols, low, high, projection, self._visit)
+        def fold(runs: Runs, *_: int) -> pl.DataFrame:
             if self.adjustment and not self.adjustment.idle:
                 runs = Runs.of(self.adjustment.apply(runs.gathered(), _DAILY))
             return in_time_order(resample(runs, DAY, grid, self._interval)[0])
 
-        return join_parts(by_segment(fold, rows, symbols, first, stop), self._interval)
+        parts = list(rows.each_segment(fold, symbols, first, stop, projection))
+        return join_parts(parts, self._interval) if parts else pl.DataFrame()
 
 
 def _outside(bars: pl.DataFrame, given: pl.DataFrame, interval: Interval) -> pl.DataFrame:

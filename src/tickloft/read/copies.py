@@ -1,184 +1,395 @@
-"""The two cached layouts of a stretch of history, and how rows are picked from each."""
+"""The two packed copies of a segment, by symbol and by time, and how rows are picked from each.
+
+Rows carry instrument keys and not tickers, so a rename leaves the copies as they are. A key's
+code is its position among the copy's sorted keys.
+"""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.order import (
-    Integers,
-    encode_symbols,
-    expand_ranges,
-    stable_order,
-    stamps,
-    symbol_order,
-)
+from tickloft.kernels.order import Integers, expand_ranges, is_sorted, search_runs, stable_order
+from tickloft.kernels.packing import PACKINGS, Array, Decimals, Floats, Packing, Steps
+from tickloft.kernels.runs import Numbers, Runs, Stamps
 from tickloft.kernels.threads import THREADS, in_parallel
+from tickloft.read.projection import PLACE
 from tickloft.read.projection import Projection as Projection
-from tickloft.store.instruments import Picked, Roster
+from tickloft.read.wanted import Roster, Wanted
+from tickloft.store.blocks import BlockFile
 
-# The symbol's code in the high half, and the row's position in time order in the low half.
-_KEY = "_key"
-_SORTED_TIME = "_sorted_time"
-_STEP = "_step"  # how many distinct stamps come before the row's
-_CODE = "_code"
-_SMALLEST_PIECE = 100_000
-_HALF = np.uint64(32)
+BY_SYMBOL, BY_TIME = "by-symbol", "by-time"
+# The arrays of an entry, beside the values and the extra bytes of each column.
+KEYS = "keys"
+STARTS = "starts"  # by symbol: the first row of each code, and the end of the last
+CODES = "codes"  # by time: each row's
+RANKS = "ranks"  # by time: the order of the codes among rows that share a stamp
 
-# Stands in for a plain gather: takes rows in time order, which of them, their codes and whose.
-Gather = Callable[[pl.DataFrame, Integers, Integers, "SymbolCopy"], pl.DataFrame]
-
-
-class _Copy:
-    def __init__(self, frame: pl.DataFrame) -> None:
-        self.frame = frame
-        # By identity, as hashing a projection costs more than a narrow read.
-        self._projected: dict[int, tuple[Projection, pl.DataFrame]] = {}
-
-    def project(self, projection: Projection) -> pl.DataFrame:
-        found = self._projected.get(id(projection))
-        if found is None:
-            if len(self._projected) > 64:
-                self._projected.clear()
-            found = self._projected[id(projection)] = projection, projection.of(self.frame)
-        return found[1]
+_FEW_RUNS = 48  # so few are searched one at a time
+_LONG_RUN = 256  # rows; such runs are copied as slices
+_SMALLEST_PIECE = 100_000  # rows that are worth a thread
 
 
-class SymbolCopy(_Copy):
-    """Rows sorted by (symbol, time). One symbol is a slice; a few are one gather."""
+def values_of(column: str) -> str:
+    return f"values:{column}"
 
-    @staticmethod
-    def arrange(rows: pl.DataFrame) -> pl.DataFrame:
-        codes, _ = encode_symbols(rows["symbol"])
-        if (order := symbol_order(codes, stamps(rows))) is not None:
-            rows, codes = rows[order], codes.take(order)
-        times = stamps(rows)
-        in_time = stable_order(times)
-        keys = np.empty(len(rows), np.uint64)
-        keys[in_time] = np.arange(len(rows), dtype=np.uint64)
-        keys |= codes.astype(np.uint64) << _HALF
-        times = times.take(in_time)
-        counted = np.cumsum(np.diff(times, prepend=times[:1]) != 0, dtype=np.uint32)
-        steps = np.empty(len(rows), np.uint16 if counted[-1:].sum() < 2**16 else np.uint32)
-        steps[in_time] = counted
-        index = {_KEY: keys, _SORTED_TIME: times, _STEP: steps}
-        return rows.hstack([pl.Series(name, values) for name, values in index.items()])
 
-    def __init__(self, frame: pl.DataFrame) -> None:
-        super().__init__(frame)
-        self._keys = frame[_KEY].to_numpy()
-        self._steps = frame[_STEP].to_numpy()
-        self._times = stamps(frame).data
-        self._sorted_times = frame[_SORTED_TIME].to_numpy().data
-        count = int(self._keys[-1] >> _HALF) + 1 if len(frame) else 0
-        starts = self._keys.searchsorted(np.arange(count + 1, dtype=np.uint64) << _HALF)
-        self._starts: list[int] = starts.tolist()
-        symbols = frame["symbol"].gather(starts[:-1]).to_list()
-        self.code_of: dict[str, int] = dict(zip(symbols, range(count), strict=True))
-        self._code_type = np.uint16 if count < 2**16 else np.uint32
-        self._by_place: tuple[Roster, Integers] | None = None
+def extra_of(column: str) -> str:
+    return f"extra:{column}"
 
-    def positions(self, low: int, high: int) -> tuple[int, int]:
-        """Where [low, high) lies among the rows in time order."""
-        return bisect_left(self._sorted_times, low), bisect_left(self._sorted_times, high)
 
-    def codes(self, symbols: list[str] | None) -> Integers:
-        if symbols is None:
-            return np.arange(len(self.code_of))
-        if isinstance(symbols, Picked):
-            known = self._by_place
-            if known is None or known[0] is not symbols.roster:
-                everyone = [self.code_of.get(ticker, -1) for ticker in symbols.roster.tickers]
-                known = self._by_place = symbols.roster, np.array(everyone, np.int64)
-            codes = known[1].take(symbols.places)
-            return codes[codes >= 0]
-        found = [code for code in map(self.code_of.get, symbols) if code is not None]
-        return np.array(found, np.int64)
+_TIME = values_of("time")
 
-    def one(self, symbol: str, low: int, high: int, projection: Projection) -> pl.DataFrame | None:
-        code = self.code_of.get(symbol)
-        if code is None:
+# Gives some rows of one of the entry's arrays, having checked them.
+Picker = Callable[[str], Array]
+
+
+class Copy:
+    """Any method may raise `DamagedError`."""
+
+    def __init__(self, name: str, entry: BlockFile) -> None:
+        self.name, self.entry = name, entry
+        self.files: list[str] = entry.facts["files"]
+        self.high: int = entry.facts["high"]  # it holds the files' rows up to this stamp
+        self.keys = entry.whole(KEYS)
+        self.columns: dict[str, tuple[str, list[int]]] = entry.facts["columns"]
+        self.clock = Steps(tuple(self.columns["time"][1]))
+        self.counts = entry.array(_TIME)
+        self.searchable = self.counts.data
+        self.last_call = -1
+        self.unpacked: Unpacked | None = None
+        self._packings: dict[str, Packing] = {"time": self.clock}
+        self._codes_by_place: tuple[Roster, Integers] | None = None
+
+    def packing(self, column: str) -> Packing:
+        if (packing := self._packings.get(column)) is None:
+            kind, settings = self.columns[column]
+            extra = self.entry.whole(extra_of(column))
+            packing = self._packings[column] = PACKINGS[kind](tuple(settings), extra)
+        return packing
+
+    def find(self, wanted: Wanted) -> tuple[Integers, Integers]:
+        """The codes of the wanted symbols that it holds, and their positions among the wanted."""
+        if self.unpacked or wanted.is_everyone:
+            known, roster = self._codes_by_place, wanted.roster
+            if known is None or known[0] is not roster:
+                known = self._codes_by_place = roster, self._look_up(roster.everyone.keys)
+            codes = known[1].take(wanted.places)
+        else:
+            codes = self._look_up(wanted.keys)
+        held = (codes >= 0).nonzero()[0]
+        return codes.take(held), held
+
+    def owners(self, wanted: Wanted) -> Integers:
+        """Each code's position among the wanted symbols; their count, if it is not wanted."""
+        codes, held = self.find(wanted)
+        owners = np.full(len(self.keys), len(wanted.symbols), np.uint32)
+        owners[codes] = held
+        return owners
+
+    def owners_of_rows(self, wanted: Wanted) -> Integers:
+        raise NotImplementedError
+
+    def read(
+        self, wanted: Wanted, low: int, high: int, projection: Projection, in_time: bool
+    ) -> pl.DataFrame | None:
+        """The rows in [low, high), sorted by (time, symbol) or (symbol, time). None if none."""
+        raise NotImplementedError
+
+    def unpack(
+        self, pick: Picker, wanted: Wanted, owners: Integers, projection: Projection
+    ) -> pl.DataFrame:
+        """The frame of some rows, whose symbols are at `owners` among the wanted."""
+        columns = [
+            wanted.names[pl.Series(owners)]
+            if stored == "symbol"
+            else self.packing(stored).unpack(pick(values_of(stored)), shown, dtype)
+            if stored in self.columns
+            else pl.Series(shown, dtype=dtype).clear(len(owners))
+            for stored, shown, dtype in projection.columns
+        ]
+        if projection.numbered:
+            places = owners if wanted.is_everyone else wanted.places.astype(np.uint32).take(owners)
+            columns.append(pl.Series(PLACE, places))
+        return pl.DataFrame(columns)
+
+    def _look_up(self, keys: Array) -> Integers:
+        codes = self.keys.searchsorted(keys)
+        return np.where(self.keys.take(codes, mode="clip") == keys, codes, -1)
+
+    def _search(self, start: int, stop: int, low: int, high: int) -> tuple[int, int]:
+        """Where [low, high) lies in the rows [start, stop), which are in time order."""
+        start = bisect_left(self.searchable, self.clock.count_to(low), start, stop)
+        return start, bisect_left(self.searchable, self.clock.count_to(high), start, stop)
+
+    def _span(self, start: int, stop: int, low: int, high: int) -> slice:
+        start, stop = self._search(start, stop, low, high)
+        # A search reads unchecked stamps. It is right if those on both sides of each end are.
+        self.entry.check(_TIME, start - 1, stop + 1)
+        return slice(start, stop)
+
+    def _slice(self, rows: slice, array: str) -> Array:
+        self.entry.check(array, rows.start, rows.stop)
+        return self.entry.array(array)[rows]
+
+
+class Unpacked:
+    """A whole copy as frames in memory, for a process that reads from it again and again."""
+
+    def __init__(self, copy: Copy, roster: Roster) -> None:
+        self.roster = roster
+        self._columns: dict[str, pl.Series] = {}
+        self._frames: dict[Projection, pl.DataFrame] = {}
+        copy.entry.whole(_TIME)
+        everyone = roster.everyone
+        codes, places = copy.find(everyone)
+        symbols = map(everyone.symbols.__getitem__, places.tolist())
+        self.code_of: dict[str, int] = dict(zip(symbols, codes.tolist(), strict=True))
+
+    def frame(self, copy: Copy, projection: Projection) -> pl.DataFrame:
+        if (frame := self._frames.get(projection)) is not None:
+            return frame
+        known, everyone = self._columns, self.roster.everyone
+        lacking = tuple((one, one, kind) for one, _, kind in projection.columns if one not in known)
+        numbered = projection.numbered and PLACE not in known
+        if lacking or numbered:
+            owners = copy.owners_of_rows(everyone)
+            new = copy.unpack(copy.entry.whole, everyone, owners, Projection(lacking, numbered))
+            known |= new.to_dict()
+        columns = [known[stored].alias(shown) for stored, shown, _ in projection.columns]
+        if len(self._frames) > 64:
+            self._frames.clear()
+        frame = pl.DataFrame([*columns, known[PLACE]] if projection.numbered else columns)
+        self._frames[projection] = frame
+        return frame
+
+
+class SymbolCopy(Copy):
+    """Rows sorted by (key, time). One symbol is a slice; a few are one gather."""
+
+    def __init__(self, name: str, entry: BlockFile) -> None:
+        super().__init__(name, entry)
+        self.starts = entry.whole(STARTS)
+        self._starts = self.starts.data
+
+    def owners_of_rows(self, wanted: Wanted) -> Integers:
+        return self.owners(wanted).repeat(np.diff(self.starts))
+
+    def read(
+        self, wanted: Wanted, low: int, high: int, projection: Projection, in_time: bool
+    ) -> pl.DataFrame | None:
+        if len(wanted.symbols) == 1:
+            return self._one(wanted, low, high, projection)
+        starts, stops, held = self._ranges(wanted, low, high)
+        if not len(starts):
             return None
-        start, stop = self._starts[code], self._starts[code + 1]
-        start = bisect_left(self._times, low, start, stop)
-        stop = bisect_left(self._times, high, start, stop)
-        return self.project(projection).slice(start, stop - start) if stop > start else None
-
-    def ranges(self, codes: Integers, low: int, high: int) -> tuple[Integers, Integers]:
-        """Each symbol's first row in [low, high), and the row after its last."""
-        first, stop = self.positions(low, high)
-        keys = codes.astype(np.uint64) << _HALF
-        return (
-            self._keys.searchsorted(keys + np.uint64(first)),
-            self._keys.searchsorted(keys + np.uint64(stop)),
-        )
-
-    def many(
-        self,
-        codes: Integers,
-        low: int,
-        high: int,
-        projection: Projection,
-        gather: Gather | None,
-        *,
-        in_time: bool,
-    ) -> pl.DataFrame:
-        frame = self.project(projection)
-        everyone = len(codes) == len(self.code_of)
-        if not in_time and everyone and self.positions(low, high) == (0, len(frame)):
-            return frame.clone()
-        rows = expand_ranges(*self.ranges(codes, low, high))
+        unpacked = self._unpacked(wanted)
+        if not (in_time or unpacked):
+            return PackedRuns(self, wanted, projection, starts, stops, held).rows
+        rows = expand_ranges(starts, stops)
         if in_time:
-            steps = self._steps.take(rows)
-            small = steps.itemsize == 2
-            rows = rows.take(steps.argsort(kind="stable") if small else stable_order(steps))
-        if not gather:
-            return frame[rows]
-        codes = (self._keys.take(rows) >> _HALF).astype(self._code_type)
-        codes.flags.writeable = False  # like a mapped copy's, so that one compiled loop serves
-        return gather(frame[rows], np.arange(len(rows), dtype=np.uint32), codes, self)
+            order = stable_order(self.gather(starts, stops, _TIME, rows))
+            rows = rows.take(order)
+        if unpacked:
+            return unpacked.frame(self, projection)[pl.Series(rows)]
+        owners = held.astype(np.uint32).repeat(stops - starts).take(order)
+        pick = partial(self._scattered, starts, stops, rows.astype(np.intp))
+        return self.unpack(pick, wanted, owners, projection)
 
-    def arrange_by_time(self) -> pl.DataFrame:
-        order = np.empty(len(self._keys), np.uint32)
-        order[self._keys.astype(np.uint32)] = np.arange(len(order), dtype=np.uint32)
-        codes = (self._keys >> _HALF).astype(self._code_type)
-        return self.frame.drop(_KEY, _SORTED_TIME, _STEP).hstack([pl.Series(_CODE, codes)])[order]
+    def runs(
+        self, wanted: Wanted, low: int, high: int, projection: Projection, *, packed: bool
+    ) -> Runs:
+        """`read` by symbol, with no more unpacked than is looked at.
+
+        Unless they are wanted `packed`, runs that fill much of an unpacked copy stay in place.
+        """
+        starts, stops, held = self._ranges(wanted, low, high)
+        unpacked = None if packed else self._unpacked(wanted)
+        if unpacked and (stops - starts).sum() * 8 > len(self.counts):
+            return Runs(unpacked.frame(self, projection), starts, stops)
+        return PackedRuns(self, wanted, projection, starts, stops, held)
+
+    def gather(
+        self, starts: Integers, stops: Integers, array: str, rows: Integers | None = None
+    ) -> Array:
+        """These ranges of an array, which must have been checked. `rows` lists them in full."""
+        values = self.entry.array(array)
+        if not len(starts):
+            return values[:0]
+        if (starts[1:] == stops[:-1]).all():
+            return values[starts[0] : stops[-1]]
+        if (stops - starts).sum() < _LONG_RUN * len(starts):
+            return values.take(expand_ranges(starts, stops) if rows is None else rows)
+        ranges = zip(starts.tolist(), stops.tolist(), strict=True)
+        return np.concatenate([values[start:stop] for start, stop in ranges])
+
+    def _unpacked(self, wanted: Wanted) -> Unpacked | None:
+        unpacked = self.unpacked
+        return unpacked if unpacked and unpacked.roster is wanted.roster else None
+
+    def _one(self, wanted: Wanted, low: int, high: int, shown: Projection) -> pl.DataFrame | None:
+        unpacked = self._unpacked(wanted)
+        if unpacked:
+            code = unpacked.code_of.get(wanted.symbols[0], -1)
+        else:
+            code = self._look_up(wanted.keys).item()
+        if code < 0:
+            return None
+        rows = self._span(self._starts[code], self._starts[code + 1], low, high)
+        if not (count := rows.stop - rows.start):
+            return None
+        if unpacked:
+            return unpacked.frame(self, shown).slice(rows.start, count)
+        return self.unpack(partial(self._slice, rows), wanted, np.zeros(count, np.uint32), shown)
+
+    def _ranges(self, wanted: Wanted, low: int, high: int) -> tuple[Integers, Integers, Integers]:
+        """The rows [start, stop) of each symbol that has any, and its position among the wanted."""
+        codes, held = self.find(wanted)
+        starts, stops = self.starts.take(codes), self.starts.take(codes + 1)
+        if low > self.clock.base or high < self.high:
+            targets = [min(max(self.clock.count_to(at), 0), 2**64 - 1) for at in (low, high)]
+            if len(codes) <= _FEW_RUNS:
+                counts, (first, last), tops = self.searchable, targets, stops.tolist()
+                found = [
+                    [bisect_left(counts, target, *run) for run in zip(lows, tops, strict=True)]
+                    for lows in [starts.tolist()]
+                    for target in (first, last)
+                ]
+                starts, stops = np.array(found, np.int64)
+            else:
+                starts, stops = search_runs(
+                    self.counts, starts, stops, np.array(targets, np.uint64)
+                )
+        self.entry.check_each(_TIME, starts - 1, stops + 1)
+        filled = (stops > starts).nonzero()[0]
+        return starts.take(filled), stops.take(filled), held.take(filled)
+
+    def _scattered(self, starts: Integers, stops: Integers, rows: Integers, array: str) -> Array:
+        self.entry.check_each(array, starts, stops)
+        return self.entry.array(array).take(rows)
 
 
-class TimeCopy(_Copy):
-    """The same rows sorted by (time, symbol). Many symbols are one linear pass."""
+class PackedRuns(Runs):
+    """Ranges of a copy by symbol. All are checked at once, and each column unpacked on demand."""
 
-    def __init__(self, frame: pl.DataFrame) -> None:
-        super().__init__(frame)
-        self.codes = frame[_CODE].to_numpy()
-
-    def many(
+    def __init__(
         self,
-        index: SymbolCopy,
-        codes: Integers,
-        low: int,
-        high: int,
+        copy: SymbolCopy,
+        wanted: Wanted,
         projection: Projection,
-        gather: Gather | None,
-    ) -> pl.DataFrame:
-        start, stop = index.positions(low, high)
-        rows = self.project(projection).slice(start, stop - start)
-        if len(codes) == len(index.code_of) and not gather:
-            return rows
-        from tickloft.kernels.read_kernel import pick_rows
+        starts: Integers,
+        stops: Integers,
+        held: Integers,
+    ) -> None:
+        self._copy, self._wanted, self._projection = copy, wanted, projection
+        self._held, self._pick = held.astype(np.uint32), partial(copy.gather, starts, stops)
+        self._stored = {shown: one for one, shown, _ in projection.columns if one in copy.columns}
+        for stored in self._stored.values():
+            copy.packing(stored)
+            if stored != "time":
+                copy.entry.check_each(values_of(stored), starts, stops)
+        self.stops = (stops - starts).cumsum()
+        self.starts = self.stops - (stops - starts)
 
-        wanted = np.zeros(len(index.code_of), np.bool_)
-        wanted[codes] = True
-        held = self.codes[start:stop]
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        owners = self._held.repeat(self.stops - self.starts)
+        return self._copy.unpack(self._pick, self._wanted, owners, self._projection)
 
-        def pick(piece: slice) -> pl.DataFrame:
-            some, chosen = rows.slice(piece.start, size), pick_rows(held[piece], wanted)
-            return gather(some, chosen, held[piece], index) if gather else some[chosen]
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return self._projection.schema
 
-        size = max(-(-len(rows) // THREADS), _SMALLEST_PIECE)
-        pieces = [slice(at, at + size) for at in range(0, len(rows) or 1, size)]
-        return reduce(pl.DataFrame.vstack, in_parallel(pick, pieces))
+    @property
+    def symbols(self) -> pl.Series:
+        return self._wanted.names[pl.Series(self._held)]
+
+    @property
+    def times(self) -> Integers:
+        kind = np.int32 if self.time_type == pl.Date else np.int64
+        return self._copy.clock.integers(self._pick(_TIME), kind)
+
+    @property
+    def stamps(self) -> Stamps:
+        return Stamps(self._pick(_TIME), self._copy.clock.base, self._copy.clock.step)
+
+    def floats(self, name: str) -> Floats:
+        return self.numbers(name).floats()
+
+    def numbers(self, name: str) -> Numbers:
+        if name not in self._stored or self.schema[name] != pl.Float64:
+            return Numbers(super().floats(name) if name in self.schema else np.empty(0))
+        stored = self._stored[name]
+        packing, values = self._copy.packing(stored), self._pick(values_of(stored))
+        if isinstance(packing, Decimals) and packing.all_fit(values):
+            return Numbers(values, packing.divisor)
+        return Numbers(packing.floats(values))
+
+
+class TimeCopy(Copy):
+    """Rows sorted by time, then by the tickers they had when it was made."""
+
+    def owners_of_rows(self, wanted: Wanted) -> Integers:
+        return self.owners(wanted).take(self.entry.whole(CODES))
+
+    def cuts(self, rows: int) -> list[int]:
+        """Ascending stamps about so many rows apart. They are unchecked, since any will do."""
+        return sorted(set(self.clock.integers(self.counts[rows::rows]).tolist()))
+
+    def read(
+        self, wanted: Wanted, low: int, high: int, projection: Projection, in_time: bool
+    ) -> pl.DataFrame | None:
+        span = self._span(0, len(self.counts), low, high)
+        codes, held = self.find(wanted)
+        if span.start == span.stop or not len(codes):
+            return None
+        chosen = None
+        if len(codes) < len(self.keys):
+            chosen = np.zeros(len(self.keys), np.bool_)
+            chosen[codes] = True
+        reordered = not is_sorted(self.entry.whole(RANKS).take(codes))
+        unpacked = self.unpacked
+        if unpacked and unpacked.roster is wanted.roster and not reordered:
+            return self._filter(unpacked.frame(self, projection), span, chosen)
+
+        row_codes = self._slice(span, CODES)
+        rows = None if chosen is None else chosen.take(row_codes).nonzero()[0]
+        owner_of = np.zeros(len(self.keys), np.uint32)
+        owner_of[codes] = held
+        owners = owner_of.take(row_codes if rows is None else row_codes.take(rows))
+        if reordered and len(owners):
+            rows, owners = self._by_todays_tickers(span, rows, owners)
+
+        def pick(array: str) -> Array:
+            values = self._slice(span, array)
+            return values if rows is None else values.take(rows)
+
+        return self.unpack(pick, wanted, owners, projection)
+
+    def _by_todays_tickers(
+        self, span: slice, rows: Integers | None, owners: Integers
+    ) -> tuple[Integers, Integers]:
+        counts = self.counts[span] if rows is None else self.counts[span].take(rows)
+        keys = np.zeros(len(counts), np.int64)
+        np.cumsum(counts[1:] != counts[:-1], out=keys[1:])
+        keys <<= 32
+        keys |= owners
+        order = keys.argsort(kind="stable")  # which is quick where nearly all are in order
+        return order if rows is None else rows.take(order), owners.take(order)
+
+    def _filter(self, frame: pl.DataFrame, span: slice, chosen: Array | None) -> pl.DataFrame:
+        if chosen is None:
+            return frame.slice(span.start, span.stop - span.start)
+        codes, size = self.entry.whole(CODES), -(-(span.stop - span.start) // THREADS)
+        size = max(size, _SMALLEST_PIECE)
+
+        def piece(start: int) -> pl.DataFrame:
+            kept = chosen.take(codes[start : min(start + size, span.stop)])
+            rows, mask = frame.slice(start, len(kept)), pl.Series(kept)
+            return pl.DataFrame([column.filter(mask) for column in rows.get_columns()])
+
+        return reduce(pl.DataFrame.vstack, in_parallel(piece, range(span.start, span.stop, size)))

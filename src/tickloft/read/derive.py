@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
-from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.kernels.fold import Runs
+from tickloft.kernels.fold import BAR_COLUMNS
 from tickloft.kernels.grid import Grid, Take, session_grid
 from tickloft.kernels.order import (
     Integers,
@@ -21,21 +19,19 @@ from tickloft.kernels.order import (
     stamps,
 )
 from tickloft.kernels.resample import join_parts, resample
-from tickloft.kernels.threads import ahead
+from tickloft.kernels.runs import Runs
 from tickloft.kernels.tick_bars import join_day_parts, tick_bars
 from tickloft.market.calendars import Calendar, Ints, date_of
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import TICKS, Shape
-from tickloft.read.copies import Projection
+from tickloft.read.memory import frame_bytes, require_room_for
+from tickloft.read.projection import Projection
 from tickloft.read.routes import Route, lines_up, needs_calendar
 from tickloft.read.selection import Selection
-from tickloft.read.stored import StoredRows, Visit
+from tickloft.read.stored import StoredRows
 
-_THREADED_SYMBOLS = 4
 _NO_SESSIONS = pl.DataFrame(schema={"symbol": pl.String, "day": pl.Int64})
-
-T = TypeVar("T")
 
 
 def _stack(sessions: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -60,22 +56,21 @@ def day_stamp(day: int, shape: Shape, calendar: Calendar) -> int:
 
 def day_extent(rows: StoredRows, calendar: Calendar) -> tuple[int, int]:
     """The first day of a table, and the day after its last."""
-    if not rows.edges:
+    if rows.table.span is None:
         return 0, 0
-    first, last = rows.edges[0], rows.edges[-1] - 1
+    first, last = rows.table.span
     if not rows.shape.dated:
         first, last = (calendar.day_of(stamp * rows.shape.unit_ns) for stamp in (first, last))
     return first, last + 1
 
 
-def by_segment(
-    fold: Callable[[int, int], T], rows: StoredRows, symbols: list[str] | None, low: int, high: int
-) -> list[T]:
-    """Always cuts where the segments end, so that sums do not depend on what is cached."""
-    edges = [low, *(edge for edge in rows.edges[1:-1] if low < edge < high), high]
-    if len(edges) == 2 or (symbols is not None and len(symbols) < _THREADED_SYMBOLS):
-        return list(map(fold, edges, edges[1:]))
-    return list(ahead(lambda span: fold(*span), pairwise(edges)))
+def columns_to_fold(wanted: Collection[str] | None) -> list[str]:
+    """The columns of shorter bars that these columns of longer ones are made from."""
+    if wanted is None:
+        return list(BAR_COLUMNS)
+    return [
+        name for name in BAR_COLUMNS if name in wanted or (name == "volume" and "vwap" in wanted)
+    ]
 
 
 class Derivation:
@@ -87,13 +82,13 @@ class Derivation:
         route: Route,
         interval: Interval,
         hours: str | None,
-        visit: Visit,
+        columns: Collection[str] | None = None,
     ) -> None:
         self._selection, self._route, self._interval = selection, route, interval
         self._shape, self._calendar = Shape.bars(interval), route.days
         self._regular = hours == "regular" or (hours is None and not interval.intraday)
         self._conditions = ConditionTable.from_text(route.conditions) if route.conditions else None
-        self._visit = visit
+        self._columns = columns
         self._sources = [
             StoredRows.of(selection.state, selection.cache, shape)
             for shape in route.sources
@@ -102,7 +97,7 @@ class Derivation:
 
     def extent(self) -> tuple[int, int]:
         """Stamps [low, high) that enclose every bar."""
-        extents = [day_extent(rows, self._calendar) for rows in self._sources if rows.edges]
+        extents = [day_extent(rows, self._calendar) for rows in self._sources if rows.table.span]
         first = min((first for first, _ in extents), default=0)
         return self._stamp(first), self._stamp(max((stop for _, stop in extents), default=0))
 
@@ -211,30 +206,42 @@ class Derivation:
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """One source's bars, sorted by time and symbol, and the sessions it cannot give."""
         shape, unit = rows.shape, rows.shape.unit_ns
-        projection = rows.projection(self._selection.symbols)
+        projection = self._projection(rows)
         if shape.dated:
             low, high = self._calendar.day_of(low), self._calendar.day_of(high)
         else:
             low, high = -(-low // unit), -(-high // unit)
         if shape == self._shape:
-            bars = rows.read(symbols, low, high, projection=projection, visit=self._visit)
+            bars = rows.read(symbols, low, high, projection=projection)
             if self._regular and not shape.dated and len(bars):
                 return self._regular_hours(bars, low * unit, high * unit)
             return bars, _NO_SESSIONS
 
-        fold = partial(self._fold, rows, symbols, projection)
-        pieces = by_segment(fold, rows, symbols, low, high)
-        parts, unusable = zip(*pieces, strict=True)
+        pieces = rows.each_segment(partial(self._fold, shape), symbols, low, high, projection)
+        parts, unusable, size = [], [], 0.0
+        for bars, sessions in pieces:
+            parts.append(bars)
+            unusable.append(sessions)
+            require_room_for(size := size + frame_bytes(bars))
+        if not parts:
+            return pl.DataFrame(), _NO_SESSIONS
         if shape == TICKS and self._shape.dated:
             return by_time(join_day_parts(parts)), _stack(unusable)
         return join_parts(parts, self._interval), _stack(unusable)
 
+    def _projection(self, rows: StoredRows) -> Projection:
+        """The columns of a source that the wanted ones are made from."""
+        columns = self._columns
+        if rows.shape == TICKS:
+            columns = (*TICKS.values, *(self._conditions.columns if self._conditions else ()))
+        elif rows.shape != self._shape:
+            columns = columns_to_fold(columns)
+        return rows.projection(self._selection.symbols, columns)
+
     def _fold(
-        self, rows: StoredRows, symbols: list[str] | None, columns: Projection, low: int, high: int
+        self, shape: Shape, runs: Runs, low: int, high: int
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        shape, unit = rows.shape, rows.shape.unit_ns
-        low, high = max(low, rows.edges[0]), min(high, rows.edges[-1])
-        runs = rows.runs(symbols, low, high, columns, self._visit)
+        unit = shape.unit_ns
         grid = self._grid(low * unit, high * unit)
         if shape.interval is None:
             bars, astride = tick_bars(runs, grid, self._interval, self._conditions), None

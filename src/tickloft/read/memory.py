@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import polars as pl
+
 from tickloft.errors import UsageError
 
 _SURELY_FITS = 2**28
@@ -39,3 +41,14 @@ def require_memory(size: float, what: str, way_out: str) -> None:
             f"{what} would take {size / 1e9:,.1f} GB or more, and this machine has "
             f"{memory_bytes() / 1e9:,.1f} GB of memory; {way_out}"
         )
+
+
+def frame_bytes(frame: pl.DataFrame, rows: int | None = None) -> int:
+    """About what a frame of prices takes, or so many `rows` like its own. A symbol takes double."""
+    return 8 * (frame.width + 1) * (frame.height if rows is None else rows)
+
+
+def require_room_for(size: float) -> None:
+    """Fail if the rows of a read, which take `size` bytes so far, are too many to hold."""
+    way_out = "ask for fewer symbols, days or `columns=`, or stream the rows with `replay`"
+    require_memory(size, "these rows", way_out)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import polars as pl
 
-from tickloft.kernels.fold import Runs
-from tickloft.kernels.threads import ahead
+from tickloft.kernels.runs import Runs
 from tickloft.market.schema import Shape
 from tickloft.market.spans import EARLIEST, LATEST, Moment, Span
-from tickloft.read.stored import StoredRows, Visit
+from tickloft.read.stored import StoredRows
 from tickloft.store.cache import Cache
 from tickloft.store.state import State
 
@@ -35,6 +33,7 @@ class Selection(NamedTuple):
         end: Moment | None,
         currency: str | None = None,
     ) -> Selection:
+        cache.calls += 1
         tickers = state.instruments.resolve(symbols)
         return Selection(state, cache, tickers, Span.parse(start, end), currency)
 
@@ -70,6 +69,17 @@ def _group(
     return {**groups} if len(groups) > 1 else {next(iter(groups), None): whole}
 
 
+class Query(Protocol):
+    """Rows to be read whole or in batches, sorted by time and symbol."""
+
+    @property
+    def schema(self) -> dict[str, pl.DataType]: ...
+
+    def read(self) -> pl.DataFrame: ...
+
+    def batches(self) -> Iterator[pl.DataFrame]: ...
+
+
 class StoredQuery:
     """The selected rows of one table, as they are stored."""
 
@@ -95,23 +105,7 @@ class StoredQuery:
 
     def estimate_rows(self) -> int:
         """About how many rows are selected, without reading any."""
-        rows = sum(file.rows for file in self.rows.table.overlapping(self.low, self.high))
-        everyone = len(self.rows.instruments.key_of)
-        return rows if self.symbols is None else rows * len(self.symbols) // max(everyone, 1)
-
-    def runs(self) -> Iterator[Runs]:
-        """The same rows as `read`: each symbol's in a run, one window of time after another."""
-        visit = self.rows.visit(self.low, self.high)
-        for low, high in pairwise(self.rows.edges):
-            low, high = max(low, self.low), min(high, self.high)
-            if low >= high:
-                continue
-            if len(self._limits) > 1:
-                runs = Runs.of(self.read(low, high, in_time=False))
-            else:
-                runs = self.rows.runs(self.symbols, low, high, self.projection, visit)
-            if (held := runs.stops > runs.starts).any():
-                yield Runs(runs.rows, runs.starts[held], runs.stops[held])
+        return self.rows.estimate_rows(self.symbols, self.low, self.high)
 
     def read(
         self,
@@ -119,17 +113,29 @@ class StoredQuery:
         high: int = LATEST,
         *,
         in_time: bool = True,
-        visit: Visit | None = None,
+        visit: object = None,
     ) -> pl.DataFrame:
         """The selected rows within [low, high), sorted by (time, symbol) or (symbol, time)."""
-        rows = self.rows.read(
-            self.symbols,
-            max(low, self.low),
-            min(high, self.high),
-            in_time=in_time,
-            projection=self.projection,
-            visit=visit,
-        )
+        low, high = max(low, self.low), min(high, self.high)
+        rows = self.rows.read(self.symbols, low, high, in_time=in_time, projection=self.projection)
+        return self._within_limits(rows)
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """The same rows as `read`, a window of time after another."""
+        batches = self.rows.batches(self.symbols, self.low, self.high, self.projection)
+        yield from filter(len, map(self._within_limits, batches))
+
+    def runs(self) -> Iterator[Runs]:
+        """The same rows as `read`: each symbol's in a run, one window of time after another."""
+
+        def limited(runs: Runs, *_: int) -> Runs:
+            return runs if len(self._limits) == 1 else Runs.of(self._within_limits(runs.gathered()))
+
+        selected = self.symbols, self.low, self.high, self.projection
+        found = self.rows.each_segment(limited, *selected, packed=False)
+        return (runs for runs in found if len(runs.starts))
+
+    def _within_limits(self, rows: pl.DataFrame) -> pl.DataFrame:
         if len(self._limits) == 1:
             return rows
         time = pl.col("time").to_physical()
@@ -139,12 +145,3 @@ class StoredQuery:
                 for first, stop, symbols in self._limits
             )
         )
-
-    def batches(self) -> Iterator[pl.DataFrame]:
-        """The same rows as `read`, a window of time after another."""
-        visit = self.rows.visit(self.low, self.high)
-        visit.builds *= len(self.rows.edges)  # the wait is spread over the batches
-        windows = self.rows.windows(self.symbols, self.low, self.high)
-        # What the cache cannot hold has to be decoded and sorted, which is worth other cores.
-        mapper = map if visit.builds else ahead
-        yield from filter(len, mapper(lambda window: self.read(*window, visit=visit), windows))

@@ -1,72 +1,90 @@
-"""Reading a table's rows as they are stored: from the cache where it pays, else from Parquet."""
+"""The one reader: a table's rows as they are stored, from cached copies or else from Parquet."""
 
 from __future__ import annotations
 
-import hashlib
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, reduce
+from itertools import chain, groupby, pairwise
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import polars as pl
 
-from tickloft.kernels.fold import Runs
-from tickloft.kernels.order import by_symbol, by_time, in_time_order
+from tickloft.kernels.order import by_symbol, by_time, stable_order, stamps, symbol_runs
+from tickloft.kernels.runs import Runs
+from tickloft.kernels.threads import ahead
 from tickloft.market.schema import Shape
 from tickloft.market.spans import EARLIEST, LATEST
-from tickloft.read.copies import Gather, Projection, SymbolCopy, TimeCopy
-from tickloft.read.projection import PLACE, Projections
+from tickloft.read.copies import BY_SYMBOL, BY_TIME, Copy, SymbolCopy, TimeCopy
+from tickloft.read.filling import Filling
+from tickloft.read.memory import fits_in_memory, frame_bytes, require_room_for
+from tickloft.read.projection import PLACE, Projection, Projections
+from tickloft.read.segments import Segment, Segments
+from tickloft.read.wanted import Roster, Wanted
+from tickloft.store.blocks import DamagedError
 from tickloft.store.cache import Cache
-from tickloft.store.state import State
-from tickloft.store.tables import FILE_ROWS
-from tickloft.store.upkeep.compaction import SMALL_ROWS
-from tickloft.store.windows import bounded_windows, estimate_edges, exceeds
+from tickloft.store.state import State, per_state
+from tickloft.store.tables import FILE_ROWS, DataFile
+from tickloft.store.windows import bounded_windows
 
-_LAYOUT = 1  # of the cached copies; raise it when that changes
-SEGMENT_ROWS = 3 * FILE_ROWS
-_IN_MEMORY_ROWS = 50_000  # smaller copies are quicker to rebuild than to keep on disk
-_BUILDS_PER_READ = 8
-_COPY_BYTES_PER_ROW = 160  # both copies, roughly
-# Past this many symbols, and this share of all, a gather stalls on memory, and filtering the
-# time-sorted copy wins.
-_WIDE_SYMBOLS = 256
-_WIDE_SHARE = 1 / 16
+T = TypeVar("T")
+
+# From this share of the symbols on, filtering the copy by time beats sorting rows by time.
+_WIDE_SHARE = 0.3
+# The same, where the copies are unpacked: a gather of whole values stalls on memory sooner.
+_WIDE_UNPACKED_SHARE, _WIDE_SYMBOLS = 1 / 16, 256
+_PIECE_ROWS = 2**17  # unpacked at a time, which then stay in the processor's cache
+_LIGHT_ROWS = 10_000  # a piece with fewer is not worth handing to another thread
+_MOST_FILES = 8  # decoded at a time for a few symbols
 
 
-@dataclass
 class Visit:
-    """One call by the user, however many windows it reads."""
+    def __init__(self, *_: object) -> None:
+        self.missed = None
 
-    builds: int = _BUILDS_PER_READ  # how many cache entries it may still build
-    missed: set[str] = field(default_factory=set)
+
+class _Request(NamedTuple):
+    wanted: Wanted
+    share: float  # of the table's symbols
+    projection: Projection
+    in_time: bool
+
+
+class _Piece(NamedTuple):
+    """The part [low, high) of a read, and where its rows will come from."""
+
+    low: int
+    high: int
+    segment: Segment
+    copy: Copy | None
+    added: Sequence[DataFile] = ()  # files with rows that the copy lacks
+    to_make: str | None = None  # the order of a copy to make first
 
 
 class StoredRows:
-    """One table at one version. Time is cut into segments, and each is cached on its own.
-
-    A segment is cached the second time a process reads it, so a single look costs no more than
-    decoding the row groups it needs. Symbols are today's tickers, resolved and sorted.
-    """
+    """One table at one version. Symbols are today's tickers, resolved and sorted."""
 
     @staticmethod
     def of(state: State, cache: Cache, shape: Shape) -> StoredRows:
-        return state.memo(shape.table, lambda: StoredRows(state, cache, shape))
+        return _stored_rows(state, cache, shape.table)
 
     def __init__(self, state: State, cache: Cache, shape: Shape) -> None:
         self.shape = shape
         self.table = state.table(shape.table)
         self.instruments = state.instruments
-        self._cache = cache
-        self._extras = [
-            name for name in self.table.columns if name not in shape.schema and name[0] != "_"
-        ]
         self.projection = Projections(state, shape)
-        self.edges = estimate_edges(self.table.files, SEGMENT_ROWS)
-        # Recent small files get a segment of their own, so an append leaves the rest cached.
-        settled = [file.last + 1 for file in self.table.files if file.rows >= SMALL_ROWS]
-        if settled:
-            self.edges = sorted({*self.edges, max(settled)})
-        self._keys: list[str | None] = [None] * len(self.edges)
+        self._cache, self._filling = cache, Filling.of(cache, shape.table)
+        self._roster = Roster.of(self.instruments)
+        self._segments = Segments(self.table, cache)
+        # In a store with one table, every instrument is as good as known to have rows in it.
+        series = state.series(shape) if len(state.shapes) > 1 else self._roster.key_of
+        self._series_count = max(len(series), 1)
+
+    @cached_property
+    def edges(self) -> list[int]:
+        """Ascending stamps that cut the whole table into parts that each fit in memory."""
+        segments = self._segments.within(EARLIEST, LATEST)
+        return [*(segment.low for segment in segments), *(last.high for last in segments[-1:])]
 
     def read(
         self,
@@ -79,16 +97,49 @@ class StoredRows:
         visit: Visit | None = None,
     ) -> pl.DataFrame:
         """The rows in [low, high), sorted by (time, symbol), or by (symbol, time)."""
-        projection = projection or self.projection(symbols)
-        parts = self.parts(symbols, low, high, in_time, projection, visit)
-        rows = _stacked(parts, projection)
-        if projection.numbered:
-            everyone = pl.Enum(sorted(self.instruments.key_of))
-            places = rows["symbol"].cast(everyone).to_physical().cast(pl.UInt32)
-            rows = rows.with_columns(places.alias(PLACE))
-        if in_time or len(parts) < 2 or (symbols is not None and len(symbols) == 1):
-            return rows
-        return by_symbol(rows)
+        request = self._request(symbols, projection, in_time)
+        if self._may_overflow and symbols is None:
+            require_room_for(
+                frame_bytes(request.projection.no_rows, self.estimate_rows(None, low, high))
+            )
+        parts, size = [], 0
+        for frame in self._frames(request, low, high):
+            parts.append(frame)
+            if self._may_overflow:
+                require_room_for(size := size + frame_bytes(frame))
+        if len(parts) < 2:
+            return parts[0] if parts else request.projection.no_rows.clone()
+        rows = reduce(pl.DataFrame.vstack, parts) if len(parts) < 8 else pl.concat(parts)
+        return rows if in_time or len(request.wanted.symbols) == 1 else _by_symbol(rows)
+
+    def batches(
+        self, symbols: list[str] | None, low: int, high: int, projection: Projection
+    ) -> Iterator[pl.DataFrame]:
+        """`read` in time order, as frames of bounded size that are made ahead on all cores."""
+        return self._frames(self._request(symbols, projection, True), low, high, bounded=True)
+
+    def each_segment(
+        self,
+        work: Callable[[Runs, int, int], T],
+        symbols: list[str] | None,
+        low: int,
+        high: int,
+        projection: Projection,
+        *,
+        packed: bool = True,
+    ) -> Iterator[T]:
+        """`work(runs, low, high)` for each segment's part of [low, high), in order, on all cores.
+
+        The parts do not depend on what is cached, and so neither do sums over them. Runs that are
+        not wanted `packed` may lie scattered in a larger frame.
+        """
+        request = self._request(symbols, projection, False)
+
+        def run(piece: _Piece) -> T:
+            return work(self._runs(request, self._filled(piece), packed), piece.low, piece.high)
+
+        pieces = self._plan(request, low, high, unpack=not packed)
+        return _spread(run, pieces, lambda piece: self._is_heavy(request, piece, packed))
 
     def windows(
         self, symbols: list[str] | None, low: int = EARLIEST, high: int = LATEST
@@ -96,163 +147,221 @@ class StoredRows:
         """Consecutive stretches of [low, high) that are each small enough to read whole."""
         return bounded_windows(self.table, FILE_ROWS, low, high, self.instruments.keys(symbols))
 
-    def visit(self, low: int, high: int) -> Visit:
-        """A read of more than the cache can hold would only churn it, so it builds nothing."""
-        rows = sum(file.rows for file in self.table.overlapping(low, high))
-        segments = bisect_left(self.edges, high) - bisect_right(self.edges, low) + 1
-        fits = min(rows, segments * SEGMENT_ROWS) * _COPY_BYTES_PER_ROW <= self._cache.capacity
-        return Visit(_BUILDS_PER_READ if fits else 0)
-
-    def parts(
-        self,
-        symbols: list[str] | None,
-        low: int,
-        high: int,
-        in_time: bool,
-        projection: Projection,
-        visit: Visit | None = None,
-    ) -> list[pl.DataFrame]:
-        """The rows in [low, high) as frames that follow each other in time, each sorted."""
-        edges, opened = self.edges, self._cache.open
-        parts: list[pl.DataFrame | None] = []
-        wide = symbols is None or len(symbols) > _WIDE_SYMBOLS
-        uncached: int | None = None  # where a run of segments without a copy began
-        for segment in self._segments(low, high):
-            key = self._key(segment)
-            copy: SymbolCopy | None = opened.get(key)
-            if copy is None:
-                visit = visit or self.visit(low, high)
-                copy = self._symbol_copy(segment, key, visit, wide)
-            if copy is None:
-                uncached = max(low, edges[segment]) if uncached is None else uncached
-                continue
-            if uncached is not None:
-                parts.append(self._decode(symbols, uncached, edges[segment], in_time, projection))
-                uncached = None
-            if symbols is not None and len(symbols) == 1:
-                parts.append(copy.one(symbols[0], low, high, projection))
-            else:
-                parts.append(self._many(key, copy, symbols, low, high, in_time, projection))
-        if uncached is not None:
-            parts.append(self._decode(symbols, uncached, high, in_time, projection))
-        return [part for part in parts if part is not None]
-
-    def gathered(
-        self, symbols: list[str] | None, low: int, high: int, gather: Gather
-    ) -> pl.DataFrame | None:
-        """`read`, with the rows passed through `gather`. None unless every segment is cached."""
-        keys = [self._key(segment) for segment in self._segments(low, high)]
-        copies = {key: copy for key in keys if (copy := self._cache.open.get(key)) is not None}
-        if len(copies) < len(keys):
-            return None
-        projection = self.projection(symbols)
-        parts = (
-            self._many(key, copy, symbols, low, high, True, projection, gather)
-            for key, copy in copies.items()
+    def estimate_rows(self, symbols: list[str] | None, low: int, high: int) -> int:
+        """About how many rows `read` would give, without reading any."""
+        rows = sum(
+            one.rows * one.share_within(low, high) for one in self._segments.within(low, high)
         )
-        return _stacked([part for part in parts if part is not None], projection)
+        return round(rows * self._share(symbols))
 
-    def runs(
-        self, symbols: list[str] | None, low: int, high: int, projection: Projection, visit: Visit
-    ) -> Runs:
-        """The rows in [low, high), left in place where they are a good part of one cached copy."""
-        segment = bisect_right(self.edges, low) - 1
-        if 0 <= segment < len(self.edges) - 1 and high <= self.edges[segment + 1]:
-            copy = self._cache.open.get(self._key(segment))
-            if copy is not None and not projection.numbered:
-                starts, stops = copy.ranges(copy.codes(symbols), low, high)
-                if (stops - starts).sum() * 8 > len(copy.frame):
-                    return Runs(copy.project(projection), starts, stops)
-        rows = self.read(symbols, low, high, in_time=False, projection=projection, visit=visit)
-        return Runs.of(rows)
+    def visit(self, low: int, high: int) -> Visit:
+        return Visit()
 
-    def _many(
-        self,
-        key: str,
-        copy: SymbolCopy,
-        symbols: list[str] | None,
-        low: int,
-        high: int,
-        in_time: bool,
-        projection: Projection,
-        gather: Gather | None = None,
-    ) -> pl.DataFrame | None:
-        codes = copy.codes(symbols)
-        if not len(codes):
-            return None
-        held = len(copy.code_of)
-        wide = len(codes) == held or len(codes) > max(_WIDE_SYMBOLS, held * _WIDE_SHARE)
-        if in_time and wide and (timed := self._time_copy(key, copy)) is not None:
-            return timed.many(copy, codes, low, high, projection, gather)
-        return copy.many(codes, low, high, projection, gather, in_time=in_time)
+    def gathered(self, *_: object) -> None:
+        return None
+
+    def runs(self, symbols, low, high, projection, visit=None):  # type: ignore[no-untyped-def]
+        found = list(
+            self.each_segment(lambda r, *_: r, symbols, low, high, projection, packed=False)
+        )
+        return found[0] if found else Runs.of(projection.no_rows)
+
+    @cached_property
+    def _may_overflow(self) -> bool:
+        return not fits_in_memory(self.table.rows * 16 * len(self.table.columns))
+
+    def _share(self, symbols: list[str] | None) -> float:
+        return 1 if symbols is None else min(len(symbols) / self._series_count, 1)
+
+    def _request(
+        self, symbols: list[str] | None, projection: Projection | None, in_time: bool
+    ) -> _Request:
+        self._filling.note_call()
+        projection = projection or self.projection(symbols)
+        return _Request(self._roster.wanted(symbols), self._share(symbols), projection, in_time)
+
+    def _plan(self, request: _Request, low: int, high: int, *, unpack: bool) -> Iterator[_Piece]:
+        """A piece for each segment."""
+        wanted, share, _, in_time = request
+        filling, count, rows_read = self._filling, len(wanted.symbols), None
+        many = filling.repeated and count > _WIDE_SYMBOLS and share > _WIDE_UNPACKED_SHARE
+        order = BY_TIME if in_time and count > 1 and (many or share >= _WIDE_SHARE) else BY_SYMBOL
+        for segment in self._segments.within(low, high) if count else ():
+            span = max(low, segment.low), min(high, segment.high)
+            copy, added = segment.find(order)
+            if copy and not added and copy.unpacked and copy.unpacked.roster is self._roster:
+                copy.last_call = self._cache.calls
+                yield _Piece(*span, segment, copy)
+                continue
+            time, to_make = segment.share_within(low, high), None
+            filling.earn(segment, share, time, cached=copy is not None)
+            if copy is None or added:
+                to_make = order if filling.should_copy(segment, order, share * time) else None
+                if order == BY_TIME and (copy is None or to_make):
+                    copy, added = segment.find(BY_SYMBOL)
+            elif unpack:
+                if filling.repeated and rows_read is None:
+                    rows_read = self.estimate_rows(None, low, high)
+                try:
+                    filling.consider_unpacking(copy, self._roster, rows_read or 0)
+                except DamagedError:
+                    self._cache.discard(copy.name)
+                    copy = None
+            yield _Piece(*span, segment, copy, added, to_make)
+
+    def _filled(self, piece: _Piece) -> _Piece:
+        """The piece, after making the copy that was planned for it."""
+        low, high, segment, copy, added, to_make = piece
+        if not to_make:
+            return piece
+        if copy is None or added:
+            copy = segment.copy_by_symbol()
+        if isinstance(copy, SymbolCopy) and to_make == BY_TIME and segment.has_room():
+            try:
+                copy = segment.copy_by_time(copy, self._roster) or copy
+            except DamagedError:
+                self._cache.discard(segment.names[BY_SYMBOL])
+                copy = None
+        if copy:
+            copy.last_call = self._cache.calls
+        return _Piece(low, high, segment, copy)
+
+    def _frames(
+        self, request: _Request, low: int, high: int, *, bounded: bool = False
+    ) -> Iterator[pl.DataFrame]:
+        """Frames that follow each other in time, each sorted, and none empty."""
+        pieces = self._plan(request, low, high, unpack=True)
+        pieces = self._cut(request, _spread(self._filled, pieces, _has_to_make), bounded)
+        frames = _spread(
+            lambda piece: self._frame(request, piece),
+            pieces,
+            lambda piece: self._is_heavy(request, piece, False),
+        )
+        return (frame for frame in frames if frame is not None and frame.height)
+
+    def _cut(self, request: _Request, pieces: Iterable[_Piece], bounded: bool) -> Iterator[_Piece]:
+        """The same rows, in pieces of the size that suits where they come from."""
+        for cached, group in groupby(pieces, _is_cached):
+            if not cached:
+                first, *others = group
+                high = others[-1].high if others else first.high
+                rows = FILE_ROWS * min(max(int(1 / 4 / request.share), 1), _MOST_FILES)
+                keys = self._keys(request.wanted)
+                for window in bounded_windows(self.table, rows, first.low, high, keys):
+                    yield _Piece(*window, first.segment, None)
+                continue
+            for piece in group:
+                cuts = self._cuts(request, piece, bounded)
+                if not cuts:
+                    yield piece
+                    continue
+                edges = [piece.low, *(at for at in cuts if piece.low < at < piece.high), piece.high]
+                yield from (_Piece(*span, *piece[2:]) for span in pairwise(edges))
+
+    def _cuts(self, request: _Request, piece: _Piece, bounded: bool) -> list[int]:
+        copy = piece.copy
+        if copy is None or not request.in_time or (copy.unpacked and not bounded):
+            return []
+        if isinstance(copy, TimeCopy):
+            in_place = copy.unpacked or piece.added
+            return copy.cuts(FILE_ROWS if in_place else int(_PIECE_ROWS / request.share))
+        if len(copy.counts) * request.share <= FILE_ROWS:
+            return []
+        return [low for low, _ in bounded_windows(self.table, FILE_ROWS, piece.low, piece.high)]
+
+    def _is_heavy(self, request: _Request, piece: _Piece, packed: bool) -> bool:
+        copy = piece.copy
+        if copy is None or piece.to_make:
+            return piece.segment.rows > _LIGHT_ROWS
+        return (packed or not copy.unpacked) and len(copy.counts) * request.share > _LIGHT_ROWS
+
+    def _frame(self, request: _Request, piece: _Piece) -> pl.DataFrame | None:
+        low, high, _, copy, added, _ = piece
+        if copy is None:
+            return self._decode(request, low, high)
+        try:
+            rows = copy.read(request.wanted, low, high, request.projection, request.in_time)
+        except DamagedError:
+            self._cache.discard(copy.name)
+            return self._decode(request, low, high)
+        if not added or (more := self._decode(request, low, high, added)) is None:
+            return rows
+        return (
+            more if rows is None else (by_time if request.in_time else by_symbol)(rows.vstack(more))
+        )
+
+    def _runs(self, request: _Request, piece: _Piece, packed: bool) -> Runs:
+        copy, projection = piece.copy, request.projection
+        if isinstance(copy, SymbolCopy) and not piece.added:
+            try:
+                return copy.runs(request.wanted, piece.low, piece.high, projection, packed=packed)
+            except DamagedError:
+                self._cache.discard(copy.name)
+                piece = piece._replace(copy=None)
+        rows = self._frame(request, piece)
+        return Runs.of(projection.no_rows if rows is None else rows)
+
+    def _keys(self, wanted: Wanted) -> list[str] | None:
+        return None if wanted.is_everyone else self.instruments.keys(wanted.symbols)
 
     def _decode(
-        self, symbols: list[str] | None, low: int, high: int, in_time: bool, projection: Projection
-    ) -> pl.DataFrame:
-        scan = self.table.scan(low, high, self.instruments.keys(symbols))
-        rows = self.table.collect(scan.select(stored for stored, _, _ in projection.columns))
-        rows = projection.of(self.instruments.show_tickers(rows))
-        if symbols is not None and len(symbols) == 1:
-            return in_time_order(rows)
-        return by_time(rows) if in_time else by_symbol(rows)
-
-    def _segments(self, low: int, high: int) -> range:
-        edges = self.edges
-        return range(
-            max(bisect_right(edges, low) - 1, 0), min(bisect_left(edges, high), len(edges) - 1)
-        )
-
-    def _key(self, segment: int) -> str:
-        """Names all that decides a segment's content: its span, files and tickers."""
-        if key := self._keys[segment]:
-            return key
-        low, high = self.edges[segment : segment + 2]
-        files = sorted(file.name for file in self.table.overlapping(low, high))
-        content = repr((_LAYOUT, low, high, files, sorted(self.instruments.renamed.items())))
-        key = self._keys[segment] = hashlib.sha256(content.encode()).hexdigest()[:32]
-        return key
-
-    def _symbol_copy(self, segment: int, key: str, visit: Visit, wide: bool) -> SymbolCopy | None:
-        cache = self._cache
-        again = key in cache.wanted and key not in visit.missed
-        cache.wanted.add(key)
-        visit.missed.add(key)
-        if not (again or wide):
+        self, request: _Request, low: int, high: int, among: Sequence[DataFile] | None = None
+    ) -> pl.DataFrame | None:
+        """The rows in [low, high) from Parquet: of all files, or of those `among` these."""
+        wanted, _, projection, in_time = request
+        table, keys = self.table, self._keys(wanted)
+        files = table.overlapping(low, high, keys)
+        if not (files := [file for file in files if among is None or file in among]):
             return None
-        with cache.lock:
-            if (copy := cache.open.get(key)) is None:
-                frame = cache.load(key)
-                if frame is None and again and visit.builds and cache.writable:
-                    visit.builds -= 1
-                    frame = self._build(segment, key)
-                if frame is None:
-                    return None
-                cache.keep_open(key, copy := SymbolCopy(frame))
-        return copy
-
-    def _build(self, segment: int, key: str) -> pl.DataFrame | None:
-        low, high = self.edges[segment : segment + 2]
-        if exceeds(self.table, 2 * SEGMENT_ROWS, low, high, None):
+        scan = table.scan(low, high, keys, files=files)
+        rows = table.collect(scan.select(stored for stored, _, _ in projection.columns))
+        if rows.is_empty():
             return None
-        scan = self.table.scan(low, high).select(*self.shape.schema, *self._extras)
-        rows = self.instruments.show_tickers(self.table.collect(scan))
-        return self._keep(key, SymbolCopy.arrange(rows))
-
-    def _time_copy(self, key: str, source: SymbolCopy) -> TimeCopy | None:
-        cache, key = self._cache, f"{key}-time"
-        if (copy := cache.open.get(key)) is None:
-            with cache.lock:
-                frame = cache.load(key)
-                if frame is None and cache.writable:
-                    frame = self._keep(key, source.arrange_by_time())
-                if frame is None:
-                    return None
-                cache.keep_open(key, copy := TimeCopy(frame))
-        return copy
-
-    def _keep(self, key: str, frame: pl.DataFrame) -> pl.DataFrame | None:
-        return frame.rechunk() if len(frame) < _IN_MEMORY_ROWS else self._cache.save(key, frame)
+        renamed, times = self.instruments.renamed, stamps(rows)
+        order, symbols, starts = symbol_runs(rows.drop_in_place("symbol"), times, renamed)
+        owners = np.arange(len(starts), dtype=np.uint32).repeat(np.diff(starts, append=len(times)))
+        if in_time and len(starts) > 1:
+            by_stamp = stable_order(times if order is None else times.take(order))
+            order, owners = (
+                by_stamp if order is None else order.take(by_stamp),
+                owners.take(by_stamp),
+            )
+        if order is not None:
+            rows = rows.rechunk()[pl.Series(order)]
+        rows = projection.of(rows.hstack([symbols[pl.Series(owners)].alias("symbol")]))
+        if not projection.numbered:
+            return rows
+        places = self._roster.wanted(symbols.to_list()).places.astype(np.uint32)
+        return rows.hstack([pl.Series(PLACE, places.take(owners))])
 
 
-def _stacked(parts: list[pl.DataFrame], projection: Projection) -> pl.DataFrame:
-    return reduce(pl.DataFrame.vstack, parts) if parts else projection.no_rows.clone()
+@per_state
+def _stored_rows(state: State, cache: Cache, table: str) -> StoredRows:
+    shape = Shape.of_table(table)
+    assert shape
+    return StoredRows(state, cache, shape)
+
+
+def _by_symbol(rows: pl.DataFrame) -> pl.DataFrame:
+    order, _, _ = symbol_runs(rows["symbol"], stamps(rows))
+    return rows if order is None else rows[pl.Series(order)]
+
+
+def _has_to_make(piece: _Piece) -> bool:
+    return piece.to_make is not None
+
+
+def _is_cached(piece: _Piece) -> bool:
+    return piece.copy is not None
+
+
+def _spread(
+    work: Callable[[_Piece], T], pieces: Iterable[_Piece], is_heavy: Callable[[_Piece], bool]
+) -> Iterator[T]:
+    """`map`, which moves to other threads at the first heavy piece, unless that is the last."""
+    pieces = iter(pieces)
+    for piece in pieces:
+        if is_heavy(piece) and (following := next(pieces, None)) is not None:
+            yield from ahead(work, chain([piece, following], pieces))
+        else:
+            yield work(piece)

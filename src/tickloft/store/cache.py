@@ -1,33 +1,39 @@
-"""A disposable, size-capped folder of memory-mapped Arrow files."""
+"""The folder of cached copies: disposable, capped in size, and shared by all processes.
+
+An entry is named `TABLE.STAMP.ORDER`, after the table and the first stamp of the segment that it
+copies. Its header lists the data files it was made from, so a reader can tell if it is current.
+"""
 
 from __future__ import annotations
 
 import os
-import threading
-import uuid
+import time
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-from isal.isal_zlib import crc32
+from numpy.typing import NDArray
 
+from tickloft.atomic import TEMPORARY_PREFIX, replacing
 from tickloft.errors import UsageError
+from tickloft.store.blocks import BlockFile, DamagedError, write_blocks
 
+_LAYOUT = 2  # of the entries; raise it when that changes
 _DEFAULT_GB = 16.0
-_OPEN_ENTRIES = 128
-_CHECKSUM_BYTES = 4
+_OPEN_ENTRIES = 128  # each holds a file descriptor
+# Deleted once they are this old: drafts of processes that died, and entries of release 0.1.
+_LEFTOVER_SECONDS = 600
 
 
 class Cache:
-    """An entry's key names its content, so nothing is ever invalidated or overwritten."""
-
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.open: dict[str, Any] = {}  # what readers made of the entries in use
-        self.wanted: set[str] = set()  # keys that a read has had to do without
         self.writable = True
-        self.lock = threading.Lock()  # held while an entry is built
+        self.calls = 0  # how many verbs have read through this handle
+        self.open: dict[str, Any] = {}  # what readers made of the entries in use
+        self.usage: dict[str, Any] = {}  # what readers remember about each table
+        self._last_call: dict[str, int] = {}
 
     @property
     def capacity(self) -> int:
@@ -37,73 +43,96 @@ class Cache:
         except (ValueError, OverflowError):
             raise UsageError(f"TICKLOFT_CACHE_GB must be a number, not {setting!r}") from None
 
-    def keep_open(self, key: str, entry: object) -> None:
-        self.open[key] = entry
-        if len(self.open) > _OPEN_ENTRIES:
-            self.open.pop(next(iter(self.open)), None)
+    def keep_open(self, name: str, entry: object) -> None:
+        self.open[name] = entry
+        for oldest in list(self.open)[:-_OPEN_ENTRIES]:
+            self.open.pop(oldest, None)
 
-    def load(self, key: str) -> pl.DataFrame | None:
+    def load(self, name: str) -> BlockFile | None:
         """Map an entry. A damaged one is deleted."""
-        path = self.root / f"{key}.arrow"
-        if not path.exists():
+        path = self.root / name
+        try:
+            entry = BlockFile(path)
+            if entry.facts["entry"] != [_LAYOUT, name]:
+                raise DamagedError
+        except DamagedError:
+            self.discard(name)
             return None
-        import pyarrow as pa
-
+        except OSError:
+            return None
         with suppress(OSError):
-            with pa.memory_map(str(path)) as file:
-                content = file.read_buffer()
-            body = content[: max(len(content) - _CHECKSUM_BYTES, 0)]
-            if len(body) and content[len(body) :].to_pybytes() == _checksum(body):
-                with suppress(OSError):
-                    path.touch()
-                return pl.DataFrame(pl.from_arrow(pa.ipc.open_file(body).read_all(), rechunk=False))
-            del content, body
-            path.unlink()
-        return None
+            os.utime(path)  # the longest unused entries are evicted first
+        return entry
 
-    def save(self, key: str, frame: pl.DataFrame) -> pl.DataFrame | None:
-        """Write an entry and map it. None where the disk is full or read-only."""
-        import pyarrow as pa
+    def spare(self, name: str) -> None:
+        """Keep the present call from evicting an entry that it reads."""
+        self._last_call[name] = self.calls
 
-        temporary = self.root / f"{uuid.uuid4().hex}.tmp"
+    def save(
+        self, name: str, files: list[str], facts: dict[str, Any], arrays: Mapping[str, NDArray[Any]]
+    ) -> BlockFile | None:
+        """Write an entry that copies rows of these data files, and map it.
+
+        None if it does not fit, or the disk is full or read-only.
+        """
+        self.discard(name)
         try:
             self.root.mkdir(exist_ok=True)
-            self._evict(self.capacity - int(frame.estimated_size()) - 16 * len(frame))
-            frame.rechunk().write_ipc(temporary, record_batch_size=max(len(frame), 1))
-            with pa.memory_map(str(temporary)) as written:
-                checksum = _checksum(written.read_buffer())
-            with temporary.open("ab") as file:
-                file.write(checksum)
-            if not (path := self.root / f"{key}.arrow").exists():
-                temporary.replace(path)
-        except (OSError, pl.exceptions.ComputeError):
-            self.writable = False
-        finally:
+            with replacing(self.root / name) as draft, draft.open("wb") as file:
+                write_blocks(file, {"entry": [_LAYOUT, name], "files": files, **facts}, arrays)
+        except OSError:
+            # Windows refuses to replace an entry that is mapped, which is no reason to give up.
+            self.writable = os.access(self.root / name, os.W_OK)
+        if not self.make_room(0):
+            self.discard(name)
+        return self.load(name)
+
+    def discard(self, name: str) -> None:
+        self.open.pop(name, None)
+        with suppress(OSError):
+            (self.root / name).unlink()
+
+    def names(self) -> list[str]:
+        try:
+            return os.listdir(self.root)  # noqa: PTH208
+        except OSError:
+            return []
+
+    def make_room(self, size: int) -> bool:
+        """Evict the longest unused entries until `size` more bytes fit, if that can be done.
+
+        What the present call has read stays, or a read larger than the cache would only churn it.
+        """
+        idle, excess = [], size - self.capacity
+        for name in self.names():
             with suppress(OSError):
-                temporary.unlink()
-        return self.load(key)
+                status = (self.root / name).stat()
+                if name.startswith(TEMPORARY_PREFIX) or name.endswith(".arrow"):
+                    if status.st_mtime < time.time() - _LEFTOVER_SECONDS:
+                        self.discard(name)
+                    continue
+                excess += status.st_size
+                if self._last_call.get(name) != self.calls:
+                    idle.append((name in self.open, status.st_mtime, status.st_size, name))
+        if excess > sum(size for _, _, size, _ in idle):
+            return False
+        for _, _, size, name in sorted(idle):
+            if excess > 0:
+                self.discard(name)
+                excess -= size
+        return True
+
+    def forget(self, files: Collection[str]) -> None:
+        """Delete every entry that may hold rows of these data files, named `table/file`."""
+        gone = set(files)
+        for name in self.names():
+            table = name.partition(".")[0]
+            with suppress(DamagedError, OSError, KeyError):
+                copied = BlockFile(self.root / name).facts["files"]
+                if gone.isdisjoint(f"{table}/{file}" for file in copied):
+                    continue
+            self.discard(name)
 
     def clear(self) -> None:
-        self.open.clear()
-        with suppress(OSError):
-            self._evict(0)
-
-    def _evict(self, room: int) -> None:
-        """Delete the longest unused entries until the rest fit in `room`."""
-        entries = []
-        for path in self.root.iterdir():
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                entries.append((path.stem in self.open, status.st_mtime, status.st_size, path))
-        used = sum(size for _, _, size, _ in entries)
-        for _, _, size, path in sorted(entries):
-            if used <= room:
-                break
-            self.open.pop(path.stem, None)
-            with suppress(OSError):  # Windows refuses while any process has it mapped
-                path.unlink()
-                used -= size
-
-
-def _checksum(content: Any) -> bytes:
-    return crc32(memoryview(content)).to_bytes(_CHECKSUM_BYTES, "little")
+        for name in self.names():
+            self.discard(name)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 ROW_GROUP_ROWS = 32_768
+_PAGE_ROWS = 2048  # a read of a few symbols decompresses only the pages that hold them
 _GROUPS_KEY = "tickloft.row_groups"
 _CHECKED_WHOLE = 2**21  # bytes; quicker than looking up the groups
 
@@ -77,7 +78,8 @@ def encode(
         use_dictionary=coded,
         column_encoding=counted,
         write_statistics=["time", "symbol"],
-        write_batch_size=ROW_GROUP_ROWS,
+        write_batch_size=_PAGE_ROWS,
+        max_rows_per_page=_PAGE_ROWS,
         store_schema=False,  # so that coded text reads back as text
     ) as writer:
         if series:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.tables import DataFile, Table
@@ -20,13 +22,7 @@ def estimate_edges(files: Sequence[DataFile], rows: int) -> list[int]:
     """
     if not files:
         return []
-    points = sorted({file.first for file in files} | {file.last + 1 for file in files})
-    position = {point: index for index, point in enumerate(points)}
-    widths = np.array([float(stop - start) for start, stop in pairwise(points)])
-    weights = np.zeros(len(widths))
-    for file in files:
-        covered = slice(position[file.first], position[file.last + 1])
-        weights[covered] += widths[covered] * (file.rows / (file.last + 1 - file.first))
+    points, weights = _spread_rows(files)
     edges, held = [points[0]], 0.0
     for (start, stop), weight in zip(pairwise(points), weights.tolist(), strict=True):
         if held and held + weight > rows:
@@ -36,6 +32,54 @@ def estimate_edges(files: Sequence[DataFile], rows: int) -> list[int]:
         edges.extend(start + (stop - start) * piece // pieces for piece in range(1, pieces))
         held += weight / pieces
     return [*edges, points[-1]]
+
+
+def stable_edges(files: Sequence[DataFile], rows: int) -> list[int]:
+    """Like `estimate_edges`, but adding or replacing files anywhere moves only the edges near them.
+
+    Time is halved at round stamps until each part is small enough. Where files begin within a
+    part, the cut moves on to the next such beginning.
+    """
+    points, weights = _spread_rows(files)
+    before = [0.0, *weights.cumsum().tolist()]
+    firsts = sorted({file.first for file in files})
+
+    def rows_before(stamp: int) -> float:
+        at = min(bisect_right(points, stamp), len(points) - 1)
+        share = (stamp - points[at - 1]) / (points[at] - points[at - 1])
+        return before[at - 1] + share * (before[at] - before[at - 1])
+
+    def cuts(low: int, high: int) -> list[int]:
+        if high - low < 2 or rows_before(high) - rows_before(low) <= rows:
+            return []
+        last = firsts[bisect_left(firsts, high) - 1]
+        if last > low:
+            middle = firsts[bisect_left(firsts, _roundest(low, last))]
+        else:
+            middle = _roundest(low, high - 1)
+        return [*cuts(low, middle), middle, *cuts(middle, high)]
+
+    return [points[0], *cuts(points[0], points[-1]), points[-1]]
+
+
+def _roundest(low: int, high: int) -> int:
+    """The number in (low, high] that the highest power of two divides."""
+    if low < 0 <= high:
+        return 0
+    bits = (low ^ high).bit_length() - 1
+    return high >> bits << bits
+
+
+def _spread_rows(files: Sequence[DataFile]) -> tuple[list[int], NDArray[np.float64]]:
+    """Where files begin and end, and the rows between each two such points if spread evenly."""
+    points = sorted({file.first for file in files} | {file.last + 1 for file in files})
+    position = {point: index for index, point in enumerate(points)}
+    widths = np.array([float(stop - start) for start, stop in pairwise(points)])
+    weights = np.zeros(len(widths))
+    for file in files:
+        covered = slice(position[file.first], position[file.last + 1])
+        weights[covered] += widths[covered] * (file.rows / (file.last + 1 - file.first))
+    return points, weights
 
 
 def bounded_windows(

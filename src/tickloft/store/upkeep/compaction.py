@@ -22,11 +22,9 @@ def merge_small_files(table: Table) -> Table:
     """Merge small files once eight are of like size, so a row is rewritten a few times only."""
     while True:
         classes: dict[int, list[DataFile]] = defaultdict(list)
-        for file in table.files:
-            if file.rows < SMALL_ROWS:
-                classes[
-                    int(math.log(max(file.rows / _SMALLEST_CLASS, 0.5) * _FAN_IN, _FAN_IN))
-                ].append(file)
+        for file in table.file_list.smaller_than(SMALL_ROWS):
+            size_class = int(math.log(max(file.rows / _SMALLEST_CLASS, 0.5) * _FAN_IN, _FAN_IN))
+            classes[size_class].append(file)
         crowded = [files for files in classes.values() if len(files) >= _FAN_IN]
         if not crowded:
             return table
@@ -38,7 +36,7 @@ def merge_small_files(table: Table) -> Table:
 
 def merge_in_parallel(table: Table, executor: Executor) -> Table:
     """Merge small files with their neighbours in time, each group in a task of its own."""
-    small = [file for file in table.overlapping() if file.rows < SMALL_ROWS]
+    small = table.file_list.smaller_than(SMALL_ROWS)
     groups: list[list[DataFile]] = [[]]
     for file in small if len(small) >= _FAN_IN else ():
         if sum(member.rows for member in groups[-1]) >= FILE_ROWS // 2:

@@ -1,0 +1,204 @@
+"""Columns as narrow arrays, from which every value comes back bit for bit.
+
+A packed value means the same wherever it stands, so the array can be sliced and reordered freely.
+"""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tickloft.kernels.order import coarsen
+
+Array = NDArray[Any]
+Floats = NDArray[np.float64]
+
+_NOTHING = np.empty(0, np.uint8)
+_NULL = -(2**31)
+_LOWEST_FIT = _NULL + 2**24  # the 32-bit values below this one number the misfits
+_MOST_DIGITS = 9
+_MOST_MISFITS = 1 / 8  # of the rows; with more, plain floats are hardly larger
+_SAMPLE = 1024
+_CHUNK = 2**15  # rows that stay in the processor's cache over several passes
+
+
+@dataclass(frozen=True, eq=False)
+class Packing:
+    """How to read a packed array: a few `settings`, and any `extra` bytes that it needs."""
+
+    settings: tuple[int, ...] = ()
+    extra: Array = field(default_factory=lambda: _NOTHING)
+
+    def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
+        raise NotImplementedError
+
+    def floats(self, values: Array) -> Floats:
+        """Numbers, with NaN for null."""
+        return self.unpack(values, "", pl.Float64()).to_numpy()
+
+
+class Decimals(Packing):
+    """Floats as whole multiples of `1 / divisor`. Those that are not, the misfits, are listed."""
+
+    @property
+    def divisor(self) -> int:
+        return self.settings[0]
+
+    def all_fit(self, values: Array) -> bool:
+        return not len(self.extra) or bool(values.min(initial=0) >= _LOWEST_FIT)
+
+    def floats(self, values: Array) -> Floats:
+        # NumPy divides exactly, where Polars would multiply by the reciprocal.
+        floats: Floats = values / self.divisor if self.divisor > 1 else values.astype(np.float64)
+        if not self.all_fit(values):
+            listed = np.flatnonzero(values < _LOWEST_FIT)
+            floats[listed] = self.extra.view(np.float64).take(values.take(listed) - _NULL)
+        return floats
+
+    def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
+        column = pl.Series(name, self.floats(values))
+        return _with_nulls(column, values == _NULL) if len(self.extra) else column
+
+
+class PlainFloats(Packing):
+    """Floats as they are. If there were nulls, there were no NaNs, and NaN stands for null."""
+
+    def floats(self, values: Array) -> Floats:
+        return values
+
+    def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
+        return pl.Series(name, values, nan_to_null=bool(self.settings[0]))
+
+
+class Steps(Packing):
+    """Integers, dates and times as counts of `step` from `base`."""
+
+    @property
+    def base(self) -> int:
+        return self.settings[0]
+
+    @property
+    def step(self) -> int:
+        return self.settings[1]
+
+    def count_to(self, value: int) -> int:
+        """The lowest count that stands for `value` or more."""
+        return -((self.settings[0] - value) // self.settings[1])
+
+    def integers(self, values: Array, kind: type[np.integer[Any]] = np.int64) -> Array:
+        integers = values.astype(kind)
+        if self.step > 1:
+            integers *= self.step
+        integers += self.base
+        return integers
+
+    def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
+        column = pl.Series(name, self.integers(values, np.int32 if dtype == pl.Date else np.int64))
+        if len(self.settings) > 2:
+            column = _with_nulls(column, values == self.settings[2])
+        return column.cast(dtype)
+
+
+class Coded(Packing):
+    """Anything else, as positions in a list of values."""
+
+    @cached_property
+    def _listed(self) -> pl.Series:
+        return pl.read_ipc(self.extra.tobytes()).to_series().rechunk()
+
+    def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
+        return self._listed[pl.Series(values.astype(np.uint32))].alias(name)
+
+
+PACKINGS = {kind.__name__: kind for kind in (Decimals, PlainFloats, Steps, Coded)}
+
+
+def _with_nulls(column: pl.Series, missing: NDArray[np.bool_]) -> pl.Series:
+    return column.scatter(np.flatnonzero(missing), None) if missing.any() else column
+
+
+def narrowest(highest: int) -> np.dtype[Any]:
+    """The smallest unsigned type that holds `highest`."""
+    return np.min_scalar_type(highest)
+
+
+def pack(column: pl.Series) -> tuple[Packing, Array]:
+    """Pack a column that is not all null."""
+    dtype, packed = column.dtype, None
+    if dtype == pl.Float64:
+        packed = _pack_floats(column)
+    elif dtype.is_integer() or dtype.is_temporal() or dtype == pl.Boolean:
+        packed = _pack_integers(column)
+    return packed or _pack_coded(column)
+
+
+def _pack_floats(column: pl.Series) -> tuple[Packing, Array] | None:
+    floats, nulls = column.to_numpy(), column.null_count()
+    sample = column.drop_nulls() if nulls else column
+    divisor = _best_divisor(sample.to_numpy() if nulls else floats)
+    if divisor:
+        values, misfit = np.empty(len(floats), np.int32), np.empty(len(floats), np.bool_)
+        for start in range(0, len(floats), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            values[chunk], misfit[chunk] = _scaled(floats[chunk], divisor)
+        if nulls:
+            missing = column.is_null().to_numpy()
+            values[missing], misfit[missing] = _NULL, False
+        listed = np.flatnonzero(misfit)
+        if len(listed) <= min(len(floats) * _MOST_MISFITS, _LOWEST_FIT - _NULL - 1):
+            values[listed] = np.arange(len(listed)) + (_NULL + 1)
+            misfits = np.append(np.nan, floats[listed]) if nulls or len(listed) else _NOTHING
+            return Decimals((divisor,), misfits.view(np.uint8)), values
+    if nulls and np.isnan(floats).sum() > nulls:
+        return None
+    return PlainFloats((nulls,)), floats
+
+
+def _scaled(floats: Floats, divisor: Any) -> tuple[Array, NDArray[np.bool_]]:
+    """The nearest multiples, and which of them would not give the same bits back."""
+    with np.errstate(all="ignore"):
+        scaled = floats * divisor
+        values = np.rint(scaled, out=scaled).astype(np.int32)
+    np.divide(values, divisor, out=scaled)
+    return values, (scaled.view(np.int64) != floats.view(np.int64)) | (values < _LOWEST_FIT)
+
+
+def _best_divisor(floats: Floats) -> int | None:
+    sample = floats[:: len(floats) // _SAMPLE + 1].copy()
+    divisors = 10 ** np.arange(_MOST_DIGITS + 1)
+    misfits = _scaled(sample, divisors[:, None])[1].mean(axis=1)
+    return int(divisors[misfits.argmin()]) if misfits.min() <= _MOST_MISFITS else None
+
+
+def _pack_integers(column: pl.Series) -> tuple[Packing, Array] | None:
+    physical = column.to_physical().cast(pl.Int64)
+    filled = physical.fill_null(strategy="min") if column.has_nulls() else physical
+    counts, base, step = coarsen(filled.to_numpy())
+    highest = int(counts.max())
+    if not column.has_nulls():
+        return Steps((base, step)), counts.astype(narrowest(highest))
+    if highest + 1 >= 2**64:
+        return None
+    counts[column.is_null().to_numpy()] = highest + 1
+    return Steps((base, step, highest + 1)), counts.astype(narrowest(highest + 1))
+
+
+def _pack_coded(column: pl.Series) -> tuple[Packing, Array]:
+    column = column.alias("value")
+    codes = np.arange(len(column))
+    # Floats that compare equal can differ in their bits, so those are all kept.
+    if column.dtype not in (pl.Float64, pl.List(pl.Float64)):
+        firsts = column.to_frame().with_row_index().select(pl.first("index").over("value"))
+        first_of = firsts.to_series().to_numpy()
+        is_first = first_of == codes
+        column, codes = column.filter(is_first), (is_first.cumsum() - 1).take(first_of)
+    listed = io.BytesIO()
+    column.to_frame().write_ipc(listed)
+    extra = np.frombuffer(listed.getbuffer(), np.uint8)
+    return Coded((), extra), codes.astype(narrowest(len(column)))

@@ -1,0 +1,205 @@
+"""A table cut along time into segments, and finding or making the cached copies of each."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tickloft.kernels.order import expand_ranges, stable_order, stamps, symbol_runs
+from tickloft.kernels.packing import Array, narrowest, pack
+from tickloft.read.copies import (
+    BY_SYMBOL,
+    BY_TIME,
+    CODES,
+    KEYS,
+    RANKS,
+    STARTS,
+    Copy,
+    SymbolCopy,
+    TimeCopy,
+    extra_of,
+    values_of,
+)
+from tickloft.read.wanted import Roster, encode_keys
+from tickloft.store.blocks import DamagedError
+from tickloft.store.cache import Cache
+from tickloft.store.tables import FILE_ROWS, DataFile, Table
+from tickloft.store.upkeep.compaction import SMALL_ROWS
+from tickloft.store.windows import exceeds, stable_edges
+
+SEGMENT_ROWS = 4 * FILE_ROWS
+_ERA_FILES = 1024
+_USUAL_COLUMNS = 16  # a table with more has shorter segments
+_PACKED_BYTES = 4  # of a value, as a rule
+_KINDS: dict[str, type[Copy]] = {BY_SYMBOL: SymbolCopy, BY_TIME: TimeCopy}
+
+
+def segment_rows(table: Table) -> int:
+    return SEGMENT_ROWS // -(-len(table.columns) // _USUAL_COLUMNS)
+
+
+class Segments:
+    """A table's segments. A write moves only the edges near its rows.
+
+    A table of very many files is first cut into eras, so that a read need not list them all.
+    """
+
+    def __init__(self, table: Table, cache: Cache) -> None:
+        self._table, self._cache = table, cache
+        pages = [page.summary for page in table.file_list.pages]
+        # Each page of the list of files stands in for a file, and its files for rows.
+        spans = [DataFile("", 0, page.files, page.first, page.last) for page in pages]
+        self._eras = stable_edges(spans, _ERA_FILES) if spans else []
+        self._cut: dict[int, tuple[list[int], list[Segment]]] = {}
+
+    def within(self, low: int, high: int) -> list[Segment]:
+        found: list[Segment] = []
+        for era in range(*_between(self._eras, low, high)) if low < high else ():
+            edges, segments = self._cut.get(era) or self._cut_era(era)
+            found += segments[slice(*_between(edges, low, high))]
+        return found
+
+    def _cut_era(self, era: int) -> tuple[list[int], list[Segment]]:
+        low, high = self._eras[era : era + 2]
+        files = self._table.overlapping(low, high)
+        cuts = stable_edges(files, segment_rows(self._table))[1:-1] if files else []
+        if high == self._eras[-1]:
+            # Recent small files get a segment of their own, so an append leaves the rest cached.
+            cuts.append(max((one.last + 1 for one in files if one.rows >= SMALL_ROWS), default=low))
+        edges = [low, *sorted({cut for cut in cuts if low < cut < high}), high]
+        self._cut[era] = edges, [Segment(self._table, self._cache, *at) for at in pairwise(edges)]
+        return self._cut[era]
+
+
+def _between(edges: list[int], low: int, high: int) -> tuple[int, int]:
+    """The first of the stretches between `edges` that meets [low, high), and the one after all."""
+    return max(bisect_right(edges, low) - 1, 0), min(bisect_left(edges, high), len(edges) - 1)
+
+
+class Segment:
+    """The rows of one table in [low, high)."""
+
+    def __init__(self, table: Table, cache: Cache, low: int, high: int) -> None:
+        self._table, self._cache, self.low, self.high = table, cache, low, high
+        self.names = {order: f"{table.name}.{low}.{order}" for order in _KINDS}
+        self._judged: dict[str, tuple[object, list[DataFile] | None]] = {}
+
+    @cached_property
+    def files(self) -> list[DataFile]:
+        return self._table.overlapping(self.low, self.high)
+
+    @cached_property
+    def end(self) -> int:
+        """The stamp after its last row, as far as its files tell."""
+        return min(self.high, max((file.last + 1 for file in self.files), default=self.high))
+
+    @cached_property
+    def rows(self) -> int:
+        """An estimate."""
+        return round(sum(file.rows * _share(file, self.low, self.high) for file in self.files))
+
+    def share_within(self, low: int, high: int) -> float:
+        return max(min(high, self.end) - max(low, self.low), 0) / (self.end - self.low)
+
+    def find(self, order: str) -> tuple[Copy | None, list[DataFile]]:
+        """The cached copy, and the files that were added to the segment since it was made."""
+        cache, name = self._cache, self.names[order]
+        copy = cache.open.get(name)
+        added = copy and self._added(copy)
+        if added is None:  # another process may have made a newer one
+            copy = self._open(order, cache.load(name) if cache.capacity > 0 else None)
+            if copy is None or (added := self._added(copy)) is None:
+                return None, []
+        cache.spare(name)
+        return copy, added
+
+    def has_room(self) -> bool:
+        size = self.rows * _PACKED_BYTES * len(self._stored_columns)
+        cache = self._cache
+        return cache.writable and size < cache.capacity and cache.make_room(size)
+
+    def copy_by_symbol(self) -> Copy | None:
+        """Make and save it, from Parquet."""
+        table, low, high = self._table, self.low, self.high
+        if exceeds(table, 2 * segment_rows(table), low, high, None):
+            return None
+        rows = table.collect(table.scan(low, high).select("symbol", *self._stored_columns))
+        if rows.is_empty():
+            return None
+        order, keys, starts = symbol_runs(rows["symbol"], stamps(rows))
+        arrays = {KEYS: encode_keys(keys.to_list()), STARTS: np.append(starts, len(rows))}
+        order, columns = None if order is None else order.astype(np.intp), {}
+        for name in self._stored_columns:
+            if (column := rows.drop_in_place(name)).null_count() < len(column):
+                packing, values = pack(column)
+                columns[name] = type(packing).__name__, packing.settings
+                arrays[values_of(name)] = values if order is None else values.take(order)
+                arrays[extra_of(name)] = packing.extra
+        return self._save(BY_SYMBOL, columns, arrays)
+
+    def copy_by_time(self, source: SymbolCopy, roster: Roster) -> Copy | None:
+        """Make and save it, from the copy by symbol."""
+        codes, _ = source.find(roster.everyone)
+        starts, stops = source.starts.take(codes), source.starts.take(codes + 1)
+        rows, entry = expand_ranges(starts, stops), source.entry
+        order = stable_order(entry.whole(values_of("time")).take(rows))
+        ranks = np.zeros(len(source.keys), np.int64)
+        ranks[codes] = np.arange(len(codes))
+        row_codes = codes.astype(narrowest(len(source.keys))).repeat(stops - starts).take(order)
+        arrays = {KEYS: source.keys, RANKS: ranks, CODES: row_codes}
+        rows = rows.take(order).astype(np.intp)
+        for name in source.columns:
+            arrays[values_of(name)] = entry.whole(values_of(name)).take(rows)
+            arrays[extra_of(name)] = entry.whole(extra_of(name))
+        return self._save(BY_TIME, source.columns, arrays)
+
+    @cached_property
+    def _stored_columns(self) -> list[str]:
+        return [name for name in self._table.columns if name != "symbol" and name[0] != "_"]
+
+    def _added(self, copy: Copy) -> list[DataFile] | None:
+        """None unless the copy holds exactly this segment's rows of some of its files."""
+        judged = self._judged.get(copy.name)
+        if judged is None or judged[0] is not copy.files:
+            copied = set(copy.files)
+            kept = [file for file in self.files if file.name in copied]
+            top = max((file.last + 1 for file in kept), default=self.low)
+            fits = len(kept) == len(copied) and min(top, self.high) == copy.high
+            added = [file for file in self.files if file.name not in copied]
+            judged = self._judged[copy.name] = copy.files, added if fits else None
+        return judged[1]
+
+    def _open(self, order: str, entry: Any) -> Copy | None:
+        name = self.names[order]
+        try:
+            copy = entry and _KINDS[order](name, entry)
+        except DamagedError:
+            self._cache.discard(name)
+            return None
+        if copy:
+            self._cache.keep_open(name, copy)
+        return copy or None
+
+    def _save(
+        self, order: str, columns: Mapping[str, Any], arrays: Mapping[str, Array]
+    ) -> Copy | None:
+        cache, name = self._cache, self.names[order]
+        for other in cache.names():
+            # A copy that begins inside this segment is left from when the table was cut elsewhere.
+            parts = re.fullmatch(rf"{self._table.name}\.(-?\d+)\..*", other)
+            if parts and self.low < int(parts[1]) < self.high:
+                cache.discard(other)
+        cache.spare(name)
+        files, facts = [file.name for file in self.files], {"high": self.end, "columns": columns}
+        copy = self._open(order, cache.save(name, files, facts, arrays))
+        return copy if copy and self._added(copy) == [] else None
+
+
+def _share(file: DataFile, low: int, high: int) -> float:
+    return (min(high, file.last + 1) - max(low, file.first)) / (file.last + 1 - file.first)

@@ -1,0 +1,200 @@
+"""The cache never changes a result, is used at once, and loses only what a write changed."""
+
+import json
+import shutil
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import tickloft
+from tests.read.cached import FIRST, answers, bits, questions
+from tickloft.errors import UsageError
+from tickloft.store.tables import Table
+
+
+def minutes(symbols, days, seed=0):
+    """Bars with gaps, and with values of every kind that packing treats differently."""
+    chance = np.random.default_rng(seed)
+    times = [FIRST + timedelta(days=day, minutes=minute) for day in days for minute in range(200)]
+    rows = pl.DataFrame({"time": times}).join(pl.DataFrame({"symbol": symbols}), how="cross")
+    rows = rows.filter(chance.random(len(rows)) < 0.8)
+    count = len(rows)
+
+    def sometimes(values, other):
+        return pl.Series(values).scatter(np.flatnonzero(chance.random(count) < 0.02), other)
+
+    close = chance.integers(100, 10**6, count) / 10**4
+    return rows.with_columns(
+        open=sometimes(close, None),
+        high=sometimes(close.round(1) + 1, 1e9 / 3),
+        low=close * chance.random(count),
+        close=close,
+        volume=sometimes(chance.integers(0, 999, count) / 10, None),
+        signal=sometimes(sometimes(close.round(), -0.0), float("inf")),
+        note=sometimes(chance.choice(["a", "a longer note than twelve bytes"], count), None),
+    )
+
+
+@pytest.fixture
+def rows(loft, small_files):
+    rows = minutes([f"S{n:02}" + "_with_a_long_name" * (n % 2) for n in range(20)], range(4))
+    loft.write_bars(rows, calendar="XNYS")
+    return rows
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """Collects the Parquet files of minutes that are opened."""
+    opened, scan = set(), Table.scan
+
+    def watched(table, *span, files=None, **options):
+        if table.name == "bars_1m":
+            opened.update(table.overlapping(*span) if files is None else files)
+        return scan(table, *span, files=files, **options)
+
+    monkeypatch.setattr(Table, "scan", watched)
+    return opened
+
+
+def entries(loft):
+    return sorted(loft.path.glob("cache/*"))
+
+
+def read_anew(loft, symbols=None, **options):
+    return tickloft.open(loft.path).bars(symbols, interval="1m", **options)
+
+
+def elsewhere(loft, seed):
+    command = [sys.executable, "-m", "tests.read.cached", str(loft.path), str(seed)]
+    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_rows_are_equal_with_the_cache_off_cold_warm_damaged_and_half_evicted(
+    loft, rows, monkeypatch, seed
+):
+    with monkeypatch.context() as patch:
+        patch.setenv("TICKLOFT_CACHE_GB", "0")
+        off = answers(tickloft.open(loft.path), seed)
+    assert not entries(loft)
+    for asked, answer in zip(questions(sorted(set(rows["symbol"])), seed), off, strict=True):
+        if asked["interval"] == "1m":
+            start, end = asked["start"] or rows["time"].min(), asked["end"] or rows["time"].max()
+            plain = rows.filter(pl.col("time").is_between(start, end))
+            plain = plain.filter(pl.col("symbol").is_in(asked["symbols"] or set(rows["symbol"])))
+            columns = asked["columns"] or rows.columns[2:]
+            assert answer == bits(plain.select("time", "symbol", *columns))
+
+    assert elsewhere(loft, seed) == off  # cold
+    assert {entry.suffix for entry in entries(loft)} == {".by-symbol", ".by-time"}
+    assert answers(tickloft.open(loft.path), seed) == off  # warm, and soon unpacked
+    sound, chance = (
+        {entry: entry.read_bytes() for entry in entries(loft)},
+        np.random.default_rng(seed),
+    )
+    for flips in (1, 8, 200):
+        for entry, content in sound.items():
+            damaged = np.frombuffer(content, np.uint8).copy()
+            damaged[chance.integers(len(content) * 0.9, size=flips)] ^= 1 << int(chance.integers(8))
+            entry.unlink(missing_ok=True)
+            entry.write_bytes(damaged)
+        assert answers(tickloft.open(loft.path), seed) == off
+    for entry in chance.permutation(entries(loft))[::2]:
+        entry.unlink()
+    assert elsewhere(loft, seed) == off
+
+
+def test_a_new_handle_reads_what_another_cached_without_opening_parquet(loft, rows, decoded):
+    read_anew(loft)
+    decoded.clear()
+    for symbols in ("S02", ["S02", "S04"], None):
+        read_anew(loft, symbols)
+        tickloft.open(loft.path).bars(symbols, interval="1h")
+    assert not decoded
+
+
+def test_a_first_narrow_read_makes_no_copies(loft, rows):
+    read_anew(loft, "S02", end=FIRST + timedelta(days=1))
+    assert not entries(loft)
+
+
+def test_a_rename_keeps_the_cache_and_reorders_the_rows(loft, rows, decoded):
+    for _ in range(4):
+        loft.bars(interval="1m")
+    loft.rename("S02", "ZED")
+    expected = rows.with_columns(pl.col("symbol").replace("S02", "ZED")).sort("time", "symbol")
+    decoded.clear()
+    for reader in (tickloft.open(loft.path), loft, loft):
+        for symbols in (["ZED"], ["ZED", "S04"], list(set(expected["symbol"]) - {"S06"}), None):
+            own = expected.filter(pl.col("symbol").is_in(symbols)) if symbols else expected
+            assert bits(reader.bars(symbols, interval="1m")) == bits(own)
+    assert not decoded
+
+
+@pytest.mark.parametrize("day", [-3, 1, 4])
+def test_a_write_loses_only_the_copies_of_its_own_days(loft, rows, decoded, day):
+    read_anew(loft)
+    fresh = minutes(sorted(set(rows["symbol"])), [day], seed=1)
+    loft.write_bars(fresh, append=True) if day != 1 else loft.write_bars(
+        rows[3500:3501].with_columns(volume=1.0)
+    )
+    decoded.clear()
+    after = read_anew(loft)
+    assert 0 < sum(file.rows for file in decoded) <= len(fresh) + 5000
+    shutil.rmtree(loft.path / "cache")
+    assert bits(read_anew(loft)) == bits(after)
+
+
+def test_a_new_symbol_over_all_days_leaves_the_others_cached(loft, rows, decoded):
+    read_anew(loft)
+    new = minutes(["S03"], range(4), seed=2)[::4]
+    loft.write_bars(new, calendar="XNYS")
+    decoded.clear()
+    both = pl.concat([rows.filter(symbol="S04"), new]).sort("time", "symbol")
+    assert bits(read_anew(loft, ["S03", "S04"])) == bits(both)
+    assert sum(file.rows for file in decoded) == len(new)
+
+
+def test_an_old_version_is_not_served_from_the_copies_of_a_new_one(loft, rows):
+    before = loft.history()["version"].max()
+    loft.write_bars(minutes(["NEW"], range(4)), calendar="XNYS")
+    loft.delete("S02")
+    newest = read_anew(loft)
+    for _ in range(2):
+        assert bits(loft.bars(interval="1m", as_of=before)) == bits(rows)
+        assert bits(loft.bars(interval="1m")) == bits(newest)
+
+
+def test_pruning_removes_deleted_rows_from_the_cache_and_keeps_the_rest(loft, rows):
+    loft.write_bars(minutes(["FORGOTTEN"], [3]), calendar="XNYS")
+    read_anew(loft)
+    assert any(b"FORGOTTEN" in entry.read_bytes() for entry in entries(loft))
+    loft.delete("FORGOTTEN")
+    loft.prune()
+    assert entries(loft)
+    assert not any(b"FORGOTTEN" in entry.read_bytes() for entry in entries(loft))
+
+
+def test_a_read_larger_than_the_cache_keeps_what_fits_and_does_not_churn(loft, rows, monkeypatch):
+    read_anew(loft)
+    half = sum(entry.stat().st_size for entry in entries(loft)) // 2
+    shutil.rmtree(loft.path / "cache")
+    monkeypatch.setenv("TICKLOFT_CACHE_GB", str(half / 1e9))
+    for _ in range(3):
+        assert bits(read_anew(loft)) == bits(rows)
+        assert 0 < sum(entry.stat().st_size for entry in entries(loft)) <= half
+
+
+def test_a_result_too_large_for_memory_is_refused_and_can_be_replayed(loft, rows, monkeypatch):
+    monkeypatch.setattr("tickloft.read.memory._SURELY_FITS", 0)
+    monkeypatch.setattr("tickloft.read.memory.memory_bytes", lambda: 400_000)
+    for asked in ({}, {"symbols": sorted(set(rows["symbol"]))[1:]}, {"hours": "regular"}):
+        with pytest.raises(UsageError, match="stream the rows with `replay`"):
+            read_anew(loft, **asked)
+    assert len(read_anew(loft, "S02")) == len(rows.filter(symbol="S02"))
+    assert sum(map(len, tickloft.open(loft.path).replay(interval="1m"))) == len(rows)
