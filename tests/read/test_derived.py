@@ -276,5 +276,5 @@ def test_periods_are_whole_where_a_cached_stretch_ends(loft, small_files, interv
             .sort("time", "symbol")
         )
         found = loft.bars(symbols, interval=interval, adjust=adjust)
-        assert_frame_equal(found, expected, rel_tol=1e-12)
+        assert_frame_equal(found.drop("unfinished", strict=False), expected, rel_tol=1e-12)
         assert_frame_equal(pl.concat(loft.replay(symbols, interval=interval, adjust=adjust)), found)
