@@ -38,7 +38,7 @@ def loft(tmp_path):
 
 SMALL_SIZES = {
     "store.upkeep.compaction.SMALL_ROWS": 250,
-    "read.segments.SEGMENT_ROWS": 4000,
+    "read.segments.SEGMENT_ROWS": 4500,
     "read.filling._SMALLEST_COPY": 50,
     "read.stored._WIDE_SYMBOLS": 4,
     "read.stored._PIECE_ROWS": 500,

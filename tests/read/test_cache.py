@@ -161,7 +161,7 @@ def test_a_new_symbol_over_all_days_leaves_the_others_cached(loft, rows, decoded
 
 
 def test_an_old_version_is_not_served_from_the_copies_of_a_new_one(loft, rows):
-    before = loft.versions()["version"].max()
+    before = loft.version
     loft.write_bars(minutes(["NEW"], range(4)), calendar="XNYS")
     loft.delete("S02")
     newest = read_anew(loft)

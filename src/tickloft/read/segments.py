@@ -33,7 +33,7 @@ from tickloft.store.tables import FILE_ROWS, DataFile, Table
 from tickloft.store.upkeep.compaction import SMALL_ROWS
 from tickloft.store.windows import exceeds, stable_edges
 
-SEGMENT_ROWS = 4 * FILE_ROWS
+SEGMENT_ROWS = FILE_ROWS * 9 // 2  # four full files, and room for some late rows
 _ERA_FILES = 1024
 _USUAL_COLUMNS = 16  # a table with more has shorter segments
 _PACKED_BYTES = 4  # of a value, as a rule
