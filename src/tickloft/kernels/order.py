@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+_SORTED_AS_TEXT = 16_384  # for so few symbols, sorting is quicker than making a dictionary
+
 Integers = NDArray[np.integer[Any]]
 
 
@@ -75,6 +77,14 @@ def encode_symbols(symbols: pl.Series) -> tuple[Integers, pl.Series]:
             np.arange(len(starts), dtype=np.uint32), np.diff(starts, append=len(symbols))
         )
         return codes, sample if in_runs else symbols.gather(starts)
+    if sample.dtype == pl.String and not in_runs and len(sample) <= _SORTED_AS_TEXT:
+        order = sample.arg_sort()
+        starts = run_starts(sample := sample.gather(order))
+        codes = np.empty(len(sample), np.uint32)
+        codes[order.to_numpy()] = np.repeat(
+            np.arange(len(starts)), np.diff(starts, append=len(codes))
+        )
+        return codes, sample.gather(starts)
     sample = sample.cast(pl.Categorical)
     distinct = sample.unique()
     distinct = distinct.gather(distinct.cast(pl.String).arg_sort())
