@@ -19,6 +19,7 @@ from tickloft.audit.trading_time import Clock
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, run_starts, stamps
 from tickloft.kernels.stretches import Stretches
+from tickloft.kernels.threads import ahead
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, SECOND_NS, Interval
 from tickloft.market.schema import ORIGIN, QUOTES, TICKS, Origin, Shape
@@ -27,13 +28,16 @@ from tickloft.read.contents import series_extents
 from tickloft.read.derive import trading_days
 from tickloft.read.routes import lines_up
 from tickloft.read.selection import Selection
-from tickloft.store.state import State
+from tickloft.store.state import State, per_state
+from tickloft.store.tables import DataFile
 
 NO_TRADES, NOT_FETCHED = "no trades", "not fetched"
 _REASONS = {"fetched": NO_TRADES, "failed": "failed", "outside the plan": "outside the plan"}
 _LANE = 2**36  # more seconds than any calendar has
 _ROUND_THE_CLOCK = 0.8  # of all bins; a market open five whole days a week has fewer
 _DAYS = Shape.bars(DAY)
+# A series is thinly traded where a file shows so many holes, and so many for each bar.
+_THIN_HOLES, _THIN_SHARE = 10, 0.005
 
 
 def shape_named(interval: str) -> Shape:
@@ -42,17 +46,21 @@ def shape_named(interval: str) -> Shape:
     return shapes.get(interval) or Shape.bars(Interval.parse(interval))
 
 
-def find_gaps(selection: Selection, shape: Shape, *, derived: bool = True) -> pl.DataFrame:
+def find_gaps(
+    selection: Selection, shape: Shape, *, derived: bool = True, thin: set[str] | None = None
+) -> pl.DataFrame:
     """Symbol, start, end, reason, and how many sessions or bars are `missing`; 0 if unknown.
 
     `start` and `end` are the stamps of the first and last missing bar. With `derived`, symbols
-    that lack the series are judged by the finer one that reads would build it from.
+    that lack the series are judged by the finer one that reads would build it from. With `thin`,
+    a thinly traded series lacks only whole sessions, and its key is added to that set.
     """
     intraday = bool(shape.interval and shape.interval.intraday)
     kind = shape.time_type if intraday else pl.Date()
     schema = {"symbol": pl.String(), "start": kind, "end": kind, "reason": pl.String()}
     found = [pl.DataFrame(schema=schema | {"missing": pl.Int64()})]
     for search in _searches(selection, shape, derived):
+        search.thin = thin
         found += search.gaps(kind)
     return selection.state.instruments.show_tickers(pl.concat(found)).sort("symbol", "start")
 
@@ -64,7 +72,7 @@ def _searches(selection: Selection, shape: Shape, derived: bool) -> Iterator[_Se
         for source in (state.shapes if derived and shape.interval else ())
         if source not in (shape, QUOTES) and shape.interval and lines_up(source, shape.interval)
     ]
-    finer.sort(key=lambda source: sum(file.rows for file in state.table(source.table).files))
+    finer.sort(key=lambda source: state.table(source.table).rows)
     known = state.instruments.frame.select("calendar", "listed", "delisted", symbol="instrument")
     waiting = known if keys is None else known.filter(pl.col("symbol").is_in(keys))
     for source in (shape, *finer):
@@ -105,7 +113,10 @@ def _inferred_searches(
     all_days = Clock(np.array([-_LANE // 2]), np.array([_LANE // 2]))
     unbounded = selection._replace(span=Span())
     everything = _Search(unbounded, _DAYS, source, peers, utc, all_days)
-    held = state.memo(("days held", source), everything.present)
+    remembered = _days_held(state)
+    if source not in remembered:
+        remembered[source] = everything.present()
+    held = remembered[source]
     owners = held.starts // _LANE
     starts, stops = (all_days.time_of(edge % _LANE) for edge in held)
     peers = peers.with_columns(
@@ -135,6 +146,12 @@ def _inferred_searches(
                     lanes.searchsorted(owners[wanted]), starts[wanted], stops[wanted]
                 )
                 yield search
+
+
+@per_state
+def _days_held(state: State) -> dict[Shape, Stretches]:
+    """The days of all series without a calendar, for each table that has been searched."""
+    return {}
 
 
 def _spilled(state: State, source: Shape, keys: pl.Series) -> Integers:
@@ -167,6 +184,7 @@ class _Search:
     clock: Clock
     step: int = 0  # the seconds of a bar where the clock counts seconds; 0 where it counts days
     known: Stretches | None = None  # what `present` would find
+    thin: set[str] | None = None  # see `find_gaps`
 
     @staticmethod
     def by_calendar(
@@ -196,24 +214,27 @@ class _Search:
         return Stretches.of(offsets + self.clock.read(starts), offsets + self.clock.read(stops))
 
     def present(self) -> Stretches:
-        """The trading time that rows account for. Holds one file at a time."""
+        """The trading time that rows account for. Holds a few files at a time."""
         table, keys = self.selection.state.table(self.source.table), self.series["symbol"]
         low, high = self._read_limits()
         columns = ["symbol", "time", *([ORIGIN] if self.step and self.source.interval else [])]
-        wanted, found = keys.to_list(), []
+        wanted = keys.to_list()
         everyone = len(keys) == len(self.selection.state.series(self.source))
-        for file in table.overlapping(low, high, wanted):
+
+        def held_in(file: DataFile) -> Stretches:
             scan = table.scan(low, high, None if everyone else wanted, files=[file])
             rows = table.collect(scan.select(columns))
             firsts = run_starts(rows["symbol"])
             names = rows["symbol"].gather(firsts)
             lanes = keys.search_sorted(names).to_numpy().astype(np.int64)
             lanes[~names.is_in(keys.implode()).to_numpy()] = -1
-            lanes = lanes.repeat(np.diff(firsts, append=len(rows)))
+            sizes = np.zeros(len(keys) + 1, np.int64)  # the last is for lane -1
+            sizes[lanes] = np.diff(firsts, append=len(rows))
             starts, stops = self._covered(stamps(rows).astype(np.int64))
             if self.step and self.source.interval:
                 # A minute without ticks was quiet, so a bar built from ticks vouches for its day.
-                built = rows[ORIGIN].is_in([Origin.TICKS, Origin.DISCARDED_TICKS]).to_numpy()
+                origins = rows[ORIGIN].to_numpy()
+                built = (origins == Origin.TICKS) | (origins == Origin.DISCARDED_TICKS)
                 if built.any():
                     starts[built], stops[built] = self._whole_days(stamps(rows)[built])
             # Rows that follow each other closely need the clock only once.
@@ -222,10 +243,32 @@ class _Search:
                 (starts[1:] > stops[:-1]) | (starts[1:] < starts[:-1]) | (stops[1:] < stops[:-1])
             )
             opens[firsts] = True
-            lanes, starts, stops = lanes[opens], starts[opens], stops[np.roll(opens, -1)]
-            ours = lanes >= 0
-            found.append(self.stretches(lanes[ours], starts[ours], stops[ours]))
-        return Stretches.union(found)
+            at, ends = np.flatnonzero(opens), np.flatnonzero(np.roll(opens, -1))
+            lanes = lanes.repeat(np.diff(at.searchsorted(firsts), append=len(at)))
+            at, ends, lanes = at[lanes >= 0], ends[lanes >= 0], lanes[lanes >= 0]
+            return self._held(lanes, starts[at], stops[ends], sizes)
+
+        return Stretches.union(list(ahead(held_in, table.overlapping(low, high, wanted))))
+
+    def _held(
+        self, lanes: Integers, starts: Integers, stops: Integers, sizes: Integers
+    ) -> Stretches:
+        """Runs of rows as stretches. `sizes` has each lane's count of rows."""
+        if self.thin is None or not self.step or not len(lanes):
+            return self.stretches(lanes, starts, stops)
+        days = self.calendar.days_of(starts * SECOND_NS)
+        within_day = (lanes[1:] == lanes[:-1]) & (days[1:] == days[:-1])
+        # One hole a day may be a lunch break.
+        holes = np.bincount(lanes[2:][within_day[1:] & within_day[:-1]], minlength=len(sizes))
+        thin = holes >= np.maximum(_THIN_HOLES, _THIN_SHARE * sizes)
+        self.thin.update(self.series["symbol"].gather(np.flatnonzero(thin)))
+        busy = ~thin[lanes]
+        opening = ~busy & np.append(True, ~within_day)
+        closing = ~busy & np.append(~within_day, True)
+        last_days = self.calendar.days_of((stops[closing] - 1) * SECOND_NS)
+        whole_days = self._day_starts(days[opening]), self._day_starts(last_days + 1)
+        exact = self.stretches(lanes[busy], starts[busy], stops[busy])
+        return Stretches.union([exact, self.stretches(lanes[opening], *whole_days)])
 
     def _read_limits(self) -> tuple[int, int]:
         """Around the span, with room for the bars that reach into it."""
@@ -291,8 +334,7 @@ class _Search:
         inner = self.stretches(lanes[stored], starts[stored], stops[stored])
 
         # The table's own extent stands in for a bound that was not given.
-        files = self.selection.state.table(self.source.table).files
-        ends = [min((f.first for f in files), default=0), max((f.last for f in files), default=0)]
+        ends = self.selection.state.table(self.source.table).span or (0, 0)
         (oldest, _), (_, newest) = self._covered(np.array(ends))
         listed, delisted = (series[edge].to_physical() for edge in ("listed", "delisted"))
         born = self._day_starts(listed.fill_null(-(2**30)).to_numpy().astype(np.int64))
