@@ -9,12 +9,13 @@ import polars as pl
 
 from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
+from tickloft.market.bar_rules import bar_rule
 from tickloft.market.schema import QUOTES, TICKS
 from tickloft.market.spans import Moment
 from tickloft.read.bars import bar_query
 from tickloft.read.contents import list_series
 from tickloft.read.screening import Screen
-from tickloft.read.selection import Query, StoredQuery, Symbols
+from tickloft.read.selection import Query, Selection, StoredQuery, Symbols
 from tickloft.store.state import State
 from tickloft.store.versions import AsOf
 
@@ -39,6 +40,14 @@ def _with_columns(columns: Columns, query: Callable[..., Query], *arguments: Any
         known = ", ".join(query(*arguments).schema)
         raise UsageError(f"there is no column {lacking[0]!r} in these rows; they have {known}")
     return chosen
+
+
+def _any_bars(selection: Selection, interval: str, *options: Any) -> Query:
+    if rule := bar_rule(interval):
+        from tickloft.read.ruled_bars import RuledBars
+
+        return RuledBars(selection, rule, *options)
+    return bar_query(selection, interval, *options)
 
 
 class Reading(Verbs):
@@ -66,6 +75,7 @@ class Reading(Verbs):
                 calendar, or the UTC day without one.
             end: The last day or instant, which is included.
             interval: Such as `5m`, `1d` or `1w`. What is not stored is derived from finer rows.
+                Also `500 trades`, `1e4 volume` or `1e6 dollars` of ticks, and `5m mid` of quotes.
             adjust: `none`, `splits`, or `all` for dividends too.
             hours: `regular` or `all`. By default days are regular and shorter bars are all.
             index: Keep a symbol's rows only while it is a member of this index.
@@ -76,7 +86,7 @@ class Reading(Verbs):
             >>> loft.bars(["FAKE", "MOCK"], "2024-03", interval="1h", columns=["close"])
         """
         screen = Screen(self._select(symbols, start, end, as_of), interval, hours, index)
-        query = _with_columns(columns, bar_query, screen.selection, interval, adjust, hours)
+        query = _with_columns(columns, _any_bars, screen.selection, interval, adjust, hours)
         return screen.whole(query.read())
 
     @outlasting_prunes
@@ -143,7 +153,7 @@ class Reading(Verbs):
         screen = Screen(self._select(symbols, start, end, as_of), interval, hours, index)
         selection = screen.selection
         if interval not in (TICKS.table, QUOTES.table):
-            query = _with_columns(columns, bar_query, selection, interval, adjust, hours)
+            query = _with_columns(columns, _any_bars, selection, interval, adjust, hours)
         elif adjust != "none" or hours == "regular":
             raise UsageError(f"{interval} are replayed as stored: leave out `adjust=` and `hours=`")
         else:

@@ -47,11 +47,15 @@ def lines_up(source: Shape, interval: Interval) -> bool:
     return source.interval is None or divides(source.interval, interval)
 
 
-def routes_of(state: State, interval: Interval, adjust: str, hours: str | None) -> Routes:
+def check_choices(adjust: str, hours: str | None) -> None:
     if adjust not in ("none", "splits", "all", "difference"):
         raise UsageError(f"adjust must be none, splits, all or difference, not {adjust!r}")
     if hours not in (None, "regular", "all"):
         raise UsageError(f"hours must be regular or all, not {hours!r}")
+
+
+def routes_of(state: State, interval: Interval, adjust: str, hours: str | None) -> Routes:
+    check_choices(adjust, hours)
     key = interval, hours, adjust != "none"
     return state.memo(key, lambda: Routes(state, *key))
 
