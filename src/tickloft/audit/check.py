@@ -3,50 +3,104 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 
 import polars as pl
 
-from tickloft.audit.findings import DAMAGED_FILE, DISPUTED, GAP, WEIGHT, Findings, spell
+from tickloft.audit.findings import (
+    DAMAGED_FILE,
+    DISPUTED,
+    GAP,
+    LOST_EVENING,
+    WEIGHT,
+    Findings,
+    spell,
+)
 from tickloft.audit.gaps import NO_TRADES, find_gaps
 from tickloft.audit.prices import PriceCheck
+from tickloft.audit.symptoms import DailySymptoms, doubled_dividends, doubled_histories
 from tickloft.errors import StoreError
 from tickloft.kernels.disputes import slipped_splits
 from tickloft.kernels.threads import ahead
+from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 from tickloft.read.selection import Selection
 from tickloft.store.delta import files_added, verify_log
+from tickloft.store.state import State
 from tickloft.store.store import MARKER, Store
 from tickloft.store.tables import DataFile, Table
 
+_SUNDAY = 7
+_NOTES = (
+    "no calendar, so trading days are inferred from the bars.",
+    "many quiet bars, so only whole missing sessions count; `gaps` lists every missing bar.",
+    "adjusted prices that release 0.1 topped up. If a dividend was paid since the first load, "
+    "import the whole history again with `replace`.",
+)
+
 
 def check_series(selection: Selection, shapes: list[Shape]) -> Findings:
-    state = selection.state
-    parts, bars, series, guessed = [], 0, 0, set[str]()
+    state, instruments = selection.state, selection.state.instruments
+    keys = instruments.keys(selection.symbols)
+    parts, bars, series = [], 0, 0
+    guessed, thin, unproven = set[str](), set[str](), set[str]()
     for shape in shapes:
         prices = PriceCheck(selection, shape)
-        found = [*prices.run(), _gaps(selection, shape)]
+        signs = list(doubled_histories(state, shape, keys))
+        if shape.interval == DAY:
+            daily = DailySymptoms(state, keys)
+            signs += daily.run()
+            unproven = set(map(instruments.symbol_of, daily.unproven))
+        found = [*prices.run(), _gaps(selection, shape, thin)]
+        found += [_selected(rows, selection) for rows in signs]
         parts += [rows.with_columns(interval=pl.lit(str(shape.interval))) for rows in found]
         bars, series = bars + prices.bars, series + len(prices.series)
         guessed.update(prices.series.filter(pl.col("calendar").is_null())["symbol"])
-    parts.append(_disputes(selection))
-    notes = []
-    if guessed:
-        who = f"{min(guessed)} has" if len(guessed) == 1 else f"{len(guessed):,} symbols have"
-        notes.append(f"{who} no calendar, so trading days are inferred from the bars.")
+    parts += [_selected(rows, selection) for rows in (_disputes(state), doubled_dividends(state))]
+    notes = [
+        f"{_who(symbols)} {note}"
+        for symbols, note in zip(
+            (guessed, set(map(instruments.symbol_of, thin)), unproven), _NOTES, strict=True
+        )
+        if symbols
+    ]
     checked = f"{bars:,} {'bar' if bars == 1 else 'bars'} in {series:,} series"
     return Findings.of(parts, f"{checked} of version {state.version.number}", notes)
 
 
-def _gaps(selection: Selection, shape: Shape) -> pl.DataFrame:
-    gaps = find_gaps(selection, shape, derived=False).filter(pl.col("reason") != NO_TRADES)
-    counted = pl.col("missing").replace(0, None)
-    return gaps.select(
+def _who(symbols: set[str]) -> str:
+    return f"{min(symbols)} has" if len(symbols) == 1 else f"{len(symbols):,} symbols have"
+
+
+def _selected(found: pl.DataFrame, selection: Selection) -> pl.DataFrame:
+    """Findings by instrument as findings by ticker, for the symbols and days asked for."""
+    found = selection.state.instruments.show_tickers(found)
+    if selection.symbols is not None:
+        found = found.filter(pl.col("symbol").is_in(selection.symbols))
+    low, high = selection.span.limits(Shape.bars(DAY))
+    first, last = (pl.col(edge).str.head(10).cast(pl.Date).cast(int) for edge in ("start", "end"))
+    return found.filter(last >= low, first < high)
+
+
+def _gaps(selection: Selection, shape: Shape, thin: set[str]) -> pl.DataFrame:
+    gaps = find_gaps(selection, shape, derived=False, thin=thin)
+    lost, counted = pl.lit(False), pl.col("missing").replace(0, None)
+    if not shape.dated:
+        # Release 0.1 dropped the Sunday evening with which Monday's session opens.
+        calendars = selection.state.instruments.calendar_of
+        early = {name for name in set(calendars.values()) if get_calendar(name).rollover < 0}
+        keys = (key for key, name in calendars.items() if name in early)
+        lost = pl.col("symbol").is_in(list(map(selection.state.instruments.symbol_of, keys)))
+        lasted = pl.col("end") - pl.col("start")
+        lost &= (pl.col("start").dt.weekday() == _SUNDAY) & (pl.col("reason") == NO_TRADES)
+        lost &= lasted.is_between(timedelta(minutes=50), timedelta(hours=12))
+    return gaps.filter((pl.col("reason") != NO_TRADES) | lost).select(
         "symbol",
         spell(pl.col("start", "end"), gaps.schema["start"] == pl.Date),
         pl.col("missing").alias(WEIGHT),
-        kind=pl.lit(GAP),
+        kind=pl.when(reason=NO_TRADES).then(pl.lit(LOST_EVENING)).otherwise(pl.lit(GAP)),
         bars=counted,
         detail=pl.format(
             "{} missing, {}", counted.cast(pl.String).fill_null("whole days"), "reason"
@@ -54,9 +108,9 @@ def _gaps(selection: Selection, shape: Shape) -> pl.DataFrame:
     )
 
 
-def _disputes(selection: Selection) -> pl.DataFrame:
+def _disputes(state: State) -> pl.DataFrame:
     """Actions that were reported with two amounts or on two days, until one is fixed."""
-    actions = selection.state.frame("actions").filter(pl.col("fixed").ne_missing(True))
+    actions = state.frame("actions").filter(pl.col("fixed").ne_missing(True))
     amounts = actions.drop_nulls("disputed").select(
         "instrument",
         first="ex_date",
@@ -64,12 +118,8 @@ def _disputes(selection: Selection) -> pl.DataFrame:
         detail=pl.format("{} of {}, which replaced one of {}", "kind", "amount", "disputed"),
     )
     days = slipped_splits(actions, actions).with_columns(detail=pl.lit("equal splits on both days"))
-    found = selection.state.instruments.show_tickers(pl.concat([amounts, days]), "instrument")
-    if selection.symbols is not None:
-        found = found.filter(pl.col("instrument").is_in(selection.symbols))
-    low, high = selection.span.limits(Shape.bars(DAY))
     first, last = pl.col("first"), pl.col("last")
-    return found.filter(last.cast(pl.Int64) >= low, first.cast(pl.Int64) < high).select(
+    return pl.concat([amounts, days]).select(
         "detail",
         symbol="instrument",
         start=spell(first, True),

@@ -53,3 +53,7 @@ def unlisted(runs: pl.DataFrame) -> pl.DataFrame:
 
 def closed(runs: pl.DataFrame) -> pl.DataFrame:
     return runs.with_columns(detail=pl.format("{} was closed", "calendar"))
+
+
+def zero_low(runs: pl.DataFrame) -> pl.DataFrame:
+    return runs.with_columns(detail="low 0, and close " + price("close"))

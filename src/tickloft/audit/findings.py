@@ -17,10 +17,24 @@ STALE = "stale run"
 GAP = "gap"
 NO_SESSION = "no session"
 UNLISTED = "outside listing"
+STALE_ADJUSTMENT = "stale adjustment"
+DOUBLED_HISTORY = "doubled history"
+DOUBLED_DIVIDEND = "doubled dividend"
+EARLY_DAYS = "a day early"
+LOST_EVENING = "lost Sunday"
+ZERO_PRINT = "zero print"
+VOLUME_UNIT = "volume unit"
 
 # In the order of the report.
 _HEADINGS = {
     DAMAGED_FILE: "Damaged or missing files",
+    STALE_ADJUSTMENT: "Adjusted prices that a later action outdated",
+    DOUBLED_HISTORY: "Histories stored under two symbols",
+    DOUBLED_DIVIDEND: "Dividends that may be stored twice",
+    EARLY_DAYS: "Days that seem to be stamped a day early",
+    LOST_EVENING: 'Sunday evenings recorded as "no trades"',
+    ZERO_PRINT: "Lows of zero that may stand for no price",
+    VOLUME_UNIT: "Likely changes of volume unit",
     UNIT_ERROR: "Likely 100x errors",
     JUMP: "Jumps that no action explains",
     SPIKE: "Spikes that the next bar undoes",
@@ -31,6 +45,17 @@ _HEADINGS = {
     NO_SESSION: "Bars on days without a session",
     UNLISTED: "Bars outside the listing span",
     GAP: "Gaps",
+}
+_AGAIN = "import the whole history again with `replace`"
+_REMEDIES = {
+    STALE_ADJUSTMENT: f"download it anew, and {_AGAIN}",
+    DOUBLED_HISTORY: "`delete` these days of the first symbol named",
+    DOUBLED_DIVIDEND: "`fix` the dividend of the wrong day to 0, or `fix` either to confirm both",
+    EARLY_DAYS: f"{_AGAIN} and its `calendar`",
+    LOST_EVENING: "`delete` these days and the Mondays after them, then `sync` those days again",
+    ZERO_PRINT: f"{_AGAIN}, or `fix` each bar",
+    VOLUME_UNIT: "write one side again in the other's unit; if it is real, `fix` confirms the bar",
+    IMPOSSIBLE: f"`fix` each bar; where -1 stands for no value, {_AGAIN}",
 }
 _LINES = 12
 _NAMES = 3
@@ -74,6 +99,12 @@ class Findings:
         """Whether the report may leave findings out."""
         return bool((self.frame["kind"].unique_counts() > _LINES).any())
 
+    @property
+    def remedies(self) -> dict[str, str]:
+        """How to mend each kind of finding in `frame`, where there is one way."""
+        kinds = self.frame["kind"].unique(maintain_order=True)
+        return {kind: _REMEDIES[kind] for kind in kinds if kind in _REMEDIES}
+
     def __len__(self) -> int:
         return len(self.frame)
 
@@ -89,6 +120,8 @@ class Findings:
             if (symbols := rows["symbol"].n_unique()) > 1:
                 heading += f", in {_count(symbols, 'symbol')}"
             lines += ["", heading, *_section(rows, several)]
+            if remedy := _REMEDIES.get(rows["kind"][0]):
+                lines.append(f"  To mend: {remedy}.")
         return "\n".join(lines)
 
     __repr__ = __str__

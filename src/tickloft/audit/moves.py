@@ -13,11 +13,14 @@ from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 
 if TYPE_CHECKING:
-    from tickloft.audit.prices import Flags
-    from tickloft.kernels.adjust import Floats
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Flags = NDArray[np.bool_]
+    Floats = NDArray[np.float64]
 
 UNIT_RANGE = (70, 140)  # a hundredfold, give or take a bad day
-_JUMP = 1.4  # just under the step of a three-for-two split
+SMALLEST_JUMP = 1.4  # just under the step of a three-for-two split
 _JUMP_IN_WEEKS = 1.9
 _BACK = 1.2  # how near a price must come to where it was, for a jump to count as undone
 
@@ -30,7 +33,7 @@ def unexplained(
     shape: Shape,
 ) -> Flags:
     """Which bars jump, once the actions since the bar before are allowed for."""
-    limit = _JUMP_IN_WEEKS if shape.dated and shape.interval != DAY else _JUMP
+    limit = _JUMP_IN_WEEKS if shape.dated and shape.interval != DAY else SMALLEST_JUMP
 
     def far(after: Floats, earlier: Floats) -> Flags:
         return (after > earlier * limit) | (after * limit < earlier)

@@ -12,8 +12,10 @@ import polars as pl
 
 from tickloft.audit import details, findings, moves
 from tickloft.audit.findings import WEIGHT, spell
+from tickloft.audit.screen import Flags, Screened, on_closed_days, suspects
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import by_symbol, run_starts, stamps
+from tickloft.kernels.threads import ahead
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, SECOND_NS
 from tickloft.market.schema import BAR_VALUES, ORIGIN, PRICES, Origin, Shape
@@ -27,8 +29,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tickloft.kernels.order import Integers
-
-    Flags = NDArray[np.bool_]
 
 _ROUNDING = 1e-6  # adjusted prices often pass through 32-bit floats
 _STALE_DAYS, _STALE_INTRADAY = 5, 30
@@ -73,13 +73,9 @@ class PriceCheck:
             return []
         lead = _LEAD_DAYS if self._shape.dated else _LEAD_INTRADAY * DAY_NS // self._shape.unit_ns
         low, high = max(int(self._limits.min()) - lead, EARLIEST), int(self._limits.max())
-        table = self._table
-        for window in bounded_windows(table, FILE_ROWS, low, high, self._keys):
-            scan = table.scan(*window, self._keys).select("symbol", "time", ORIGIN, *self._columns)
-            # A bar whose trades set no price is valid, and has nothing to check.
-            rows = table.collect(scan.filter(pl.any_horizontal(pl.col(PRICES).is_not_null())))
-            if len(rows):
-                self._window(rows if len(table.overlapping(*window)) == 1 else by_symbol(rows))
+        windows = bounded_windows(self._table, FILE_ROWS, low, high, self._keys)
+        for screened in filter(None, ahead(self._screen, windows)):
+            self._examine(screened)
         return [self._finished(rows) for rows in self._described()]
 
     def _listing_span(self) -> tuple[Integers, Integers]:
@@ -108,21 +104,54 @@ class PriceCheck:
     def _load_actions(self) -> pl.DataFrame:
         """The actions that each series' prices should show, with the first stamp they bear on."""
         lanes = self.series.select("instrument", prices="basis").with_row_index("lane")
-        is_split, prices = pl.col("kind") == "split", pl.col("prices")
+        is_split, prices, amount = pl.col("kind") == "split", pl.col("prices"), pl.col("amount")
         actions = self._state.frame("actions").join(lanes, on="instrument")
         actions = actions.filter((prices == "raw") | ((prices == "splits") & ~is_split))
         return actions.select(
             "lane",
             cut=self._first_stamps(actions["instrument"], actions["ex_date"]),
-            split=pl.when(is_split).then("amount").otherwise(1.0),
-            dividend=pl.when(is_split).then(0.0).otherwise("amount"),
+            split=pl.when(is_split).then(amount).when(kind="factor").then(1 / amount).otherwise(1),
+            dividend=pl.when(kind="dividend").then(amount).otherwise(0.0),
         )
 
-    def _window(self, rows: pl.DataFrame) -> None:
-        firsts = run_starts(rows["symbol"])
+    def _screen(self, window: tuple[int, int]) -> Screened | None:
+        """Changes nothing, so that several windows can be screened at once."""
+        table = self._table
+        scan = table.scan(*window, self._keys).select("symbol", "time", ORIGIN, *self._columns)
+        rows = table.collect(scan)
+        if rows["close"].has_nulls():  # a bar whose trades set no price has nothing to check
+            rows = rows.filter(pl.any_horizontal(pl.col(PRICES).is_not_null()))
+        if rows.is_empty():
+            return None
+        rows = rows if len(table.overlapping(*window)) == 1 else by_symbol(rows)
+        firsts, times = run_starts(rows["symbol"]), stamps(rows)
         sizes = np.diff(firsts, append=len(rows))
         owners = self.series["instrument"].search_sorted(rows["symbol"].gather(firsts)).to_numpy()
+        low, high = times[firsts].min(), times[firsts + sizes - 1].max()
+
+        closed = self._closed(owners, sizes, times)
+        kept = suspects(rows, self._shape) | closed
+        listed, delisted = (edges[owners] for edges in self._listing)
+        if (listed > low).any() or (delisted <= high).any():
+            kept |= (times < listed.repeat(sizes)) | (times >= delisted.repeat(sizes))
+        if len(actions := self._actions.filter(pl.col("cut").is_between(low, high))):
+            kept[self._bars_at(actions, owners.astype(np.int64).repeat(sizes), times)] = True
+        kept[:-1] |= kept[1:]
+        kept[firsts] = kept[firsts + sizes - 1] = True
+        at = np.flatnonzero(kept)
+        starts = at.searchsorted(firsts)
+        positions = at - firsts.repeat(np.diff(starts, append=len(at)))
+        since = self._limits[owners, 0]
+        counted = len(rows) if since.max() <= low else int((times >= since.repeat(sizes)).sum())
+        return Screened(rows[at], owners, sizes, starts, positions, closed[at], counted)
+
+    def _examine(self, screened: Screened) -> None:
+        rows, owners, firsts = screened.rows, screened.owners, screened.firsts
+        sizes = np.diff(firsts, append=len(rows))
         lanes, times = owners.astype(np.int64).repeat(sizes), stamps(rows).astype(np.int64)
+        # The others were kept only to be compared with, and the bar before them was not.
+        comparable = np.diff(screened.positions, prepend=0) == 1
+        comparable[firsts] = True
         now = {name: rows[name].to_numpy() for name in self._columns}
         now["level"] = rows.select(pl.coalesce(PRICES[::-1])).to_series().to_numpy()
 
@@ -133,9 +162,9 @@ class PriceCheck:
 
         before = {name: carried(values, self._last[name]) for name, values in now.items()}
         earlier = carried(times, self._last_time)
-        nth = np.arange(len(rows)) + (self._seen[owners] - firsts).repeat(sizes)
-        self._seen[owners] += sizes
-        self.bars += int((times >= self._limits[lanes, 0]).sum())
+        nth = screened.positions + self._seen[lanes]
+        self._seen[owners] += screened.sizes
+        self.bars += screened.counted
         bars = {"lane": lanes, "nth": nth, "time": times, "time_before": earlier}
 
         def pick(at: Integers) -> pl.DataFrame:
@@ -146,7 +175,7 @@ class PriceCheck:
             """Keep each run of bars that share a code other than zero."""
             at = np.flatnonzero(codes)
             if len(at):
-                follows = (np.diff(at) == 1) & (np.diff(lanes[at]) == 0)
+                follows = (np.diff(nth[at]) == 1) & (np.diff(lanes[at]) == 0)
                 opens = np.append(True, ~follows | (codes[at[1:]] != codes[at[:-1]]))
                 starts, ends = at[opens], at[np.roll(opens, -1)]
                 if kind == findings.STALE:  # short runs matter only if another window goes on
@@ -158,40 +187,48 @@ class PriceCheck:
 
         lacking = sum(np.isnan(now[n]).view(np.uint8) << bit for bit, n in enumerate(PRICES))
         self._has[owners] |= np.bitwise_or.reduceat(~lacking, firsts)
+        self._has[owners[sizes < screened.sizes]] = 2 ** len(PRICES) - 1  # the bars screened out
         keep_runs(findings.MISSING_PRICE, lacking)  # type: ignore[arg-type]
         same = np.logical_and.reduce([_same(now[name], before[name]) for name in PRICES])
         origins = rows[ORIGIN].to_numpy()
         if not self._shape.dated:  # quiet minutes repeat their prices, but hardly their volume
             same &= _same(now["volume"], before["volume"])
             same &= (origins == Origin.SUPPLIED) | (origins == Origin.FIXED)
-        keep_runs(findings.STALE, same)
+        keep_runs(findings.STALE, same & comparable)
         early, late = times < self._listing[0][lanes], times >= self._listing[1][lanes]
         keep_runs(findings.UNLISTED, early + 2 * late.view(np.uint8))
-        if self._shape.interval == DAY:
-            keep_runs(findings.NO_SESSION, self._closed(owners, sizes, times))
+        keep_runs(findings.NO_SESSION, screened.closed)
+        zero = (now["low"] == 0) & (now["close"] > 0) & (now["high"] < 2 * now["close"])
+        keep_runs(findings.ZERO_PRINT, zero & (origins != Origin.FIXED))
         self._found[findings.IMPOSSIBLE].append(pick(np.flatnonzero(_impossible(now))))
         stretched = (now["low"] > 0) & (now["high"] >= moves.UNIT_RANGE[0] * now["low"])
         self._found[findings.UNIT_ERROR].append(pick(np.flatnonzero(stretched)))
 
         split, dividend = self._actions_between(lanes, earlier, times)
         at = np.flatnonzero(moves.unexplained(now, before, split, dividend, self._shape))
-        at = at[origins[at] != Origin.FIXED]
+        at = at[comparable[at] & (origins[at] != Origin.FIXED)]
         self._found[findings.JUMP].append(pick(at).with_columns(split=split[at]))
 
     @property
     def _stale_run(self) -> int:
         return _STALE_DAYS if self._shape.dated else _STALE_INTRADAY
 
-    def _closed(self, owners: Integers, sizes: Integers, days: Integers) -> Flags:
-        closed, names = np.zeros(len(days), np.bool_), self.series["calendar"].gather(owners)
-        for name in names.drop_nulls().unique():
-            calendar = get_calendar(name)
-            # One more day at either end stands for all that the calendar does not know.
-            shut = np.ones(calendar.last_day - calendar.first_day + 3, np.bool_)
-            shut[[0, -1]] = shut[calendar.days - calendar.first_day + 1] = False
-            mine = (names == name).fill_null(False).to_numpy().repeat(sizes)
-            closed |= mine & shut.take(days - calendar.first_day + 1, mode="clip")
+    def _closed(self, owners: Integers, sizes: Integers, times: Integers) -> Flags:
+        closed, names = np.zeros(len(times), np.bool_), self.series["calendar"].gather(owners)
+        if self._shape.interval == DAY or not self._shape.dated:
+            for name in names.drop_nulls().unique():
+                shut = on_closed_days(times, self._shape, get_calendar(name))
+                if shut.any():
+                    closed |= shut & (names == name).fill_null(False).to_numpy().repeat(sizes)
         return closed
+
+    def _bars_at(self, actions: pl.DataFrame, lanes: Integers, times: Integers) -> Integers:
+        """For each action, the first bar from its day on; another series' if it has none."""
+        unit = max(SECOND_NS // self._shape.unit_ns, 1)
+        cuts = (
+            actions["lane"].to_numpy().astype(np.int64) * _LANE + actions["cut"].to_numpy() // unit
+        )
+        return (lanes * _LANE + times // unit).searchsorted(cuts).clip(max=len(times) - 1)
 
     def _actions_between(
         self, lanes: Integers, earlier: Integers, times: Integers
@@ -200,10 +237,8 @@ class PriceCheck:
         split, dividend = np.ones(len(times)), np.zeros(len(times))
         actions = self._actions.filter(pl.col("cut") <= times.max())
         if len(actions):
-            unit = max(SECOND_NS // self._shape.unit_ns, 1)
-            owners, cuts = actions["lane"].to_numpy().astype(np.int64), actions["cut"].to_numpy()
-            at = (lanes * _LANE + times // unit).searchsorted(owners * _LANE + cuts // unit)
-            at = at.clip(max=len(times) - 1)
+            owners, cuts = actions["lane"].to_numpy(), actions["cut"].to_numpy()
+            at = self._bars_at(actions, lanes, times)
             due = (lanes[at] == owners) & (earlier[at] < cuts) & (cuts <= times[at])
             np.multiply.at(split, at[due], actions["split"].to_numpy()[due])
             np.add.at(dividend, at[due], actions["dividend"].to_numpy()[due])
@@ -219,6 +254,7 @@ class PriceCheck:
             findings.STALE: partial(details.stale, shortest=self._stale_run),
             findings.UNLISTED: details.unlisted,
             findings.NO_SESSION: details.closed,
+            findings.ZERO_PRINT: details.zero_low,
         }
         for kind, parts in self._found.items():
             rows = pl.concat(parts).sort("lane", "nth")
