@@ -82,7 +82,7 @@ def test_a_dividend_stored_on_two_days(loft):
     add_dividends(loft, 4, 5, 25)
     assert found(loft, "doubled dividend") == [("AAA", "2024-06-04", "2024-06-05")]
     assert "doubled dividend" not in loft.check(start=june(10)).remedies
-    loft.fix("AAA", june(5), dividend=0)
+    loft.fix("AAA", june(5), dividend=0, note="stored twice")
     assert found(loft, "doubled dividend") == []
 
 

@@ -14,6 +14,7 @@ import pytest
 from deltalake import DeltaTable
 
 from tests.faults.verbs import VERBS, surroundings
+from tickloft.store.backends.objects import Objects
 
 # Importing takes far longer than any verb here, so children are forked from a process that has.
 # It must run no query: a fork has none of Polars's threads.
@@ -51,7 +52,27 @@ def at_each_step(site, disturb):
         watch(os, "fsync")
         for name in ("create", "create_write_transaction", "restore"):
             watch(DeltaTable, name)
+        for name in ("put", "swap", "delete") if site.url else ():
+            watch(Objects, name, needs_space=name != "delete")
         yield steps
+
+
+@contextmanager
+def at_each_database_call(site, disturb):
+    """As `at_each_step`, but before each call of a method that talks to a database."""
+    steps = []
+
+    def watched(frame, event, _):
+        ours = frame.f_globals.get("__name__", "").startswith("tickloft.sources.databases")
+        if event == "call" and ours and "self" in frame.f_code.co_varnames[:1]:
+            steps.append(True)
+            disturb(len(steps) - 1, True)
+
+    sys.setprofile(watched)
+    try:
+        yield steps
+    finally:
+        sys.setprofile(None)
 
 
 def disk_full_from(first):
@@ -62,8 +83,11 @@ def disk_full_from(first):
     return disturb
 
 
-def be_killed(site, verb, step, delay):
-    """The delay lets the kill land inside the libraries' own writes."""
+def be_killed(site, verb, step, delay, stepping=at_each_step):
+    """`verb` is a name in VERBS, or a function.
+
+    The delay lets the kill land inside the libraries' own writes.
+    """
 
     def die():
         os.kill(os.getpid(), signal.SIGKILL)
@@ -73,15 +97,15 @@ def be_killed(site, verb, step, delay):
             threading.Timer(delay, die).start() if delay else die()
 
     sys.setswitchinterval(1e-4)
-    with at_each_step(site, disturb):
-        VERBS[verb](site)
+    with stepping(site, disturb):
+        VERBS.get(verb, verb)(site)
 
 
 def run_out_of_file_size(site, verb, limit):
     import resource
 
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
-    VERBS[verb](site)
+    VERBS.get(verb, verb)(site)
 
 
 class Child:

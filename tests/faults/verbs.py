@@ -14,8 +14,8 @@ from tests.sources.vendors.market import Market
 class Site:
     """A folder that holds a store, its inputs, and whatever verbs make of it."""
 
-    def __init__(self, root):
-        self.root = Path(root)
+    def __init__(self, root, url=None):
+        self.root, self.url = Path(root), url  # with a URL, the store lies there
 
     def __truediv__(self, name):
         return self.root / name
@@ -23,7 +23,7 @@ class Site:
     @property
     def loft(self):
         """Opened anew, so that nothing is remembered."""
-        return tickloft.open(self / "loft")
+        return tickloft.open(self.url or self / "loft")
 
 
 def quotes(*rows):

@@ -1,5 +1,7 @@
 """A store written in format 1 must read the same for ever. make_store.py tells its story."""
 
+import errno
+import json
 import tarfile
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +13,7 @@ import tickloft
 from tests.builders import NOON, daily, june, plain_ticks, trades
 from tests.faults.inspection import assert_other_tools_agree, assert_sound
 from tickloft.store import parquet
+from tickloft.store.backends.folder import Folder
 
 ARCHIVE = Path(__file__).with_name("format-1.tar.gz")
 NOON_NS = 1717423200 * 10**9
@@ -160,3 +163,44 @@ def test_it_takes_writes(loft):
     assert days(loft, "first") == FIRST
     assert_sound(loft.path)
     assert_other_tools_agree(loft.path)
+
+
+def format_of(path):
+    return json.loads((path / "tickloft.json").read_text())["format"]
+
+
+def test_only_a_write_moves_it_to_format_2_and_rewrites_nothing(loft, tmp_path):
+    def named_by_versions():
+        patterns = ("versions/*", "*/*.parquet", "*/_delta_log/*.json")
+        return {(file, file.read_bytes()) for one in patterns for file in loft.path.glob(one)}
+
+    before, listed = named_by_versions(), loft.ls()
+    loft.backup(tmp_path / "backup")
+    tickloft.open(tmp_path / "early").restore(tmp_path / "backup")
+    assert [format_of(tmp_path / name) for name in ("loft", "backup", "early")] == [1, 1, 1]
+
+    loft.write_instruments(pl.DataFrame({"symbol": ["AAA"], "name": ["Acme"]}))
+    assert before < named_by_versions()
+    loft.backup(tmp_path / "backup")
+    tickloft.open(tmp_path / "late").restore(tmp_path / "backup")
+    for name in ("loft", "backup", "late"):
+        copy = tickloft.open(tmp_path / name)
+        assert format_of(copy.path) == 2
+        assert copy.ls().equals(listed)
+        assert all(days(copy, number) == bars for number, (_, bars) in VERSIONS.items() if bars)
+        assert days(copy, "first") == FIRST
+    assert_sound(loft.path)
+    state = tickloft.open(loft.path)._store.state()
+    assert all(state.table(shape.table).known for shape in state.shapes)
+
+
+def test_it_reads_where_nothing_can_be_written(loft, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(Folder, "put", refuse)
+    assert days(loft) == FIXED
+    assert loft.ls().filter(interval="1d")["rows"].to_list() == [3, 1, 1]
+    with pytest.raises(tickloft.StoreError, match="Read-only"):
+        loft.write_bars(daily({6: 7}))
+    assert format_of(loft.path) == 1

@@ -80,7 +80,8 @@ def _selected(found: pl.DataFrame, selection: Selection) -> pl.DataFrame:
     if selection.symbols is not None:
         found = found.filter(pl.col("symbol").is_in(selection.symbols))
     low, high = selection.span.limits(Shape.bars(DAY))
-    first, last = (pl.col(edge).str.head(10).cast(pl.Date).cast(int) for edge in ("start", "end"))
+    days = (pl.col(edge).str.head(10).str.to_date("%Y-%m-%d") for edge in ("start", "end"))
+    first, last = (day.cast(pl.Int64) for day in days)
     return found.filter(last >= low, first < high)
 
 

@@ -1,20 +1,18 @@
-"""The rows that differ between two versions. Files that both have are never read."""
+"""The rows that differ between two versions."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import polars as pl
 
 from tickloft.audit.findings import spell
 from tickloft.errors import UsageError
-from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.catalog import DATE_COLUMNS, DERIVED_PREFIXES, ROW_KEYS, declared
+from tickloft.store.comparison import unshared_rows
 from tickloft.store.own_tables import own_tables
 from tickloft.store.state import State
-from tickloft.store.tables import FILE_ROWS, Table
-from tickloft.store.windows import bounded_windows
+from tickloft.store.tables import Table
 
 SCHEMA = pl.Schema(dict.fromkeys(["table", "change", "symbol", "time", "detail"], pl.String()))
 _NTH, _OLD, _NEW = "_nth", "_old", "_new"
@@ -54,27 +52,7 @@ class Diff:
         )
 
     def _table(self, name: str) -> Iterator[pl.DataFrame]:
-        tables = [state.table(name) for state in self._states]
-        shared = set(tables[0].files) & set(tables[1].files)
-        columns = {**tables[0].columns, **tables[1].columns}
-        sides = [replace(table.with_files([], shared), columns=columns) for table in tables]
-        both = sides[0].with_files(sides[1].files)
-        if both.ranged:
-            for window in bounded_windows(both, FILE_ROWS // 2, keys=self._keys):
-                yield self._changes(both, *(self._rows(side, *window) for side in sides))
-        elif self._keys is None or "instrument" in columns:
-            yield self._changes(both, *(self._rows(side, EARLIEST, LATEST) for side in sides))
-
-    def _rows(self, table: Table, low: int, high: int) -> pl.DataFrame:
-        shown = [name for name in table.schema if name[0] != "_"]
-        if table.ranged:
-            rows = table.collect(table.scan(low, high, self._keys).select(shown))
-            return rows.rename({"symbol": "_key"})
-        rows = table.collect(table.scan().select(shown))
-        if "instrument" not in rows:
-            return rows.with_columns(_key=pl.lit(None, pl.String))
-        rows = rows.rename({"instrument": "_key"})
-        return rows if self._keys is None else rows.filter(pl.col("_key").is_in(self._keys))
+        return (self._changes(*sides) for sides in unshared_rows(name, *self._states, self._keys))
 
     def _changes(self, table: Table, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
         shape = table.shape

@@ -19,8 +19,9 @@ class Backups(Verbs):
     ) -> Copied:
         """Copy every version and snapshot to a folder or `s3://` URL; only what it lacks.
 
-        Writers carry on meanwhile. `verify` rereads the files already there, and replaces
-        damaged ones. Versions pruned from the store stay in the backup, unless `prune` is set.
+        Writers carry on meanwhile. Damaged files of the backup are replaced. In a bucket only
+        files written since the last backup are reread, unless `verify` is set.
+        Versions pruned from the store stay in the backup, unless `prune` is set.
         """
         from tickloft.store.upkeep.backup import back_up
 

@@ -31,6 +31,8 @@ class Server:
             "AWS_SESSION_TOKEN": TOKEN,
             "AWS_METADATA_ENDPOINT": self.endpoint,
             "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.endpoint,
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "no_proxy": "127.0.0.1",
         }
 
@@ -51,7 +53,7 @@ class Server:
         return json.loads(self.call("GET", "/_requests"))
 
     def fault(self, kind=None, pattern="", times=1):
-        """Spoil the next requests that match: "deny", "lose the reply", "ignore conditions"."""
+        """Spoil the next matches: "deny", "conflict", "lose the reply" or "ignore conditions"."""
         self.call("POST", "/_fault", json.dumps({"kind": kind, "pattern": pattern, "times": times}))
 
 
@@ -87,6 +89,8 @@ def _serve():
         if kind == "deny":
             quoted = f"<Message>Not with {KEY}</Message><Token>{TOKEN}</Token>"
             return Response(f"<Error><Code>AccessDenied</Code>{quoted}</Error>", 403)
+        if kind == "conflict":
+            return Response("<Error><Code>ConditionalRequestConflict</Code></Error>", 409)
         if kind == "ignore conditions":
             request.environ.pop("HTTP_IF_NONE_MATCH", None)
         reply = Response.from_app(moto, request.environ, buffered=True)

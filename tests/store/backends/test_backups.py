@@ -183,7 +183,7 @@ def test_damage_in_the_backup_is_refused_and_then_healed(filled, dest, pattern):
         restored(dest)
     with pytest.raises(StoreError, match="there is no store"):
         closes(tickloft.open(dest.with_name("restored")))
-    assert filled.backup(dest, verify=True).files == 1
+    assert filled.backup(dest).files == 1
     assert history(restored(dest)) == history(filled)
 
 

@@ -1,8 +1,10 @@
 import gzip
+import json
 import os
 import pickle
 import shlex
 import traceback
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -11,7 +13,8 @@ from tests.builders import daily, member_ticks, plain_ticks, random_members, wri
 from tests.store.backends.frames import bars, closes, flip_a_byte, history, write
 from tests.store.backends.s3_server import KEY, SECRET, TOKEN
 from tickloft import ImportFailedError, StoreError, UsageError
-from tickloft.store.backends.objects import Objects, settings
+from tickloft.store.backends.credentials import Settings
+from tickloft.store.backends.objects import Objects
 
 
 def downloads(s3):
@@ -219,7 +222,7 @@ def test_without_credentials_nothing_is_asked_of_anyone(bucket, s3, loft, monkey
         loft.import_files(f"{bucket}/in")
     assert s3.requests() == []
     monkeypatch.setenv("TICKLOFT_AWS_CREDENTIALS", "instance")
-    assert "aws_secret_access_key" not in settings()
+    assert "aws_secret_access_key" not in Settings().options()
 
 
 @pytest.mark.parametrize(
@@ -264,3 +267,46 @@ def test_bad_places(s3, bucket, tmp_path):
     Objects(bucket).put("notes.txt", b"mine")
     with pytest.raises(StoreError, match="holds other files"):
         write(tickloft.open(bucket), "AAA", 1)
+
+
+def test_a_conflict_that_no_writer_won_is_tried_again(bucket, s3):
+    loft = tickloft.open(f"{bucket}/loft")
+    s3.fault("conflict", "PUT .*versions/", times=2)
+    loft.write_bars(daily({3: 1}))
+    assert loft.version == 1
+    assert sum("PUT" in line and "versions/" in line for line in s3.requests()) == 3
+
+
+def test_a_profile_gives_keys_and_renews_those_that_expire(bucket, s3, monkeypatch, tmp_path):
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION"):
+        monkeypatch.delenv(f"AWS_{name}")
+    issued = tmp_path / "issued.json"
+
+    def issue(key, minutes):
+        ends = (datetime.now(UTC) + timedelta(minutes=minutes)).isoformat()
+        keys = {"AccessKeyId": key, "SecretAccessKey": "made-up", "SessionToken": "made-up too"}
+        issued.write_text(json.dumps({"Version": 1, "Expiration": ends, **keys}))
+
+    issue("FIRST", 5)
+    config = f"[profile desk]\nregion = eu-west-3\ncredential_process = cat {issued}\n"
+    (tmp_path / "config").write_text(config)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "desk")
+    loft = tickloft.open(f"{bucket}/loft")
+    assert loft._store.folder.storage_options["aws_access_key_id"] == "FIRST"
+    issue("SECOND", 60)
+    loft.write_bars(daily({3: 1}))
+    options = loft._store.folder.storage_options
+    assert (options["aws_access_key_id"], options["aws_region"]) == ("SECOND", "eu-west-3")
+    assert len(loft.bars()) == 1
+    monkeypatch.setenv("AWS_PROFILE", "unknown")
+    with pytest.raises(StoreError, match=r"profile \(unknown\) could not be found"):
+        tickloft.open(f"{bucket}/loft")
+
+
+def test_a_backup_mends_an_object_that_was_overwritten(bucket, s3, loft):
+    loft.write_bars(daily({3: 1}))
+    loft.backup(f"{bucket}/backup")
+    (file,) = loft.path.glob("bars_1d/*.parquet")
+    Objects(f"{bucket}/backup").put(f"bars_1d/{file.name}", bytes(file.stat().st_size))
+    assert loft.backup(f"{bucket}/backup").files == 1

@@ -15,8 +15,9 @@ from tests.builders import trades
 from tests.store.backends.frames import bars, closes, write
 from tickloft import StoreError
 from tickloft.store import delta
+from tickloft.store.backends.credentials import Settings
 from tickloft.store.backends.lease import Lease
-from tickloft.store.backends.objects import Objects, settings
+from tickloft.store.backends.objects import Objects
 from tickloft.store.transaction import Transaction
 from tickloft.store.upkeep import pruning
 from tickloft.store.versions import VersionLog
@@ -26,7 +27,7 @@ from tickloft.write.writer import Writer
 def outside(loft, table="bars_1d"):
     """The table as other Delta readers see it."""
     return pl.read_delta(
-        f"{loft.path}/{table}", storage_options=settings(), credential_provider=None
+        f"{loft.path}/{table}", storage_options=Settings().options(), credential_provider=None
     )
 
 
@@ -110,7 +111,7 @@ def test_a_replaced_writers_late_commit_does_not_fail_or_join_the_next(machine, 
         row.write_delta(
             f"{loft.path}/bars_1d",
             mode="append",
-            storage_options=settings(),
+            storage_options=Settings().options(),
             credential_provider=None,
         )
 

@@ -32,7 +32,6 @@ class Bucket(Folder):
         if set(split_url(url)[1]) & set("?#%*\\"):
             raise UsageError(f"{url.partition('?')[0]}: a store's URL cannot hold ? # % * or \\")
         self.objects = Objects(url)
-        self.storage_options = self.objects.options
         place = f"{self.storage_options.get('aws_endpoint_url')} {self.objects.url}"
         caches = os.environ.get("TICKLOFT_CACHE_DIR") or user_cache_path("tickloft")
         name = hashlib.sha256(place.encode()).hexdigest()[:16]
@@ -49,6 +48,10 @@ class Bucket(Folder):
 
     def __str__(self) -> str:
         return self.objects.url
+
+    @property
+    def storage_options(self) -> dict[str, str]:
+        return self.objects.options
 
     def locate(self, name: str) -> str:
         return f"{self.objects.url}/{name}"
@@ -77,6 +80,12 @@ class Bucket(Folder):
 
     def sizes(self) -> dict[str, int]:
         return {found.name: found.size for found in self.objects.walk()}
+
+    def intact_since(self, name: str) -> set[str]:
+        """The service checks what it holds, so only a later write can have changed an object."""
+        if not (mark := self.objects.stat(name)):
+            return set()
+        return {found.name for found in self.objects.walk() if found.modified < mark.modified}
 
     def create(self, name: str, content: bytes) -> None:
         if not self.objects.swap(name, content, None):

@@ -32,14 +32,17 @@ def open_folder(location: str | os.PathLike[str]) -> Folder:
 class Folder:
     """A local folder. Names are relative, with forward slashes."""
 
-    storage_options: dict[str, str] | None = None  # for Polars and deltalake
-
     def __init__(self, root: Path) -> None:
         self.root = root
         self._prefix = f"{root}{os.sep}"
 
     def __str__(self) -> str:
         return str(self.root)
+
+    @property
+    def storage_options(self) -> dict[str, str] | None:
+        """For Polars and deltalake. None for a local folder."""
+        return None
 
     def locate(self, name: str) -> str:
         return self._prefix + name
@@ -93,6 +96,10 @@ class Folder:
                 with suppress(FileNotFoundError):
                     found[path.relative_to(self.root).as_posix()] = path.stat().st_size
         return found
+
+    def intact_since(self, name: str) -> set[str]:
+        """The files known not to have changed since this one was written. On a disk, none."""
+        return set()
 
     def create(self, name: str, content: bytes) -> None:
         """`put` a new file. FileExistsError if another writer has made it."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tickloft.errors import StoreError, UsageError
 from tickloft.kernels.threads import ahead
+from tickloft.store.backends.credentials import KEYS, Settings
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
 
 _URL = re.compile(r"s3://([\w.-]+)(?:/(.*))?", re.DOTALL)
-_KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+_CONFLICT_PAUSES = (0.05, 0.2, 0.8, 2.0)  # seconds
 _PARALLEL_REQUESTS = 16
 _DOWNLOAD_BYTES = 8 * 2**20
 
@@ -42,49 +43,36 @@ def split_url(url: str) -> tuple[str, str]:
     raise UsageError(f"{shown} is neither a local path nor like s3://bucket/name")
 
 
-def settings() -> dict[str, str]:
-    """The options of every client: obstore, deltalake and Polars all take these.
-
-    Left without keys or a region, each would search the network for them in its own way.
-    """
-    variable = os.environ.get
-    options = {name: value for name in _KEYS if (value := variable(name.upper()))}
-    has_keys = options.keys() >= set(_KEYS[:2])
-    if not has_keys and variable("TICKLOFT_AWS_CREDENTIALS") != "instance":
-        raise StoreError(
-            "S3 needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
-            "TICKLOFT_AWS_CREDENTIALS=instance to use the role of this machine or container"
-        )
-    endpoint = variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL")
-    region = variable("AWS_REGION") or variable("AWS_DEFAULT_REGION")
-    if not region and not endpoint:
-        raise StoreError("S3 needs the bucket's region: set AWS_REGION")
-    options["aws_region"] = region or "us-east-1"
-    if endpoint:
-        options["aws_endpoint_url"] = endpoint
-        options["aws_allow_http"] = str(endpoint.startswith("http://")).lower()
-    return options
-
-
 class Objects:
     """The objects under one URL. Failures are OSErrors, as a folder's would be."""
 
     def __init__(self, url: str) -> None:
         self._bucket, self._prefix = split_url(url)
         self.url = url.rstrip("/")
+        self._connected: tuple[dict[str, str], S3Store] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Objects, (self.url,)  # keys never travel: a worker uses its own
 
     @cached_property
-    def options(self) -> dict[str, str]:
-        return settings()
+    def _settings(self) -> Settings:
+        return Settings()
 
-    @cached_property
+    @property
+    def options(self) -> dict[str, str]:
+        return self._settings.options()
+
+    @property
     def _client(self) -> S3Store:
+        options = self.options
+        if self._connected is None or self._connected[0] != options:  # the keys were renewed
+            self._connected = options, self._connect(options)
+        return self._connected[1]
+
+    def _connect(self, options: dict[str, str]) -> S3Store:
         from obstore.store import S3Store
 
-        config: Any = dict(self.options)
+        config: Any = dict(options)
         allow_http = config.pop("aws_allow_http", "") == "true"
         return S3Store(
             self._bucket,
@@ -144,13 +132,22 @@ class Objects:
         from obstore.exceptions import AlreadyExistsError, PreconditionError
 
         mode: Any = {"e_tag": replacing.tag} if replacing else "create"
-        with self._request(name), suppress(AlreadyExistsError, PreconditionError):
-            self._client.put(name, content, mode=mode)
-            return True
-        # A write that was stored but answered with an error is retried, and collides with itself.
-        with suppress(FileNotFoundError):
-            return self.get(name)[0] == content
-        return False
+        for pause in _CONFLICT_PAUSES:
+            with self._request(name), suppress(AlreadyExistsError, PreconditionError):
+                self._client.put(name, content, mode=mode)
+                return True
+            try:
+                stored, found = self.get(name)
+            except FileNotFoundError:
+                if replacing:
+                    return False
+            else:
+                # A write that was stored but answered with an error collides with its own retry.
+                if replacing is None or found.tag != replacing.tag:
+                    return stored == content
+            # S3 answers 409 while another write is under way, which may yet fail.
+            time.sleep(pause)
+        raise RequestError(f"{self.url}/{name}: other writes keep conflicting; run this again")
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError), self._request(name):
@@ -161,8 +158,9 @@ class Objects:
         text = str(error)
         reply = re.search(r"<Code>(\w+)</Code>\s*<Message>([^<]*)", text)
         text = f"{reply[1]}: {reply[2]}" if reply else text.partition("\n")[0].partition("<")[0]
-        for name in _KEYS & self.options.keys():
-            text = text.replace(self.options[name], "***")
+        for options in (self.options, self._connected[0] if self._connected else {}):
+            for name in KEYS & options.keys():
+                text = text.replace(options[name], "***")
         return text
 
     @contextmanager

@@ -38,7 +38,7 @@ class SharedPublisher(Publisher):
             # A replaced writer's last commit may land among ours. The next try undoes it.
             try:
                 published = super().publish(before, version, after, source)
-            except DeltaError as error:
+            except (DeltaError, PermissionError) as error:  # a log keeps keys that expire
                 cause = self._folder.explain(error)
             else:
                 if published - 1 == version or self._holds(after, published):

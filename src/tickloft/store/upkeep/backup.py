@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -26,7 +26,7 @@ from tickloft.store.sealed import unseal
 from tickloft.store.state import State
 from tickloft.store.store import MARKER, Store, is_vacant, require_readable
 from tickloft.store.tables import named_checksum
-from tickloft.store.upkeep.backup_manifest import Entry, Manifest
+from tickloft.store.upkeep.backup_manifest import MANIFEST, Entry, Manifest
 from tickloft.store.upkeep.pruning import files_of_versions
 from tickloft.store.versions import Version, VersionLog, record_name
 
@@ -80,14 +80,16 @@ def back_up(store: Store, target: Folder, *, verify: bool = False, prune: bool =
         ]
         records = map(record_name, range(before.version + 1, newest.number + 1))
         old = _only(files_of_versions(store, kept), after.files) if prune else after.files
-        copy = _Copy(source, target, Copied(newest.number), after.files, verify=verify)
+        intact = set() if verify else target.intact_since(MANIFEST)
+        copy = _Copy(source, target, Copied(newest.number), after.files, intact)
         # Records go last: whoever reads the backup in place finds each version whole.
         for names in ([*old, *data], logs, records):
             copy.run(names)
             if damaged := copy.report.damaged:
                 raise StoreError(
                     f"{_blame(source, damaged)}; the backup at {target} stays at version "
-                    f"{before.version}. Repair the store with `restore --repair`"
+                    f"{before.version}. Repair the store with `restore` and `repair=True`; if only "
+                    "pruned versions need the file, back up with `prune=True`"
                 )
         _require_sound_logs(target, newest, before, source)
         if prune:  # by the backup's own logs, which damage to the store's cannot mislead
@@ -106,7 +108,7 @@ def restore(source: Folder, target: Folder, *, partial: bool = False) -> Copied:
     manifest = _manifest_of(source)
     if target.exists(MARKER):
         raise StoreError(
-            f"{target} is a store already; restore to a new or empty place, or use --repair "
+            f"{target} is a store already; restore to a new or empty place, or use `repair=True` "
             "to replace only its damaged and missing data files"
         )
     if not target.exists(_RESTORING) and not is_vacant(target):
@@ -115,12 +117,12 @@ def restore(source: Folder, target: Folder, *, partial: bool = False) -> Copied:
     with target.lock(WRITE_LOCK):
         if target.exists(MARKER):
             raise StoreError(f"another restore to {target} has just finished")
-        copy = _Copy(source, target, Copied(manifest.version), manifest.files, verify=True)
+        copy = _Copy(source, target, Copied(manifest.version), manifest.files)
         copy.run(manifest.files)
         if damaged := copy.report.damaged:
             only_data = None not in map(named_checksum, damaged)
             if not (partial and only_data):
-                advice = "; --partial restores the rest" if only_data else ""
+                advice = "; `partial=True` restores the rest" if only_data else ""
                 raise StoreError(f"{_blame(source, damaged)}{advice}")
         for name in copy.present:  # left by an interrupted restore of some other backup
             if name not in manifest.files and _is_ours(name):
@@ -143,7 +145,7 @@ def repair(source: Folder, store: Store) -> Copied:
             raise StoreError(f"{source} is the backup of another store than {store.folder}")
         below, spared = store.versions.pruned()
         latest = state.version.number
-        copy = _Copy(source, store.folder, Copied(latest), manifest.files, verify=True)
+        copy = _Copy(source, store.folder, Copied(latest), manifest.files)
         copy.run(files_of_versions(store, {*range(max(below, 1), latest + 1), *spared}))
     if damaged := copy.report.damaged:
         raise StoreError(f"{_blame(store.folder, damaged)}, and the backup has no sound copy")
@@ -151,7 +153,10 @@ def repair(source: Folder, store: Store) -> Copied:
 
 
 class _Copy:
-    """Copies the files that the target lacks, and only sound ones. Adds them to `entries`."""
+    """Copies the files that the target lacks, and only sound ones. Adds them to `entries`.
+
+    The target's files are read and checked, but for those known to be `intact`.
+    """
 
     def __init__(
         self,
@@ -159,10 +164,9 @@ class _Copy:
         target: Folder,
         report: Copied,
         entries: dict[str, Entry],
-        *,
-        verify: bool,
+        intact: Container[str] = (),
     ) -> None:
-        self._source, self._target, self._entries, self._verify = source, target, entries, verify
+        self._source, self._target, self._entries, self._intact = source, target, entries, intact
         self.report = report
         self.present: Mapping[str, int] = target.sizes()
 
@@ -178,7 +182,7 @@ class _Copy:
 
     def _is_trusted(self, name: str) -> bool:
         entry = self._entries.get(name)
-        return not self._verify and entry is not None and entry.size == self.present.get(name)
+        return name in self._intact and entry is not None and entry.size == self.present.get(name)
 
     def _copy(self, name: str) -> tuple[Entry | None, bool]:
         has_checksum = name in self._entries or named_checksum(name) is not None
