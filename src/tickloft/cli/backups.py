@@ -12,7 +12,7 @@ def backup(
     context: typer.Context,
     dest: Annotated[str, typer.Argument(metavar="DEST", help="A folder or s3:// URL.")],
     verify: Annotated[
-        bool, typer.Option("--verify", help="Reread the backup, and replace damaged files.")
+        bool, typer.Option("--verify", help="On S3 too, reread the whole backup.")
     ] = False,
     prune: Annotated[
         bool, typer.Option("--prune", help="Drop the versions that the store has pruned.")
