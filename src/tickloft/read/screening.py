@@ -7,6 +7,7 @@ from datetime import date
 
 import polars as pl
 
+from tickloft.market.bar_rules import bar_rule
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Bound, day_number
 from tickloft.read.bars import bar_query
@@ -57,7 +58,7 @@ class Screen:
     def _first_tested_day(self) -> int | None:
         """None unless these are days, weeks or months."""
         written = self.selection.state.version.time
-        if not written or self._interval in ("ticks", "quotes"):
+        if not written or self._interval in ("ticks", "quotes") or bar_rule(self._interval):
             return None
         length = Interval.parse(self._interval)
         if length.unit not in _MOST_DAYS:
