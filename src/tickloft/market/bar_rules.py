@@ -1,0 +1,42 @@
+"""The values of `interval` that build bars by another rule than trades in a span of time."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import NamedTuple
+
+from tickloft.errors import UsageError
+from tickloft.market.intervals import Interval
+
+_ACTIVITY = re.compile(r"(\d[\d_]*(?:\.\d+)?(?:e\d{1,2})?) ?(trades|volume|dollars)")
+
+
+class Activity(NamedTuple):
+    """A bar ends with the trade that brings its trades, volume or dollars to `amount`."""
+
+    amount: float
+    measure: str
+
+
+class MidPrice(NamedTuple):
+    """Bars of the price halfway between the bid and the ask."""
+
+    interval: Interval
+
+
+def bar_rule(interval: object) -> Activity | MidPrice | None:
+    """What "500 trades" or "5m mid" stands for; None for any plain interval."""
+    if not isinstance(interval, str):
+        return None
+    if interval.endswith(" mid"):
+        length = Interval.parse(interval.removesuffix(" mid"))
+        if not length.intraday and str(length) != "1d":
+            raise UsageError(f"mid-price bars are a day long at most, not {length}")
+        return MidPrice(length)
+    if not (match := _ACTIVITY.fullmatch(interval)):
+        return None
+    amount = float(match[1].replace("_", ""))
+    if not 0 < amount < math.inf:
+        raise UsageError(f"interval {interval!r} needs an amount above zero")
+    return Activity(amount, match[2])
