@@ -33,7 +33,7 @@ class Comparison:
     markets: Markets | None  # None where all share a calendar
 
     def __call__(self, block: Block) -> Floats:
-        values = self.values.take(block.rows)
+        values = block.take(self.values)
         if not len(values):
             return values
         firsts = np.append(0, np.flatnonzero(block.times[1:] != block.times[:-1]) + 1)

@@ -53,7 +53,7 @@ def groups(bars: Bars, tape: Tape, by: str | TableColumn) -> Callable[[Block], I
     """Gives the number of each row's group, or -1 where that is not known."""
     if isinstance(by, TableColumn):
         of_row = _numbered(_table_column(bars, tape.frame(), by))
-        return lambda block: of_row.take(block.rows)
+        return lambda block: block.take(of_row)
     known = bars.selection.state.instruments.frame
     facts = [name for name in known.columns if name not in _NOT_GROUPS]
     if by not in facts:

@@ -37,7 +37,7 @@ class Steps:
         if interval.intraday:
             self.cuts = days.day_starts(ex_dates) // self.unit_ns
         else:
-            self.cuts = period_starts(ex_dates, interval)
+            self.cuts = period_starts(ex_dates, interval, 0, days)
         self.pays_within_days = interval.intraday and bool(self.paid.any())
 
 

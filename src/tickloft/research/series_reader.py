@@ -145,7 +145,8 @@ class History:
         self._low = bars.selection.span.limits(bars.shape, self._calendar)[0]
         self._prices, end = prices, bars.selection.span.end
         if end and bars.periodic and own_dates:  # a period's own date is its last
-            end = Bound(int(period_starts(np.array([end.day]), bars.interval, 1)[0]) - 1)
+            after = period_starts(np.array([end.day]), bars.interval, 1, self._calendar)
+            end = Bound(int(after[0]) - 1)
         self._bars = bars.within(Span(since, end))
         self._linked = own_dates and bars.adjust != "none" and (windowed or bars.periodic)
         # A period with an action inside is right only as the adjusted read gives it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ from tickloft.research.trees import Floats
 
 Flags = NDArray[np.bool_]
 Result = TypeVar("Result")
+Array = TypeVar("Array", bound=NDArray[Any])
 
 # A block's arrays stay in the processor's cache while it is sorted.
 _BLOCK_ROWS = 200_000
@@ -26,9 +27,23 @@ _SAMPLES_PER_BLOCK = 50
 class Block(NamedTuple):
     """All rows of some consecutive stamps, sorted by time and symbol."""
 
-    rows: Integers  # positions on the tape
+    rows: Integers  # positions on the tape, symbol by symbol
+    order: Integers  # puts those into the order of time
     owners: Integers  # indices into the tape's symbols
     times: Integers
+
+    def take(self, values: Array, out: Array | None = None) -> Array:
+        """This block's share of an array that is in the tape's order."""
+        # Fetching each symbol's run first is five times as fast as jumping between symbols.
+        # With the default mode, `take` would copy its result once more.
+        taken: Array = values.take(self.rows, mode="clip").take(self.order, out=out, mode="clip")
+        return taken
+
+    def put(self, values: Floats, out: Floats) -> None:
+        """The reverse of `take`."""
+        by_symbol = np.empty_like(values)
+        by_symbol[self.order] = values
+        out[self.rows] = by_symbol
 
 
 # Values in the tape's order, or a function that works them out for a block.
@@ -89,7 +104,7 @@ class Tape:
                 if callable(values):
                     out[:] = values(block)
                 else:
-                    values.take(block.rows, out=out, mode="clip")  # the default mode copies twice
+                    block.take(values, out)
                 found.append(pl.Series(name, out, nan_to_null=True))
             return pl.DataFrame(found)
 
@@ -101,7 +116,7 @@ class Tape:
         if not callable(values):
             return values
         found = np.full(len(self), np.nan)
-        self._each_block(lambda block, _: found.put(block.rows, values(block)), kept)
+        self._each_block(lambda block, _: block.put(values(block), found), kept)
         return found
 
     def _each_block(self, work: Callable[[Block, int], Result], kept: Flags | None) -> list[Result]:
@@ -121,7 +136,7 @@ class Tape:
                 rows, owners = rows.take(chosen), owners.take(chosen)
             times = self.times.take(rows)
             in_time = stable_order(times).astype(np.intp)
-            block = Block(rows.take(in_time), owners.take(in_time), times.take(in_time))
+            block = Block(rows, in_time, owners.take(in_time), times.take(in_time))
             return work(block, int((starts - edges[0]).sum()))
 
         return list(ahead(run, range(len(edges) - 1))) if len(edges) > 2 else [run(0)]
