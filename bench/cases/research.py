@@ -4,10 +4,10 @@ from datetime import date
 from functools import partial
 
 from bench import engines
-from bench.case import Case, Trial, dataset
+from bench.case import Case, Trial
 from bench.engines import sql_text
 from bench.inputs import layouts
-from bench.inputs.history import queries, symbols
+from bench.inputs.history import queries
 
 FEATURES = {"sma": "sma(20)", "std": "std(20)", "ema": "ema(20)", "ret": "ret(1)"}
 PANEL_SYMBOLS = 5600
@@ -54,68 +54,6 @@ def polars_features(first, data):
     rows = bars.select("time", "symbol", **{n: f.over("symbol") for n, f in features.items()})
     rows = rows.sort("time", maintain_order=True) if first == "symbol" else rows
     return Trial(lambda _: rows.collect(), _rounded)
-
-
-def _sectors(data):
-    import polars as pl
-
-    names = symbols(data)
-    return pl.DataFrame({"symbol": names, "sector": [f"S{n % 11}" for n in range(len(names))]})
-
-
-@dataset(keep=False)
-def sector_store(data, folder):
-    """With sectors, and the cache that earlier reads leave."""
-    import tickloft
-
-    loft = tickloft.open(engines.uncached_copy(engines.history_store(data), folder))
-    loft.write_instruments(_sectors(data))
-    for _ in range(2):
-        loft.bars()
-
-
-def _ranked(rows):
-    import polars as pl
-
-    return pl.DataFrame(rows).with_columns(pl.col("symbol").cast(pl.String))
-
-
-def tickloft_rank(data):
-    import tickloft
-
-    loft = tickloft.open(sector_store(data))
-    return Trial(lambda _: loft.features({"order": "rank(ret(20), by=sector)"}))
-
-
-def polars_rank(first, data):
-    import polars as pl
-
-    bars = pl.scan_parquet(layouts.parquet_file(data, first) / "bars.parquet")
-    sectors, close, move = _sectors(data), pl.col("close"), pl.col("move")
-    sector = pl.col("symbol").replace_strict(sectors["symbol"], sectors["sector"].rank("dense"))
-    rows = bars.with_columns(move=(close / close.shift(20) - 1).over("symbol"), sector=sector)
-    rows = rows.sort("time", maintain_order=True) if first == "symbol" else rows
-    rows = rows.select("time", "symbol", order=(move.rank() / move.count()).over("time", "sector"))
-    return Trial(lambda _: rows.collect())
-
-
-def duckdb_rank(first, data):
-    db = engines.duckdb(layouts.duckdb_table(data, first) / "bars.duckdb", read_only=True)
-    db.register("given", _sectors(data))
-    db.execute("create temp table sectors as select symbol::ticker as symbol, sector from given")
-    query = """
-        select time, symbol, case when move is not null then
-            (rank() over sorted + count(move) over sorted) / 2 / count(move) over peers
-            end as "order"
-        from (
-            select time, symbol, sector,
-                close / lag(close, 20) over (partition by symbol order by time) - 1 as move
-            from bars join sectors using (symbol)
-        )
-        window peers as (partition by time, sector), sorted as (peers order by move nulls last)
-        order by time, symbol
-    """
-    return Trial(lambda _: db.sql(query).pl(), _ranked)
 
 
 def _long(panel):
@@ -237,16 +175,6 @@ CASES = [
         calls=3,
         warm_ups=3,
         spare=("polars",),
-    ),
-    Case(
-        "rank",
-        "Rank of a return within its sector, for all daily bars",
-        {"tickloft": tickloft_rank}
-        | {f"polars/by-{first}": partial(polars_rank, first) for first in layouts.KEYS}
-        | {f"duckdb/by-{first}": partial(duckdb_rank, first) for first in layouts.KEYS},
-        reach=1.5,
-        columns=("time", "symbol", "order"),
-        ordered=True,
     ),
     *(
         Case(
