@@ -292,6 +292,15 @@ def test_every_talib_function_works_and_ignores_later_bars():
                 assert np.array_equal(whole[: len(early)], early, equal_nan=True), (name, output)
 
 
+@pytest.mark.parametrize("n", [2, 14, 500])
+def test_the_rsi_is_talibs_over_long_and_flat_stretches(n):
+    closes = np.append(np.full(n + 9, 100.0), walk(np.random.default_rng(0), 50_000)["close"])
+    closes[3000:3400] = closes[3000]
+    with np.errstate(all="ignore"):
+        found = find_indicator("rsi").compute(closes, n)
+    np.testing.assert_allclose(found, talib.RSI(closes, n), 1e-10, 1e-10)
+
+
 def test_whole_number_outputs_are_null_while_they_warm_up(market):
     assert market.features("cdldoji()", "DDD")["cdldoji()"].null_count() == 10
 

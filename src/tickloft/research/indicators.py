@@ -6,7 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -100,8 +100,33 @@ def _ema(values: Floats, timeperiod: int) -> Floats:
 
 
 def _rsi(values: Floats, timeperiod: int) -> Floats:
-    strengths: Floats = _function("RSI")(values, timeperiod)
+    """The gains' share of all moves. Weights that grow with time do what fading the past does."""
+    strengths, weights = np.empty(len(values)), _growing_weights(timeperiod)
+    moves = values[1:] - values[:-1]
+    gained = moved = 0.0
+    start, first = 0, 0
+    while start < len(moves):
+        part = moves[start : start + len(weights) - first]
+        part *= weights[first : first + len(part)]
+        gains, sizes = np.maximum(part, 0), np.abs(part)
+        gains[0] += gained
+        sizes[0] += moved
+        np.add.accumulate(gains, out=gains)
+        np.add.accumulate(sizes, out=sizes)
+        gained, moved = gains[-1] / weights[-1], sizes[-1] / weights[-1]
+        shares = np.divide(gains, sizes, out=strengths[start + 1 : start + 1 + len(part)])
+        if not sizes[0]:
+            shares[sizes == 0] = 0.5
+        start, first = start + len(part), timeperiod
+    strengths[:timeperiod] = np.nan
+    strengths *= 100
     return strengths
+
+
+@lru_cache(maxsize=32)
+def _growing_weights(n: int) -> Floats:
+    """n ones, for the mean that Wilder's average starts from. They stop short of overflowing."""
+    return np.append(np.ones(n), (n / (n - 1)) ** np.arange(1, min(300 * n, 20_000)))
 
 
 def _band(side: int, values: Floats, n: int, k: float) -> Floats:

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.kernels.fold import Runs
 from tickloft.kernels.order import Integers
+from tickloft.kernels.runs import Runs
 from tickloft.market.calendars import get_calendar
 from tickloft.read.derive import day_stamp
 from tickloft.read.memory import require_memory

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.fold import Runs
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, search_runs
+from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import ahead
 from tickloft.market.actions import price_columns
 from tickloft.market.calendars import get_calendar
