@@ -35,3 +35,12 @@ def test_a_week_in_which_the_prices_stop_is_no_event_unless_the_symbol_died(loft
     loft.delist("DEAD", june(11))
     weeks = [(bar.symbol, bar.start) for bar in loft.events(streams="1w")]
     assert weeks == [("DEAD", june(3)), ("LIVE", june(3)), ("DEAD", june(3) + timedelta(7))]
+
+
+def test_a_week_with_a_special_saturday_session_ends_after_it(loft):
+    loft.write_bars(daily({6: 1, 7: 2, 8: 3}, "LATE"), calendar="XNYS")
+    loft.write_bars(daily({6: 1, 7: 2}, "USUAL"), calendar="XNYS")
+    assert [(bar.symbol, bar.time, bar.close) for bar in loft.events(streams="1w")] == [
+        ("USUAL", datetime(2024, 6, 7, 20, tzinfo=UTC), 2),
+        ("LATE", datetime(2024, 6, 9, 4, tzinfo=UTC), 3),
+    ]

@@ -44,7 +44,8 @@ class Ranges:
     """Ranges [start, stop) of cells, each with a row of values, on a grid of owners by steps.
 
     A cell is `owner * steps + step`. The starts ascend, and each range ends by the next start.
-    `values` ends with one more row, for the cells in no range. `queries` is how many cells will be asked for in all.
+    `values` ends with one more row, for the cells in no range.
+    `queries` is how many cells will be asked for in all.
     """
 
     def __init__(

@@ -51,7 +51,51 @@ def known_at(
     def ends(times: pl.Series, calendar: str | None) -> Integers:
         return stamp_ends(times, interval, calendar, hours).to_physical().to_numpy()
 
-    return pl.Series("known_at", _by_calendar(state, bars, ends)).cast(INSTANT)
+    found = _by_calendar(state, bars, ends)
+    if not interval.intraday and interval != DAY and hours != "all" and len(bars):
+        found = np.maximum(found, _closed_day_ends(state, bars, interval))
+    return pl.Series("known_at", found).cast(INSTANT)
+
+
+def _closed_day_ends(state: State, bars: pl.DataFrame, interval: Interval) -> Integers:
+    """For each week or month: the end of the last day after its last session with trades.
+
+    A market may hold a special session that its calendar lacks, as on a Saturday.
+    """
+    rows = bars.select("time", symbol=pl.col("symbol").cast(pl.String))
+    rows = rows.with_columns(calendars_of(state, rows["symbol"]))
+    found = [rows.select("time", "symbol", end=pl.lit(0, pl.Int64)).clear()]
+    for (name,), own in rows.drop_nulls().partition_by("calendar", as_dict=True).items():
+        calendar, periods = get_calendar(name), own["time"].unique().sort()
+        keys = state.instruments.keys(sorted(own["symbol"].unique()))
+        starts = periods.to_physical().to_numpy().astype(np.int64)
+        after = period_starts(starts, interval, 1, calendar)
+        last_sessions = calendar.days.take(calendar.days.searchsorted(after) - 1, mode="clip")
+        # The days between two of these edges are in turn open and closed.
+        edges = np.column_stack([(last_sessions + 1).clip(starts, after), after]).ravel()
+        for shape in state.shapes:
+            if shape.interval and (shape.interval.intraday or shape.interval == DAY):
+                cuts = edges if shape.dated else calendar.day_starts(edges) // shape.unit_ns
+                table, stamp = state.table(shape.table), pl.col("time").to_physical().cast(pl.Int64)
+                stretch = pl.lit(pl.Series(cuts)).search_sorted(stamp, "right")
+                stored = table.scan(int(cuts[0]), int(cuts[-1]), keys)
+                late = table.collect(
+                    stored.select("symbol", stamp, stretch=stretch).filter(
+                        pl.col("stretch") % 2 == 1
+                    )
+                )
+                times = late["time"].to_numpy()
+                days = times if shape.dated else calendar.days_of(times * shape.unit_ns)
+                found.append(
+                    state.instruments.show_tickers(late).select(
+                        time=periods.gather(late["stretch"] // 2),
+                        symbol="symbol",
+                        end=pl.Series(calendar.day_starts(days + 1), dtype=pl.Int64),
+                    )
+                )
+    ends = pl.concat(found).group_by("time", "symbol").agg(pl.max("end"))
+    joined = rows.join(ends, on=["time", "symbol"], how="left", maintain_order="left")
+    return joined["end"].fill_null(EARLIEST).to_numpy()
 
 
 def under_way(
@@ -71,10 +115,10 @@ def finished(
     reached = dict(stored_days(state).group_by("calendar").agg(pl.max("last")).rows())
 
     def is_reached(times: pl.Series, calendar: str | None) -> Integers:
-        after = period_starts(times.to_physical().to_numpy().astype(np.int64), interval, 1)
-        if calendar:
-            sessions = get_calendar(calendar).days
-            last = sessions.take(sessions.searchsorted(after) - 1, mode="clip")
+        market = get_calendar(calendar) if calendar else None
+        after = period_starts(times.to_physical().to_numpy().astype(np.int64), interval, 1, market)
+        if market:
+            last = market.days.take(market.days.searchsorted(after) - 1, mode="clip")
         else:
             last = np.busday_offset((after - 1).astype("M8[D]"), 0, "backward").astype(np.int64)
         return np.asarray(last <= reached.get(calendar, EARLIEST), np.int64)
@@ -114,7 +158,9 @@ def stored_days(state: State, shapes: tuple[Shape, ...] | None = None) -> pl.Dat
                 days_of = get_calendar(name).days_of if name else lambda ns: ns // DAY_NS
                 first, last = days_of(first * shape.unit_ns), days_of(last * shape.unit_ns)
             elif shape.interval and shape.interval != DAY:
-                last = period_starts(last, shape.interval, 1) - 1
+                last = (
+                    period_starts(last, shape.interval, 1, get_calendar(name) if name else None) - 1
+                )
             parts.append(series.select("instrument", "calendar", first=first, last=last))
     both = pl.concat(parts, how="vertical_relaxed").group_by("instrument", "calendar")
     return both.agg(pl.min("first"), pl.max("last"))
