@@ -123,7 +123,9 @@ def ticks_read(monkeypatch):
     return counts
 
 
-def test_a_filter_on_time_skips_only_ticks_that_it_excludes(loft, small_files, ticks_read):
+def test_a_filter_on_time_skips_only_ticks_that_it_excludes(
+    loft, small_files, ticks_read, either_reader
+):
     loft.write_ticks(tick_market(count=6000)[0])
     ticks = loft.ticks()
     for condition, narrowed in [
@@ -137,6 +139,11 @@ def test_a_filter_on_time_skips_only_ticks_that_it_excludes(loft, small_files, t
         ("time not between '2024-06-04' and '2024-06-05'", False),
         ("time >= '2024-06-05' and size > (select avg(size) from {0})", False),
         ("time < 'infinity'", False),
+        (
+            "time < '2024-06-04' and size < (select max(size) from {0} where time > '2024-06-05')",
+            False,
+        ),
+        ("time < '2024-06-04' and size in (select size from {0} union select 1)", False),
     ]:
         query = f"select size from {{0}} where {condition} order by size"
         expected = loft.sql(query.format("mine"), frames={"mine": ticks})

@@ -17,10 +17,11 @@ from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import BAR_VALUES, QUOTE_VALUES, QUOTES, TICK_VALUES, TICKS
 from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.read.bars import bar_query
+from tickloft.read.routes import routes_of
 from tickloft.read.selection import Selection, StoredQuery
 from tickloft.read.steps import Actions
 from tickloft.read.timing import INSTANT, finished, known_at
-from tickloft.research.series_reader import Bars
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EVENTS_AT_ONCE = 20_000  # as Python objects
@@ -81,8 +82,8 @@ class Action(NamedTuple):
     stream: str
     symbol: str
     ex_date: date
-    kind: str  # split or dividend
-    amount: float  # new shares for one old, or cash a share in the units of the prices
+    kind: str  # split, dividend or factor
+    amount: float  # new shares for one old, cash a share, or what earlier prices are multiplied by
     in_prices: bool  # whether the stored prices are adjusted for it already
 
     time = _time  # type: ignore[misc]
@@ -99,7 +100,7 @@ _COLUMNS: dict[type, dict[str, pl.DataType]] = {
     Action: {"ex_date": pl.Date(), "kind": _TEXT, "amount": _NUMBER, "in_prices": pl.Boolean()},
 }
 
-# Events sorted by (time, symbol), and a time that all later ones of their stream exceed.
+# Events sorted by (time, symbol), and a time up to which their stream has no more.
 _Chunk = tuple[pl.DataFrame, int]
 
 
@@ -137,7 +138,7 @@ class Events:
         return pl.concat([pl.DataFrame(schema=self.schema), *self.batches()])
 
     def _rounds(self) -> Iterator[list[pl.DataFrame]]:
-        """Each stream's events up to a time that none of them has more before."""
+        """Each stream's events, in rounds that end at a time up to which all streams are read."""
         sources = [stream.chunks() for stream in self._streams]
         held = [pl.DataFrame(schema=_COMMON | _COLUMNS[stream.kind]) for stream in self._streams]
         marks = [EARLIEST] * len(sources)
@@ -180,7 +181,7 @@ def _as_tuples(stream: _Stream, rows: pl.DataFrame) -> Iterator[Any]:
 
 
 def _streams(selection: Selection, names: Sequence[str], hours: str | None) -> list[_Stream]:
-    """In the order they take at one instant: what ends there, then what begins."""
+    """In the order of events that share an instant: bars, actions, ticks, quotes."""
     if not names:
         raise UsageError("name at least one stream: ticks, quotes, actions or an interval")
     intervals = set()
@@ -191,14 +192,16 @@ def _streams(selection: Selection, names: Sequence[str], hours: str | None) -> l
             raise UsageError(
                 f"there is no stream {name!r}; use ticks, quotes, actions or an interval like 5m"
             ) from None
-    reads = [Bars(selection, one, "none", hours) for one in sorted(intervals, key=_seconds)]
-    streams = [_Stream(str(bars.interval), Bar, partial(_bars, bars)) for bars in reads]
-    for bars in reads:
-        bars.query()  # refuses bad arguments now, and not at the first event
+    lengths = sorted(intervals, key=_seconds)
+    streams = []
+    for length in lengths:
+        bar_query(selection, length, "none", hours)  # refuses bad arguments now, and not later
+        streams.append(_Stream(str(length), Bar, partial(_bars, selection, length, hours)))
     if "actions" in names:
-        prices = reads[0] if reads else Bars(selection, DAY, "none", None)
-        raw = not reads and not {"ticks", "quotes"}.isdisjoint(names)
-        streams.append(_Stream("actions", Action, partial(_actions, prices, raw)))
+        # The prices beside the actions are the shortest bars, or else ticks, which are raw.
+        raw = not lengths and not {"ticks", "quotes"}.isdisjoint(names)
+        prices = None if raw else lengths[0] if lengths else DAY
+        streams.append(_Stream("actions", Action, partial(_actions, selection, prices, hours)))
     for shape, kind in ((TICKS, Trade), (QUOTES, Quote)):
         if shape.table in names:
             query = StoredQuery(selection, shape)
@@ -224,35 +227,35 @@ def _stored(query: StoredQuery, kind: type) -> Iterator[_Chunk]:
         yield _shaped(rows, query.rows.shape.table, kind), rows["time"].to_physical()[-1]
 
 
-def _bars(bars: Bars) -> Iterator[_Chunk]:
-    for rows in bars.query().batches():
-        rows = rows.filter(finished(bars.selection.state, rows, bars.interval, bars.hours))
+def _bars(selection: Selection, interval: Interval, hours: str | None) -> Iterator[_Chunk]:
+    for rows in bar_query(selection, interval, "none", hours).batches():
+        rows = rows.filter(finished(selection.state, rows, interval, hours))
         if rows.is_empty():
             continue
-        ends = known_at(bars.selection.state, rows, bars.interval, bars.hours)
-        rows = _shaped(rows.with_columns(start="time", time=ends), str(bars.interval), Bar)
+        ends = known_at(selection.state, rows, interval, hours)
+        rows = _shaped(rows.with_columns(start="time", time=ends), str(interval), Bar)
         starts = rows["start"].to_physical().to_numpy()
         in_order = np.array_equal(np.sign(np.diff(starts)), np.sign(np.diff(stamps(rows))))
         yield rows if in_order else by_time(rows), int(starts[-1])
 
 
-def _actions(prices: Bars, raw: bool) -> Iterator[_Chunk]:
+def _actions(selection: Selection, prices: Interval | None, hours: str | None) -> Iterator[_Chunk]:
     """Dividends are put into the units of the prices, whichever splits those hold."""
-    selection = prices.selection
-    routes = {} if raw else prices._replace(adjust="all").routes().of
+    routes = routes_of(selection.state, prices, "all", hours).of if prices else {}
     bases = {symbol: route.basis for symbol, route in routes.items()}
     basis = pl.col("symbol").replace_strict(bases, default="raw", return_dtype=pl.String)
     is_split, amount = pl.col("kind") == "split", pl.col("amount")
     stored = Actions.of(selection.state).frame.with_columns(prices=basis)
     splits = stored.filter(is_split).select("symbol", split_day="day", ratio="amount")
     later = (
-        stored.filter(~is_split)
+        stored.filter(pl.col("kind") == "dividend")
         .join(splits, "symbol")
         .filter(pl.col("split_day") > pl.col("day"))
         .sort("split_day")
         .group_by("action")
         .agg(later=pl.col("ratio").product())
     )
+    # Later splits are taken out of a dividend that holds them, and put in if the prices do.
     held = (pl.col("prices") != "raw").cast(pl.Int8), (pl.col("basis") == "splits").cast(pl.Int8)
     actions = stored.join(later, "action", "left").with_columns(
         ex_date=pl.col("day").cast(pl.Date),

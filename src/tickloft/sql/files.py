@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 from collections.abc import Collection, Mapping, Sequence
 
+from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.instruments import Instruments
 from tickloft.store.tables import DataFile, Table
 
@@ -12,6 +13,11 @@ from tickloft.store.tables import DataFile, Table
 # table that would take too long, and Tickloft's reader is used, which checks only what it reads.
 CHECKED_BYTES = 2**30
 
+# DuckDB gives whole microseconds a zone many times faster than it does nanoseconds.
+_ZONED = (
+    "if({0} % 1000 = 0, make_timestamptz({0} // 1000)::timestamptz_ns, "
+    "make_timestamp_ns({0})::timestamptz_ns)"
+)
 # By stored type: DuckDB's type for the file's column, and what shows it as reads do.
 _TYPES = {
     "double": ("DOUBLE", "{}"),
@@ -22,7 +28,7 @@ _TYPES = {
     "binary": ("BLOB", "{}"),
     "date": ("DATE", "{}"),
     "timestamp": ("TIMESTAMPTZ", "{}"),
-    "timestamp_ns": ("BIGINT", "make_timestamp_ns({})::timestamptz_ns"),
+    "timestamp_ns": ("BIGINT", _ZONED),
     "clock": ("BIGINT", "make_timestamp({})"),
     "clock_ns": ("BIGINT", "make_timestamp_ns({})"),
 }
@@ -36,8 +42,13 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def is_small(table: Table) -> bool:
-    return sum(file.size for file in table.files) <= CHECKED_BYTES
+def among(texts: Sequence[str]) -> str:
+    return f"({', '.join(map(literal, texts))})"
+
+
+def can_read(table: Table, files: Sequence[DataFile]) -> bool:
+    """Whether DuckDB is to read these files of a table of prices itself."""
+    return 0 < sum(file.size for file in files) <= CHECKED_BYTES and is_readable(table)
 
 
 def is_readable(table: Table) -> bool:
@@ -60,13 +71,15 @@ def all_rows(table: Table, files: Sequence[DataFile]) -> str:
 
 def shown_rows(
     table: Table,
+    files: Sequence[DataFile],
     columns: Mapping[str, str],
     instruments: Instruments,
     without: Collection[str] = (),
+    span: tuple[int, int] = (EARLIEST, LATEST),
 ) -> str:
     """The rows under today's tickers, but for those of some symbols.
 
-    `columns` maps the names shown to the names stored.
+    `columns` maps the names shown to the names stored. `span` bounds nanosecond stamps.
     """
     values = {
         shown: _TYPES[table.columns[stored]][1].format(quoted(stored))
@@ -76,20 +89,21 @@ def shown_rows(
     def select(symbol: str, files: Sequence[DataFile]) -> str:
         shown = {**values, "symbol": symbol} if "symbol" in values else values
         listed = ", ".join(f"{value} as {quoted(name)}" for name, value in shown.items())
-        return f"select {listed} from {all_rows(table, files)}"
-
-    def among(texts: Sequence[str]) -> str:
-        return f"({', '.join(map(literal, texts))})"
+        rows = all_rows(table, files)
+        if span != (EARLIEST, LATEST):
+            rows = f"(from {rows} where time >= {span[0]} and time < {span[1]})"
+        return f"select {listed} from {rows}"
 
     renamed = instruments.renamed
     apart = sorted({*renamed, *(instruments.key_of[symbol] for symbol in without)})
-    query = select("symbol", table.overlapping())
+    query = select("symbol", files)
     if not apart or "symbol" not in values:
         return query
     # Renamed rows are read apart, so that a filter on the symbol still skips row groups.
     query += f" where symbol not in {among(apart)}"
     moved = sorted(key for key, symbol in renamed.items() if symbol not in without)
-    if files := table.overlapping(keys=moved):
+    holding = set(table.overlapping(keys=moved))
+    if files := [file for file in files if file in holding]:
         pairs = ", ".join(among([key, renamed[key]]) for key in moved)
         tickers = f"(values {pairs}) renamed(_key, _ticker)"
         query += f" union all {select('_ticker', files)} join {tickers} on symbol = _key"

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -39,9 +40,17 @@ class Run:
     def __init__(self) -> None:
         self.error: Exception | None = None
         self.too_large: set[str] = set()
+        self.on_trial = False
         self._held: dict[str, int] = {}
         self._final = False
         self._lock = threading.Lock()
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Scans give no rows meanwhile."""
+        self.on_trial = True
+        yield
+        self.on_trial = False
 
     def hold(self, view: str, rows: int) -> None:
         with self._lock:
@@ -69,7 +78,6 @@ class Scan:
     schema: dict[str, pl.DataType]
     read: Reader
     to_the_end: bool = False
-    part: bool = False  # whether this is one stretch of time among several of the view
 
     def lazy(self) -> pl.LazyFrame:
         def source(
@@ -99,6 +107,8 @@ class Scan:
     def _frames(
         self, columns: list[str] | None, condition: pl.Expr | None, *, held: bool
     ) -> Iterator[pl.DataFrame]:
+        if self.run.on_trial:
+            return
         selection, high = self.selection, LATEST
         if condition is not None:
             low, high = allowed_times(self.shape, condition)
@@ -108,7 +118,7 @@ class Scan:
             )
             if low > high or selection.symbols == []:
                 return
-        if held and not self.part and (selection, high) == (self.selection, LATEST):
+        if held and (selection, high) == (self.selection, LATEST):
             self.run.hold(self.view, HELD_ROWS + 1)  # nothing is left out, so a stream is as quick
         wanted = columns or list(self.schema)
         needed = dict.fromkeys(

@@ -81,7 +81,7 @@ class Session:
                     db.execute("set timezone = 'UTC'; set enable_progress_bar = false")
                     for name, frame in self._frames.items():
                         db.register(name, frame)
-                    views.make(query, self._frames)
+                    views.make(query, parameters, self._frames, only_reads=lone)
                     result = db.sql(query, params=parameters)
                     # A statement such as COPY has no result.
                     for rows in fetch(db.sql("select true as done") if result is None else result):

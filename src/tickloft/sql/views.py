@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from typing import Any
 
 import duckdb
-import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
 from tickloft.market.intervals import Interval
-from tickloft.market.schema import QUOTES, TICKS, Shape
+from tickloft.market.schema import QUOTES, SEQUENCE, TICKS, Shape
 from tickloft.market.spans import EARLIEST, LATEST, Span
 from tickloft.read.bars import bar_query
 from tickloft.read.derived_tables import require_current
@@ -24,15 +23,13 @@ from tickloft.sql import files
 from tickloft.sql.files import quoted
 from tickloft.sql.filters import within
 from tickloft.sql.scans import Run, Scan
+from tickloft.sql.stretches import Trial, bounded, try_query
 from tickloft.store.own_tables import OwnTable, own_tables, stored_column
 from tickloft.store.state import State
-from tickloft.store.tables import FILE_ROWS
-from tickloft.store.windows import estimate_edges
 
 _BARS = re.compile(r"bars_(\d+[a-z]+)(?:_(adjusted|known))?")
 _LISTS_TABLES = re.compile(r"\b(show|information_schema|duckdb_\w+|sqlite_master)\b")
 _SEQ = "seq"
-_MOST_STRETCHES = 48
 
 
 def view_names(state: State) -> list[str]:
@@ -49,9 +46,14 @@ class Views:
         self.run = Run()
         self._db, self._selection, self._state = db, selection, selection.state
         self._streamed, self._scans = streamed, 0
+        self._trying = False
+        self._after_trial: list[Callable[[], None]] = []
 
-    def make(self, query: str, taken: Collection[str]) -> None:
+    def make(
+        self, query: str, parameters: Any, taken: Collection[str], *, only_reads: bool
+    ) -> None:
         """Make the views that a query may name, but for those whose names are taken."""
+        self._trying = only_reads
         words, names = set(re.findall(r"\w+", query.lower())), view_names(self._state)
         known = {*names, TICKS.table, QUOTES.table}
         named = {word for word in words if word in known or _BARS.fullmatch(word)}
@@ -68,6 +70,11 @@ class Views:
                 if name in named:
                     require_current(self._state, name)
                 self._small(name)
+        if self._after_trial:
+            with self.run.trial():
+                try_query(self._db, query, parameters)
+            for make in self._after_trial:
+                make()
 
     def _small(self, name: str) -> None:
         table = self._state.table(name)
@@ -83,7 +90,10 @@ class Views:
             return
         columns = {"symbol": "symbol"} if table.has_symbols else {}
         columns |= {name: stored_column(name) for name in table.schema}
-        self._view(table.name, files.shown_rows(table.stored, columns, self._state.instruments))
+        self._view(
+            table.name,
+            files.shown_rows(table.stored, table.stored.files, columns, self._state.instruments),
+        )
 
     def _bars(self, name: str, length: str, variant: str | None, *, only_listed: bool) -> None:
         try:
@@ -108,16 +118,14 @@ class Views:
         scan = Scan(self.run, name, selection, shape, schema, read, to_the_end=adjust == "all")
         table = self._state.table(shape.table)
         whole = selection.symbols is None and selection.span == Span()
-        if (
-            variant
-            or only_listed
-            or not (whole and files.is_small(table) and files.is_readable(table))
-        ):
+        if variant or only_listed or not (whole and files.can_read(table, table.files)):
             self._register(scan, name)
             return
         stored = StoredQuery(selection, shape).projection.columns
         columns = {shown: column for column, shown, _ in stored}
-        query = files.shown_rows(table, columns, self._state.instruments, derived)
+        query = files.shown_rows(
+            table, table.overlapping(), columns, self._state.instruments, derived
+        )
         if derived:
             made = self._register(
                 replace(scan, selection=selection._replace(symbols=sorted(derived)))
@@ -127,38 +135,51 @@ class Views:
         self._view(name, query)
 
     def _ticks(self, shape: Shape, *, only_listed: bool) -> None:
-        """Ticks or quotes, as a union of stretches of time.
-
-        DuckDB passes on no filter on nanoseconds with a zone. But each stretch states its own
-        bounds, and DuckDB skips those that contradict the query's.
-        """
-        selection = self._selection
-        schema = dict(StoredQuery(selection, shape).schema)
-        order = _SEQ + "_" * (_SEQ in schema)
-        schema[order] = pl.Int32()
+        selection, table = self._selection, self._state.table(shape.table)
+        stored = StoredQuery(selection, shape)
+        order = _SEQ + "_" * (_SEQ in stored.schema)
+        schema = {**stored.schema, order: pl.Int32()}
 
         def read(selection: Selection, columns: Collection[str] | None) -> Iterator[pl.DataFrame]:
             for rows in StoredQuery(selection, shape, columns).batches():
                 yield rows.with_columns(pl.int_range(pl.len(), dtype=pl.Int32).alias(order))
 
-        scan = Scan(self.run, shape.table, selection, shape, schema, read)
-        edges = [] if only_listed or selection.span != Span() else self._stretch_edges(shape)
-        if not edges:
-            self._register(scan, shape.table)
-            return
-        stretches = []
-        for low, stop in pairwise([EARLIEST, *edges, LATEST]):
-            span = within(Span(), low, stop - (stop != LATEST))
-            name = self._register(replace(scan, selection=selection._replace(span=span), part=True))
-            bounds = [f"time >= {_instant(low)}"] if low != EARLIEST else []
-            bounds += [f"time < {_instant(stop)}"] if stop != LATEST else []
-            stretches.append(f"from {name} where {' and '.join(bounds)}")
-        self._view(shape.table, " union all ".join(stretches))
+        def scan(low: int, high: int) -> str:
+            span = within(selection.span, low, high - (high != LATEST))
+            part = Scan(self.run, shape.table, selection._replace(span=span), shape, schema, read)
+            return bounded(self._register(part), low, high)
 
-    def _stretch_edges(self, shape: Shape) -> list[int]:
-        stored = self._state.table(shape.table).files
-        rows = max(sum(file.rows for file in stored) // _MOST_STRETCHES, FILE_ROWS)
-        return estimate_edges(stored, rows)[1:-1]
+        def direct(low: int, high: int) -> str | None:
+            keys = self._state.instruments.keys(selection.symbols)
+            chosen = table.overlapping(max(low, stored.low), min(high, stored.high), keys)
+            if len(selection.limits(shape)) > 1 or not files.can_read(table, chosen):
+                return None
+            columns = {shown: column for column, shown, _ in stored.projection.columns}
+            span = max(low, stored.low), min(high, stored.high)
+            rows = files.shown_rows(
+                table, chosen, {**columns, order: SEQUENCE}, self._state.instruments, span=span
+            )
+            if selection.symbols is None:
+                return rows
+            return f"from ({rows}) where symbol in {files.among(selection.symbols)}"
+
+        def make(low: int, high: int) -> None:
+            # The rest stays in the view, so a trial that missed something costs only time.
+            parts = [direct(low, high) or scan(low, high)]
+            parts += [
+                scan(*span) for span in ((EARLIEST, low), (high, LATEST)) if span[0] < span[1]
+            ]
+            self._view(shape.table, " union all ".join(f"({part})" for part in parts))
+
+        if only_listed:
+            self._register(Scan(self.run, shape.table, selection, shape, schema, read), shape.table)
+        elif (
+            selection.span == Span() and self._trying and (trial := Trial(table, schema)).worthwhile
+        ):
+            self._view(shape.table, trial.query(self._db, shape.table))
+            self._after_trial.append(lambda: make(*trial.asked_for()))
+        else:
+            make(EARLIEST, LATEST)
 
     def _register(self, scan: Scan, name: str | None = None) -> str:
         self._scans += 1
@@ -168,7 +189,3 @@ class Views:
 
     def _view(self, name: str, query: str) -> None:
         self._db.execute(f"create or replace temporary view {quoted(name)} as {query}")
-
-
-def _instant(nanoseconds: int) -> str:
-    return f"'{np.datetime64(nanoseconds, 'ns')}+00'::timestamptz_ns"
