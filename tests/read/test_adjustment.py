@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 
 import tickloft
 from tests.read.frames import daily, ohlcv, ticks
-from tickloft.errors import ConflictError, InputError, UsageError
+from tickloft.errors import InputError, UsageError
 from tickloft.kernels.adjust import cumulate
 
 MONDAY, TUESDAY, WEDNESDAY, THURSDAY = (date(2024, 6, n) for n in (3, 4, 5, 6))
@@ -117,8 +117,9 @@ def test_dividend_is_converted_to_the_unit_of_the_prices(loft, series, reports):
 
 
 def test_dividend_keeps_its_weight_when_its_series_is_replaced(loft):
-    # The file holds a split that lies after its last row, and that it does not list.
-    loft.write_bars(daily([25, 24], dividend=[0.0, 1]), basis="splits")
+    # The source holds a split that lies after its last row, and that it does not list.
+    loft.write_bars(daily([25, 24]), basis="splits")
+    loft.write_actions(action(TUESDAY, dividend=1), basis="splits")
     loft.write_bars(daily([100, 96]), basis="raw", replace=True)
     assert closes(loft) == [96, 96]
 
@@ -137,12 +138,13 @@ def test_disagreement_is_reported_and_the_later_source_wins(loft):
     ("frame", "cause"),
     [
         (action(TUESDAY, split=-2), "above zero"),
-        (action(TUESDAY, dividend=[1.0, 2.0]), "add up"),
+        (action(TUESDAY, split=[2.0, 3.0]), "keep one"),
+        (action(TUESDAY, dividend=0.0, spinoff=0.8), "spinoff.*factor"),
         (action(TUESDAY, split="two"), "two"),
         (action("June", split=2), "June"),
         (action([TUESDAY, None], split=2), "row 2"),
         (action(TUESDAY, symbol=["AAA", None], split=2), "row 2"),
-        (action(TUESDAY, ratio=2), "split"),
+        (action(TUESDAY, ratio=2), "split, dividend or factor"),
     ],
 )
 def test_faulty_actions_store_nothing(loft, frame, cause):
@@ -297,15 +299,6 @@ def test_wide_reads_agree_with_the_formula_before_and_after_caching(loft, interv
     assert_frame_equal(reads[-1], reads[0], check_exact=True)
 
 
-def test_adjusted_bars_cannot_continue_a_series_that_lacks_their_split(loft):
-    loft.write_bars(daily([200, 202]), basis="splits")
-    with pytest.raises(ConflictError, match=r"split of 2024-06-06.*replace"):
-        loft.write_bars(daily([101, 102], "2024-06-05", split=[1, 2]), basis="splits")
-    assert loft.table("actions").is_empty()
-    loft.write_bars(daily([203, 204], "2024-06-05", split=[1, 2]), basis="splits")
-    assert closes(loft) == [200, 202, 203, 204]
-
-
 def test_bars_of_adjusted_ticks_are_not_split_again(loft):
     trades = ticks("2024-06-03 14:00 25 1; 2024-06-04 14:00 26 1")
     loft.write_ticks(trades, calendar="XNYS", basis="splits")
@@ -351,7 +344,7 @@ def test_actions_are_counted_as_rows(loft):
     both = pl.concat([action(day, split=4, dividend=1) for day in (TUESDAY, date(2025, 6, 3))])
     second = loft.write_actions(both)
     assert (second.rows_stored, second.rows_already_there) == (1, 1)
-    with pytest.raises(InputError, match="split must hold plain values"):
+    with pytest.raises(InputError, match="no valid split"):
         loft.write_actions(both.with_columns(split=pl.lit([2])))
 
 

@@ -83,7 +83,7 @@ def test_other_columns_keep_their_types(loft):
 
 def test_two_different_rows_for_one_key_name_the_column_that_parts_them(loft):
     rows = pl.concat([daily({3: 10}, venue=[2]), daily({3: 11}, venue=[7])])
-    with pytest.raises(InputError, match=r"lines 1 and 2 .* AAA .*venue=2"):
+    with pytest.raises(InputError, match=r"lines 1 and 2 .* AAA .*venue.*2"):
         loft.write_bars(rows)
     report = loft.write_bars(rows, duplicates="last")
     assert (closes(loft), report.rows_stored, report.rows_skipped) == ([11], 1, 1)
@@ -242,14 +242,14 @@ def test_another_value_is_not_offered_to_tell_repeats_apart(loft):
     twice = pl.concat(
         [daily({3: 10}, adj_close=9.0, pe=1.5), daily({3: 11}, adj_close=8.0, pe=2.5)]
     )
-    with pytest.raises(InputError, match="--duplicates last"):
+    with pytest.raises(InputError, match=r"duplicates=.last"):
         loft.write_bars(twice)
 
 
 def test_one_price_can_be_corrected_alone(loft):
     loft.write_bars(daily({3: 10}))
     high = pl.DataFrame({"time": [june(3)], "symbol": "AAA", "high": 12.0})
-    with pytest.raises(InputError, match="columns.*close"):
+    with pytest.raises(InputError, match=r"columns.*close"):
         loft.write_bars(high.with_columns(px=11.0))
     loft.write_bars(high)
     assert loft.bars().row(0)[2:] == (10, 12, 10, 10, 100)

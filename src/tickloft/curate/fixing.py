@@ -60,7 +60,9 @@ def fix_action(writer: Writer, key: str, ex_date: date, kind: str, amount: float
         raise UsageError(f"a {kind} cannot be {amount}; split=1 or dividend=0 cancels one")
     pending = writer.pending
     action = {"instrument": key, "ex_date": ex_date, "kind": kind, "amount": amount}
-    row = pl.DataFrame([{**action, "basis": "raw", "fixed": True}], SCHEMAS["actions"])
+    row = pl.DataFrame(
+        [{**action, "basis": "raw", "fixed": True, "source": _NAME}], SCHEMAS["actions"]
+    )
     if len(pending.state.frame("actions").join(row, [*action, "fixed"])):
         writer.count(already_there=1)
         return

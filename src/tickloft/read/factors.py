@@ -22,6 +22,7 @@ from tickloft.read.routes import Route
 from tickloft.read.steps import Actions, Steps, between
 from tickloft.read.stored import StoredRows
 from tickloft.store.cache import Cache
+from tickloft.store.exchange_rates import in_price_currency
 from tickloft.store.state import State
 
 _DAILY = Shape.bars(DAY)
@@ -105,7 +106,7 @@ class Factors:
         others = frame.filter(_KIND == "factor", pl.col("bar_day").is_not_null())
         price[others["action"].to_numpy()] = others["amount"].to_numpy()
         if len(dividends := frame.filter(_KIND == "dividend")):
-            dividends = dividends.with_columns(prices=pl.lit(self._route.basis))
+            dividends = self._converted(dividends).with_columns(prices=pl.lit(self._route.basis))
             today = (date.fromisoformat(self._state.version.time[:10]) - date_of(0)).days
             splits = splits.filter(pl.col("day") <= today)
             found = dividend_factors(dividends, splits)
@@ -114,6 +115,14 @@ class Factors:
                 found = dividend_factors(self._with_official_closes(dividends), splits)
             price[found["action"].to_numpy()] = found["price"].to_numpy()
         steps.price[related] = price[related]
+
+    def _converted(self, dividends: pl.DataFrame) -> pl.DataFrame:
+        """A write converts what it can. Here are those whose instrument got its currency later."""
+        if not dividends["currency"].count():
+            return dividends
+        keys = pl.col("symbol").replace_strict(self._state.instruments.key_of)
+        dated = dividends.with_columns(instrument=keys, ex_date=pl.col("day").cast(pl.Date))
+        return in_price_currency(self._state, dated)
 
     def _applied_splits(self, splits: pl.DataFrame) -> pl.DataFrame:
         """The splits that scale this route's bars. Marks those that its prices contradict."""

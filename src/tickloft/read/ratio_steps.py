@@ -69,7 +69,7 @@ class RatioSteps:
     def _find(self, shape: Shape, owners: np.ndarray) -> Steps:
         state, table = self._state, self._state.table(shape.table)
         keys = state.instruments.keys(self._actions.symbols.gather(owners).to_list()) or []
-        rows = max(sum(file.rows for file in table.files), 1)
+        rows = max(table.rows, 1)
         together = max(_ROWS_PER_READ * len(state.series(shape)) // rows, 1)
         ratio = pl.col("adj_close").cast(pl.Float64, strict=False) / pl.col("close")
         usable = pl.when(ratio.is_finite() & (ratio > 0)).then(ratio)
@@ -178,9 +178,7 @@ class RatioSteps:
         """The last day of each instrument among the route's own sources."""
         parts = []
         for shape in self._route.sources:
-            table = self._state.table(shape.table)
-            last = pl.col("time").to_physical().max().cast(pl.Int64)
-            extents = table.collect(table.scan().group_by(instrument="symbol").agg(last=last))
+            extents = self._state.extents(shape)
             days = trading_days(extents["last"].to_numpy(), shape, self._route.days)
             if shape.dated and shape.interval:
                 days = period_starts(days, shape.interval, 1) - 1

@@ -1,4 +1,4 @@
-"""A user's frame of splits and dividends, as a feed."""
+"""A user's frame or file of actions, as a feed."""
 
 from __future__ import annotations
 
@@ -7,61 +7,84 @@ from typing import Any
 import polars as pl
 
 from tickloft.errors import InputError, UsageError
+from tickloft.market.actions import NO_ACTION
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Basis, Shape
 from tickloft.sources.feed import SOURCE, Feed
-from tickloft.sources.tabular.numbers import read_numbers, read_ratios
+from tickloft.sources.tabular import ReadOptions
+from tickloft.sources.tabular.small_table import ColumnType, SmallTable, read_small_table
 
-_NAME = "the frame"
-_AMOUNTS = ("split", "dividend")
+_TYPES: dict[str, ColumnType] = {
+    **dict.fromkeys(["symbol", "currency", "kind", "basis"], "text"),
+    **dict.fromkeys(["dividend", "factor", "close"], "number"),
+    **dict.fromkeys(["split", "amount"], "ratio"),
+    "ex_date": "date",
+}
+_SYNONYMS = {"ex_date": ["ex_dividend_date", "date", "time"], "kind": ["type", "action"]}
+# Columns of `loft.table("actions")` that describe how it was stored, and not the action.
+_BOOKKEEPING = ("disputed", "source", "vendor", "came_with", "instrument")
 
 
-def read_actions(frame: Any, symbol: str | None = None, basis: Basis | None = None) -> Feed:
-    """Takes symbol, ex_date, and split or dividend or both."""
+def read_actions(
+    source: Any,
+    symbol: str | None = None,
+    basis: Basis | None = None,
+    options: ReadOptions | None = None,
+) -> Feed:
+    """Takes symbol and ex_date, and any of split, dividend and factor, or kind and amount."""
     if basis not in (None, "raw", "splits"):
         raise UsageError(f"basis must be raw (as paid) or splits for dividends, not {basis!r}")
-    if any(getattr(getattr(frame, "index", None), "names", ())):
-        frame = frame.reset_index()
-    try:
-        given = frame.collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"actions must be a Polars, pandas or Arrow frame: {error}") from None
-    columns = {column.name.lower(): column for column in given.get_columns()}
+    required = ["ex_date"] if symbol is not None else ["symbol", "ex_date"]
+    table = read_small_table(source, _TYPES, required=required, synonyms=_SYNONYMS, options=options)
+    rows = table.rows.drop(_BOOKKEEPING, strict=False)
     if symbol is not None:
-        columns["symbol"] = pl.repeat(symbol, len(given), eager=True)
-    if not {"symbol", "ex_date"} <= columns.keys() or columns.keys().isdisjoint(_AMOUNTS):
+        rows = rows.with_columns(symbol=pl.lit(symbol))
+    if {"kind", "amount"} <= set(rows.columns):
+        rows = _one_column_a_kind(table, rows)
+    else:
+        rows = rows.drop("close", strict=False)  # of unknown unit, and the stored close serves
+    if NO_ACTION.keys().isdisjoint(rows.columns):
         raise InputError(
-            f"{_NAME} needs the columns symbol, ex_date, and split or dividend; "
-            f"it has {', '.join(given.columns) or 'none'}"
+            f"{table.name} needs a column split, dividend or factor; "
+            f"it has {', '.join(table.rows.columns)}"
         )
-
-    for name in columns.keys() & {"symbol", "ex_date", *_AMOUNTS}:
-        if (kind := columns[name].dtype).is_nested() or kind == pl.Object:
-            raise InputError(f"{_NAME}: {name} must hold plain values, not {kind}")
-
-    days = columns["ex_date"]
-    # The date is taken as written, whatever zone comes with it.
-    parsed = {
-        "symbol": columns["symbol"].cast(pl.String).replace("", None),
-        "ex_date": days.cast(pl.String).str.head(10).str.to_date("%Y-%m-%d", strict=False),
-    }
-    bad: dict[str, pl.Series | None] = {name: values.is_null() for name, values in parsed.items()}
-    for name in columns.keys() & _AMOUNTS:
-        read = read_ratios if name == "split" else read_numbers
-        parsed[name], bad[name] = read(columns[name], ".")
-    for name, unread in bad.items():
-        if unread is not None and unread.any():
-            row = unread.arg_true()[0]
-            raise InputError(f"{_NAME}, row {row + 1}: {columns[name][row]!r} is no valid {name}")
-    actions = pl.DataFrame(parsed).select(
-        pl.lit(0, pl.UInt32).alias(SOURCE),
-        "symbol",
-        "ex_date",
-        *(
-            (pl.col(name).fill_nan(None) if name in parsed else pl.lit(None, pl.Float64)).alias(
-                name
-            )
-            for name in _AMOUNTS
-        ),
+    if "basis" in rows.columns:
+        table.refuse(~rows["basis"].is_in(["raw", "splits"]), "basis must be raw or splits")
+    amounts = (
+        (pl.col(kind).fill_nan(None) if kind in rows.columns else pl.lit(None, float)).alias(kind)
+        for kind in NO_ACTION
     )
-    return Feed([_NAME], Shape.bars(DAY), [], basis, actions=actions, only_actions=True)
+    actions = _with_details(table, rows).with_columns(*amounts, pl.lit(0, pl.UInt32).alias(SOURCE))
+    return Feed([table.name], Shape.bars(DAY), [], basis, actions=actions, only_actions=True)
+
+
+def _one_column_a_kind(table: SmallTable, rows: pl.DataFrame) -> pl.DataFrame:
+    kinds = rows["kind"].str.to_lowercase()
+    unknown = ~kinds.is_in(list(NO_ACTION)).fill_null(False)
+    table.refuse(unknown, "the kind must be split, dividend or factor")
+    if not NO_ACTION.keys().isdisjoint(rows.columns):
+        raise InputError(f"{table.name}: give either kind and amount, or a column for each kind")
+    amounts = (pl.when(kinds == kind).then("amount").alias(kind) for kind in NO_ACTION)
+    return rows.with_columns(amounts).drop("kind", "amount")
+
+
+def _with_details(table: SmallTable, rows: pl.DataFrame) -> pl.DataFrame:
+    """Other columns are kept as JSON. Numbers among them may be actions, so they are refused."""
+    known = {"symbol", "ex_date", "currency", "basis", "close", *NO_ACTION}
+    own = {"fixed": pl.Boolean, "details": pl.String}
+    others = [
+        column
+        for column in rows.get_columns()
+        if column.name not in known and own.get(column.name) != column.dtype
+    ]
+    rows = rows.drop(column.name for column in others)
+    others = [column for column in others if column.count()]
+    for column in others:
+        if column.dtype.is_numeric() and (column.cast(float).fill_nan(None) != 0).any():
+            raise InputError(
+                f"{table.name}: column {column.name} is no known action. If earlier prices are to "
+                "be multiplied by it, as for a spin-off or rights, name it factor; else drop it"
+            )
+    if not others:
+        return rows
+    return rows.with_columns(details=pl.DataFrame(others).to_struct().struct.json_encode())

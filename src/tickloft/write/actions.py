@@ -1,73 +1,135 @@
-"""Storing splits and dividends, so that no two sources make one count twice."""
+"""Storing actions, by one rule for files, frames and syncs, so that none counts twice."""
 
 from __future__ import annotations
 
+import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
-from tickloft.errors import InputError
+from tickloft.errors import InputError, UsageError
 from tickloft.kernels.disputes import SAME, near, slipped_splits
+from tickloft.market.actions import DIVIDEND_SLIP_DAYS, NO_ACTION, is_idle
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
+from tickloft.store.exchange_rates import in_price_currency
 from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
 from tickloft.write.checks import Labels
 
 _KEY = ["instrument", "ex_date", "kind"]
+_DAILY = Shape.bars(DAY)
 _SAME_WHEN_CONVERTED = 5e-3  # a split-adjusted dividend has few digits left
+_DAILY_YIELD = 5e-4  # a fund that pays no more than this may well pay the same again tomorrow
 _NOTES = 10
+# What a source may say of an action, beside its amount.
+_STATED = {
+    **dict.fromkeys(["currency", "details", "basis"], pl.String()),
+    "close": pl.Float64(),
+    "fixed": pl.Boolean(),
+}
+# Before actions recorded their vendor, these wrote theirs under the checksum of their name.
+_FIRST_VENDORS = {zlib.crc32(name.encode()): name for name in ("tiingo", "fmp", "finnhub")}
 
-_AMOUNT, _IS_SPLIT = pl.col("amount"), pl.col("kind") == "split"
+_AMOUNT, _KIND = pl.col("amount"), pl.col("kind")
+_IS_DIVIDEND = _KIND == "dividend"
+
+
+def stored_actions(state: State) -> pl.DataFrame:
+    """The table `actions`, with the vendor also of those that an older release stored."""
+    by_write = pl.col(WRITE).replace_strict(_FIRST_VENDORS, default=None, return_dtype=pl.String)
+    return state.frame("actions").with_columns(pl.col("vendor").fill_null(by_write))
 
 
 def _one_per_row(actions: pl.DataFrame, source: str) -> pl.DataFrame:
     """A split of one or zero, and a dividend of zero, are how files say that there is none."""
-    rows = actions.cast({"symbol": pl.String}).unpivot(
-        ["split", "dividend"],
-        index=["symbol", "ex_date", source],
-        variable_name="kind",
-        value_name="amount",
+    kinds = [kind for kind in NO_ACTION if kind in actions.columns]
+    stated = [
+        (pl.col(name) if name in actions.columns else pl.lit(None)).cast(kind).alias(name)
+        for name, kind in _STATED.items()
+    ]
+    rows = actions.with_columns(
+        *stated, pl.col("symbol").cast(pl.String), pl.col(kinds).cast(float)
     )
-    return rows.filter(_AMOUNT != 0, ~_IS_SPLIT | (_AMOUNT != 1)).unique(maintain_order=True)
+    index = ["symbol", "ex_date", source, *_STATED]
+    rows = rows.unpivot(kinds, index=index, variable_name="kind", value_name="amount")
+    rows = rows.filter(((_AMOUNT != 0) & ~is_idle()) | (pl.col("fixed") & _AMOUNT.is_not_null()))
+    rows = rows.with_columns(currency=pl.when(_IS_DIVIDEND).then("currency"))
+    return rows.unique(maintain_order=True).rename({"symbol": "instrument"})
 
 
 def faulty_actions(actions: pl.DataFrame, names: list[str]) -> dict[int, Exception]:
     """The inputs whose actions cannot be stored, by index into `names`."""
-    rows = _one_per_row(actions, SOURCE)
-    impossible = ~_AMOUNT.is_finite() | (_AMOUNT < 0)
-    twice = pl.len().over("symbol", "ex_date", SOURCE, "kind") > 1
+    rows = _one_per_row(actions, SOURCE).select(*_KEY, SOURCE, "amount").unique(maintain_order=True)
+    twice = ~_IS_DIVIDEND & (pl.len().over(*_KEY, SOURCE) > 1)
     failures: dict[int, Exception] = {}
-    for symbol, day, source, kind, amount in rows.filter(twice).rows():
-        fix = "add up the dividends of one day" if kind == "dividend" else "keep one"
-        message = f"gives {symbol} a {kind} of {amount:g} and another on {day}; {fix}"
+    for symbol, day, kind, source, amount in rows.filter(twice).rows():
+        message = f"gives {symbol} a {kind} of {amount:g} and another on {day}; keep one"
         failures[source] = InputError(f"{names[source]}: {message}")
-    for symbol, day, source, kind, amount in rows.filter(impossible).rows():
+    for symbol, day, kind, source, amount in rows.filter(
+        ~_AMOUNT.is_finite() | (_AMOUNT < 0)
+    ).rows():
         message = f"gives {symbol} a {kind} of {amount:g} on {day}; it must be above zero"
         failures[source] = InputError(f"{names[source]}: {message}")
     return failures
 
 
-def add_actions(pending: Transaction, actions: pl.DataFrame, labels: Labels) -> list[str]:
-    """Takes symbol (a key), ex_date, split, dividend and WRITE. Gives notes for the user.
+def action_conflicts(
+    state: State, actions: pl.DataFrame | None, names: Sequence[str]
+) -> dict[int, Exception]:
+    """The inputs with a dividend in another currency, for which no rate is stored."""
+    failures: dict[int, Exception] = {}
+    if actions is None or "currency" not in actions.columns:
+        return failures
+    for (source,), rows in _one_per_row(actions, SOURCE).partition_by(SOURCE, as_dict=True).items():
+        try:
+            in_price_currency(state, rows)
+        except UsageError as error:
+            failures[source] = InputError(f"{names[source]}: {error}")
+    return failures
 
-    A report that agrees with the stored action changes nothing, unless it settles the unit of a
-    dividend. One that disagrees replaces it, unless it was fixed, and is noted.
+
+def add_actions(
+    pending: Transaction, actions: pl.DataFrame, labels: Labels, names: Sequence[str] = ()
+) -> list[str]:
+    """Store actions as a feed has them, with keys for symbols and with WRITE. Gives notes.
+
+    `names` are those of the inputs, by SOURCE. A report that agrees with the stored action changes
+    nothing, unless it settles the unit of a dividend. One that disagrees is noted and replaces it,
+    unless that was fixed, or is another vendor's and this one does not supply the daily bars.
     """
-    adjusted = labels.basis in ("splits", "all")
-    rows = _one_per_row(actions, WRITE).rename({"symbol": "instrument"})
-    basis = (
-        pl.when(_IS_SPLIT).then(pl.lit("raw")).otherwise(pl.lit("splits" if adjusted else "raw"))
+    source = pl.lit(labels.vendor, pl.String)
+    if names and SOURCE in actions.columns:
+        inputs = actions.select(WRITE, SOURCE).unique().rows()
+        shown = {write: pending.show_name(names[index]) for write, index in inputs}
+        source = pl.col(WRITE).replace_strict(shown, default=None, return_dtype=pl.String)
+    rows = in_price_currency(pending.state, _one_per_row(actions, WRITE))
+    unit = pl.lit("splits" if labels.basis in ("splits", "all") else "raw")
+    rows = (
+        rows.group_by(*_KEY, WRITE, maintain_order=True)
+        .agg(
+            # The dividends of one day add up.
+            pl.when(_IS_DIVIDEND.first()).then(_AMOUNT.sum()).otherwise(_AMOUNT.first()),
+            pl.col(*_STATED).drop_nulls().first(),
+        )
+        .with_columns(
+            basis=pl.when(_IS_DIVIDEND).then(pl.coalesce("basis", unit)).otherwise(pl.lit("raw")),
+            fixed=pl.col("fixed").fill_null(False),
+            source=source,
+            vendor=pl.lit(labels.vendor, pl.String),
+            came_with=pl.lit(labels.came_with, pl.String),
+        )
     )
-    rows = _with_closes(pending.state, rows.with_columns(basis=basis, fixed=False), labels)
+    rows = _with_closes(pending.state, rows, labels)
     turn = pl.int_range(pl.len()).over(_KEY)
     notes = []
-    # Splits go first, since dividends are compared through them.
-    for kind in ("split", "dividend"):
-        reports = rows.filter(pl.col("kind") == kind).sort(WRITE).with_columns(turn=turn)
+    for kind in NO_ACTION:  # splits go first, since dividends are compared through them
+        reports = rows.filter(kind == _KIND).sort(WRITE).with_columns(turn=turn)
         for part in reports.sort("turn").partition_by("turn", include_key=False):
-            notes += _merge(pending, part)
+            fresh = _follow_moves(pending, part, notes) if kind == "dividend" else part
+            notes += _merge(pending, fresh)
     notes += _slipped_splits(pending.state, rows)
     if len(notes) > _NOTES:
         notes[_NOTES:] = [f"sources disagree on {len(notes) - _NOTES:,} more actions"]
@@ -78,34 +140,35 @@ def count_changed(actions: pl.DataFrame, before: State, after: State) -> int:
     """How many of the rows given to `add_actions` added or changed an action."""
     changed = after.frame("actions").join(before.frame("actions"), [*_KEY, WRITE], "anti")
     days = changed.select("ex_date", symbol="instrument").unique()
-    return len(days.join(actions.cast({"symbol": pl.String}), days.columns, "semi"))
+    return len(actions.cast({"symbol": pl.String}).join(days, days.columns, "semi"))
 
 
 def _with_closes(state: State, rows: pl.DataFrame, labels: Labels) -> pl.DataFrame:
     """Give dividends their day's close, where the daily series is known to be in their unit."""
-    daily = Shape.bars(DAY)
-    alike = state.series(daily).filter(pl.col("basis") == pl.lit(labels.basis, pl.String))
-    wanted = rows.filter(~_IS_SPLIT).join(alike, "instrument", "semi")
+    alike = state.series(_DAILY)
+    if labels.came_with != _DAILY.table:
+        alike = alike.filter(pl.col("basis") == pl.lit(labels.basis, pl.String))
+    wanted = rows.filter(_IS_DIVIDEND).join(alike, "instrument", "semi")
     if labels.basis == "all" or wanted.is_empty():
-        return rows.with_columns(close=pl.lit(None, pl.Float64))
-    table, days = state.table(daily.table), wanted["ex_date"].to_physical().to_numpy()
+        return rows
+    table, days = state.table(_DAILY.table), wanted["ex_date"].to_physical().to_numpy()
     bars = table.scan(int(days.min()), int(days.max()) + 1, sorted(set(wanted["instrument"])))
-    bars = bars.select("close", instrument="symbol", ex_date="time")
+    bars = bars.select(found="close", instrument="symbol", ex_date="time")
     closes = table.collect(
         bars.join(wanted.lazy().select(_KEY).unique(), ["instrument", "ex_date"])
     )
-    return rows.join(closes, _KEY, "left")
+    return rows.join(closes, _KEY, "left").with_columns(pl.coalesce("close", "found")).drop("found")
 
 
-def _merge(pending: Transaction, reports: pl.DataFrame) -> list[str]:
-    stored = pending.state.frame("actions")
-    both = reports.join(stored, _KEY, suffix="_stored")
+def _compared(state: State, both: pl.DataFrame) -> pl.DataFrame:
+    """Reports beside stored actions, with whether the two `agree` and whether the report `wins`."""
     amount, known = _AMOUNT, pl.col("amount_stored")
     alike = pl.col("basis") == pl.col("basis_stored")
-    both = both.filter(~(alike & near(amount, known, SAME))).with_row_index()
+    both = both.with_row_index()
 
     # A split-adjusted amount holds the splits up to the day on which it was published.
-    splits = stored.filter(_IS_SPLIT).select("instrument", split_day="ex_date", split="amount")
+    splits = state.frame("actions").filter(_KIND == "split")
+    splits = splits.select("instrument", split_day="ex_date", split="amount")
     later = both.join(splits, "instrument").filter(pl.col("split_day") > pl.col("ex_date"))
     held = pl.col("split").cum_prod().over("index", order_by="split_day")
     converts = later.filter(
@@ -113,25 +176,80 @@ def _merge(pending: Transaction, reports: pl.DataFrame) -> list[str]:
         | (near(amount, known * held, _SAME_WHEN_CONVERTED) & (pl.col("basis_stored") != "raw"))
     )
     yields = amount / pl.col("close"), known / pl.col("close_stored")
-    agree = pl.any_horizontal(
+    roughly = pl.any_horizontal(
         pl.col("index").is_in(converts["index"].implode()),
         near(amount, known, _SAME_WHEN_CONVERTED),
         near(*yields, _SAME_WHEN_CONVERTED).fill_null(False),
-    ) & ~(alike & (pl.col("basis") == "raw"))
+    )
+    agree = pl.when(alike & (pl.col("basis") == "raw")).then(near(amount, known, SAME))
 
+    # Only the vendor of the daily bars overrules another, or two would take turns every night.
+    homes = state.series(_DAILY).select("instrument", home="vendor")
+    vendor = pl.col("vendor")
+    outranked = (vendor != pl.col("vendor_stored")) & vendor.ne_missing(pl.col("home"))
+    fixed = pl.col("fixed_stored").fill_null(False) & ~pl.col("fixed")
+    return both.join(homes, "instrument", "left").with_columns(
+        agree=agree.otherwise(roughly), wins=~fixed & ~outranked.fill_null(False)
+    )
+
+
+def _follow_moves(pending: Transaction, reports: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    """The reports still to merge, once equal dividends a day or two apart are taken as one."""
+    stored = stored_actions(pending.state)
+    unlisted = stored.filter(_IS_DIVIDEND, ~is_idle()).join(reports, _KEY, "anti")
+    new = reports.join(stored, _KEY, "anti")
+    if unlisted.is_empty() or new.is_empty():
+        return reports
+    both = new.sort("ex_date").join_asof(
+        unlisted.with_columns(stored_date="ex_date").sort("ex_date"),
+        on="ex_date",
+        by="instrument",
+        strategy="nearest",
+        tolerance=f"{DIVIDEND_SLIP_DAYS}d",
+        suffix="_stored",
+        check_sortedness=False,
+    )
+    both = both.drop_nulls("stored_date")
+    if both.is_empty():
+        return reports
+    pays_daily = pl.col("came_with").is_not_null() & (pl.col("close") * _DAILY_YIELD > _AMOUNT)
+    equal = near(_AMOUNT, pl.col("amount_stored"), SAME) | (
+        pl.col("basis") != pl.col("basis_stored")
+    )
+    moved = _compared(pending.state, both).filter("agree", equal, ~pays_daily.fill_null(False))
+    left = moved.filter("wins").select("instrument", "kind", ex_date="stored_date")
+    kept = pending.state.frame("actions").join(left, _KEY, "anti", maintain_order="left")
+    pending.put("actions", kept)
+    shown = pending.state.instruments.show_tickers(moved.sort(_KEY), "instrument")
+    for symbol, day, was, wins in shown.select(
+        "instrument", "ex_date", "stored_date", "wins"
+    ).rows():
+        outcome = "which replaces it" if wins else "and the stored day stays"
+        notes.append(f"{symbol}'s dividend of {was} is reported for {day}, {outcome}")
+    return reports.join(moved.filter(~pl.col("wins")), _KEY, "anti")
+
+
+def _merge(pending: Transaction, reports: pl.DataFrame) -> list[str]:
+    stored = stored_actions(pending.state)
+    new = reports.join(stored, _KEY, "anti")
+    both = reports.join(stored, _KEY, suffix="_stored")
+    alike = pl.col("basis") == pl.col("basis_stored")
+    both = both.filter(~(alike & near(_AMOUNT, pl.col("amount_stored"), SAME)))
+    if both.is_empty():
+        pending.upsert("actions", new.sort(_KEY), _KEY)
+        return []
+    both = _compared(pending.state, both)
     certainty, stored_certainty = (
         2 * pl.col(f"close{side}").is_not_null() + (pl.col(f"basis{side}") == "raw")
         for side in ("", "_stored")
     )
     settles = (certainty > stored_certainty) | (stored_certainty == 0)
-    both = both.with_columns(agree=agree, fixed_stored=pl.col("fixed_stored").fill_null(False))
-    replacing = both.filter(~pl.col("fixed_stored"), ~pl.col("agree") | settles)
-    new = reports.join(stored, _KEY, "anti")
+    replacing = both.filter("wins", ~pl.col("agree") | settles)
     pending.upsert("actions", pl.concat([new, replacing.select(new.columns)]).sort(_KEY), _KEY)
-    # A vendor that revises its own report writes under the same id, and disputes nobody.
-    overruled = replacing.filter(~pl.col("agree"), pl.col(WRITE) != pl.col(f"{WRITE}_stored"))
-    if len(overruled):
-        pending.upsert("actions", overruled.select(*_KEY, disputed="amount_stored"), _KEY)
+    # A vendor that revises its own report disputes nobody.
+    revised = (pl.col("vendor") == pl.col("vendor_stored")).fill_null(False)
+    overruled = replacing.filter(~pl.col("agree"), ~revised)
+    pending.upsert("actions", overruled.select(*_KEY, disputed="amount_stored"), _KEY)
     disputed = pending.state.instruments.show_tickers(both.filter(~pl.col("agree")), "instrument")
     return [_disagreement(row) for row in disputed.sort(_KEY).iter_rows(named=True)]
 
@@ -141,7 +259,8 @@ def _disagreement(row: dict[str, Any]) -> str:
         f"{row[f'amount{side}']:g}" + (" (split-adjusted)" if row[f"basis{side}"] != "raw" else "")
         for side in ("", "_stored")
     )
-    outcome = f"the fixed {old} stays" if row["fixed_stored"] else f"it replaces the stored {old}"
+    keeper = "the fixed" if row["fixed_stored"] else f"{row['vendor_stored']}'s"
+    outcome = f"it replaces the stored {old}" if row["wins"] else f"{keeper} {old} stays"
     return (
         f"sources disagree on {row['instrument']}'s {row['kind']} of {row['ex_date']}: "
         f"this one gives {new}, and {outcome}"

@@ -10,6 +10,7 @@ import polars as pl
 from tickloft.errors import ConflictError, InputError
 from tickloft.kernels.order import by_symbol, run_starts, stamps
 from tickloft.kernels.threads import Mapper
+from tickloft.market.likeness import differ
 from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.sources.feed import LINE, SOURCE
@@ -28,9 +29,10 @@ from tickloft.write.staging import (
 )
 from tickloft.write.staging import sorted_keys as keys_of
 
-# A write looks like another instrument when most of this many shared closes differ this much.
-_SHARED_CLOSES = 5
-_CLOSE_TOLERANCE = 0.001
+RESCALED = "_rescaled"  # marks incoming rows whose last digits are no longer their vendor's
+_RESCALED_TOLERANCE = 2e-4
+# Fewer shared closes than this may all be corrections, unless they are this many times off.
+_SHARED_CLOSES, _FAR_OFF = 5, 50
 _FROM_TICKS = [Origin.TICKS, Origin.DISCARDED_TICKS]
 
 
@@ -79,8 +81,9 @@ class BarUpsert:
         return staged
 
     def shared_closes(self) -> pl.DataFrame:
-        """After staging: SOURCE, symbol, how many closes were `shared`, and how many `differ`."""
-        schema = {SOURCE: pl.UInt32, "symbol": pl.String, "shared": pl.UInt32, "differ": pl.UInt32}
+        """After staging: by SOURCE and symbol, how shared bars compare with stored ones."""
+        counts = dict.fromkeys(["shared", "differ", "far", "lots"], pl.UInt32)
+        schema = {SOURCE: pl.UInt32, "symbol": pl.String, **counts}
         closes = pl.concat([pl.DataFrame(schema=schema), *self._closes])
         return closes.group_by(SOURCE, "symbol").sum().sort(SOURCE, "symbol")
 
@@ -125,8 +128,11 @@ class BarUpsert:
             built = by_symbol(stored.filter(pl.col(ORIGIN).is_in(_FROM_TICKS)))
             edit.drop(within(built, self.rebuilt).join(incoming, on=KEY, how="anti"))
         same_close = pl.col("close").eq_missing(_old("close")) if "close" in given else pl.lit(True)
+        inherits = ~replaced
+        if self.origin == Origin.SUPPLIED and "close" in given:
+            inherits &= ~_old(ORIGIN).is_in(_FROM_TICKS)
         inherited = [
-            pl.when(~replaced & (same_close if name.startswith("adj_") else True))
+            pl.when(inherits & (same_close if name.startswith("adj_") else True))
             .then(_old(name))
             .alias(name)
             for name in lacking
@@ -135,21 +141,43 @@ class BarUpsert:
         return written.select(*KEY, *given, *inherited, WRITE, ORIGIN)
 
     def _supplied_wins(self, both: pl.DataFrame, replaced: pl.Expr, lacking: list[str]) -> pl.Expr:
-        differs = pl.any_horizontal(
-            False, *(pl.col(n).ne_missing(_old(n)) for n in self.columns.given)
-        )
+        def changed(name: str) -> pl.Expr:
+            unequal = pl.col(name).ne_missing(_old(name))
+            if RESCALED not in both.columns or not both[name].dtype.is_numeric():
+                return unequal
+            rounded = ~differ(_old(name), pl.col(name), _RESCALED_TOLERANCE) & pl.col(RESCALED)
+            return unequal & ~rounded.fill_null(False)
+
+        differs = pl.any_horizontal(False, *map(changed, self.columns.given))
         fixed = _old(ORIGIN) == Origin.FIXED
         if self.origin == Origin.FIXED:
             return differs | ~fixed
         if "close" in self.columns.given:
-            gap = (pl.col("close") - _old("close")).abs()
+            times = pl.col("close") / _old("close")
+            far = (times >= _FAR_OFF) | (times.is_between(0, 1 / _FAR_OFF, "right"))
             self._closes.append(
-                both.filter(~replaced & ~fixed & gap.is_not_null())
+                both.filter(~replaced & ~fixed & times.is_not_null())
                 .group_by(SOURCE, "symbol")
-                .agg(shared=pl.len(), differ=(gap > _old("close").abs() * _CLOSE_TOLERANCE).sum())
+                .agg(
+                    shared=pl.len(),
+                    differ=differ(_old("close"), pl.col("close")).sum(),
+                    far=(far & times.is_finite()).sum(),
+                    lots=self._in_other_lots().sum(),
+                )
             )
         has_more = pl.any_horizontal(False, *(_old(name).is_not_null() for name in lacking))
-        return pl.when(replaced).then(differs | has_more).otherwise(differs & ~fixed)
+        # A supplied bar takes a built one's place even where they agree, so that it outlasts the
+        # ticks. Only the built bar itself, as an export has it, changes nothing.
+        built = _old(ORIGIN).is_in(_FROM_TICKS) & ("close" in self.columns.given)
+        return pl.when(replaced | built).then(differs | has_more).otherwise(differs & ~fixed)
+
+    def _in_other_lots(self) -> pl.Expr:
+        """Whether a bar's close is the stored one, and its volume a power of ten times as much."""
+        if "volume" not in self.columns.given:
+            return pl.lit(False)
+        digits = (pl.col("volume") / _old("volume")).log10().abs()
+        whole = (digits > 0.5) & ((digits - digits.round()).abs() < 0.005)
+        return whole & ~differ(_old("close"), pl.col("close"))
 
     def _rebuilt_wins(self, both: pl.DataFrame, staged: Staged) -> pl.Expr:
         # Sums depend on where windows were cut, in their last digits.
@@ -164,8 +192,8 @@ class BarUpsert:
             for source, symbol, time in clashes.select(SOURCE, *KEY).rows():
                 staged.failures[source] = ConflictError(
                     f"{self.write.names[source]}: would change {symbol}'s {self.shape.interval} "
-                    f"bar of {time}, whose ticks were not kept; --replace rebuilds it from "
-                    "these ticks alone"
+                    f"bar of {time}, whose ticks were not kept; `replace=True` rebuilds it "
+                    "from these ticks alone"
                 )
         regains_ticks = discarded & (self.origin == Origin.TICKS)
         return _old(ORIGIN).is_in(_FROM_TICKS) & (~same | regains_ticks)
@@ -196,11 +224,11 @@ class BarUpsert:
                 for name in self.columns.extras
                 if differs[name].filter(mine).all() and not _is_measure(later[name].filter(mine))
             ]
-            advice = "--duplicates last keeps the later one"
+            advice = '`duplicates="last"` keeps the later one'
             if labels:
                 label = min(labels, key=lambda name: later[name].filter(mine).n_unique())
                 value = str(earlier[label][at]).removesuffix(".0")
-                advice = f"column {label} tells them apart: choose with --where {label}={value}"
+                advice = f'column {label} tells them apart: pass `where={{"{label}": "{value}"}}`'
             staged.failures[source] = InputError(
                 f"{self.write.names[source]}: lines {earlier[LINE][at]} and {later[LINE][at]} are "
                 f"different bars for {symbol} at {time}; {advice}"
@@ -209,14 +237,26 @@ class BarUpsert:
     def _check_identity(self, staged: Staged) -> None:
         if not self._closes:
             return
-        shared, differ = pl.col("shared"), pl.col("differ")
-        strangers = self.shared_closes().filter(shared >= _SHARED_CLOSES, differ * 2 > shared)
-        for source, symbol, total, different in strangers.rows():
+        shared = pl.col("shared")
+        unlike = pl.when(shared >= _SHARED_CLOSES).then("differ").otherwise("far")
+        strangers = self.shared_closes().filter(unlike * 2 > shared)
+        for source, key, total, different, *_ in strangers.rows():
+            how, way = "by over 0.1%", ""
+            if total < _SHARED_CLOSES:
+                how, way = f"{_FAR_OFF}-fold or more", "; to correct a bar, use `fix`"
             staged.failures.setdefault(
                 source,
                 ConflictError(
                     f"{self.write.names[source]}: {different} of the {total} closes it shares with "
-                    f"the stored {symbol} differ by over 0.1%, so it looks like another instrument "
-                    "or adjustment; give it another --symbol, or --replace the series"
+                    f"the stored {self.state.instruments.symbol_of(key)} differ {how}, so it looks "
+                    "like another instrument or adjustment; give it another `symbol=`, or pass "
+                    f"`replace=True`{way}"
                 ),
+            )
+        in_lots = self.shared_closes().filter(shared >= _SHARED_CLOSES, pl.col("lots") * 2 > shared)
+        for source, key in in_lots.select(SOURCE, "symbol").rows():
+            staged.failures[source] = ConflictError(
+                f"{self.write.names[source]}: its volumes are the stored "
+                f"{self.state.instruments.symbol_of(key)}'s times a power of ten, as if one "
+                "counted shares and the other lots; convert them, or pass `replace=True`"
             )

@@ -1,0 +1,201 @@
+"""Bringing the stored bars of one adjusted series and its new inputs to one scale."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tickloft.market.likeness import SAME_VENDOR
+from tickloft.market.spans import LATEST
+from tickloft.write.scales import (
+    SAME,
+    Action,
+    Bar,
+    NoEvidenceError,
+    Scale,
+    Seam,
+    Shared,
+    explaining_split,
+)
+
+_OVERLAP = (
+    "let the download overlap the stored bars by one bar, or pass `append=True` if both come "
+    "from one download"
+)
+
+
+@dataclass
+class Piece:
+    """What one input has of the series."""
+
+    source: int
+    head: Bar
+    tail: Bar
+    lists_actions: bool
+    actions: list[Action] = field(default_factory=list)
+    # The first and the last few bars that are stored too, each list from its outer end.
+    earliest: list[tuple[Bar, Bar]] = field(default_factory=list)
+    latest: list[tuple[Bar, Bar]] = field(default_factory=list)
+    # The stored bars next to it.
+    before: Bar | None = None
+    after: Bar | None = None
+
+
+class Rescaling(NamedTuple):
+    stored: Scale
+    until: int  # the last stamp of the stored bars that `stored` is for
+    inputs: dict[int, Scale]
+
+
+class RefusedError(Exception):
+    def __init__(self, source: int, cause: str) -> None:
+        super().__init__(cause)
+        self.source = source
+
+
+@dataclass
+class Comparison:
+    """The download with the last bar sets the scale, so a series always ends in its newest."""
+
+    basis: str
+    span_days: int  # of one bar; zero within a day
+    pieces: list[Piece]  # in order of time, none overlapping
+    stored_actions: list[Action]
+    stored_last: int | None  # a stamp
+    one_download: bool  # whether the stored bars are known to come from the inputs' download
+    vouched: bool  # whether the user said so
+
+    def rescaling(self) -> Rescaling:
+        last = self.pieces[-1]
+        # Each piece's units: what turns the stored bars on its left into its own.
+        units: dict[int, Scale] = {}
+        older = False
+        for at, piece in enumerate(self.pieces):
+            if piece.earliest:
+                units[at], older = self._measured(piece, Shared(piece.earliest))
+            elif (unit := self._from_left(at, units)) is not None:
+                units[at] = unit
+        linked = bool(units)
+        if not linked:
+            units[len(self.pieces) - 1] = SAME
+        for at in reversed(range(min(units))):
+            units[at] = units[at + 1].over(self._between(self.pieces[at], self.pieces[at + 1]))
+
+        newest = units[len(self.pieces) - 1]
+        inputs = {piece.source: newest.over(units[at]) for at, piece in enumerate(self.pieces)}
+        if self.stored_last is None or (self.stored_last <= last.tail.stamp and not older):
+            return Rescaling(newest, LATEST, inputs)
+        right = self._from_right(last, newest if linked else None)
+        inputs = {source: scale.over(right) for source, scale in inputs.items()}
+        return Rescaling(newest.over(right) if linked else SAME, last.tail.stamp, inputs)
+
+    def _known(self, since: int) -> list[Action]:
+        """The stored and the new actions after a day."""
+        listed = (action for piece in self.pieces for action in piece.actions)
+        known = {action[:2]: action for action in (*self.stored_actions, *listed)}
+        return [known[key] for key in sorted(known) if key[0] > since]
+
+    def _measured(self, piece: Piece, shared: Shared) -> tuple[Scale, bool]:
+        """A piece's units by its shared bars, and whether it is the older download."""
+        price, certain = shared.price()
+        extends = self.stored_last is None or self.pieces[-1].tail.stamp > self.stored_last
+        if abs(price - 1) <= shared.rounding or self.basis == "raw":
+            if abs(price - 1) > SAME_VENDOR + shared.rounding and not extends:
+                return SAME, False  # a correction, or another instrument
+            moved = shared.ratio_moved()
+            shares = shared.moved("adj_volume") if moved != 1 else None
+            return Scale(adj=moved, shares=shares or 1.0), moved > 1 and not extends
+
+        day = piece.latest[0][0].day  # both downloads hold all actions up to here
+        known = self._known(day)
+        splits = [one.amount for one in known if one.kind == "split"]
+        # One price that moved may just have been corrected.
+        adds_bars = extends or piece.head.stamp < shared.pairs[0][1].stamp
+        if not certain and not (bool(known) if piece.lists_actions else adds_bars):
+            return SAME, False
+        least = 1.0
+        if self.basis == "all":
+            paid = sum(one.amount for one in known if one.kind == "dividend")
+            until = max([self.pieces[-1].tail.day, *(one.day for one in known)])
+            least = 0.75 * 0.9 ** ((until - day) / 365)
+            least *= max(1 - 2 * paid / abs(shared.pairs[0][1].close), 0.2)
+        volume = shared.moved("volume")
+        as_newer = explaining_split(price, volume, splits, least, shared.rounding)
+        as_older = None
+        if not extends or piece is not self.pieces[-1]:
+            inverse = 1 / volume if volume else None
+            as_older = explaining_split(1 / price, inverse, splits, least, shared.rounding)
+        older = as_older is not None and (as_newer is None or (as_older != 1 and bool(splits)))
+        split = 1 / as_older if as_older and older else as_newer
+        if split is None:
+            if certain and abs(price - 1) > SAME_VENDOR:
+                raise RefusedError(
+                    piece.source,
+                    f"its prices are {price:.6g} times the stored ones, which no split or dividend "
+                    "explains, so it looks like another instrument; give it another `symbol=`, or "
+                    "pass `replace=True`",
+                )
+            return Scale(adj=shared.ratio_moved()), False
+        if self.basis == "splits":
+            price = 1 / split
+        unscaled = volume is not None and abs(volume - 1) < abs(volume / split - 1)
+        return Scale(price, price * shared.ratio_moved(), 1.0 if unscaled else split, split), older
+
+    def _from_left(self, at: int, units: dict[int, Scale]) -> Scale | None:
+        piece, before = self.pieces[at], self.pieces[at].before
+        if at and (before is None or self.pieces[at - 1].tail.stamp >= before.stamp):
+            previous, unit = self.pieces[at - 1], units.get(at - 1)
+            if unit is None:
+                return None
+            # A folder that is imported again with one more file shows that file to be newer.
+            repeated = before is not None and previous.tail.stamp == before.stamp and unit == SAME
+            if not (repeated and piece.lists_actions and not self.one_download):
+                return unit.then(self._between(previous, piece))
+        if before is None:
+            return None
+        known = self._known(before.day)
+        listed = {action[:2] for action in piece.actions}
+        newer = [one for one in known if one[:2] in listed or one.day < piece.head.day]
+        if self.one_download:
+            newer = []
+        return self._seam(piece, before, piece.head, newer, piece.lists_actions, self.one_download)
+
+    def _between(self, left: Piece, right: Piece) -> Scale:
+        return self._seam(right, left.tail, right.head, [], right.lists_actions, one_download=True)
+
+    def _from_right(self, piece: Piece, unit: Scale | None) -> Scale:
+        """What turns the stored bars that follow the last piece into its units."""
+        if piece.latest and unit is not None:
+            right, _ = self._measured(piece, Shared(piece.latest))
+            if right.is_near(unit, 2 * Shared(piece.earliest).rounding) or piece.after is None:
+                if piece.latest[0][1].stamp == piece.tail.stamp or unit == SAME or not piece.after:
+                    return unit
+            elif piece.before is None:
+                return right
+            else:
+                raise RefusedError(
+                    piece.source,
+                    "its prices moved by one ratio at their start and by another at their end; "
+                    "download the series from that start to today, or pass `replace=True`",
+                )
+        if piece.after is None:
+            return unit or SAME
+        # Later actions are not listed in earlier rows, but two ratios can be compared.
+        listed = piece.lists_actions and bool(piece.tail.ratio and piece.after.ratio)
+        return SAME.over(self._seam(piece, piece.tail, piece.after, [], listed, self.one_download))
+
+    def _seam(
+        self,
+        piece: Piece,
+        left: Bar,
+        right: Bar,
+        newer: list[Action],
+        listed: bool,
+        one_download: bool,
+    ) -> Scale:
+        known = self._known(left.day)
+        seam = Seam(left, right, self.basis, known, newer, listed, one_download, self.span_days)
+        try:
+            return seam.scale(check=not self.vouched)
+        except NoEvidenceError as error:
+            raise RefusedError(piece.source, f"{error}; {_OVERLAP}") from None

@@ -1,0 +1,199 @@
+"""Picking, from new rows and stored ones, the few bars that show how their scales compare."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+import polars as pl
+
+from tickloft.market.actions import NO_ACTION, is_idle
+from tickloft.market.calendars import get_calendar
+from tickloft.market.schema import ORIGIN, Origin, Shape
+from tickloft.sources.feed import SOURCE
+from tickloft.store.state import State
+from tickloft.store.tables import FILE_ROWS
+from tickloft.store.windows import bounded_windows
+from tickloft.write.comparison import Piece
+from tickloft.write.scales import Action, Bar
+from tickloft.write.spool import Rows
+from tickloft.write.staging import STAMP, extent, plan_windows, sorted_keys
+
+_VALUES = Bar._fields[2:]
+_PIECE = [SOURCE, "symbol"]
+_SHARED_BARS = 3  # enough to outvote one that was corrected
+_PRICED = pl.col("close").is_not_null() & (pl.col("close") != 0)
+
+
+def _values(schema: Collection[str]) -> list[pl.Expr]:
+    """The stamp and the values of `Bar`, null where a table lacks them."""
+    values = (pl.col(name) if name in schema else pl.lit(None).alias(name) for name in _VALUES)
+    return [
+        STAMP.cast(pl.Int64).alias("stamp"),
+        *(v.cast(pl.Float64, strict=False) for v in values),
+    ]
+
+
+def _ends(rows: pl.DataFrame, count: int) -> pl.DataFrame:
+    """The first and last few rows of each piece."""
+    nth = pl.int_range(pl.len()).over(_PIECE)
+    return rows.filter((nth < count) | (nth >= pl.len().over(_PIECE) - count))
+
+
+def pieces_of(
+    state: State,
+    shape: Shape,
+    rows: Rows,
+    spans: pl.DataFrame,
+    actions: pl.DataFrame | None,
+    lists_actions: Collection[int],
+) -> dict[str, list[Piece]]:
+    """For each key, its pieces in order of time.
+
+    `spans` are those of `rows` that matter, with the `stored_first` and `stored_last` of each.
+    """
+    calendar_of = state.instruments.calendar_of
+
+    def bar(key: str, stamp: int, *values: float) -> Bar:
+        if shape.dated:
+            return Bar(stamp, stamp, *values)
+        day = get_calendar(calendar_of.get(key, "24/7")).day_of(stamp * shape.unit_ns)
+        return Bar(stamp, day, *values)
+
+    listed = _listed(actions, spans)
+    ends, shared, closes = _compared(state, shape, rows, spans, listed)
+    found: dict[tuple[int, str], Piece] = {}
+    for source, key, *values in ends.iter_rows():
+        if piece := found.get((source, key)):
+            piece.tail = bar(key, *values)
+        else:
+            head = bar(key, *values)
+            found[source, key] = Piece(source, head, head, source in lists_actions)
+    for source, key, stamp, *both in shared.iter_rows():
+        new, old = both[: len(_VALUES)], both[len(_VALUES) :]
+        found[source, key].earliest.append((bar(key, stamp, *old), bar(key, stamp, *new)))
+    for piece in found.values():
+        piece.latest = piece.earliest[::-1][:_SHARED_BARS]
+        del piece.earliest[_SHARED_BARS:]
+    listed = listed.join(closes, [*_PIECE, "day"], "left").sort("day")
+    for source, key, *action in listed.iter_rows():
+        if piece := found.get((source, key)):
+            piece.actions.append(Action(*action))
+
+    # Where a piece overlaps the end of its series, its shared bars say all.
+    overlaps = shared.select(_PIECE).unique().with_columns(overlaps=True)
+    spans = spans.join(overlaps, _PIECE, "left").filter(
+        pl.col("overlaps").is_null() | (pl.col("last") < pl.col("stored_last"))
+    )
+    for side in ("before", "after"):
+        for source, key, *values in _neighbours(state, shape, spans, side):
+            if piece := found.get((source, key)):
+                setattr(piece, side, bar(key, *values))
+    pieces = defaultdict(list)
+    for (_, key), piece in sorted(found.items(), key=lambda item: item[1].head.stamp):
+        pieces[key].append(piece)
+    return pieces
+
+
+def _listed(actions: pl.DataFrame | None, spans: pl.DataFrame) -> pl.DataFrame:
+    """SOURCE, symbol, day, kind and amount of the actions that came with the rows."""
+    if actions is None:
+        actions = spans.select(*_PIECE, ex_date=pl.lit(None, pl.Date), split=1.0).clear()
+    kinds = [kind for kind in NO_ACTION if kind in actions.columns]
+    return (
+        actions.with_columns(pl.col(kinds).cast(pl.Float64), day=pl.col("ex_date").cast(pl.Int64))
+        .unpivot(kinds, index=[*_PIECE, "day"], variable_name="kind", value_name="amount")
+        .filter(pl.col("amount") > 0, ~is_idle())
+        .unique()
+        .group_by(*_PIECE, "day", "kind")
+        .agg(pl.sum("amount"))
+    )
+
+
+def _compared(
+    state: State, shape: Shape, rows: Rows, spans: pl.DataFrame, listed: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """Each piece's outer bars, its outer shared bars, and its closes before its ex-dates."""
+    table, keys = state.table(shape.table), sorted_keys(spans)
+    overlapping = spans.filter(
+        pl.col("first") <= pl.col("stored_last"), pl.col("last") >= pl.col("stored_first")
+    )
+    stored_keys = sorted_keys(overlapping)
+    ex_dates = listed.select(*_PIECE, "day").unique().sort("day")
+    if not shape.dated:  # actions come with days; for other bars, the stored close stands in
+        ex_dates = ex_dates.clear()
+    ends, shared, closes = [], [], []
+    for window in plan_windows(table, rows, stored_keys, *extent(spans)):
+        new = rows.take(*window).select(
+            SOURCE, pl.col("symbol").cast(pl.String), *_values(rows.schema)
+        )
+        new = new.filter(_PRICED, pl.col("symbol").is_in(keys))
+        ends.append(_ends(new, 1))
+        old = table.scan(*window, stored_keys)
+        if ORIGIN in table.schema:
+            old = old.filter(pl.col(ORIGIN) != Origin.FIXED)
+        old = table.collect(old.select("symbol", *_values(table.schema)).filter(_PRICED))
+        both = new.join(old, ["symbol", "stamp"], maintain_order="left")
+        shared.append(_ends(both, _SHARED_BARS))
+        closes.append(
+            ex_dates.join_asof(
+                new.select(*_PIECE, "stamp", "close"),
+                left_on="day",
+                right_on="stamp",
+                by=_PIECE,
+                allow_exact_matches=False,
+                check_sortedness=False,
+            ).drop_nulls("close")
+        )
+    before = pl.concat(closes).unique([*_PIECE, "day"], keep="last").drop("stamp")
+    return _ends(pl.concat(ends), 1), _ends(pl.concat(shared), _SHARED_BARS), before
+
+
+def _neighbours(state: State, shape: Shape, spans: pl.DataFrame, side: str) -> Iterator[tuple]:  # type: ignore[type-arg]
+    """SOURCE, key and the values of the stored bar just before or after each span."""
+    first, last = pl.col("stored_first"), pl.col("stored_last")
+    assert shape.interval
+    # A few bars more than the last, in case that one has no close.
+    margin = 7 if shape.dated else 7 * shape.interval.nanoseconds // shape.unit_ns
+    if side == "before":
+        at = pl.col("first")
+        low = pl.when(at > last).then(last - margin).otherwise(first)
+        wanted = spans.filter(at > first).select(*_PIECE, at=at, first=low, last=at)
+    else:
+        at = pl.col("last")
+        high = pl.when(at < first).then(first + margin).otherwise(last)
+        wanted = spans.filter(at < last).select(*_PIECE, at=at, first=at, last=high)
+    if wanted.is_empty():
+        return
+    table, keys = state.table(shape.table), sorted_keys(wanted)
+    windows = list(bounded_windows(table, FILE_ROWS, *extent(wanted), keys))
+    pending = wanted.select(*_PIECE, "at").sort("at")
+    for window in reversed(windows) if side == "before" else windows:
+        scan = table.scan(*window, sorted_keys(pending)).select("symbol", *_values(table.schema))
+        joined = pending.join_asof(
+            table.collect(scan.filter(_PRICED).sort("stamp")),
+            left_on="at",
+            right_on="stamp",
+            by="symbol",
+            strategy="backward" if side == "before" else "forward",
+            allow_exact_matches=False,
+            check_sortedness=False,
+        )
+        yield from joined.drop_nulls("stamp").drop("at").iter_rows()
+        if (pending := pending.filter(joined["stamp"].is_null())).is_empty():
+            return
+
+
+def stored_actions_of(state: State, keys: pl.Series, basis: str) -> dict[str, list[Action]]:
+    """The stored actions of these keys, without the dividends that are in another unit."""
+    unit = "raw" if basis == "raw" else "splits"
+    stored = state.frame("actions").filter(
+        pl.col("instrument").is_in(keys.implode()),
+        ~is_idle(),
+        (pl.col("kind") != "dividend") | (pl.col("basis") == unit),
+    )
+    found = defaultdict(list)
+    columns = "instrument", pl.col("ex_date").cast(pl.Int64), "kind", "amount"
+    for key, *action in stored.select(columns).iter_rows():
+        found[key].append(Action(*action))
+    return found

@@ -1,0 +1,205 @@
+"""Rebasing: a series that is stored adjusted is rescaled by the write that shows a newer action."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from tickloft.errors import ConflictError
+from tickloft.kernels.threads import Mapper
+from tickloft.market.actions import SCALED_PRICES
+from tickloft.market.schema import WRITE, Shape
+from tickloft.sources.feed import SOURCE
+from tickloft.store.edits import Edit
+from tickloft.store.state import State
+from tickloft.store.tables import DataFile
+from tickloft.write.bars import RESCALED
+from tickloft.write.comparison import Comparison, RefusedError
+from tickloft.write.pieces import pieces_of, stored_actions_of
+from tickloft.write.scales import SAME, Scale
+from tickloft.write.spool import Rows
+from tickloft.write.staging import STAMP, as_text
+from tickloft.write.unit import Unit
+
+_FACTORS = {f"_{name}": pl.Float64() for name in Scale._fields}
+_NAMED_IN_NOTES = 5
+
+
+def _scaled(schema: pl.Schema) -> Iterator[pl.Expr]:
+    """Each column that adjustment changes, times its factor in one of the columns `_FACTORS`."""
+    for name, kind in schema.items():
+        if name in SCALED_PRICES:
+            factor = "_price"
+        elif name in ("volume", "adj_volume"):
+            factor = "_volume" if name == "volume" else "_shares"
+        elif name.startswith("adj_") and name.removeprefix("adj_") in SCALED_PRICES:
+            factor = "_adj"
+        else:
+            continue
+        if kind.is_numeric():
+            values = pl.col(name) * pl.col(factor).fill_null(1)
+            yield values if kind.is_float() else values.round().cast(kind)
+
+
+class _RescaledRows:
+    def __init__(self, rows: Rows, scales: pl.DataFrame) -> None:
+        self._rows, self._scales = rows, scales
+        self.schema, self.spans = rows.schema, rows.spans
+
+    def edges(self) -> list[int]:
+        return self._rows.edges()
+
+    def take(self, low: int, high: int) -> pl.DataFrame:
+        rows = as_text(self._rows.take(low, high))
+        rows = rows.join(self._scales, [SOURCE, "symbol"], "left", maintain_order="left")
+        marks = pl.col("_price").is_not_null().alias(RESCALED)
+        return rows.with_columns(*_scaled(self.schema), marks).drop(*_FACTORS)
+
+
+@dataclass
+class Rebase:
+    """The store, the new rows and their actions, all on one scale."""
+
+    state: State
+    rows: Rows
+    actions: pl.DataFrame | None
+    notes: list[str] = field(default_factory=list)
+    failures: dict[int, Exception] = field(default_factory=dict)
+
+
+def rebase(state: State, unit: Unit, rows: Rows, mapper: Mapper = map) -> Rebase:
+    """Compare a unit's bars with their stored series, and rescale whichever is the older."""
+    shape, write, actions, basis = unit.shape, unit.write, unit.actions, unit.labels.basis or "raw"
+    done = Rebase(state, rows, actions)
+    extents = _adjusted_extents(state, shape, rows, basis, unit.replacing)
+    if extents is None:
+        return done
+    spans = rows.spans.join(extents, "symbol", "left")
+    spans = spans.filter(pl.col("stored_last").is_not_null() | pl.col("symbol").is_duplicated())
+    if spans.is_empty():
+        return done
+    pieces = pieces_of(state, shape, rows, spans, actions, unit.lists_actions)
+    stored_actions = stored_actions_of(state, extents["symbol"], basis)
+    last_of = dict(extents.select("symbol", "stored_last").rows())
+    assert shape.interval
+    span_days = shape.interval.count * {"d": 1, "w": 7, "mo": 31}.get(shape.interval.unit, 0)
+    stored, incoming, vouched, continued = [], [], write.options.append, set(unit.continued)
+    for key, own in pieces.items():
+        one_download = vouched or key in continued
+        known = stored_actions.get(key, [])
+        try:
+            found = Comparison(
+                basis, span_days, own, known, last_of.get(key), one_download, vouched
+            ).rescaling()
+        except RefusedError as error:
+            symbol = state.instruments.symbol_of(key)
+            message = f"{write.names[error.source]}: cannot continue {symbol}: {error}"
+            done.failures[error.source] = ConflictError(message)
+            continue
+        if not found.stored.is_near(SAME):
+            stored.append((key, found.until, write.first_id + own[-1].source, *found.stored))
+        incoming += [
+            (s, key, *scale) for s, scale in found.inputs.items() if not scale.is_near(SAME)
+        ]
+    if done.failures:
+        return done
+    if stored:
+        schema = {"symbol": pl.String(), "_until": pl.Int64(), "_by": pl.Int64(), **_FACTORS}
+        scales = pl.DataFrame(stored, schema, orient="row")
+        done.state = _with_stored_rescaled(state, shape, scales, mapper)
+        if basis != "raw":
+            done.state = _with_dividends_rescaled(done.state, shape, scales)
+        done.notes.append(_note("Rebased the stored bars to this download's scale", state, scales))
+    if incoming:
+        schema = {SOURCE: pl.UInt32(), "symbol": pl.String(), **_FACTORS}
+        scales = pl.DataFrame(incoming, schema, orient="row")
+        done.rows = _RescaledRows(rows, scales)
+        if actions is not None and basis != "raw":
+            done.actions = (
+                actions.join(scales, [SOURCE, "symbol"], "left", maintain_order="left")
+                .with_columns(pl.col("dividend") / pl.col("_shares").fill_null(1))
+                .drop(*_FACTORS)
+            )
+        done.notes.append(_note("Rescaled the new bars to match later ones", state, scales))
+    return done
+
+
+def _adjusted_extents(
+    state: State, shape: Shape, rows: Rows, basis: str, replacing: Sequence[str]
+) -> pl.DataFrame | None:
+    """Symbol, stored_first and stored_last of the adjusted series that the rows continue.
+
+    None if no adjusted series is involved. Rows on another basis are refused elsewhere.
+    """
+    series = state.series(shape).filter(
+        pl.col("basis").fill_null("raw") == basis, ~pl.col("instrument").is_in(list(replacing))
+    )
+    if basis == "raw":
+        series = series.filter(pl.col("columns").list.contains("adj_close"))
+    adjusted = basis != "raw" or "adj_close" in rows.schema or len(series)
+    if not adjusted or "close" not in rows.schema:
+        return None
+    keys = series.join(rows.spans, left_on="instrument", right_on="symbol", how="semi")
+    extents = state.extents(shape, keys["instrument"].sort().to_list())
+    return extents.select(symbol="instrument", stored_first="first", stored_last="last")
+
+
+def _with_stored_rescaled(
+    state: State, shape: Shape, scales: pl.DataFrame, mapper: Mapper
+) -> State:
+    """Fixed bars are rescaled too, and stay fixed."""
+    table, edit = state.table(shape.table), Edit(shape.table)
+
+    def rewrite(file: DataFile) -> Edit:
+        part = Edit(shape.table)
+        rows = table.collect(table.scan(files=[file]))
+        factors = rows.select("symbol", "time").join(
+            scales, "symbol", "left", maintain_order="left"
+        )
+        due = pl.col("_until") >= STAMP
+        factors = factors.select(pl.when(due).then(pl.col("_by", *_FACTORS)))
+        if factors["_by"].count():
+            written = pl.coalesce("_by", WRITE).alias(WRITE)
+            rescaled = rows.hstack(factors).with_columns(*_scaled(rows.schema), written)
+            part.add(table, rescaled.select(rows.columns))
+            part.dropped[file.name] = [np.arange(file.rows)]
+        return part
+
+    for part in mapper(rewrite, table.overlapping(keys=scales["symbol"].sort().to_list())):
+        edit.extend(part)
+    return edit.apply(state)
+
+
+def _with_dividends_rescaled(state: State, shape: Shape, scales: pl.DataFrame) -> State:
+    """Split-adjusted dividends that came with the rescaled bars stay in the unit of those."""
+    shares = scales.filter(pl.col("_shares") != 1).select("_shares", instrument="symbol")
+    if shares.is_empty():
+        return state
+    stored = state.frame("actions")
+    # Any other source's dividends go with the daily series, which is what they are compared to.
+    home = pl.col("came_with").fill_null("bars_1d") == shape.table
+    due = (pl.col("kind") == "dividend") & (pl.col("basis") == "splits") & home
+    divisor = pl.when(due).then("_shares").fill_null(1)
+    rescaled = stored.join(shares, "instrument", "left", maintain_order="left").with_columns(
+        pl.col("amount", "close", "disputed") / divisor
+    )
+    return state.with_frame("actions", rescaled.select(stored.columns))
+
+
+def _note(what: str, state: State, scales: pl.DataFrame) -> str:
+    factors: dict[str, list[str]] = defaultdict(list)
+    for key, price, adj in (
+        scales.unique("symbol", keep="first", maintain_order=True)
+        .select("symbol", "_price", "_adj")
+        .rows()
+    ):
+        changes = factors[state.instruments.symbol_of(key)]
+        changes += [f"prices x {price:.8g}"] if price != 1 else []
+        changes += [f"adj_close x {adj:.8g}"] if adj != price else []
+    named = [f"{symbol} ({', '.join(changes)})" for symbol, changes in sorted(factors.items())]
+    more = f" and {len(named) - _NAMED_IN_NOTES:,} more" if named[_NAMED_IN_NOTES:] else ""
+    return f"{what}: {', '.join(named[:_NAMED_IN_NOTES])}{more}."
