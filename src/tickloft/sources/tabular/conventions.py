@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import InputError
-from tickloft.market.calendars import Calendar, get_calendar
+from tickloft.market.calendars import Calendar, calendar_label, get_calendar
 from tickloft.market.intervals import DAY, DAY_NS
 from tickloft.market.schema import QUOTES, Shape
 from tickloft.sources.tabular.columns import PRICED, VALUES
@@ -50,7 +50,8 @@ def vet(rows: pl.DataFrame, shape: Shape, calendar: str | None, name: str) -> Ve
         kept = kept.reverse()
     if calendar and kept.height and (misfit := _misfit(kept, shape, get_calendar(calendar))):
         raise InputError(
-            f"{name}: the stamps fit the sessions of {calendar} only {misfit}; check the "
+            f"{name}: the stamps fit the sessions of {calendar_label(calendar)} only {misfit}; "
+            "check the "
             "instrument's calendar, or correct the vendor's adapter"
         )
     skipped = rows.height - kept.height

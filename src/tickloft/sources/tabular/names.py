@@ -26,7 +26,7 @@ _SPELLINGS = {
     "일자 날짜 일시 시간 | datum fecha data dato tarih дата seance jour zeit uhrzeit heure hora "
     "ora czas tijd tid время",
     "symbol": "symbol ticker tckrsymb sym stock tickersymbol stocksymbol symbolid instrument pair "
-    "code security tscode stockcode secid ric tic tradingsymbol "
+    "code security tscode stockcode secid ric tic tradingsymbol permno "
     "股票代码 证券代码 代码 合约代码 證券代號 股票代號 銘柄コード コード 종목코드 티커 "
     "| symbole simbolo mnemo walor тикер",
     "open": "open openprice priceopen openingprice opening opnpric openindexvalue pxopen o "

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from tickloft.errors import InputError
+from tickloft.market.calendars import Calendar, calendar_label
 from tickloft.market.intervals import DAY_NS, MINUTE_NS
 from tickloft.sources.tabular.cadence import HOUR_NS, Integers
 from tickloft.sources.tabular.zones import to_utc
-
-if TYPE_CHECKING:
-    from tickloft.market.calendars import Calendar
 
 _OTHER_ZONES = np.arange(-28, 29) * HOUR_NS // 2
 _NEARLY_ALL = 0.995
@@ -72,8 +70,7 @@ class _Hours(NamedTuple):
     def around(activity: Activity, calendar: Calendar) -> _Hours:
         first, last = (int(stamp) // DAY_NS for stamp in activity.stamps[[0, -1]])
         near = calendar.sessions(first - 7, last + 7)
-        opens = np.column_stack([calendar.opens[near], calendar.break_ends[near]]).ravel()
-        closes = np.column_stack([calendar.break_starts[near], calendar.closes[near]]).ravel()
+        opens, closes = calendar.marks[near].reshape(-1, 2).T
         opens, closes = opens[opens < closes], closes[opens < closes]
         apart = opens[1:] > closes[:-1]
         if not opens.size:
@@ -137,7 +134,8 @@ def clocks_are_utc(clocks: Activity, calendar: Calendar) -> bool | None:
         ):
             raise DoubtError(
                 f"read as {calendar.zone} time, {1 - as_local:.0%} of its trading lies outside the "
-                f"sessions of {calendar.name}, and another zone fits better; give the zone of its "
+                f"sessions of {calendar_label(calendar.name)}, and another zone fits better; give "
+                "the zone of its "
                 f'clocks, as in `tz="UTC"` or `tz="{calendar.zone}"`'
             )
     return False if as_utc < as_local else None
@@ -151,7 +149,8 @@ def check_stated_utc(instants: Activity, calendar: Calendar) -> None:
     local = instants.placed_in(calendar.zone)
     if hours.share(local)[0] >= _NEARLY_ALL and hours.are_filled(local):
         raise DoubtError(
-            f"its stamps say UTC, but fit the sessions of {calendar.name} only as {calendar.zone} "
+            f"its stamps say UTC, but fit the sessions of {calendar_label(calendar.name)} only as "
+            f"{calendar.zone} "
             'time; write them without an offset, or confirm them with `tz="UTC"`'
         )
 
@@ -180,7 +179,8 @@ def stamps_mark_ends(bars: Activity, calendar: Calendar) -> bool | None:
         or _surges_late(bars, opens)
     ):
         raise DoubtError(
-            f"its stamps fit the sessions of {calendar.name} better as the ends of bars than as "
+            f"its stamps fit the sessions of {calendar_label(calendar.name)} better as the ends "
+            "of bars than as "
             'their starts; say which they are with `stamped="end"` or `stamped="start"`'
         )
     return False if at_open.any() else None

@@ -10,11 +10,12 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.grid import period_starts
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, SECOND_NS, Interval
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import LINE, SOURCE
-from tickloft.sources.tabular.cadence import Integers
+from tickloft.sources.tabular.cadence import WEEK, Integers
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.session_fit import (
     Activity,
@@ -176,7 +177,8 @@ class Timeline:
         with self._naming_doubts():
             days = self._days(rows, interval)
             if interval.unit == "w":
-                return self._weeks(rows, days)
+                # An export has the starts of its weeks, whose calendar may not be known here.
+                return days if self._table.is_export else self._weeks(rows, days)
         if interval.unit == "mo":
             side = self._stamped or self._table.layout.stamped
             closing = (days.dt.day() > 15) | (side == "end")
@@ -242,13 +244,15 @@ class Timeline:
 
     def _weeks(self, rows: pl.DataFrame, days: pl.Series) -> pl.Series:
         numbers = days.to_physical().to_numpy().copy()
-        for source, calendar, members in () if self._table.is_export else self._series(rows):
+        for source, calendar, members in self._series(rows):
             if (source, calendar) not in self._week_shifts:
+                stamps, usual = np.unique(numbers[members]), self._table.layout.stamped
                 self._week_shifts[source, calendar] = week_shift(
-                    np.unique(numbers[members]), calendar, self._stamped, self._table.layout.stamped
+                    stamps, calendar, self._stamped, usual
                 )
-            numbers[members] += self._week_shifts[source, calendar]
-        return pl.Series(numbers).cast(pl.Date).dt.truncate("1w")
+            within = numbers[members] + self._week_shifts[source, calendar]
+            numbers[members] = period_starts(within, WEEK, calendar=calendar)
+        return pl.Series(numbers).cast(pl.Date)
 
     def unsettled_tail(self, rows: pl.DataFrame) -> int:
         """How many last rows lie in a repeated hour, whose order the next chunk helps to tell."""

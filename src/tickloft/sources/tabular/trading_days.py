@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
+from tickloft.market.calendars import Calendar, calendar_label
 from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, Interval
 from tickloft.sources.tabular.cadence import HOUR_NS, Integers, weekday
 from tickloft.sources.tabular.session_fit import DoubtError
 from tickloft.sources.tabular.zones import to_utc, to_wall
 
-if TYPE_CHECKING:
-    from tickloft.market.calendars import Calendar
-
-_MONDAY, _FRIDAY, _SATURDAY, _SUNDAY = 0, 4, 5, 6
+_FRIDAY, _SATURDAY, _SUNDAY = 4, 5, 6
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _ASK_SIDE = 'say whether its stamps begin or close a bar with `stamped="start"` or `stamped="end"`'
 FEWEST_TELLING_DAYS = 5
@@ -83,7 +80,8 @@ class DayStamps:
             if self.stamped or (closed >= 2 and step == 1):
                 return as_written + step * DAY_NS
             raise DoubtError(
-                f"its dates miss sessions of {calendar.name} that they would hit a day "
+                f"its dates miss sessions of {calendar_label(calendar.name)} that they would hit "
+                "a day "
                 f"{'later' if step == 1 else 'earlier'}; {_ASK_SIDE}"
             )
         return as_written
@@ -108,7 +106,8 @@ class DayStamps:
         if side := self.stamped or self.usually_stamped:
             return side == "start"
         raise DoubtError(
-            f"its stamps lie where one day of {calendar.name} gives way to the next; {_ASK_SIDE}"
+            f"its stamps lie where one day of {calendar_label(calendar.name)} gives way to the "
+            f"next; {_ASK_SIDE}"
         )
 
     def _weekdays_roll(self, wall: Integers, clock: int) -> bool:
@@ -165,8 +164,7 @@ class DayStamps:
 def closed_days(days: Integers, calendar: Calendar) -> int:
     """On how many of these days the calendar has no session, in the years that it knows."""
     known = days[(days >= calendar.first_day) & (days <= calendar.last_day)]
-    found = calendar.days.take(calendar.days.searchsorted(known), mode="clip")
-    return int(np.count_nonzero(found != known))
+    return int(np.count_nonzero(~calendar.has_session(known)))
 
 
 def week_shift(
@@ -175,26 +173,20 @@ def week_shift(
     """How many days to add to weekly stamps, so that each falls in the week in which it ends."""
     side = stamped or usually_stamped
     usual = int(np.bincount(weekday(days)).argmax())
+    into_week = (usual - (calendar.week_start if calendar else 0)) % 7
     always_open = calendar is not None and calendar.name == "24/7"
-    if calendar and not always_open:
-        # Between closed days, as on Good Friday's eve, a stamp may lie on either edge of a week.
-        open_before, open_after = (
-            sum(days.size - closed_days(days + sign * n, calendar) for n in (1, 2)) / days.size
-            for sign in (-1, 1)
-        )
-        open_then = closed_days(days, calendar) < days.size / 2
-        if open_then and open_before < 0.5 and stamped != "end":
-            return int(usual == _SUNDAY)
-        if open_then and open_after < 0.5 and stamped != "start":
-            return 0
-    if side == "end" or usual == _MONDAY:
+    if side == "end" or into_week == 0:
         return 0
-    if usual == _SUNDAY and side:
-        return 1
-    if stamped:
-        return 7 - usual
-    closes = usual == _FRIDAY and not side
-    if usual != _SUNDAY and not always_open and (closes or days.size < 3):
+    if calendar and into_week < 5:
+        # A holiday moves a week's first or last session, and its stamp with it.
+        before, after = range(-into_week, 0), range(1, 7 - into_week)
+        for others in [before] if side else [before, after]:
+            if sum(calendar.has_session(days + step).sum() for step in others) < days.size / 2:
+                return 0
+    if stamped or (side and into_week == 6):
+        return 7 - into_week
+    closes = (into_week == 4 or usual == _FRIDAY) and not side
+    if into_week < 6 and not always_open and (closes or days.size < 3):
         return 0
     raise DoubtError(
         f"its weeks are stamped with {_WEEKDAYS[usual]}s; {_ASK_SIDE}, and each is stored under "

@@ -1,0 +1,231 @@
+"""One true week, written in many conventions, comes back the same or is refused by name."""
+
+import random
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import polars as pl
+import pytest
+
+from tests.sources.tabular.helpers import HEADER, daily, outcomes, utc
+from tickloft import InputError
+from tickloft.market.intervals import DAY, MINUTE
+from tickloft.market.schema import TICKS, Shape
+from tickloft.sources.tabular.conventions import vet
+
+# Zone, and each stretch of trading in minutes from the trading day's local midnight.
+MARKETS = {
+    "XNYS": ("America/New_York", [(570, 960)]),
+    "XLON": ("Europe/London", [(480, 990)]),
+    "XHKG": ("Asia/Hong_Kong", [(570, 720), (780, 960)]),
+    "XTKS": ("Asia/Tokyo", [(540, 690), (750, 900)]),
+    "NSE": ("Asia/Kolkata", [(555, 930)]),
+    "FX": ("America/New_York", [(-420, 1020)]),
+}
+MONDAYS = [date(2024, 2, 5), date(2024, 6, 24), date(2023, 11, 6)]  # weeks without holidays
+
+
+def local(market, day, minutes):
+    midnight = datetime(day.year, day.month, day.day, tzinfo=ZoneInfo(MARKETS[market][0]))
+    return (midnight + timedelta(minutes=minutes)).astimezone(UTC)
+
+
+def true_bars(market, monday, minutes, days=5):
+    """The start and the end of each bar. The last before a close may be short."""
+    return [
+        (local(market, day, at), local(market, day, min(at + minutes, close)))
+        for day in (monday + timedelta(n) for n in range(days))
+        for open_, close in MARKETS[market][1]
+        for at in range(open_, close, minutes)
+    ]
+
+
+def spelt(instant, style, zone):
+    if style == "epoch":
+        return str(int(instant.timestamp()))
+    shown = instant.astimezone(
+        ZoneInfo({"local": zone, "offset": zone, "z": "UTC"}.get(style, style))
+    )
+    return shown.isoformat() if style in ("offset", "z") else f"{shown:%Y-%m-%d %H:%M:%S}"
+
+
+def text_of(stamps, chance=None):
+    lines = [f"{stamp},{n + 1},10\n" for n, stamp in enumerate(stamps)]
+    if chance:
+        order = chance.choice(["oldest", "newest", "any"])
+        lines = chance.sample(lines, len(lines)) if order == "any" else lines
+        lines = lines[::-1] if order == "newest" else lines
+    return "time,close,volume\n" + "".join(lines)
+
+
+def read_or_answer(read, text, answers, **options):
+    """Give each option that an error names, until the file is read."""
+    while True:
+        try:
+            return read(text, **options), options
+        except InputError as error:
+            asked = [name for name in answers if f"`{name}=" in str(error) and name not in options]
+            assert asked, error
+            options[asked[0]] = answers[asked[0]]
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_week_of_intraday_bars(read, seed):
+    chance = random.Random(seed)
+    market, minutes = chance.choice(list(MARKETS)), chance.choice([1, 5, 15, 30, 60])
+    side, zone = chance.choice(["start", "end"]), MARKETS[market][0]
+    style = chance.choice(["local", "UTC", "offset", "z", "epoch", "America/Chicago"])
+    bars = true_bars(market, chance.choice(MONDAYS), minutes)
+    if minutes <= 5 and chance.random() < 0.4:
+        bars = [bar for bar in bars if chance.random() < 0.97]
+    text = text_of([spelt(bar[side == "end"], style, zone) for bar in bars], chance)
+    known = chance.choice([{"calendar": market}, {"calendar_of": {"KO": market}.get}])
+    answers = {
+        "tz": zone if style == "local" else style,
+        "stamped": side,
+        "interval": f"{minutes}m",
+    }
+
+    rows, _ = read_or_answer(read, text + f"{spelt(bars[0][0], style, zone)},,\n", answers, **known)
+    assert rows.sort("close")["time"].to_list() == [start for start, _ in bars]
+    assert read.feed.skipped == {0: 1}
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_week_of_daily_bars(read, seed):
+    chance = random.Random(seed)
+    market, monday = chance.choice(list(MARKETS)), chance.choice(MONDAYS)
+    zone, stretches = MARKETS[market]
+    days = [monday + timedelta(n) for n in range(5)][slice(*chance.choice([(0, 5), (1, 4)]))]
+    side, minutes = chance.choice(
+        [("start", min(stretches[0][0], 0)), ("start", stretches[0][0]), ("end", stretches[-1][1])]
+    )
+    style = chance.choice(["local", "offset", "z", "epoch"])
+    text = text_of([spelt(local(market, day, minutes), style, zone) for day in days], chance)
+    known = chance.choice([{"calendar": market}, {"calendar_of": {"KO": market}.get}])
+
+    rows, _ = read_or_answer(read, text, {"stamped": side, "interval": "1d"}, **known)
+    assert rows.sort("close")["time"].to_list() == days
+    assert not read.feed.skipped
+
+
+@pytest.mark.parametrize("style", ["local", "UTC"])
+def test_full_sessions_leave_no_doubt_and_the_report_says_so(loft, write, style):
+    bars = true_bars("XNYS", MONDAYS[0], 5, days=2)
+    loft.write_bars(
+        pl.DataFrame({"time": [date(2024, 1, 2)], "close": 1}), symbol="KO", calendar="XNYS"
+    )
+    text = text_of([spelt(end, style, "America/New_York") for _, end in bars])
+    report = loft.import_files(write(text))
+    assert loft.bars(interval="5m")["time"].to_list() == [start for start, _ in bars]
+    assert loft.bars(start="2024-02-05")["close"].to_list() == [78, 156]
+    assert "ends of bars" in str(report)
+    assert ("in UTC" in str(report)) == (style == "UTC")
+
+
+def test_options_win_over_the_calendar(read):
+    bars = true_bars("XNYS", MONDAYS[0], 30)
+    text = text_of([spelt(end, "UTC", "") for _, end in bars])
+    rows = read(text, calendar="XNYS", tz="America/New_York", stamped="start")
+    assert rows["time"][0] == utc(2024, 2, 5, 20)
+
+
+def test_a_closing_auction_bar_is_no_sign_of_ends(read):
+    starts = [start for start, _ in true_bars("XNYS", MONDAYS[0], 1, days=1)]
+    stamps = [*starts, utc(2024, 2, 5, 21)]
+    assert read(text_of(stamps), calendar="XNYS")["time"].to_list() == stamps
+
+
+def test_a_thin_file_follows_the_others_of_its_import(write):
+    ends = [end for _, end in true_bars("XNYS", MONDAYS[0], 1, days=1)]
+    paths = [write(text_of(ends), "A.csv"), write(text_of(ends[100:110]), "B.csv")]
+    found = outcomes(paths, calendar="XNYS")
+    assert found[str(paths[1])][1]["time"].to_list() == ends[99:109]
+
+
+def test_extended_hours_stamped_at_their_end_are_asked_about(read):
+    lines = [
+        f"2024-02-0{day} {at // 60:02}:{at % 60:02},1,{9000 if 570 < at <= 960 else 50}\n"
+        for day in (5, 6)
+        for at in range(481, 1021)
+    ]
+    with pytest.raises(InputError, match="`stamped="):
+        read("time,close,volume\n" + "".join(lines), calendar="XNYS")
+
+
+def test_local_clocks_labelled_as_utc_are_refused(read):
+    bars = true_bars("XNYS", MONDAYS[0], 15)
+    text = text_of([spelt(start, "local", "America/New_York") + "Z" for start, _ in bars])
+    with pytest.raises(InputError, match="say UTC"):
+        read(text, calendar="XNYS")
+    assert read(text, calendar="XNYS", tz="UTC")["time"][0] == utc(2024, 2, 5, 9, 30)
+
+
+@pytest.mark.parametrize(
+    ("name", "clock"), [("time", "{}:59.999"), ("time", "{}:59"), ("close_time", "{}:00")]
+)
+def test_ends_that_need_no_calendar(read, name, clock):
+    first = 31 if name == "close_time" else 30
+    stamps = [f"2024-02-05 14:{clock.format(first + n)}Z" for n in range(6)]
+    assert read(text_of(stamps).replace("time", name))["time"][0] == utc(2024, 2, 5, 14, 30)
+
+
+def test_sunday_evenings_without_a_calendar_are_asked_about(read):
+    text = text_of([f"2024-06-0{day}T21:00:00Z" for day in range(2, 7)])
+    with pytest.raises(InputError, match="`calendar="):
+        read(text)
+    assert read(text, stamped="start")["time"][0] == date(2024, 6, 3)
+
+
+def test_dates_cut_from_utc_stamps_are_moved(read):
+    early = daily(5, date(2024, 6, 2)) + daily(5, date(2024, 6, 9))
+    assert read(HEADER + early, calendar="XTKS")["time"][0] == date(2024, 6, 3)
+    assert read(HEADER + early, calendar="XTKS", stamped="end")["time"][0] == date(2024, 6, 2)
+    with_saturday = daily(6, date(2024, 2, 26))
+    assert read(HEADER + with_saturday, calendar="NSE")["time"][-1] == date(2024, 3, 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "stored"),
+    [
+        (utc(2024, 6, 3, 16), 1, date(2024, 6, 4)),
+        (utc(2024, 6, 3, 5), 1, date(2024, 6, 4)),
+        (utc(2024, 6, 6), 7, date(2024, 6, 10)),
+    ],
+)
+def test_odd_days_and_weeks_go_where_they_end(read, first, step, stored):
+    text = text_of([int((first + timedelta(step * n)).timestamp()) for n in range(8)])
+    with pytest.raises(InputError, match="`stamped="):
+        read(text, calendar="24/7")
+    assert read(text, calendar="24/7", stamped="start")["time"][0] == stored
+
+
+@pytest.mark.parametrize(
+    ("calendar", "first", "stored"),
+    [
+        ("XSAU", date(2024, 5, 5), date(2024, 5, 5)),
+        ("XSAU", date(2024, 5, 9), date(2024, 5, 5)),
+        ("XNYS", date(2024, 5, 10), date(2024, 5, 6)),
+    ],
+)
+def test_weeks_are_the_markets_own(read, calendar, first, stored):
+    assert read(HEADER + daily(3, first, 7), calendar=calendar)["time"][0] == stored
+
+
+def test_a_vendors_rows_lose_their_markers():
+    days = [date(2024, 6, day) for day in (3, 4, 5)]
+    rows = pl.DataFrame({"time": days, "close": [5.0, 0.0, 6.0], "volume": [-1.0, 0.0, 2.0]})
+    found = vet(rows, Shape.bars(DAY), "XNYS", "vendor KO")
+    assert (found.rows.rows(), found.skipped) == ([(days[0], 5, None), (days[2], 6, 2)], 1)
+    times = [utc(2024, 6, 3, 14, 0, second) for second in (9, 9, 5, 3, 1)]
+    ticks = pl.DataFrame({"time": times, "price": [5.0, 4, 3, 2, 1], "size": [1.0, -2, 1, 1, 1]})
+    found = vet(ticks.cast({"time": TICKS.time_type}), TICKS, None, "vendor KO")
+    assert found.rows.select("price", "size").rows()[-2:] == [(4, 2), (5, 1)]
+
+
+def test_a_vendors_stamps_are_refused_if_another_reading_fits():
+    starts, ends = zip(*true_bars("XNYS", MONDAYS[0], 1, days=1), strict=True)
+    rows = pl.DataFrame({"time": starts, "close": 1.0})
+    assert vet(rows, Shape.bars(MINUTE), "XNYS", "vendor KO").rows.equals(rows)
+    with pytest.raises(InputError, match=r"vendor KO.*ends of bars"):
+        vet(rows.with_columns(time=pl.Series(ends)), Shape.bars(MINUTE), "XNYS", "vendor KO")

@@ -1,0 +1,95 @@
+from datetime import date
+
+import pytest
+
+from tests.sources.tabular.helpers import HEADER
+
+T = 1717423200
+
+
+def test_halted_days_and_unknown_volumes(read):
+    rows = read(
+        HEADER + "2024-06-03,1,2,1,2,-1\n2024-06-04,0,0,0,0,0\n2024-06-05,0,0,0,2,0\n"
+        "2024-06-06,0,3,2,3,5\n2024-06-07,-1,-1,-1,-1,-1\n"
+    )
+    assert rows.select("open", "high", "low", "close", "volume").rows() == [
+        (1, 2, 1, 2, None),
+        (None, None, None, 2, 0),
+        (None, 3, 2, 3, 5),
+    ]
+    assert read.feed.skipped == {0: 2}
+
+
+def test_zero_and_less_that_traded_stay(read):
+    rows = read(
+        HEADER + "2020-04-20,0,0,-40,-37.63,9\n2020-04-21,0,0,0,0,4\n2020-04-22,-1,-1,-1,-1,2\n"
+    )
+    assert rows["close"].to_list() == [-37.63, 0, -1]
+    assert read("date,close\n2024-06-03,0\n")["close"].to_list() == [0]
+    assert read(f"time,price,size\n{T},0,5\n{T},-1,2\n{T},7,0\n")["price"].to_list() == [0, -1, 7]
+
+
+def test_empty_prints_and_signed_sizes(read):
+    rows = read(f"time,price,amount\n{T},5,2\n{T},0,0\n{T + 1},6,-1\n")
+    assert rows.select("price", "size", "signed_size").rows() == [(5, 2, 2), (6, 1, -1)]
+    assert read.feed.skipped == {0: 1}
+    assert read(f"time,price,size\n{T},5,-1\n{T},6,-1\n")["size"].to_list() == [None, None]
+
+
+def test_a_side_without_a_quote(read):
+    rows = read(f"time,bid,ask,bid_size,ask_size\n{T},9,0,1,0\n{T},0,0,0,0\n{T},0,1,4,2\n")
+    assert rows.select("bid", "ask").rows() == [(9, None), (0, 1)]
+    assert read.feed.skipped == {0: 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"), [("correction", "0 8 1 10"), ("TR_CORR", "00 07 01 12")]
+)
+def test_cancelled_trades(read, name, codes):
+    lines = (f"{T + n},{n + 1},5,{code}\n" for n, code in enumerate(codes.split()))
+    assert read(f"time,price,size,{name}\n" + "".join(lines))["price"].to_list() == [1, 3]
+    assert read.feed.skipped == {0: 2}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_running_totals(read, order):
+    totals = [(0, "A", 10), (1, "B", 7), (2, "A", 15), (3, "B", 9), (4, "A", 30), (86400, "A", 40)]
+    lines = [f"{T + at},{symbol},1,{total}\n" for at, symbol, total in totals]
+    rows = read("time,symbol,last,total_volume\n" + "".join(lines[::order])).sort("time")
+    assert rows["size"].to_list() == [10, 7, 5, 2, 15, 40]
+    assert rows["running_volume"].to_list() == [total for *_, total in totals]
+
+
+def test_running_totals_across_blocks_from_mid_session(read, tiny_blocks):
+    rows = read("time,last,volume\n" + "".join(f"{T + n},1,{9000 + 3 * n}\n" for n in range(200)))
+    assert rows["size"].to_list() == [None] + [3] * 199
+
+
+def test_volumes_that_rise_and_fall_are_sizes(read):
+    sizes = [5, 9, 2, 7, 1, 8] * 4
+    text = "time,last,volume\n" + "".join(f"{T + n},1,{size}\n" for n, size in enumerate(sizes))
+    assert read(text)["size"].to_list() == sizes
+
+
+def test_newest_first_ties_across_blocks(read, tiny_blocks):
+    rows = read("time,price\n" + "".join(f"{T + n // 3},{n}\n" for n in range(300, 0, -1)))
+    assert rows.sort("time", maintain_order=True)["price"].to_list() == list(range(1, 301))
+
+
+def test_trade_numbers_tell_the_order_of_ties(read):
+    lines = [f"{n},{T + n // 2},{n}\n" for n in (6, 7, 4, 5, 2, 3, 0, 1)]
+    rows = read("id,time,price\n" + "".join(lines))
+    assert rows.sort("time", maintain_order=True)["price"].to_list() == list(range(8))
+
+
+def test_crsp_midpoints_and_splits(read):
+    rows = read(
+        "PERMNO,date,BIDLO,ASKHI,PRC,VOL,OPENPRC,CFACPR\n1,20240603,19,21,20,5,20,2\n"
+        "1,20240604,20,22,-21,-99,,2\n1,20240605,,,0,0,,2\n1,20240606,10,12,11,3,11,1\n"
+    )
+    assert rows.select("symbol", "high", "low", "close", "volume").rows() == [
+        ("1", 21, 19, 20, 5),
+        ("1", None, None, 21, None),
+        ("1", 12, 10, 11, 3),
+    ]
+    assert read.feed.actions.select("ex_date", "split").rows() == [(date(2024, 6, 6), 2)]
