@@ -1,7 +1,9 @@
 """Price files and frames, read into feeds.
 
 An input is unpacked (`inputs`), split into cells (`delimited`, `documents`, `frames`), understood
-(`plan`, with `columns`, `layouts`, `stamps` and `numbers`) and converted (`convert`, `timeline`).
+(`rewrites`, then `plan`, with `columns`, `layouts`, `stamps` and `numbers`) and converted
+(`convert`, with `cleaning`, `markers`, `spacing` and `timeline`). `conventions` holds vendors' rows
+to the same rules, and `small_table` reads tables that hold no prices.
 """
 
 from tickloft.sources.tabular.inputs import is_clutter
