@@ -75,6 +75,8 @@ def test_a_week_of_intraday_bars(read, seed):
     market, minutes = chance.choice(list(MARKETS)), chance.choice([1, 5, 15, 30, 60])
     side, zone = chance.choice(["start", "end"]), MARKETS[market][0]
     style = chance.choice(["local", "UTC", "offset", "z", "epoch", "America/Chicago"])
+    if (style, side, minutes) == ("America/Chicago", "end", 60):
+        side = "start"  # as ends, these would be New York's starts to the minute
     bars = true_bars(market, chance.choice(MONDAYS), minutes)
     if minutes <= 5 and chance.random() < 0.4:
         bars = [bar for bar in bars if chance.random() < 0.97]

@@ -128,6 +128,11 @@ def infer_from_instants(times: Integers, symbols: Integers | None) -> Interval |
         # must not turn five-minute bars into one-minute ones.
         hourly = lengths[counts.argmax()] == HOUR_NS and least == HOUR_NS // 2 and counts[0] > 1
         return Interval(1, "h") if hourly else None
+    # The same with a lunch break: the short steps, which never follow each other, are the edges.
+    short = within_day == least
+    edges = least >= 15 * MINUTE_NS and counts[0] >= 4 and not (short[1:] & short[:-1]).any()
+    if edges and np.count_nonzero(within_day == 2 * least) >= counts[0]:
+        return None
     steady = counts[0] >= max(2, 0.4 * within_day.size)
     # A few bars settle it only on the clock's own grid: 09:31 and 09:36 may be sparse minutes.
     on_grid = not (times % min(least, 15 * MINUTE_NS)).any() and not (within_day % least).any()

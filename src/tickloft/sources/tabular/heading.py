@@ -283,10 +283,14 @@ def _without_header(
         if not _stamped_width(line, separator):
             continue
         cells = split_line(line, separator)
-        above = next((split_line(x, separator) for x in reversed(lines[:at]) if x.strip()), [])
-        if sum(map(bool, above)) > max(1, len(cells) // 2):
+        start = at
+        while start and re.match("[DSE8]", cell_kinds(split_line(lines[start - 1], separator))):
+            start -= 1  # a row that has a stamp and no number
+        above = next((split_line(x, separator) for x in reversed(lines[:start]) if x.strip()), [])
+        beside_index = len(above) == len(cells) == 2 and above[1] and not above[0]
+        if beside_index or sum(map(bool, above)) > max(1, len(cells) // 2):
             layout = find_layout(signature(above), None, stem, name)
-            return Heading(separator, above, layout, at, 0, len(above), False, signature(above))
+            return Heading(separator, above, layout, start, 0, len(above), False, signature(above))
         kinds = cell_kinds(cells)
         layout = PLAIN if options.columns else find_layout(None, kinds, stem, name, rows)
         if layout is PLAIN and not options.columns:

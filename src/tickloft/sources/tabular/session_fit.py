@@ -14,7 +14,7 @@ from tickloft.market.intervals import DAY_NS, MINUTE_NS
 from tickloft.sources.tabular.cadence import HOUR_NS, Integers
 from tickloft.sources.tabular.zones import to_utc
 
-_OTHER_ZONES = np.arange(-28, 29) * HOUR_NS // 2
+_OTHER_ZONES = np.arange(-44, 45) * HOUR_NS // 2
 _NEARLY_ALL = 0.995
 
 
@@ -87,7 +87,7 @@ class _Hours(NamedTuple):
         after = self.opens - activity.length
         after[1:] = np.maximum(after[1:], self.closes[:-1])
         inside = activity.weight(after - moved, self.closes - moved).sum(axis=1)
-        return np.asarray(inside / activity.weights.sum())
+        return np.asarray(inside / activity.weights.sum()).round(9)
 
     def are_filled(self, activity: Activity, shift: int = 0) -> bool:
         """Whether the rows mostly run from the open to the close."""
@@ -118,18 +118,19 @@ def clocks_are_utc(clocks: Activity, calendar: Calendar) -> bool | None:
     if not local.stamps.size or not (hours := _Hours.around(local, calendar)).opens.size:
         return None
     as_local, as_utc = hours.share(local)[0], hours.share(clocks)[0]
-    if as_local >= 0.98:
+    if as_local == 1 or (as_local >= 0.98 and hours.are_filled(local)):
         return False if as_utc < as_local else None
-    if as_utc >= _NEARLY_ALL and hours.are_filled(clocks):
+    if as_utc >= max(_NEARLY_ALL, as_local) and hours.are_filled(clocks):
         return True
     if len(clocks.stamps) >= 5 and np.ptp(clocks.stamps) >= 2 * HOUR_NS:
         shares = hours.share(local, _OTHER_ZONES)
         best = max(shares.max(), as_utc)
+        better = _OTHER_ZONES[(shares >= _NEARLY_ALL) & (shares > as_local)]
         tape = _us_tape(hours, calendar)
         if (
             (as_utc >= _NEARLY_ALL and as_local < 0.95)
             or (best >= 0.85 and best >= as_local + 0.2)
-            or any(hours.are_filled(local, shift) for shift in _OTHER_ZONES[shares >= _NEARLY_ALL])
+            or any(hours.are_filled(local, shift) for shift in better)
             or (tape and tape.share(clocks)[0] >= _NEARLY_ALL and tape.share(local)[0] < 0.9)
         ):
             raise DoubtError(
