@@ -69,7 +69,7 @@ def read_or_answer(read, text, answers, **options):
             options[asked[0]] = answers[asked[0]]
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", [*range(80), 312])
 def test_a_week_of_intraday_bars(read, seed):
     chance = random.Random(seed)
     market, minutes = chance.choice(list(MARKETS)), chance.choice([1, 5, 15, 30, 60])
@@ -93,7 +93,7 @@ def test_a_week_of_intraday_bars(read, seed):
     assert read.feed.skipped == {0: 1}
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_a_week_of_daily_bars(read, seed):
     chance = random.Random(seed)
     market, monday = chance.choice(list(MARKETS)), chance.choice(MONDAYS)

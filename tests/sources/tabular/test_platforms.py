@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import tickloft
 from tests.sources.tabular.helpers import utc, zipped
 from tickloft import ImportFailedError, InputError
 
@@ -224,8 +225,6 @@ def test_text_that_rows_share_counts_as_inflation(loft, tmp_path, suffix):
 
 
 def test_real_files_give_their_known_rows(shared, tmp_path):
-    import tickloft
-
     folder = shared / "faults/files"
     for number, entry in enumerate(json.loads((folder / "files.json").read_text("utf-8"))):
         loft, right = tickloft.open(tmp_path / str(number)), entry["right"]

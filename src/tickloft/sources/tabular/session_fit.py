@@ -167,6 +167,7 @@ def stamps_mark_ends(bars: Activity, calendar: Calendar) -> bool | None:
     at_open, at_close = bars.between(opens - length, opens) > 0, bars.has(closes)
     after_open = bars.has(opens + length)
     inside = int(bars.between(opens, closes).sum())
+    full = False
     if not at_open.any() and inside == len(bars.stamps) and at_close.mean() >= 0.5:
         full = inside >= 0.9 * (-((opens - closes) // length)).sum() and inside >= 4
         steady = opens.size >= 5 and (after_open & at_close).mean() >= 0.9
@@ -174,7 +175,8 @@ def stamps_mark_ends(bars: Activity, calendar: Calendar) -> bool | None:
             return True
     tape = _us_tape(around, calendar)
     if len(bars.stamps) >= 6 and (
-        _lacks_first_bars(bars, hours)
+        full
+        or _lacks_first_bars(bars, hours)
         or (tape and _lacks_first_bars(bars, tape.with_rows(bars)))
         or _resumes_late(bars, hours)
         or _surges_late(bars, opens)
