@@ -10,7 +10,7 @@ from tickloft.kernels.threads import Mapper
 from tickloft.market.schema import TICKS
 from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
-from tickloft.write.actions import add_actions
+from tickloft.write.actions import action_conflicts, add_actions
 from tickloft.write.bar_staging import stage_bars
 from tickloft.write.checks import (
     basis_conflicts,
@@ -28,7 +28,7 @@ from tickloft.write.unit import Unit
 def check(state: State, unit: Unit) -> dict[int, Exception]:
     """The inputs that contradict what is known of their instruments and series, by SOURCE."""
     options, names = unit.write.options, unit.write.names
-    failures: dict[int, Exception] = {}
+    failures = action_conflicts(state, unit.actions, names)
     if options.fix or unit.spans.is_empty():
         return failures
     if not unit.shape.interval:
@@ -63,5 +63,6 @@ def apply(pending: Transaction, unit: Unit, staged: Staged, mapper: Mapper = map
     if unit.shape == MINUTES and options.fix:
         follow_fixed_minutes(pending, before, unit.spans)
     if (actions := unit.actions if staged.actions is None else staged.actions) is not None:
-        notes += add_actions(pending, actions.with_columns(unit.write.ids), unit.labels)
+        actions = actions.with_columns(unit.write.ids)
+        notes += add_actions(pending, actions, unit.labels, unit.write.names)
     return notes
