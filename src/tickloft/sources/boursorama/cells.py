@@ -33,7 +33,7 @@ def as_numbers(column: Column, role: str, skip_bad: bool) -> Floats:
             shown = repr(cell[:40]) if isinstance(cell, str) else "its value"
             raise InputError(
                 f"row {row + 1}: {role}: {shown} is not a number; "
-                "use --skip-bad-rows to leave such rows out"
+                "use `skip_bad_rows=True` to leave such rows out"
             )
         values[row] = math.nan if number is None else number
     return values

@@ -83,7 +83,7 @@ class Listing:
             elif not file_name.startswith("."):
                 self.notes = [f"{path}: files not named like snapshots were left out: {member}"]
         if damage := damage or listing.damage:
-            self._fail(str(path), f"{damage}; import a whole copy with --replace")
+            self._fail(str(path), f"{damage}; import a whole copy with `replace=True`")
 
     def _add(self, file_name: str, container: Path, offset: int, size: int, name: str) -> None:
         match = _NAME.fullmatch(file_name)
