@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from html import escape
 from typing import NamedTuple
@@ -13,6 +13,12 @@ _NOTES_SHOWN = 10
 def printable(text: str) -> str:
     """Text with any bytes of a file name that are not UTF-8 spelt out, as in `\\xe9`."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def respelt(error: Exception, spell: Callable[[str], str]) -> Exception:
+    """The error, with its message passed through `spell`."""
+    message = spell(str(error))
+    return error if message == str(error) else type(error)(message)
 
 
 def cause_of(name: str, error: Exception) -> str:

@@ -286,3 +286,20 @@ def test_describing_a_mistyped_symbol_says_that_it_is_new(loft):
     write(loft, "AAPL", {"2022-01-27": 12})
     change = loft.write_instruments(pl.DataFrame({"symbol": ["APPL", "AAPL"], "type": "stock"}))
     assert change.notes == ["New to the store: APPL."]
+
+
+def test_a_rename_does_not_join_two_instruments_that_trade_near_each_other(loft):
+    write_run(loft, "ESZ3", [1800, 1801, 1802])
+    write_run(loft, "ESH4", [1799.5, 1800.5, 1801.5])
+    with pytest.raises(ConflictError, match="3 of the 3 closes"):
+        loft.rename("ESZ3", "ESH4", "2024-06-10")
+
+
+@pytest.mark.parametrize("current_tickers", [False, True])
+def test_rows_written_again_after_a_rename_in_their_midst_change_nothing(loft, current_tickers):
+    rows = {"2024-06-03": 1, "2024-06-04": 2, "2024-06-05": 3}
+    write(loft, "FB", rows, current_tickers=current_tickers)
+    loft.rename("FB", "META", "2024-06-05")
+    assert write(loft, "FB", rows, current_tickers=current_tickers).version is None
+    write(loft, "FB", {"2025-06-26": 40})
+    assert write(loft, "FB", rows, current_tickers=current_tickers).version is None

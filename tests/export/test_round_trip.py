@@ -114,7 +114,7 @@ def test_quotes(loft, tmp_path, format):
     same(back(loft, tmp_path, format, interval="quotes").quotes(), loft.quotes())
 
 
-@pytest.mark.parametrize("format", ["parquet", "arrow", "xlsx", "hdf5"])
+@every_format
 def test_what_rows_cannot_show_travels_with_the_file(loft, tmp_path, format):
     loft.write_bars(bars([OPEN], ["A"]), interval="15m", basis="splits", calendar="XNYS")
     copy = back(loft, tmp_path, format, interval="15m")

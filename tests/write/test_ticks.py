@@ -1,7 +1,10 @@
+import random
+
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
 
 import tickloft
 from tests.builders import NOON, daily, ohlcv, plain_ticks, trades
@@ -158,11 +161,72 @@ def test_overlapping_stretches_of_one_tape_add_up_to_the_tape(tmp_path_factory, 
     written = 0
     while written < len(tape):
         start = data.draw(st.integers(0, written))
-        # A stretch that begins among the last stored ties reads as a continuation.
-        if written and tape["time"][min(start, written - 1)] == tape["time"][written - 1]:
-            start = written
         stop = data.draw(st.integers(written + 1, len(tape)))
         loft.write_ticks(tape[start:stop])
         written = stop
     assert plain_ticks(loft.ticks()) == plain_ticks(tape.cast(loft.ticks().schema))
     assert loft.bars(interval="1m")["volume"].sum() == len(tape)
+
+
+def test_a_trade_id_tells_a_new_tick_from_a_repeated_one(loft):
+    loft.write_ticks(trades((0, 1), (0, 2), id=["a", "b"]))
+    loft.write_ticks(trades((0, 2), (0, 3), id=["c", "d"]))
+    assert prices(loft) == [1, 2, 2, 3]
+
+
+def same_bars(ours, theirs):
+    for table in ("bars_1m", "bars_1d"):
+        assert_frame_equal(ours.table(table), theirs.table(table), check_dtypes=False)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_appends_give_the_bars_of_one_write(tmp_path, seed):
+    """Late reports, odd lots and the auction, in batches of which some come out of turn."""
+    chance = random.Random(seed)
+    seconds = sorted(chance.sample([*range(-1900, -1700), *range(21_500, 21_700)], 60))
+    tape = trades(
+        *((second, chance.randint(1, 99), chance.randint(1, 9)) for second in seconds),
+        symbol=chance.choices("ABC", k=60),
+        conditions=chance.choices(["1", "9", "9", "37", "35", "24"], k=60),
+    )
+    whole, appended = (tickloft.open(tmp_path / name) for name in ("whole", "appended"))
+    options = {"calendar": "XNYS", "conditions": "finnhub-us"}
+    whole.write_ticks(tape, **options)
+    batches = list(tape.iter_slices(8))
+    batches.insert(chance.randrange(8), batches.pop(chance.randrange(8)))
+    for batch in batches:
+        appended.write_ticks(batch, append=True, **options)
+    same_bars(appended, whole)
+
+
+def test_an_append_reads_no_ticks_from_earlier_in_the_day(loft):
+    loft.write_ticks(trades((0, 5), (60, 9)), calendar="XNYS")
+    (earlier,) = (loft.path / "ticks").glob("*.parquet")
+    content = earlier.read_bytes()
+    earlier.unlink()
+    loft.write_ticks(trades((600, 4, 10)))
+    earlier.write_bytes(content)
+    assert ohlcv(loft.table("bars_1d")) == [(5, 9, 4, 4, 12)]
+
+
+def test_a_condition_table_given_later_rebuilds_earlier_bars(tmp_path):
+    tape = trades((0, 10), (1, 50), (70, 60), (86_400, 11), conditions=["1", "37", "16", "1"])
+    whole, late = (tickloft.open(tmp_path / name) for name in ("whole", "late"))
+    whole.write_ticks(tape, calendar="XNYS", conditions="finnhub-us")
+    late.write_ticks(tape[:3], calendar="XNYS")
+    late.write_ticks(tape[3:], conditions="finnhub-us")
+    same_bars(late, whole)
+    assert late.bars()["high"].to_list() == [10, 11]
+
+
+@pytest.mark.parametrize("keep_ticks", [True, False])
+def test_a_built_day_follows_a_fixed_minute(loft, keep_ticks):
+    tape = trades((0, 10), (1, 99, 50), (2, 11), (60, 12))
+    loft.write_ticks(tape, calendar="XNYS", keep_ticks=keep_ticks)
+    loft.fix("AAA", NOON, interval="1m", high=11, volume=2, note="a cancelled trade")
+    assert ohlcv(loft.bars()) == [(10, 12, 10, 12, 3)]
+    if keep_ticks:
+        loft.write_ticks(trades((120, 9)))
+        assert ohlcv(loft.bars()) == [(10, 12, 9, 9, 4)]
+        loft.delete("AAA", NOON, NOON, interval="1m")
+        assert ohlcv(loft.bars()) == [(10, 99, 9, 9, 54)]

@@ -11,13 +11,14 @@ import polars as pl
 from tickloft.curate.moving import forget_coverage, keyed_tables
 from tickloft.curate.own_tables import forget_own_rows
 from tickloft.market.calendars import Calendar, get_calendar
-from tickloft.market.schema import TICKS, Shape
+from tickloft.market.schema import ORIGIN, TICKS, Origin, Shape
 from tickloft.market.spans import Bound, Span, day_from_number
+from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
 from tickloft.write.checks import mark_from_ticks
 from tickloft.write.moving import Move, forget_empty_series, move_rows
 from tickloft.write.rebuilding import forget_imports, rebuild_bars, rebuild_days
-from tickloft.write.staging import DAYS, MINUTES
+from tickloft.write.staging import DAYS, KEY, MINUTES, STAMP
 
 _KEY = pl.col("instrument")
 
@@ -50,12 +51,15 @@ def delete(
     # Ticks go first, so that no bar is rebuilt after its own table's turn.
     for shape in sorted(shapes, key=lambda shape: shape != TICKS):
         limits = {one: span.limits(shape, one) for one in set(calendars.values())}
+        earlier = pending.state
         gone = _drop(pending, shape, [(key, *limits[calendars[key]], None) for key in keys])
         forget_coverage(pending, _days(span, calendars), shape.table)
         if len(gone) and shape in (TICKS, MINUTES, DAYS):
             forget_imports(pending)
         if len(gone) and shape == TICKS:
             rebuild_bars(pending, gone)
+        if len(gone) and shape == MINUTES and DAYS not in shapes:
+            _unfix_days(pending, earlier, gone)
         if len(gone) and shape == DAYS:
             pending.state = mark_from_ticks(pending.state, gone["symbol"], pl.lit(False))
     if actions:
@@ -75,6 +79,18 @@ def forget_instruments(pending: Transaction, keys: list[str]) -> None:
     forget_own_rows(pending, keys)
     for name in keyed_tables(pending):
         pending.put(name, pending.state.frame(name).filter(~_KEY.is_in(keys)))
+
+
+def _unfix_days(pending: Transaction, before: State, gone: pl.DataFrame) -> None:
+    """Build again from their ticks the days that followed a fixed minute which is now deleted."""
+    keys = sorted(gone["symbol"])
+    old, left = (
+        table.collect(table.scan(keys=keys).filter(pl.col(ORIGIN) == Origin.FIXED).select(KEY))
+        for table in (before.table(MINUTES.table), pending.state.table(MINUTES.table))
+    )
+    stamp = STAMP * MINUTES.unit_ns
+    spans = old.join(left, KEY, "anti").group_by("symbol").agg(first=stamp.min(), last=stamp.max())
+    rebuild_bars(pending, spans, shapes=(DAYS,))
 
 
 def _calendar(pending: Transaction, key: str) -> Calendar | None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tickloft.errors import ImportFailedError
 from tickloft.market.intervals import Interval
-from tickloft.report import Progress, Report, printable
+from tickloft.report import Progress, Report, printable, respelt
 from tickloft.sources.boursorama.listing import holds_snapshots
 from tickloft.sources.discover import Input, discover
 from tickloft.sources.feed import Failure, Feed
@@ -66,9 +66,10 @@ def import_paths(
 ) -> Report:
     """Import files, folders and globs. Raises `ImportFailedError` if any input fails."""
     inputs = discover(paths)
-    missing = {item.name: item.error for item in inputs if isinstance(item, Failure)}
+    missing = [item for item in inputs if isinstance(item, Failure)]
     if len(missing) == len(inputs):  # a mistyped path must not leave an empty store behind
-        raise ImportFailedError(Report(failures=missing))
+        failures = {printable(f.name): respelt(f.error, printable) for f in missing}
+        raise ImportFailedError(Report(failures=failures))
     more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
     source = printable(f"import {os.fspath(paths[0])}{more}")
     # The import is announced until its last commit is made.

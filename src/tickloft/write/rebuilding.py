@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from tickloft.kernels.order import by_symbol
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import MINUTE_NS
-from tickloft.market.schema import ORIGIN, TICKS, WRITE, Origin
+from tickloft.market.schema import ORIGIN, TICKS, WRITE, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.sources.feed import SOURCE
 from tickloft.store.edits import Edit
@@ -36,7 +38,13 @@ def stored_spans(state: State, keys: pl.Series) -> pl.DataFrame:
     return state.extents(TICKS, sorted(keys)).select("first", "last", symbol="instrument")
 
 
-def rebuild_bars(pending: Transaction, spans: pl.DataFrame, *, also_unbuilt: bool = False) -> None:
+def rebuild_bars(
+    pending: Transaction,
+    spans: pl.DataFrame,
+    *,
+    also_unbuilt: bool = False,
+    shapes: Sequence[Shape] = (MINUTES, DAYS),
+) -> None:
     """Drop the bars built in a span of each symbol's ticks, and build them from the stored ticks.
 
     A symbol that had no such bars gets none, unless `also_unbuilt`.
@@ -52,16 +60,21 @@ def rebuild_bars(pending: Transaction, spans: pl.DataFrame, *, also_unbuilt: boo
     dropped = {
         shape: move_rows(pending, shape, moves, _FROM_KEPT_TICKS)
         for shape, moves in ((MINUTES, minutes), (DAYS, days))
+        if shape in shapes
     }
     if not also_unbuilt:
         spans = spans.join(pl.concat(dropped.values()), on="symbol", how="semi")
     if len(spans):
-        _build(pending, spans.select(pl.lit(0, pl.UInt32).alias(SOURCE), "symbol", "first", "last"))
+        _build(
+            pending,
+            spans.select(pl.lit(0, pl.UInt32).alias(SOURCE), "symbol", "first", "last"),
+            shapes,
+        )
     for shape, rows in dropped.items():
         forget_empty_series(pending, shape, rows["symbol"].to_list())
 
 
-def _build(pending: Transaction, spans: pl.DataFrame) -> None:
+def _build(pending: Transaction, spans: pl.DataFrame, shapes: Sequence[Shape]) -> None:
     state, keys, staged = pending.state, sorted_keys(spans), Staged()
     names = ["the stored ticks"]
     write = Write(names, pending.write_ids(names), WriteOptions())
@@ -72,7 +85,11 @@ def _build(pending: Transaction, spans: pl.DataFrame) -> None:
     windows = list(bounded_windows(ticks, FILE_ROWS, *builder.minutes, keys))
     for window in whole_minutes(windows, *builder.minutes):
         rows = by_symbol(ticks.collect(ticks.scan(*window, keys, located=True)))
-        staged.extend(builder.stage_minutes(rows, *window))
+        minutes = builder.stage_minutes(rows, *window)
+        if MINUTES in shapes:
+            staged.extend(minutes)
+        else:
+            minutes.discard(state)
     staged.extend(builder.stage_days())
     for error in staged.failures.values():
         staged.discard(state)
@@ -88,7 +105,7 @@ def rebuild_days(pending: Transaction, keys: list[str]) -> None:
     gone = move_rows(pending, DAYS, moves, _FROM_KEPT_TICKS)["symbol"]
     if len(gone):
         pending.state = mark_from_ticks(pending.state, gone, pl.lit(False))
-        rebuild_bars(pending, stored_spans(pending.state, gone), also_unbuilt=True)
+        rebuild_bars(pending, stored_spans(pending.state, gone), also_unbuilt=True, shapes=(DAYS,))
         forget_empty_series(pending, DAYS, gone.to_list())
 
 
@@ -110,7 +127,7 @@ def follow_new_labels(pending: Transaction, before: State, unit: Unit) -> list[s
 
 
 def follow_fixed_minutes(pending: Transaction, before: State, spans: pl.DataFrame) -> None:
-    """Bring built daily bars in line with minutes that gained or lost a fix since `before`.
+    """Bring built daily bars in line with minutes that were fixed since `before`.
 
     `spans` has symbol, first and last, in stamps of minutes.
     """

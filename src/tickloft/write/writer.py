@@ -17,7 +17,7 @@ import polars as pl
 from tickloft.errors import ConflictError, InputError
 from tickloft.kernels import threads
 from tickloft.market.conditions import load_conditions
-from tickloft.report import Report, printable
+from tickloft.report import Report, printable, respelt
 from tickloft.sources.feed import SOURCE, Failure, Feed
 from tickloft.store.edits import same_rows
 from tickloft.store.state import State
@@ -55,7 +55,7 @@ def writing(
     if options.conditions:
         load_conditions(options.conditions)  # a bad table must fail before a store is made
     with (
-        transaction(store, printable(source), note, create=create) as pending,
+        transaction(store, printable(source), note and printable(note), create=create) as pending,
         threads.pool(WORKERS, "write") as pool,
     ):
         writer = Writer(pending, options, pool)
@@ -337,6 +337,4 @@ class Writer:
             self._written[unit.shape.table] = keys
 
     def _shown(self, names: Sequence[str], error: Exception) -> Failures:
-        if (message := self._show(str(error))) != str(error):
-            error = type(error)(message)
-        return dict.fromkeys(map(self._show, names), error)
+        return dict.fromkeys(map(self._show, names), respelt(error, self._show))
