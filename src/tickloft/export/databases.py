@@ -95,7 +95,7 @@ class _Export:
         if foreign := [name for name in names if present[name] and name not in self.ledger]:
             raise ConflictError(
                 f"{self.report.target} has a table {foreign[0]} that Tickloft did not make; "
-                "export to a place of its own with --schema, or leave that table out with --table"
+                "export to a place of its own with `schema=`, or leave that table out with `tables=`"
             )
         bases = {n: self._exported(n) if present[n] and not replace else None for n in names}
         for name in names:
@@ -116,7 +116,7 @@ class _Export:
             if number > versions.latest() or versions.read(number).time != made:
                 raise ConflictError(
                     f"{name} in {self.report.target} was exported from another store; choose "
-                    "another place with --schema, or overwrite it with --replace"
+                    "another place with `schema=`, or overwrite it with `replace=True`"
                 )
             self._states[entry] = None
             if number:

@@ -34,7 +34,7 @@ def choose_format(format: str | None, path: Path) -> str:
     if format is None:
         format = next((f for f, known in SUFFIXES.items() if path.suffix.lower() in known), None)
         if format is None:
-            raise UsageError(f"{path}: its suffix names no format; give --format")
+            raise UsageError(f"{path}: its suffix names no format; give `format=`")
     if format not in SUFFIXES:
         raise UsageError(f"format must be one of {', '.join(SUFFIXES)}, not {format!r}")
     return format

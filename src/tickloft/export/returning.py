@@ -79,6 +79,8 @@ def _labelled(feed: Feed, basis: Any, calendar: Any, conditions: Any) -> Feed:
     try:
         if basis not in (None, *get_args(Basis)):
             raise UsageError(f"{basis!r} is no basis")
+        if str(calendar).lower().endswith(".toml"):
+            raise UsageError("its calendar names a file")
         feed.basis = feed.basis or basis
         feed.calendar = feed.calendar or (calendar and get_calendar(str(calendar)).name)
         # As a table and never as text, which could name a file to read.

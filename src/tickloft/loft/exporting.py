@@ -39,6 +39,12 @@ class Exporting(Reading):
         `interval` may be "ticks" or "quotes". `format` defaults to what the suffix names. With
         `per_symbol`, `path` is a folder that gets a file for each symbol with rows, by default
         as CSV. A file that exists is replaced, once the new one is whole.
+
+        The file says what its import needs, such as the basis, calendar and condition table.
+        The other arguments are those of `bars`.
+
+        Example:
+            >>> loft.export("ko.parquet", "KO", "2024", adjust="all")
         """
         from tickloft.export.description import Description
         from tickloft.export.files import export_each, export_file, or_empty

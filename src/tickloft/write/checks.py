@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from tickloft.errors import ConflictError
-from tickloft.market.calendars import get_calendar
+from tickloft.market.calendars import calendar_label, get_calendar
 from tickloft.market.conditions import ConditionTable, load_conditions
 from tickloft.market.schema import TICKS, Basis, Shape
 from tickloft.sources.feed import SOURCE
@@ -67,6 +67,8 @@ def market_conflicts(
             for name in (fact, "known")
         )
         for source, symbol, value, other in rows.filter(claimed != stored).rows():
+            if fact == "calendar":
+                value, other = calendar_label(value), calendar_label(other)
             failures[source] = ConflictError(
                 f"{names[source]}: gives {symbol} the {fact} {value}, but it has {other}, so this "
                 "looks like another instrument; give it another `symbol=`, or use `replace=True`"

@@ -50,10 +50,10 @@ def import_table(
     with closing(_Table(request)) as table:
         mark = None
         if request.watermark:
-            column = table.column(request.watermark, "--watermark")
+            column = table.column(request.watermark, "`watermark=`")
             mark = Watermark(table.name, column, request.look_back, reading, rules)
         elif request.look_back is not None:
-            raise UsageError("a look-back needs a column to count from; name it with --watermark")
+            raise UsageError("a look-back needs a column to count from; name it with `watermark=`")
         source, rules = f"import {table.name}", replace(rules, whole_stamps=True)
         with writing(store, source, rules) as writer, announcing(store.folder, source) as activity:
             if mark:
@@ -96,7 +96,7 @@ class _Table:
             named["time"] = named.pop(NANOSECONDS)._replace(dtype=pl.Datetime("ns", "UTC"))
             del named[SEQUENCE]
         self._header, self.columns = list(named), list(named.values())
-        self._order_by = request.order_by and self.column(request.order_by, "--order-by")
+        self._order_by = request.order_by and self.column(request.order_by, "`order_by=`")
 
     def close(self) -> None:
         self._streams.close()

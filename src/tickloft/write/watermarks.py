@@ -41,7 +41,7 @@ class Watermark:
         if rules.append or not rules.keep_ticks:
             raise UsageError(
                 "a watermark reads some rows twice, and tells them by the stored ticks; "
-                "it cannot go with --append or --no-keep-ticks"
+                "it cannot go with `append=True` or `keep_ticks=False`"
             )
         self.column, dtype = column, column.dtype or pl.Null()
         self._timed = dtype.is_temporal()

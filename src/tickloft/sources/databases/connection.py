@@ -128,7 +128,7 @@ class Connection(ABC):
             self.run(statement)
         self.schema: str = schema or self.fetch(f"SELECT {self.current_schema}")[0][0]
         if not self.schema:
-            raise UsageError("name a database in the URL, or a schema with --schema")
+            raise UsageError("name a database in the URL, or a schema with `schema=`")
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
