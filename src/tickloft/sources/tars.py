@@ -1,13 +1,16 @@
-"""Listing a tar's members in place. `tarfile` takes ten times as long as all the rest here."""
+"""Looking into tars, and listing their members in place, which `tarfile` does far more slowly."""
 
 from __future__ import annotations
 
 import gzip
+import io
 import mmap
+import tarfile
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,8 +96,30 @@ def _number(field: bytes) -> int:
     return number
 
 
-def inflate_tar(path: Path, scratch: Path) -> tuple[Path, str | None]:
-    """A .tar.gz as a plain tar, whose members can be read in any order, and any damage found."""
+def first_files(
+    path: Path, count: int, start: Callable[[], bytes] | None = None
+) -> Iterator[tuple[str, bytes]]:
+    """The names and first bytes of a tar's first files. Nothing, for what is no readable tar.
+
+    `start` gives the first bytes of a tar that is not on this machine.
+    """
+    if not path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
+        return
+    head = io.BytesIO(start()) if start else None
+    with (
+        suppress(tarfile.TarError, OSError, EOFError, zlib.error),
+        tarfile.open(path, "r|*", head) as tar,
+    ):
+        for entry in islice((entry for entry in tar if entry.isfile()), count):
+            file = tar.extractfile(entry)
+            yield entry.name, file.read(4096) if file else b""
+
+
+def plain_tar(path: Path, scratch: Path) -> tuple[Path, str | None]:
+    """A tar whose members can be read in any order, inflated if need be, and any damage found."""
+    with path.open("rb") as file:
+        if file.read(2) != b"\x1f\x8b":
+            return path, None
     scratch.mkdir(exist_ok=True)
     target = scratch / f"{uuid.uuid4().hex}.tar"
     limit = max(path.stat().st_size * _MAX_INFLATION, 2**30)

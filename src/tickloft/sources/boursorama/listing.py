@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import re
-import tarfile
-import zlib
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import date, datetime
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from tickloft.errors import InputError
 from tickloft.sources.feed import Failure
-from tickloft.sources.tars import inflate_tar, list_members, mapped
+from tickloft.sources.tars import first_files, list_members, mapped, plain_tar
 
 # Later years have no extension, and some copies have underscores for colons.
 _NAME = re.compile(r"(\w+) (\d{4}-\d\d-\d\d \d\d[:_]\d\d[:_]\d\d(?:\.\d{1,6})?)(?:\.bz2)?", re.A)
@@ -36,15 +32,8 @@ def is_snapshot(file_name: str) -> bool:
 
 def holds_snapshots(path: Path) -> bool:
     """Whether this is a snapshot, or a tar that starts with some."""
-    if not path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
-        return is_snapshot(path.name)
-    with (
-        suppress(tarfile.TarError, OSError, EOFError, zlib.error),
-        tarfile.open(path, "r|*") as tar,
-    ):
-        files = islice((entry for entry in tar if entry.isfile()), _SNIFFED_MEMBERS)
-        return any(is_snapshot(entry.name.rpartition("/")[2]) for entry in files)
-    return False
+    names = (name.rpartition("/")[2] for name, _ in first_files(path, _SNIFFED_MEMBERS))
+    return is_snapshot(path.name) or any(map(is_snapshot, names))
 
 
 class Listing:
@@ -70,10 +59,7 @@ class Listing:
         return [sorted(self._days[day], key=lambda s: s[:2]) for day in sorted(self._days)]
 
     def _add_tar(self, path: Path, scratch: Path) -> None:
-        plain, damage = path, None
-        with path.open("rb") as file:
-            if file.read(2) == b"\x1f\x8b":
-                plain, damage = inflate_tar(path, scratch)
+        plain, damage = plain_tar(path, scratch)
         with mapped(plain) as tar:
             listing = list_members(tar)
         for member, offset, size in listing.members:

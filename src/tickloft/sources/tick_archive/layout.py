@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import os
 import re
-import tarfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from itertools import islice
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from tickloft.errors import InputError
 from tickloft.sources.feed import Failure
 from tickloft.sources.tabular.layouts import DOWNLOADS
-from tickloft.sources.tars import Member, inflate_tar, list_members, mapped
+from tickloft.sources.tars import Member, first_files, list_members, mapped, plain_tar
 
 SUFFIX = ".csv.gz"
 DAY_FOLDER = re.compile(r"[12]\d{3}-\d\d-\d\d")
@@ -82,26 +79,15 @@ class TarArchive:
     @staticmethod
     def recognises(path: Path, start: Callable[[], bytes] | None = None) -> bool:
         """`start` gives the first bytes of a file that is not on this machine."""
-        if not path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
-            return False
-        damaged = (tarfile.TarError, OSError, EOFError, zlib.error)
-        head = io.BytesIO(start()) if start else None
-        with suppress(*damaged), tarfile.open(path, "r|*", head) as tar:
-            entries = islice((entry for entry in tar if entry.isfile()), _SNIFFED_MEMBERS)
-            files = (tar.extractfile(entry) for entry in entries if _in_day_folder(entry.name))
-            return holds_trades(file.read(4096) for file in files if file)
-        return False
+        files = first_files(path, _SNIFFED_MEMBERS, start)
+        return holds_trades(head for name, head in files if _in_day_folder(name))
 
     @property
     def size(self) -> int:
         return self.path.stat().st_size
 
     def days(self, scratch: Path) -> Iterator[Day | Failure]:
-        plain, damage = self.path, None
-        with self.path.open("rb") as file:
-            gzipped = file.read(2) == b"\x1f\x8b"
-        if gzipped:
-            plain, damage = inflate_tar(self.path, scratch)
+        plain, damage = plain_tar(self.path, scratch)
         with mapped(plain) as tar:
             listing = list_members(tar)
             folders, strays, scattered = _by_folder(listing.members)
