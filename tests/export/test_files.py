@@ -153,7 +153,7 @@ def test_a_failed_export_leaves_the_old_file(filled, tmp_path, monkeypatch):
         ("out.bin", {}, "its suffix names no format"),
         ("out.csv", {"format": "xml"}, "format must be one of"),
         (".", {"format": "csv"}, "is a folder"),
-        ("out.csv", {"interval": "ticks", "adjust": "all"}, "leave out adjust"),
+        ("out.csv", {"interval": "ticks", "adjust": "all"}, "leave out `adjust=`"),
     ],
 )
 def test_bad_requests(filled, tmp_path, name, options, message):

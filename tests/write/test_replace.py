@@ -99,7 +99,7 @@ def test_an_input_that_is_refused_late_undoes_those_before_it(loft, files):
 
 
 def test_only_the_actions_that_came_with_the_rows_go_and_lost_fixes_are_named(loft):
-    loft.write_bars(daily({3: 10, 4: 10, 5: 10}, dividend=[0, 0.5, 0]))
+    loft.write_bars(daily({3: 10, 4: 10, 5: 10}, dividend=[0.0, 0.5, 0.0]))
     loft.write_actions(pl.DataFrame({"symbol": "AAA", "ex_date": [june(28)], "dividend": 0.1}))
     loft.fix("AAA", june(5), high=11, note="by the exchange")
     notes = " ".join(loft.write_bars(daily({3: 10, 4: 10, 5: 10}), replace=True).notes)
