@@ -67,6 +67,8 @@ class Trial:
     reset: Callable[[], Any] = lambda: None
     # What else the last call measured, in words.
     note: Callable[[], str] = str
+    # For a run that times itself, as in a child process: its seconds, from what it returned.
+    seconds: Callable[[Any], float] | None = None
 
 
 @dataclass

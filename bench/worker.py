@@ -32,7 +32,8 @@ def main(name, engine, scale, kept, run, scratch, repeat):
             trial.reset()
             started = time.perf_counter()
             result = trial.run(call)
-            seconds.append(time.perf_counter() - started)
+            elapsed = time.perf_counter() - started
+            seconds.append(trial.seconds(result) if trial.seconds else elapsed)
             # Only the last result is kept, as a loop over queries would.
             results[:] = [result]
         passes.append(seconds)
