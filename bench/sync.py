@@ -2,29 +2,34 @@
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
 import tempfile
 import threading
 import time
 from collections import deque
-from contextlib import contextmanager
-from datetime import date, datetime, timedelta
+from contextlib import chdir, contextmanager
+from datetime import UTC, date, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
-from tests.sources.vendors.isolation import KEY
+from tests.sources.vendors.isolation import KEY, SECRET
 from tests.sources.vendors.market import NEW_YORK, Market, at, day
 from tests.sources.vendors.server import Reply
 from tests.sources.vendors.simulated import Fmp, Tiingo
+from tests.sources.vendors.simulated_free import Alpaca, Yahoo
 
 LATENCY = 0.2
-FIRST, LAST = date(2018, 6, 8), date(2024, 6, 7)
+LAST = date(2024, 6, 7)
 
 
-class LimitedFmp(Fmp):
+class Limited:
     """Answers late, and refuses what exceeds its limit. All symbols share their prices."""
+
+    minutes: int
+    first: date
 
     def __init__(self, requests, seconds):
         from tickloft.market.calendars import date_of, get_calendar
@@ -35,14 +40,14 @@ class LimitedFmp(Fmp):
         self.lock = threading.Lock()
         calendar = get_calendar("XNYS")
         self.hours = {
-            date_of(number): range(start // 10**9, end // 10**9, 900)
+            date_of(number): range(start // 10**9, end // 10**9, 60 * self.minutes)
             for number, start, end in zip(
                 calendar.days.tolist(),
                 calendar.opens.tolist(),
                 calendar.closes.tolist(),
                 strict=True,
             )
-            if FIRST <= date_of(number) <= LAST
+            if self.first <= date_of(number) <= LAST
         }
         self.bars_of = cache(self._bars_of)
 
@@ -57,6 +62,46 @@ class LimitedFmp(Fmp):
             self.window.append(now)
             self.served.append(now)
         time.sleep(LATENCY)
+        return self.answer(call)
+
+    def report(self, _):
+        return self.served, self.refused, sum(map(len, self.hours.values()))
+
+
+class LimitedAlpaca(Limited, Alpaca):
+    minutes, first = 1, date(2022, 6, 8)
+
+    def answer(self, call):
+        if "corporate-actions" in call.path:
+            return Reply({"corporate_actions": {}, "next_page_token": None})
+        first, last = (
+            datetime.fromisoformat(call.query[name]).astimezone(NEW_YORK).date()
+            for name in ("start", "end")
+        )
+        bars = [bar for on in self.hours if first <= on <= last for bar in self.bars_of(on)]
+        symbols, skip = call.query["symbols"].split(","), int(call.query.get("page_token", 0))
+        end, lists = skip + int(call.query["limit"]), []
+        for index, symbol in enumerate(symbols):
+            before = index * len(bars)
+            if some := bars[max(skip - before, 0) : max(end - before, 0)]:
+                lists.append(f'"{symbol}":[{",".join(some)}]')
+        token = json.dumps(str(end) if end < len(symbols) * len(bars) else None)
+        return Reply(f'{{"bars":{{{",".join(lists)}}},"next_page_token":{token}}}')
+
+    def _bars_of(self, on):
+        return [
+            json.dumps(
+                {"t": f"{datetime.fromtimestamp(second, UTC):%FT%TZ}", "n": 9, "v": second % 99_991}
+                | {"o": (p := 100 + second % 977 / 100), "l": p - 1, "h": p + 1, "c": p, "vw": p}
+            )
+            for second in self.hours[on]
+        ]
+
+
+class LimitedFmp(Limited, Fmp):
+    minutes, first = 15, date(2018, 6, 8)
+
+    def answer(self, call):
         if "historical-chart" not in call.path:
             return Reply([])
         last = day(call.query["to"])
@@ -74,21 +119,32 @@ class LimitedFmp(Fmp):
         ]
         return json.dumps(bars)[1:-1]
 
-    def report(self, _):
-        return self.served, self.refused, sum(map(len, self.hours.values()))
 
+class Wide:
+    """Many symbols. One in 25 splits between the two nights."""
 
-class WideTiingo(Tiingo):
     def __init__(self, count):
         super().__init__(Market())
-        self.market.add(*symbols(count), listed=day("2024-06-03"))
+        self.market.add(*symbols(count), listed=day("2024-05-28"))
+        for company in list(self.market.companies.values())[::25]:
+            company.splits[day("2024-06-10")] = 2
 
     def report(self, now):
         """Move to another night. Gives the requests of the last, and the true closes."""
         calls, self.calls, self.market.now = len(self.calls), [], now
         return calls, sorted(
-            (s, bar[0], bar[4]) for s in self.market.companies for bar in self.market.daily(s)
+            (symbol, on, close / self.market.split_since(symbol, on))
+            for symbol in self.market.companies
+            for on, *_, close, _ in self.market.daily(symbol)
         )
+
+
+class WideTiingo(Wide, Tiingo):
+    pass
+
+
+class WideYahoo(Wide, Yahoo):
+    pass
 
 
 def symbols(count):
@@ -120,6 +176,11 @@ def vendor(kind, *arguments):
 
     with tempfile.TemporaryDirectory() as folder:
         variables = {f"TICKLOFT_{name}_URL": url, f"{name}_API_KEY": KEY, "TICKLOFT_STATE": folder}
+        variables |= {"APCA_API_KEY_ID": KEY, "APCA_API_SECRET_KEY": SECRET}
+        if kind.name == "yahoo":
+            import yfinance
+
+            yfinance.set_tz_cache_location(folder)
         try:
             with patch.dict(os.environ, variables, no_proxy="127.0.0.1"):
                 yield tickloft.open(Path(folder) / "loft"), report
@@ -127,13 +188,14 @@ def vendor(kind, *arguments):
             process.terminate()
 
 
-def backfill(count, plan):
+def backfill(kind, count, plan):
     from tickloft.sources.vendors.limits import parse_limits
 
     (limit,) = parse_limits(plan)
-    with vendor(LimitedFmp, limit.requests, limit.seconds) as (loft, report):
+    with vendor(kind, limit.requests, limit.seconds) as (loft, report):
         started, cpu = time.monotonic(), time.process_time()
-        loft.sync("fmp", symbols(count), FIRST, LAST, interval="15m", plan=plan)
+        job = kind.name, symbols(count), kind.first, LAST
+        loft.sync(*job, interval=f"{kind.minutes}m", plan=plan)
         seconds, cpu = time.monotonic() - started, time.process_time() - cpu
         served, refused, bars = report()
         stored = loft.ls()["rows"].to_list()
@@ -143,36 +205,48 @@ def backfill(count, plan):
         raise SystemExit(f"the run was shorter than a {limit.period}; give more symbols")
     used = sum(moment < served[0] + windows * limit.seconds for moment in served)
     print(
-        f"backfill: {count:,} symbols, {sum(stored):,} bars, {len(served):,} requests at {plan} "
-        f"in {seconds:.1f} s ({cpu:.1f} s of CPU), {refused} refused; "
+        f"{kind.name} backfill: {count:,} symbols, {sum(stored):,} bars, "
+        f"{len(served):,} requests at {plan} in {seconds:.1f} s "
+        f"({cpu:.1f} s of CPU), {refused} refused; "
         f"{used / (windows * limit.requests):.1%} of the limit over {windows} whole {limit.period}s"
     )
     return stored == [bars] * count
 
 
-def nightly(count):
-    with vendor(WideTiingo, count) as (loft, report):
-        for label, now in (("first sync", "2024-06-08 05:00"), ("next night", "2024-06-11 05:00")):
+def nightly(kind, count):
+    listed = {"universe": {}} if kind.name == "tiingo" else {"symbols": symbols(count)}
+    command = {"vendor": kind.name, "start": "2024-05-28", "plan": "1000000/hour", **listed}
+    nights = ("first sync", "2024-06-08 05:00", command), ("next night", "2024-06-11 05:00", {})
+    with vendor(kind, count) as (loft, report), chdir(loft.path.parent):
+        for label, now, options in nights:
             _, truth = report(at(now))
             with patch("tickloft.sync.clock.now", lambda now=now: at(now)):
                 started = time.monotonic()
-                loft.sync("tiingo", universe={}, start="2024-06-03", plan="1000000/hour")
+                loft.sync(**options)
                 seconds = time.monotonic() - started
             requests, _ = report(at(now))
-            print(f"nightly, {label}: {count:,} symbols, {requests:,} requests, {seconds:.1f} s")
-        return sorted(loft.bars().select("symbol", "time", "close").rows()) == truth
+            print(
+                f"{kind.name}, {label}: {count:,} symbols, {requests:,} requests, {seconds:.1f} s"
+            )
+        stored = loft.bars(adjust="splits").select("symbol", "time", "close").sort("symbol", "time")
+    return all(
+        ours[:2] == theirs[:2] and math.isclose(ours[2], theirs[2])
+        for ours, theirs in zip(stored.rows(), truth, strict=True)
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.sync", description=__doc__)
-    parser.add_argument("case", choices=["backfill", "nightly"])
-    parser.add_argument("--symbols", type=int, help="default: 500 to backfill, 10,000 a night")
-    parser.add_argument("--plan", default="3000/minute", help="the limit of the backfill")
+    parser.add_argument("case", choices=["backfill", "nightly", "yahoo", "alpaca"])
+    parser.add_argument("--symbols", type=int, help="default: 500, 10,000, 500 and 20")
+    parser.add_argument("--plan", help="the limit of a backfill")
     args = parser.parse_args()
-    if args.case == "backfill":
-        complete = backfill(args.symbols or 500, args.plan)
-    else:
-        complete = nightly(args.symbols or 10_000)
+    complete = {
+        "backfill": lambda: backfill(LimitedFmp, args.symbols or 500, args.plan or "3000/minute"),
+        "alpaca": lambda: backfill(LimitedAlpaca, args.symbols or 20, args.plan or "200/minute"),
+        "nightly": lambda: nightly(WideTiingo, args.symbols or 10_000),
+        "yahoo": lambda: nightly(WideYahoo, args.symbols or 500),
+    }[args.case]()
     if not complete:
         raise SystemExit("the store does not hold what the vendor has")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tickloft.errors import (
@@ -23,6 +24,31 @@ from tickloft.report import Report
 
 if TYPE_CHECKING:
     from tickloft.loft import Loft
+    from tickloft.sources.vendors.base import Offer, Page, Request, Vendor
+    from tickloft.sources.vendors.refusals import (
+        NotListedError,
+        OutsidePlanError,
+        StoppedError,
+        ThrottledError,
+        TransientError,
+    )
+    from tickloft.sync.report import SyncReport
+    from tickloft.sync.status import Status
+
+# These are imported on first use, so that `tickloft --help` need not wait for Polars.
+_LAZY = {
+    "loft": ["Loft"],
+    "sources.vendors.base": ["Offer", "Page", "Request", "Vendor"],
+    "sources.vendors.refusals": [
+        "NotListedError",
+        "OutsidePlanError",
+        "StoppedError",
+        "ThrottledError",
+        "TransientError",
+    ],
+    "sync.report": ["SyncReport"],
+    "sync.status": ["Status"],
+}
 
 __all__ = [
     "ClusterError",
@@ -32,12 +58,23 @@ __all__ = [
     "InputError",
     "Loft",
     "MissingPricesWarning",
+    "NotListedError",
+    "Offer",
+    "OutsidePlanError",
+    "Page",
     "Report",
+    "Request",
+    "Status",
+    "StoppedError",
     "StoreError",
     "SyncFailedError",
+    "SyncReport",
+    "ThrottledError",
     "TickloftError",
+    "TransientError",
     "UnknownSymbolError",
     "UsageError",
+    "Vendor",
     "VendorError",
     "open",
 ]
@@ -54,9 +91,7 @@ def open(store: str | os.PathLike[str] | None = None) -> Loft:
 
 
 def __getattr__(name: str) -> Any:
-    # Polars is imported on first use, so that `tickloft --help` need not wait for it.
-    if name == "Loft":
-        from tickloft.loft import Loft
-
-        return Loft
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(import_module(f"tickloft.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

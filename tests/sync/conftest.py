@@ -1,6 +1,7 @@
 import pytest
 
 from tests.sources.vendors.conftest import market, serve  # noqa: F401
+from tickloft.sources.vendors.registry import BUILT_IN
 from tickloft.sync import clock
 
 
@@ -12,7 +13,7 @@ def in_the_market(market, monkeypatch, tmp_path):  # noqa: F811
     (tmp_path / "tickloft.toml").write_text(FAST)
 
 
-FAST = "[plans]\n" + "".join(f'{v} = "9999/second"\n' for v in ("tiingo", "fmp", "finnhub"))
+FAST = "[plans]\n" + "".join(f'{vendor} = "9999/second"\n' for vendor in BUILT_IN)
 
 
 @pytest.fixture

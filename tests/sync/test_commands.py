@@ -50,4 +50,4 @@ def test_a_watch_takes_no_job_of_its_own(run):
 
 def test_the_examples_are_valid_settings():
     uncommented = re.sub(r"(?m)^# (?=\[|\w+ = )", "", TEMPLATE)
-    assert len(parse(Settings, tomllib.loads(uncommented)).jobs) == 5
+    assert len(parse(Settings, tomllib.loads(uncommented)).jobs) == 7

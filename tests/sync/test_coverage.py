@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.sources.vendors.market import at, day
-from tickloft.sync.clock import sessions_of
+from tickloft.sources.vendors.trading_days import calendar_or_clock
+from tickloft.sync.clock import Horizon
 from tickloft.sync.coverage import (
     FAILED,
     FETCHED,
@@ -51,5 +52,5 @@ def test_marks_agree_with_a_record_of_each_day(strokes, asked):
     ],
 )
 def test_when_a_day_is_finished_and_settled(calendar, now, finished, settled):
-    sessions = sessions_of(calendar)
-    assert (sessions.finished(at(now)), sessions.settled(at(now))) == (day(finished), day(settled))
+    horizon = Horizon.of(calendar_or_clock(calendar), at(now))
+    assert (horizon.finished, horizon.settled) == (day(finished), day(settled))

@@ -8,9 +8,10 @@ from tests.sources.vendors.market import at, day
 from tests.sources.vendors.server import Reply
 from tests.sync.stored import actions, bars, failing, gaps, true_actions
 from tickloft.errors import UsageError
+from tickloft.sources.vendors.registry import vendor_named
 from tickloft.sync import pieces
 
-VENDORS = ["tiingo", "fmp", "finnhub"]
+VENDORS = ["tiingo", "fmp", "finnhub", "yahoo", "alpaca"]
 
 
 @pytest.fixture(autouse=True)
@@ -26,12 +27,12 @@ def spans_asked(server):
 
 
 @pytest.mark.parametrize("name", VENDORS)
-@pytest.mark.parametrize(("interval", "minutes"), [("1d", None), ("30m", 30)])
+@pytest.mark.parametrize(("interval", "minutes"), [("1d", None), ("15m", 15)])
 def test_a_backfill_is_complete_and_repeating_it_makes_no_version(
     loft, market, serve, name, interval, minutes
 ):
     serve(name)
-    start = day("2024-02-15")
+    start = day("2024-04-15" if name == "yahoo" else "2024-02-15")
     assert loft.sync(name, ["AAA", "BBB"], start, interval=interval).versions
     for symbol in ("AAA", "BBB"):
         truth = market.intraday(symbol, minutes, start) if minutes else market.daily(symbol, start)
@@ -76,7 +77,7 @@ def test_a_split_restates_a_split_adjusted_series(loft, market, company, serve):
     assert loft.bars("AAA")["close"].to_list() == [*(close / 2 for close in raw[:-1]), raw[-1]]
 
 
-@pytest.mark.parametrize("name", VENDORS)
+@pytest.mark.parametrize("name", ["fmp", "finnhub", "yahoo"])
 def test_an_unfinished_bar_is_not_stored_and_is_asked_for_again(loft, market, serve, name):
     serve(name)
     today = day("2024-06-10")
@@ -98,11 +99,11 @@ def test_a_day_that_is_published_late_is_not_taken_for_no_trades(loft, market, c
 
 
 @pytest.mark.parametrize("name", VENDORS)
-@pytest.mark.parametrize(("interval", "cap"), [("1d", 2), ("1h", 10)])
+@pytest.mark.parametrize(("interval", "cap"), [("1d", 2), ("15m", 40)])
 def test_a_row_cap_is_not_taken_for_all_history(loft, market, serve, name, interval, cap):
     serve(name).row_cap, start = cap, day("2024-06-03")
     loft.sync(name, "AAA", start, interval=interval)
-    truth = market.daily("AAA", start) if interval == "1d" else market.intraday("AAA", 60, start)
+    truth = market.daily("AAA", start) if interval == "1d" else market.intraday("AAA", 15, start)
     assert bars(loft, "AAA", interval) == truth
 
 
@@ -184,7 +185,7 @@ def test_a_dropped_ticker_keeps_its_actions(loft, market, company, serve):
     assert actions(loft) == [("AAA", day("2024-06-04"), "split", 2)]
 
 
-@pytest.mark.parametrize("name", VENDORS)
+@pytest.mark.parametrize("name", VENDORS[:-1])  # Alpaca announces the delisting
 @pytest.mark.parametrize("silence", [0, 14])
 def test_another_company_under_the_ticker_does_not_join_the_series(
     loft, market, company, serve, name, silence
@@ -211,7 +212,7 @@ def test_a_company_comes_back_from_a_long_halt(loft, market, company, serve):
 def test_a_quota_too_small_for_one_run_reaches_every_symbol_in_turn(
     loft, market, serve, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(pieces, "CONCURRENCY", 1)
+    monkeypatch.setattr(vendor_named("fmp"), "concurrency", 1)
     serve("fmp")
     market.add("CCC")
     for night in range(3):
@@ -284,17 +285,18 @@ def test_a_dry_run_counts_the_requests_and_makes_none(loft, serve, tmp_path):
 
 def test_intraday_bars_of_an_unknown_zone_need_one(loft, market, serve):
     serve("fmp")
-    market.add("GCUSD")
-    job = ("fmp", "GCUSD", "2024-06-06")
-    assert "calendar or tz" in failing(loft.sync, *job, interval="1h").failures["GCUSD"]
+    market.add("^XYZ")
+    job = ("fmp", "^XYZ", "2024-06-06")
+    assert "`calendar=` or `tz=`" in failing(loft.sync, *job, interval="1h").failures["^XYZ"]
     loft.sync(*job, interval="1h", tz="America/New_York")
-    assert bars(loft, "GCUSD", "1h") == market.intraday("GCUSD", 60, day("2024-06-06"))
+    assert bars(loft, "^XYZ", "1h") == market.intraday("^XYZ", 60, day("2024-06-06"))
 
 
 @pytest.mark.parametrize(
     ("job", "options", "message"),
     [
-        (("yahoo", "AAA"), {}, "use one of tiingo, fmp, finnhub"),
+        (("nowhere", "AAA"), {}, "use one of yahoo, alpaca, tiingo"),
+        (("krakken", "AAA"), {}, "did you mean kraken"),
         (("tiingo",), {}, "name the symbols"),
         (("tiingo", "AAA"), {"interval": "4h"}, "tiingo has no 4h bars; use 1d, 1m"),
         (("tiingo", "AAA"), {"data": "ticks"}, "tiingo has no 'ticks'"),

@@ -160,7 +160,7 @@ def test_status_counts_the_sessions_behind(loft, market, serve, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[[sync]\n", r"tickloft\.toml: .*line 6"),
+        ("[[sync]\n", r"tickloft\.toml: .*line 8"),
         (f"{JOB}symbol = 1", "sync #1 symbol: there is no such setting"),
         (JOB.replace('"AAA"', "700"), "sync #1 symbols #1: Input should be a valid string"),
         (f'{JOB}{JOB}interval = "1x"', "sync #2 interval: interval '1x' is not understood"),
@@ -168,9 +168,9 @@ def test_status_counts_the_sessions_behind(loft, market, serve, monkeypatch):
         (f'{JOB}schedule = "0 5 31 2 *"', "that day never comes"),
         (f'{JOB}schedule = "daily"', "schedule: Wrong number of fields"),
         (f"{JOB}universe = {{}}", "symbols or a universe, not both"),
-        ('yahoo = "free"', "plans: vendor 'yahoo' is not known"),
+        ('nowhere = "free"', "plans: vendor 'nowhere' is not known"),
         (f'{JOB}[alerts]\nurls = ["nothing://user:secret@host"]', "alert URL #1 is not one"),
-        ("", r"no \[\[sync\]\] section"),
+        ("", r"nothing has been synced yet"),
     ],
 )
 def test_bad_settings_are_refused_before_anything_runs(loft, settings, text, message):

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,6 +33,7 @@ Settings = Annotated[Path | None, typer.Option(metavar="FILE", help="Default: ./
 Plan = Annotated[
     str | None, typer.Option(metavar="NAME", help="Your plan, or its limits: 300/minute.")
 ]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log each step and request.")]
 
 
 @app.command()
@@ -48,12 +50,18 @@ def sync(
     context: typer.Context,
     vendor: Annotated[
         str | None,
-        typer.Argument(help="tiingo, fmp or finnhub; else the settings' jobs."),
+        typer.Argument(
+            help="yahoo, alpaca, tiingo, fmp, finnhub, an exchange such as kraken, or a plug-in. "
+            "Without one: the settings' jobs, or else whatever was synced before."
+        ),
     ] = None,
     symbols: Annotated[
         list[str] | None, typer.Argument(metavar="SYMBOL", help="In the vendor's spelling.")
     ] = None,
-    start: Annotated[str | None, option("DATE", "First day.")] = None,
+    symbols_from: Annotated[
+        Path | None, option("FILE", "One symbol a line, or a CSV with a symbol column.")
+    ] = None,
+    start: Annotated[str | None, option("DATE", "First day, month or year.")] = None,
     end: Annotated[str | None, option("DATE", "Last day, included.")] = None,
     interval: Annotated[str | None, option("LENGTH", "Default: 1d.", "--interval", "-i")] = None,
     data: Annotated[str | None, option("KINDS", "As bars,ticks,statements. Default: bars.")] = None,
@@ -62,6 +70,9 @@ def sync(
     exchange: Annotated[str | None, option("CODE", "For --data archives: us, to, ...")] = None,
     keep_ticks: Annotated[
         bool | None, typer.Option(help="Store ticks as well as their bars.")
+    ] = None,
+    revise: Annotated[
+        int | None, option("COUNT", "Last sessions to fetch again. Default: 3.")
     ] = None,
     plan: Plan = None,
     settings: Settings = None,
@@ -72,11 +83,15 @@ def sync(
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep running each job on its schedule.")
     ] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Fetch what is missing from a vendor."""
+    _log(context, verbose)
     loft = open_loft(context)
     options: dict[str, Any] = {
         "symbols": symbols or None,
+        "symbols_from": symbols_from,
+        "revise": revise,
         "start": start,
         "end": end,
         "interval": interval,
@@ -89,7 +104,9 @@ def sync(
     }
     if watch:
         if vendor or dry_run or any(value is not None for value in options.values()):
-            raise UsageError("--watch runs the settings file, and takes only --settings and --job")
+            raise UsageError(
+                "--watch runs what a bare sync would, and takes only --settings and --job"
+            )
         for report in loft.watch(settings, jobs=job or None):
             when = f"{report.outcomes[0].started:%Y-%m-%d %H:%M} UTC"
             say(f"{when} {report.summary()}\n{report.describe_failures()}".rstrip())
@@ -115,6 +132,9 @@ def status(
     runs: Annotated[
         bool, typer.Option("--runs", help="List only the runs, and more of them.")
     ] = False,
+    failures: Annotated[
+        bool, typer.Option("--failures", help="List what failed in the last runs, and why.")
+    ] = False,
     format: Format = None,
     output: Output = None,
 ) -> None:
@@ -122,10 +142,12 @@ def status(
     from tickloft.cli.output import emit
 
     found = open_loft(context).status(runs=100 if runs else 10)
-    if series or runs or output or format not in (None, "table"):
+    if failures:
+        emit(found.failures, format, output)
+    elif series or runs or output or format not in (None, "table"):
         emit(found.series if series else found.runs if runs else found.freshness, format, output)
     elif found.runs.is_empty() and found.freshness.is_empty():
-        say("Nothing has been synced yet; `tickloft init` writes a settings file.")
+        say("Nothing has been synced yet; try `tickloft sync yahoo AAPL`.")
     else:
         emit(found.freshness, format)
         sys.stdout.buffer.write(b"\n")
@@ -148,8 +170,10 @@ def repair(
     source: Annotated[str | None, option("VENDOR", "Fill from a second vendor.", "--from")] = None,
     plan: Plan = None,
     settings: Settings = None,
+    verbose: Verbose = False,
 ) -> None:
     """Fetch the holes in a series again."""
+    _log(context, verbose)
     loft = open_loft(context)
     options: dict[str, Any] = {
         "interval": interval,
@@ -158,6 +182,24 @@ def repair(
         "plan": plan,
     }
     _run(lambda shown: loft.repair(symbols or None, start, end, progress=shown, **options))
+
+
+def _log(context: typer.Context, verbose: bool) -> None:
+    """Show Tickloft's log on stderr until the command ends."""
+    if not verbose:
+        return
+    import logging
+
+    class Saying(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(self.format(record))
+
+    log, handler = logging.getLogger("tickloft"), Saying()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
+    context.call_on_close(partial(log.setLevel, log.level))
+    context.call_on_close(partial(log.removeHandler, handler))
+    log.setLevel(logging.DEBUG)
+    log.addHandler(handler)
 
 
 def _run(verb: "Callable[[Progress | None], SyncReport]") -> None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Any
 
 from tickloft.errors import SyncFailedError, UsageError
 from tickloft.loft.base import outlasting_prunes
@@ -15,25 +15,12 @@ from tickloft.loft.writing import Writing
 from tickloft.read.selection import Symbols
 
 if TYPE_CHECKING:
-    from tickloft.loft import Loft
     from tickloft.sync.report import SyncReport
-    from tickloft.sync.runner import Progress, Runner
+    from tickloft.sync.runner import Runner
     from tickloft.sync.status import Status
 
 SettingsFile = str | os.PathLike[str] | None
-
-
-class JobOptions(TypedDict, total=False):
-    """The keys of a job in the settings file. docs/sync.md explains each."""
-
-    interval: str | None
-    data: str | Iterable[str] | None
-    universe: dict[str, list[str]] | None
-    calendar: str | None
-    tz: str | None
-    exchange: str | None
-    keep_ticks: bool | None
-    revise: int | None
+Progress = Callable[[str, int, int], None]
 
 
 class Syncing(Writing):
@@ -44,32 +31,68 @@ class Syncing(Writing):
         start: str | date | None = None,
         end: str | date | None = None,
         *,
+        symbols_from: str | os.PathLike[str] | None = None,
+        interval: str | None = None,
+        data: str | Iterable[str] | None = None,
+        universe: dict[str, list[str]] | None = None,
+        calendar: str | None = None,
+        tz: str | None = None,
+        exchange: str | None = None,
+        keep_ticks: bool | None = None,
+        revise: int | None = None,
+        plan: str | None = None,
         settings: SettingsFile = None,
         jobs: Iterable[str] | None = None,
-        plan: str | None = None,
         dry_run: bool = False,
         progress: Progress | None = None,
-        **options: Unpack[JobOptions],
     ) -> SyncReport:
-        """Fetch what is missing: from `vendor`, or else for the `jobs` of the settings file.
+        """Fetch what the store lacks from a vendor.
 
-        What succeeds is stored. If anything fails, `SyncFailedError` carries the report, and
-        the settings file's jobs send their alerts. A `dry_run` stores nothing, and estimates
-        each job's requests and seconds.
+        Without `vendor`, run the jobs of the settings file or, if there are none, bring up to
+        date whatever was synced before. What succeeds is stored. If anything fails,
+        `SyncFailedError` carries the report.
+
+        Args:
+            vendor: yahoo, alpaca, tiingo, fmp, finnhub, a crypto exchange or a plug-in.
+            symbols: In the vendor's spelling.
+            start: The first day, month or year. Default: all daily history, or recent intraday.
+            end: The last day, month or year. Default: the present.
+            symbols_from: A file with one symbol a line, or a table with a `symbol` column.
+            interval: Of the bars. Default: 1d.
+            data: What to fetch, such as `["bars", "statements"]`. Default: bars.
+            universe: Instead of symbols, filters on the vendor's ticker list.
+            calendar: For symbols whose spelling does not tell.
+            tz: The market's zone, if no calendar fits.
+            exchange: Whose archives to fetch.
+            keep_ticks: False stores only the bars built from ticks.
+            revise: How many of the last sessions to fetch again. Default: 3.
+            plan: The name of your plan, or its limits, such as "300/minute".
+            settings: The settings file. Default: ./tickloft.toml.
+            jobs: Run only the jobs of these names.
+            dry_run: Store nothing, and estimate each job's requests and seconds.
+            progress: Called with a job's name, its tasks done and its tasks in all.
+
+        Example:
+            >>> loft.sync("yahoo", ["AAPL", "SAP.DE"], start="2000")
+            >>> loft.sync()  # each night
         """
         from tickloft.sync.report import SyncReport
         from tickloft.sync.settings import Job, parse
 
-        values: dict[str, Any] = {"symbols": symbols, "start": start, "end": end, **options}
-        values = {name: value for name, value in values.items() if value is not None}
+        given = {
+            **{"symbols": symbols, "symbols_from": symbols_from, "universe": universe},
+            **{"start": start, "end": end, "interval": interval, "data": data, "revise": revise},
+            **{"calendar": calendar, "tz": tz, "exchange": exchange, "keep_ticks": keep_ticks},
+        }
+        values: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         standing = vendor is None
         if standing and (values or plan):
             raise UsageError(
                 f"name a vendor, or put {next(iter(values), 'plan')} in the settings file"
             )
-        runner = self._runner(settings, progress, plan, needs_file=standing)
+        runner = self._runner(settings, progress, plan)
         if vendor is None:
-            chosen = runner.settings.chosen(jobs)
+            chosen = runner.standing_jobs(jobs)
         else:
             job = parse(Job, {"vendor": vendor, **values})
             chosen = {job.title: job}
@@ -96,16 +119,25 @@ class Syncing(Writing):
         jobs: Iterable[str] | None = None,
         progress: Progress | None = None,
     ) -> Iterator[SyncReport]:
-        """Run the settings file's jobs and backup now, and then on their schedules, for ever.
+        """Run what a bare `sync` would, and the backup, now and then on schedule, for ever.
 
         Yields each run's report. A failure is alerted and retried, not raised.
+
+        Args:
+            settings: The settings file. Default: ./tickloft.toml.
+            jobs: Run only the jobs of these names.
+            progress: Called with a job's name, its tasks done and its tasks in all.
+
+        Example:
+            >>> for report in loft.watch():
+            ...     print(report.summary())
         """
         from tickloft.sync.report import SyncReport
         from tickloft.sync.settings import Job
         from tickloft.sync.watch import Duty, schedule_of, watch
 
-        runner = self._runner(settings, progress, needs_file=True)
-        alerter, chosen = runner.alerter(), runner.settings.chosen(jobs)
+        runner = self._runner(settings, progress)
+        alerter, chosen = runner.alerter(), runner.standing_jobs(jobs)
         for vendor in {job.vendor for job in chosen.values() if isinstance(job, Job)}:
             runner.check(vendor)
         duties = [
@@ -113,11 +145,7 @@ class Syncing(Writing):
             for name, job in chosen.items()
         ]
         if backup := runner.settings.backup:
-            duties.append(
-                Duty(
-                    backup.schedule, partial(runner.back_up, cast("Loft", self).backup, backup.dest)
-                )
-            )
+            duties.append(Duty(backup.schedule, partial(runner.back_up, backup.dest)))
         for outcome, newly_failed in watch(duties):
             report = SyncReport([outcome])
             if newly_failed:
@@ -138,25 +166,45 @@ class Syncing(Writing):
     ) -> SyncReport:
         """Fetch the holes that `gaps` finds again, but for those confirmed to have no trades.
 
-        With `source`, fill every hole from that vendor instead. It must be on the series' basis
-        and agree with the bars around the hole; stored bars and the series' vendor do not change.
+        Args:
+            symbols: All, if none is given.
+            start: The first day to look at.
+            end: The last day to look at.
+            interval: Of the series.
+            source: Fill every hole from this second vendor instead. It must be on the series'
+                basis and agree with the bars around the hole. Stored bars do not change.
+            settings: The settings file. Default: ./tickloft.toml.
+            plan: The name of your plan, or its limits, such as "300/minute".
+            progress: Called with a job's name, its tasks done and its tasks in all.
+
+        Example:
+            >>> loft.repair("AAPL", source="fmp")
         """
+        from tickloft.audit.gaps import find_gaps
         from tickloft.market.intervals import Interval
         from tickloft.market.schema import Shape
         from tickloft.sync.repair import Holes
         from tickloft.sync.report import SyncReport
 
-        runner = self._runner(settings, progress, plan, needs_file=False)
+        runner = self._runner(settings, progress, plan)
         if source is not None:
             runner.check(source)
         selection = self._select(symbols, start, end, None)
-        gaps = cast("Loft", self).gaps(selection.symbols, start, end, interval=interval)
-        holes = Holes(Shape.bars(Interval.parse(interval)), gaps, selection, source)
+        shape = Shape.bars(Interval.parse(interval))
+        with self._store.holding(selection.state):
+            holes = Holes(shape, find_gaps(selection, shape), selection, source)
         return _unless_failed(SyncReport(runner.repair(holes)))
 
     @outlasting_prunes
     def status(self, *, runs: int = 20) -> Status:
-        """Three frames: `freshness` by data set, each synced `series`, and the last `runs`."""
+        """Four frames: `freshness` by data set, each `series`, the last `runs`, their `failures`.
+
+        Args:
+            runs: How many of the last runs to give.
+
+        Example:
+            >>> loft.status().failures
+        """
         from tickloft.sync.status import status
 
         return status(self._store.state(), runs)
@@ -166,17 +214,13 @@ class Syncing(Writing):
         settings: SettingsFile,
         progress: Progress | None,
         plan: str | None = None,
-        *,
-        needs_file: bool,
     ) -> Runner:
         from tickloft.sync.runner import Runner
         from tickloft.sync.settings import FILE_NAME, Settings, load
 
         path = Path(settings or FILE_NAME).expanduser()
-        loaded = load(path) if needs_file or settings or path.exists() else Settings()
-        return Runner(
-            self._store, loaded, path.absolute().parent, self.import_files, progress, plan
-        )
+        loaded = load(path) if settings or path.exists() else Settings()
+        return Runner(self._store, loaded, path.absolute().parent, progress, plan)
 
 
 def _unless_failed(report: SyncReport) -> SyncReport:

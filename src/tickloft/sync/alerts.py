@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tickloft.errors import UsageError
-from tickloft.sources.vendors.secrets import redact
+from tickloft.redaction import redact
 
 
 class Alerter:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from filelock import FileLock
 
 from tickloft.errors import ConflictError, ImportFailedError, InputError, UsageError
+from tickloft.kernels.threads import pool
 from tickloft.report import Report
+from tickloft.sources.vendors import asking
 from tickloft.sources.vendors.base import Vendor
 from tickloft.sources.vendors.refusals import OutsidePlanError, StoppedError, VendorError
+from tickloft.store.store import Store
 from tickloft.sync import clock
 from tickloft.sync.coverage import FAILED, FETCHED, NO_INSTRUMENT, OUTSIDE_PLAN, Days, Mark, without
 from tickloft.sync.holdings import Holdings
@@ -40,23 +43,26 @@ def fetch_months(
     vendor: Vendor,
     storer: Storer,
     folder: Path,
-    import_files: Callable[..., Report],
     advance: Callable[[int], None],
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     exchange, outcome = str(job.exchange), storer.outcome
-    with FileLock(folder / f"{exchange}.lock"), ThreadPoolExecutor(1, "tickloft") as downloads:
-        ahead = downloads.submit(vendor.archive, exchange, months[0][0], folder)
+    with FileLock(folder / f"{exchange}.lock"), pool(1, "downloads") as downloads:
+        ahead = downloads.submit(
+            asking.call, vendor, vendor.archive, exchange, months[0][0], folder
+        )
         try:
             for index, month in enumerate(months):
                 advance(index)
                 cause: Exception | None = None
                 wait([download := ahead])
                 if index + 1 < len(months):
-                    ahead = downloads.submit(vendor.archive, exchange, months[index + 1][0], folder)
+                    ahead = downloads.submit(
+                        asking.call, vendor, vendor.archive, exchange, months[index + 1][0], folder
+                    )
                 try:
                     path = download.result()
-                    report = import_files(path, calendar=job.calendar, keep_ticks=job.keep_ticks)
+                    report = _import(storer.store, path, job)
                     outcome.versions += filter(None, [report.version])
                     outcome.rows += report.rows_read
                     path.unlink()
@@ -81,8 +87,17 @@ def fetch_months(
                     [Piece(name, _dataset(job), mark=mark, error=detail, of_symbol=False)]
                 )
         except BaseException:
-            vendor.client.stop(StoppedError("interrupted"))
+            vendor.pacer.stop(StoppedError("interrupted"))
             raise
+
+
+def _import(store: Store, path: Path, job: Job) -> Report:
+    from tickloft.sources.tabular import ReadOptions
+    from tickloft.write.importing import import_paths
+    from tickloft.write.options import WriteOptions
+
+    reading, rules = ReadOptions(calendar=job.calendar), WriteOptions(keep_ticks=job.keep_ticks)
+    return import_paths(store, [path], reading, rules)
 
 
 def _dataset(job: Job) -> str:

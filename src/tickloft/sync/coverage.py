@@ -9,28 +9,22 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tickloft.store.state import State
+from tickloft.market.calendars import get_calendar
+from tickloft.market.schema import Shape
+from tickloft.sources.vendors.markets import NEW_YORK
+from tickloft.store.catalog.ledgers import COVERAGE
+from tickloft.store.state import State, per_state
 from tickloft.store.transaction import Transaction
 from tickloft.sync.clock import ONE_DAY
 
-TABLE = "coverage"
 FETCHED = "fetched"
 PROVISIONAL = "provisional"  # from a bulk reply, which shows no later revision
 FAILED = "failed"
 OUTSIDE_PLAN = "outside the plan"
+MISREAD = "misread"  # stored wrongly by an earlier release, and to be replaced
 NO_INSTRUMENT = ""  # the key of rates and archives
 
-SCHEMA = pl.Schema(
-    {
-        "instrument": pl.String(),
-        "dataset": pl.String(),
-        "start": pl.Date(),
-        "end": pl.Date(),
-        "vendor": pl.String(),
-        "state": pl.String(),
-        "detail": pl.String(),
-    }
-)
+EDITION = 2  # of the rules by which rows are fetched. Marks of release 0.1 have none
 
 Days = tuple[date, date]  # both inclusive
 Subject = tuple[str, str]  # instrument key, dataset
@@ -44,9 +38,33 @@ class Mark(NamedTuple):
     detail: str | None = None
 
 
+@per_state
 def read(state: State) -> dict[Subject, list[Mark]]:
     """Each subject's marks, in order. They never overlap."""
-    return state.memo(TABLE, lambda: _by_subject(state.frame(TABLE)))
+    marks: dict[Subject, list[Mark]] = defaultdict(list)
+    rows = state.frame(COVERAGE.name).select(COVERAGE.schema.keys()).sort("start")
+    for instrument, dataset, *values, edition in rows.iter_rows():
+        mark = Mark(*values)
+        if edition is None and mark.state == FETCHED and _misread(state, instrument, dataset, mark):
+            mark = mark._replace(state=MISREAD, detail="release 0.1 stored these days wrongly")
+        marks[instrument, dataset].append(mark)
+    return dict(marks)
+
+
+def _misread(state: State, instrument: str, dataset: str, mark: Mark) -> bool:
+    """Whether release 0.1 lost or shifted bars of this series."""
+    shape = Shape.of_table(dataset)
+    if not shape or shape.dated or not shape.interval:
+        return False
+    name = state.instruments.calendar_of.get(instrument)
+    if name and get_calendar(name).rollover:  # it dropped Sunday evenings
+        return True
+    if mark.vendor == "fmp":  # it read New York stamps in the calendar's zone, or in `tz`
+        from tickloft.sources.vendors.fmp import on_new_york_time
+
+        elsewhere = not name or get_calendar(name).zone != NEW_YORK
+        return elsewhere and on_new_york_time(state.instruments.symbol_of(instrument))
+    return (mark.vendor, dataset) == ("tiingo", "bars_1h")  # they lacked the first half hour
 
 
 def record(pending: Transaction, new: Mapping[Subject, Iterable[Mark]]) -> None:
@@ -56,13 +74,13 @@ def record(pending: Transaction, new: Mapping[Subject, Iterable[Mark]]) -> None:
     for subject, added in new.items():
         for mark in added:
             marks[subject] = painted(marks.get(subject, []), mark)
-    rows = [(*subject, *mark) for subject in sorted(marks) for mark in marks[subject]]
-    pending.put(TABLE, pl.DataFrame(rows, SCHEMA, orient="row"))
+    rows = [(*subject, *mark, EDITION) for subject in sorted(marks) for mark in marks[subject]]
+    pending.put(COVERAGE.name, pl.DataFrame(rows, dict(COVERAGE.schema), orient="row"))
 
 
 def painted(marks: list[Mark], new: Mark) -> list[Mark]:
     """`marks` with `new` over them. A failure never hides days that were fetched before."""
-    kept = (FETCHED,) if new.state in (FETCHED, PROVISIONAL) else (FETCHED, PROVISIONAL)
+    kept = (FETCHED,) if new.state in (FETCHED, PROVISIONAL) else (FETCHED, PROVISIONAL, MISREAD)
     stronger = [mark for mark in marks if mark.state in kept]
     weaker = [mark for mark in marks if mark.state not in kept]
     pieces = [
@@ -102,11 +120,3 @@ def united(spans: Iterable[Days]) -> list[Days]:
 
 def _around(marks: list[Mark], cuts: list[Mark]) -> list[Mark]:
     return [m._replace(first=a, last=z) for m in marks for a, z in without(m[:2], cuts)]
-
-
-def _by_subject(frame: pl.DataFrame) -> dict[Subject, list[Mark]]:
-    marks: dict[Subject, list[Mark]] = defaultdict(list)
-    if len(frame):
-        for key, dataset, *mark in frame.select(SCHEMA.names()).sort("start").iter_rows():
-            marks[key, dataset].append(Mark(*mark))
-    return dict(marks)

@@ -3,34 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any
-
-from pydantic import TypeAdapter
+from dataclasses import replace
 
 from tickloft.errors import UsageError
 from tickloft.sources.databases.address import Address
 from tickloft.store.store import Store
 from tickloft.sync.report import Outcome
-
-if TYPE_CHECKING:
-    from tickloft.sources.tabular import ReadOptions
-    from tickloft.sync.settings import DatabaseJob
-    from tickloft.write.options import WriteOptions
-
-
-def options_of(given: Mapping[str, Any]) -> tuple[ReadOptions, WriteOptions]:
-    """Checks the types too, as a settings file may hold any."""
-    from tickloft.sources.tabular import ReadOptions
-    from tickloft.write.options import WriteOptions
-
-    reads, writes = ({field.name for field in fields(kind)} for kind in (ReadOptions, WriteOptions))
-    if unknown := given.keys() - ((reads | writes) - {"zone_of", "fix", "whole_stamps"}):
-        raise UsageError(f"there is no import option {min(unknown)!r}")
-    return (
-        TypeAdapter(ReadOptions).validate_python({n: given[n] for n in given.keys() & reads}),
-        TypeAdapter(WriteOptions).validate_python({n: given[n] for n in given.keys() & writes}),
-    )
+from tickloft.sync.settings import DatabaseJob, options_of
 
 
 def run(store: Store, job: DatabaseJob, env: Mapping[str, str], outcome: Outcome) -> None:

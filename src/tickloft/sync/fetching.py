@@ -1,14 +1,17 @@
-"""Fetching bars and ticks."""
+"""Fetching the bars or ticks that one series needs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import polars as pl
 
-from tickloft.market.schema import BAR_VALUES, TICKS
+from tickloft.errors import InputError
+from tickloft.market.schema import TICKS
+from tickloft.sources.tabular.conventions import vet
+from tickloft.sources.vendors import asking
 from tickloft.sources.vendors.base import Page, Request, Vendor
 from tickloft.sources.vendors.refusals import (
     NotListedError,
@@ -17,52 +20,24 @@ from tickloft.sources.vendors.refusals import (
     TransientError,
     VendorError,
 )
-from tickloft.sources.vendors.replies import ACTIONS
-from tickloft.sync.clock import EARLIEST, ONE_DAY
-from tickloft.sync.coverage import FAILED, FETCHED, OUTSIDE_PLAN, PROVISIONAL, Days, Mark, united
+from tickloft.sources.vendors.trading_days import day_of
+from tickloft.sync.clock import ONE_DAY
+from tickloft.sync.coverage import FAILED, MISREAD, OUTSIDE_PLAN, Days, Mark
 from tickloft.sync.holdings import Holdings
-from tickloft.sync.paging import Stretch, days_of, stretches
+from tickloft.sync.paging import NotKeptError, Stretch, stretches
 from tickloft.sync.pieces import Kind, Piece
 from tickloft.sync.planning import Need
 
 # Ticks are never asked for twice, so an empty day counts as one only when it is this old.
 _TICKS_LATE_SESSIONS = 3
-_NO_ACTIONS = pl.DataFrame(schema=ACTIONS)
+_SHARED_SESSIONS = 3  # of an adjusted series, fetched again to show whether it was rescaled
 
 
 def failure(vendor: Vendor, name: str, dataset: str, days: Days, error: VendorError) -> Piece:
     state = OUTSIDE_PLAN if isinstance(error, OutsidePlanError) else FAILED
-    mark = Mark(*days, vendor.name, state, str(error))
-    return Piece(name, dataset, mark=mark, error=str(error))
-
-
-def mostly_differ(ours: pl.DataFrame, theirs: pl.DataFrame, tolerance: float) -> bool | None:
-    """Whether most shared closes differ by more than this share. None if none is shared."""
-    shared = ours.join(theirs, "time", suffix="_theirs").drop_nulls(["close", "close_theirs"])
-    differs = (shared["close"] - shared["close_theirs"]).abs() > shared["close"].abs() * tolerance
-    return 2 * differs.sum() > len(shared) if len(shared) else None
-
-
-def _restated(stored: pl.DataFrame, times: pl.DataFrame, fresh: pl.DataFrame) -> pl.DataFrame:
-    """The stored bars of these times in the vendor's new units, which the bars near them show."""
-    ratios = (
-        stored.join(times, "time", how="anti")
-        .join(fresh, "time", suffix="_fresh")
-        .select("time", ratio=pl.col("close_fresh") / pl.col("close"))
-        .filter(pl.col("ratio").is_finite(), pl.col("ratio") > 0)
-        .sort("time")
-        .with_columns(pl.col("ratio").rolling_median(5, min_samples=1, center=True))
-    )
-    bars = stored.join(times, "time", how="semi").sort("time")
-    return (
-        bars.join_asof(ratios, on="time", strategy="nearest")
-        .with_columns(
-            pl.col("open", "high", "low", "close") * pl.col("ratio"),
-            pl.col("volume") / pl.col("ratio"),
-        )
-        .drop_nulls("ratio")
-        .drop("ratio")
-    )
+    mark = Mark(*days, vendor.name, state, str(error)) if days[0] <= days[1] else None
+    unknown = isinstance(error, NotListedError)
+    return Piece(name, dataset, mark=mark, error=str(error), unknown=unknown)
 
 
 @dataclass(frozen=True)
@@ -70,95 +45,60 @@ class SeriesFetcher:
     vendor: Vendor
     held: Holdings
     open_start: bool = False  # whether the job takes as much history as there is
+    at_hand: Stretch | None = None  # this series' part of a reply for many symbols
 
     def pieces(self, need: Need) -> Iterable[Piece]:
-        if self.vendor.offers[need.shape.table].basis == "raw" or not need.fetched:
+        if self.vendor.offers[need.shape.table].basis == "raw":
             return self._fetch(need)
         return self._fetch_adjusted(need)
 
-    def latest(self, needs: Sequence[Need]) -> tuple[list[Piece], list[Need]]:
-        """Update many series from one bulk reply. Also gives those it leaves to be fetched."""
-        try:
-            rows = self.vendor.latest()
-        except StoppedError:
-            raise
-        except VendorError:
-            rows = None
-        found: dict[tuple[str, date], int] = {}
-        if rows is not None:
-            keys = zip(rows["symbol"].to_list(), rows["time"].to_list(), strict=True)
-            found = {key: index for index, key in enumerate(keys)}
-            bars = rows.select("time", *BAR_VALUES)
-            events = rows.select(pl.col("time").alias("ex_date"), "split", "dividend")
-            eventful = set(
-                (rows["split"].is_not_null() | rows["dividend"].is_not_null()).arg_true()
-            )
-        pieces, left = [], []
-        for need in needs:
-            target, day = need.target, need.target.horizon.finished
-            index = found.get((target.symbol.upper(), day))
-            # A ticker that comes back after a silence may be another company's by now.
-            before = target.sessions.back(day, 1)
-            if index is not None and target.key not in self.held.traded_on(before):
-                left.append(need)
-                continue
-            if index is None:
-                # Until the day is settled, a missing row is most likely not published yet.
-                left += [need] if target.horizon.settled == day else []
-                continue
-            pieces.append(
-                Piece(
-                    target.symbol,
-                    need.shape.table,
-                    self.kind(need),
-                    bars.slice(index, 1),
-                    events.slice(index, 1) if index in eventful else _NO_ACTIONS,
-                    (day, day),
-                    Mark(before + ONE_DAY, day, self.vendor.name, PROVISIONAL),
-                )
-            )
-        return pieces, left
-
-    def kind(self, need: Need) -> Kind:
+    def kind(self, need: Need, page: Page | None = None) -> Kind:
         conditions = self.vendor.conditions(need.target.symbol) if need.shape == TICKS else None
-        basis = self.vendor.offers[need.shape.table].basis
-        return Kind(need.shape, basis, need.target.sessions.name, conditions)
+        calendar = need.target.calendar.name or (page and page.facts.get("calendar")) or None
+        return Kind(need.shape, self.vendor.offers[need.shape.table].basis, calendar, conditions)
+
+    def request(self, need: Need, first: date, last: date) -> Request:
+        target = need.target
+        request = Request.of(target.symbol, need.shape, first, last, target.calendar)
+        newest = target.horizon.now - self.vendor.offers[need.shape.table].delay
+        return replace(request, end=min(request.end, newest), zone=target.zone)
 
     def stretches(self, need: Need, first: date, last: date) -> Iterator[Stretch]:
         """Without any bar that is still under way."""
-        target, shape = need.target, need.shape
-        if not shape.dated and self.vendor.wall_clock and not target.sessions.zone_known:
-            raise VendorError(
-                f"{self.vendor.name} stamps its bars with the exchange's clock, and the zone of "
-                "this symbol is not known; give its calendar or tz"
-            )
+        target, offer = need.target, self.vendor.offers[need.shape.table]
 
         def fetch(first: date, last: date) -> Page:
-            page = self.vendor.fetch(
-                Request(target.symbol, shape, first, last, target.sessions.zone)
-            )
-            if shape.dated or not shape.interval or last < target.horizon.settled:
+            request = self.request(need, first, last)
+            if self.at_hand and self.at_hand.first <= first and last <= self.at_hand.last:
+                page = self.at_hand.page
+            else:
+                page = asking.all_pages(self.vendor, request, target.calendar)
+            if need.shape.dated or need.shape == TICKS or last < target.horizon.settled:
                 return page
-            length = timedelta(microseconds=shape.interval.nanoseconds // 1000)
-            return Page(page.rows.filter(page.rows["time"] <= target.horizon.now - length))
+            begun_by = target.horizon.now - offer.delay - request.length
+            return replace(page, rows=page.rows.filter(page.rows["time"] <= begun_by))
 
-        return stretches(fetch, self.vendor.offers[shape.table].days, target.sessions, first, last)
+        kept = self._first_kept(need)
+        yield from stretches(fetch, offer, target.calendar, max(first, kept), last)
+        if first < kept and target.sessions(first, min(last, kept - ONE_DAY)):
+            raise NotKeptError(kept)
+
+    def _first_kept(self, need: Need) -> date:
+        history = self.vendor.offers[need.shape.table].history
+        return need.target.horizon.today - timedelta(history) if history else date.min
 
     def _fetch(self, need: Need) -> Iterator[Piece]:
-        target, dataset, kind = need.target, need.shape.table, self.kind(need)
+        target, dataset = need.target, need.shape.table
         days = self.vendor.offers[dataset].days
         rows, spans, failed = 0, list(need.spans), False
         while spans:
             first, last = spans.pop()
             try:
                 for stretch in self.stretches(need, first, last):
-                    page = stretch.page
                     if not rows and need.fetched and need.shape != TICKS:
                         self._require_same_company(need, stretch)
-                    whole = None if page.actions is None else (stretch.first, stretch.last)
-                    mark = self._mark(need, stretch)
-                    yield Piece(target.symbol, dataset, kind, page.rows, page.actions, whole, mark)
-                    rows, last = rows + len(page.rows), stretch.first - ONE_DAY
+                    yield self._piece(need, stretch)
+                    rows, last = rows + len(stretch.page.rows), stretch.first - ONE_DAY
             except StoppedError:
                 raise
             except VendorError as error:
@@ -166,27 +106,47 @@ class SeriesFetcher:
                 if isinstance(error, TransientError | NotListedError):
                     spans.clear()
                 elif days and not isinstance(error, OutsidePlanError):
-                    # One reply that is never understood must not bar the way to older days.
-                    edge = target.sessions.back(last) - timedelta(days)
+                    # Skip only this window, so that one bad reply does not hide all older days.
+                    edge = target.back(last) - timedelta(days)
                     if edge >= first:
                         spans.append((first, edge))
                         first = edge + ONE_DAY
                 piece = failure(self.vendor, target.symbol, dataset, (first, last), error)
-                as_far_as_it_goes = isinstance(error, OutsidePlanError) and self.open_start and rows
-                yield replace(piece, error=None) if as_far_as_it_goes else piece
-        settled = target.horizon.settled
-        if not (rows or failed or target.key) and target.sessions.count(need.spans[0][0], settled):
+                if isinstance(error, NotKeptError) and (rows or target.instrument):
+                    note = f"{self.vendor.name} keeps only recent {dataset}: {error}"
+                    piece = replace(piece, error=None, note=note)
+                elif isinstance(error, OutsidePlanError) and self.open_start and rows:
+                    piece = replace(piece, error=None)
+                yield piece
+        expected = target.sessions(need.spans[0][0], target.horizon.settled)
+        if expected and not (rows or failed or target.instrument):
             cause = f"{self.vendor.name} has nothing for it; check its spelling and the dates"
-            yield Piece(target.symbol, dataset, error=cause)
+            yield Piece(target.symbol, dataset, error=cause, unknown=True)
 
-    def _mark(self, need: Need, stretch: Stretch) -> Mark | None:
-        """A day stays open until the vendor has had time to publish it."""
-        settled = need.target.horizon.settled
-        if need.shape == TICKS and stretch.page.rows.is_empty():
-            settled = need.target.sessions.back(settled, _TICKS_LATE_SESSIONS)
-        last = min(stretch.last, settled)
-        return (
-            Mark(stretch.first, last, self.vendor.name, FETCHED) if stretch.first <= last else None
+    def _piece(self, need: Need, stretch: Stretch) -> Piece:
+        target, page, days = need.target, stretch.page, (stretch.first, stretch.last)
+        last, kind = stretch.last, self.kind(need, page)
+        try:
+            vetted = vet(page.rows, need.shape, kind.calendar, self.vendor.name)
+        except InputError as error:
+            raise VendorError(str(error)) from None
+        if need.shape == TICKS and page.rows.is_empty():
+            last = min(last, target.back(target.horizon.settled, _TICKS_LATE_SESSIONS))
+        misread = any(
+            mark.state == MISREAD and mark.first <= stretch.last and stretch.first <= mark.last
+            for mark in need.marks
+        )
+        return Piece(
+            target.symbol,
+            need.shape.table,
+            kind,
+            vetted.rows,
+            page.actions,
+            action_days=None if page.actions is None else days,
+            mark=target.fetched(self.vendor.name, stretch.first, last),
+            note=next(iter(vetted.notes), None),
+            facts=self.held.news_among(target, page.facts),
+            replaces=days if misread and len(page.rows) else None,
         )
 
     def _require_same_company(self, need: Need, stretch: Stretch) -> None:
@@ -195,42 +155,56 @@ class SeriesFetcher:
         It may have dropped the ticker, which some say with an empty reply, or passed it on.
         """
         target, rows, known = need.target, stretch.page.rows, need.fetched[-1]
-        if stretch.last < known.last:
+        if stretch.last < known.last or stretch.page.kept_from:
             return
-        if len(rows) and days_of(rows.head(1), target.sessions).item() <= known.last:
+        if len(rows) and day_of(target.calendar, rows["time"][0]) <= known.last:
             return
         since = need.fetched[0].first if len(rows) else stretch.first
         stored = self.held.bars(target, need.shape, since, known.last).tail(1)
         if stored.is_empty():
             return
-        day = days_of(stored, target.sessions).item()
-        if rows.is_empty() or not any(len(s.page.rows) for s in self.stretches(need, day, day)):
-            raise NotListedError(
-                f"{self.vendor.name} no longer has its bar of {day}, so the symbol may have been "
-                "renamed or delisted, or be another company's now"
-            )
+        day = day_of(target.calendar, stored["time"][0])
+        try:
+            if len(rows) and any(len(one.page.rows) for one in self.stretches(need, day, day)):
+                return
+        except NotKeptError:
+            return
+        raise NotListedError(
+            f"{self.vendor.name} no longer has its bar of {day}, so the symbol may have been "
+            "renamed or delisted, or be another company's now"
+        )
 
     def _fetch_adjusted(self, need: Need) -> Iterator[Piece]:
-        """A split restates all of an adjusted series, so all of it is fetched each time."""
-        target = need.target
-        stored = self.held.bars(target, need.shape, EARLIEST, target.horizon.today)
-        held = [(stored["time"][0], stored["time"][-1])] if len(stored) else []
-        pieces = list(self._fetch(replace(need, spans=united([*need.spans, *held]))))
-        frames = [piece.rows for piece in pieces if piece.rows is not None]
-        fresh = pl.concat(frames) if frames else None
-        if fresh is None or not mostly_differ(stored, fresh, 0.001):
-            yield from pieces
+        """One download that reaches the newest stored bars, handed over as one piece.
+
+        The vendor rescales all old prices at a split. The shared bars show the store by how much.
+        """
+        target, kept = need.target, self._first_kept(need)
+        stored, spans = self.held.days(target, need.shape), need.spans
+        if stored and (served := [span for span in spans if span[1] >= kept]):
+            shared = max(target.back(stored[1], _SHARED_SESSIONS - 1), stored[0])
+            whole = min(served[0][0], shared), max(served[-1][1], stored[1])
+            spans = [*(span for span in spans if span[1] < whole[0]), whole]
+        pieces = list(self._fetch(replace(need, spans=spans)))
+        failed = [piece for piece in pieces if piece.mark and piece.mark.state == FAILED]
+        if failed and stored:
+            # The rest may not meet the stored bars, and then its scale cannot be told.
+            error = VendorError(failed[0].error)
+            yield failure(self.vendor, target.symbol, need.shape.table, spans[-1], error)
             return
-        fixed = _restated(stored, self.held.fixed_times(target, need.shape), fresh)
-        fresh = pl.concat([fresh.join(fixed, "time", how="anti"), fixed], how="diagonal")
-        if len(stored.join(fresh, "time", how="anti")):
-            error = VendorError(
-                f"{self.vendor.name} has restated its prices, but not for all the stored days; "
-                "delete the series and sync it again"
+        if found := [piece for piece in reversed(pieces) if piece.size]:
+            rows = pl.concat(piece.rows for piece in found if piece.rows is not None)
+            actions = [piece.actions for piece in found if piece.actions is not None]
+            if stored and stored[1] < kept and self.vendor.provides("actions"):
+                # No bar is shared, so only the splits in between can show the rescaling.
+                between = stored[1] + ONE_DAY, kept - ONE_DAY
+                actions += asking.actions(self.vendor, [target.symbol], *between).values()
+            days = [day for piece in found for day in piece.action_days or ()]
+            yield replace(
+                found[-1],
+                rows=rows,
+                actions=pl.concat(actions) if actions else None,
+                action_days=(min(days), max(days)) if days else None,
             )
-            yield failure(self.vendor, target.symbol, need.shape.table, need.spans[-1], error)
-        else:
-            kind = self.kind(need)
-            yield Piece(target.symbol, need.shape.table, replace(kind, replace=True), fresh)
-            yield Piece(target.symbol, need.shape.table, replace(kind, fix=True), fixed)
-            yield from (replace(piece, rows=None) for piece in pieces)
+        for piece in pieces:
+            yield replace(piece, rows=None, actions=None, action_days=None)

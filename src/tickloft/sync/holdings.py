@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
-from tickloft.market.intervals import DAY
-from tickloft.market.schema import BAR_VALUES, ORIGIN, Basis, Origin, Shape
+from tickloft.market.calendars import date_of
+from tickloft.market.intervals import DAY, DAY_NS
+from tickloft.market.schema import BAR_VALUES, Basis, Shape
 from tickloft.market.spans import Span, day_number
+from tickloft.sources.vendors.trading_days import days_of
 from tickloft.store.state import State
 from tickloft.store.store import MARKER, Store
 from tickloft.store.versions import Version
 from tickloft.sync import coverage
 from tickloft.sync.clock import ONE_DAY
-from tickloft.sync.paging import days_of
 from tickloft.sync.planning import Target
 
 
@@ -27,65 +29,88 @@ class Holdings:
         exists = store.folder.exists(MARKER)
         self.state = store.state() if exists else State(store.folder, Version(0))
         self.key_of = self.state.instruments.key_of
+        self._traded_on: dict[date, frozenset[str]] = {}
 
     @cached_property
     def labels(self) -> dict[tuple[str | None, str], tuple[Basis | None, str | None]]:
-        """The basis and vendor of each series, by key and table."""
+        """The basis and vendor of each series, by instrument and table."""
         series = self.state.frame("series").select("instrument", "stored_in", "basis", "vendor")
         return {(key, table): (basis, vendor) for key, table, basis, vendor in series.iter_rows()}
 
     @cached_property
+    def with_series(self) -> set[str | None]:
+        return {instrument for instrument, _ in self.labels}
+
+    @cached_property
     def listings(self) -> dict[str, tuple[date | None, date | None]]:
         """When each ticker was listed and delisted."""
-        rows = self.state.instruments.frame.select("symbol", "listed", "delisted").iter_rows()
-        return {symbol: (listed, delisted) for symbol, listed, delisted in rows}
+        return {symbol: (row["listed"], row["delisted"]) for symbol, row in self._facts.items()}
 
-    def marks(self, key: str | None, dataset: str) -> list[coverage.Mark]:
-        return [] if key is None else coverage.read(self.state).get((key, dataset), [])
+    @cached_property
+    def _facts(self) -> dict[str, dict[str, Any]]:
+        return {row["symbol"]: row for row in self.state.instruments.frame.iter_rows(named=True)}
+
+    def fact(self, symbol: str, name: str) -> Any:
+        """A column of `instruments`; None for a symbol that is not stored."""
+        return self._facts.get(symbol, {}).get(name)
+
+    def news_among(self, target: Target, facts: Mapping[str, str | None]) -> dict[str, str]:
+        """The facts that are not stored yet, and the currency, which a write checks each time."""
+        return {
+            name: value
+            for name, value in facts.items()
+            if value and (name == "currency" or self.fact(target.symbol, name) is None)
+        }
+
+    def marks(self, instrument: str | None, dataset: str) -> list[coverage.Mark]:
+        return (
+            [] if instrument is None else coverage.read(self.state).get((instrument, dataset), [])
+        )
 
     def current(self, symbol: str) -> str:
         """Today's ticker of the instrument that has, or last had, this one."""
         return self.state.instruments.current(symbol)
 
+    def days(self, target: Target, shape: Shape) -> coverage.Days | None:
+        """The first and last trading day of a stored series."""
+        extent = self.state.extent(shape, target.instrument) if target.instrument else None
+        if extent is None:
+            return None
+        first, last = (
+            stamp if shape.dated else target.calendar.day_of(stamp * shape.unit_ns)
+            for stamp in (extent.first, extent.last)
+        )
+        return date_of(first), date_of(last)
+
     def bars(self, target: Target, shape: Shape, first: date, last: date) -> pl.DataFrame:
         """The stored bars of these days, in order."""
-        columns = ["time", *BAR_VALUES]
-        if first > last or not shape.interval or (target.key, shape.table) not in self.labels:
+        columns, instrument = ["time", *BAR_VALUES], target.instrument
+        if first > last or not shape.interval or (instrument, shape.table) not in self.labels:
             return pl.DataFrame(schema=Shape.bars(shape.interval or DAY).schema).select(columns)
         table = self.state.table(shape.table)
         low, high = Span.parse(first - ONE_DAY, last + ONE_DAY).limits(shape)
-        rows = table.collect(table.scan(low, high, [str(target.key)]).select(columns)).sort("time")
-        return rows.filter(days_of(rows, target.sessions).is_between(first, last))
-
-    def fixed_times(self, target: Target, shape: Shape) -> pl.DataFrame:
-        """The `time` of each bar of a stored series that the user has corrected."""
-        table = self.state.table(shape.table)
-        fixed = table.scan(keys=[str(target.key)]).filter(pl.col(ORIGIN) == Origin.FIXED)
-        return table.collect(fixed.select("time"))
+        rows = table.collect(table.scan(low, high, [str(instrument)]).select(columns)).sort("time")
+        return rows.filter(days_of(target.calendar, rows).is_between(first, last))
 
     def traded_on(self, day: date) -> frozenset[str]:
-        """The keys that have a daily bar on this day."""
+        """The instruments that have a daily bar on this day."""
         table, number = self.state.table(Shape.bars(DAY).table), day_number(day)
+        if day not in self._traded_on and table.files:
+            rows = table.collect(table.scan(number, number + 1).select("symbol"))
+            self._traded_on[day] = frozenset(rows["symbol"])
+        return self._traded_on.get(day, frozenset())
 
-        def keys() -> frozenset[str]:
-            return frozenset(
-                table.collect(table.scan(number, number + 1).select("symbol"))["symbol"]
-            )
-
-        return self.state.memo(("traded", day), keys) if table.files else frozenset()
-
-    def traded(self, symbols: Iterable[str]) -> dict[str, tuple[date, date]]:
+    def traded(self, symbols: Iterable[str]) -> dict[str, coverage.Days]:
         """The first and last UTC day on which each has a bar of any length."""
-        keys = {self.key_of[symbol]: symbol for symbol in symbols if symbol in self.key_of}
-        spans: dict[str, tuple[date, date]] = {}
-        day = pl.col("time").cast(pl.Date)
-        for shape in self.state.shapes if keys else ():
-            if shape.interval:
-                table = self.state.table(shape.table)
-                ends = (
-                    table.scan(keys=sorted(keys)).group_by("symbol").agg(a=day.min(), z=day.max())
-                )
-                for key, first, last in table.collect(ends).iter_rows():
-                    known = spans.get(keys[key], (first, last))
-                    spans[keys[key]] = min(first, known[0]), max(last, known[1])
+        spans = {}
+        shapes = [shape for shape in self.state.shapes if shape.interval]
+        for symbol in (symbol for symbol in symbols if symbol in self.key_of):
+            days = [
+                date_of(stamp * shape.unit_ns // DAY_NS)
+                for shape in shapes
+                if (extent := self.state.extent(shape, self.key_of[symbol]))
+                for stamp in (extent.first, extent.last)
+            ]
+            if days:
+                spans[symbol] = min(days), max(days)
         return spans

@@ -1,27 +1,27 @@
-"""One run of one job: find its symbols, plan, fetch and commit."""
+"""What one job lacks, as a list of fetches. Planning sends no request."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
+from math import ceil
 
 import polars as pl
 
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
-from tickloft.sources.vendors.base import Vendor
+from tickloft.sources.vendors.base import Offer, Vendor
 from tickloft.sources.vendors.markets import US
 from tickloft.sources.vendors.registry import vendor_named
-from tickloft.sync import planning, reference
-from tickloft.sync.clock import sessions_of
+from tickloft.sync import batches, planning, reference
 from tickloft.sync.coverage import NO_INSTRUMENT
 from tickloft.sync.fetching import SeriesFetcher
 from tickloft.sync.holdings import Holdings
-from tickloft.sync.paging import requests_needed
+from tickloft.sync.paging import requests_needed, rows_expected
 from tickloft.sync.pieces import Piece, Task
-from tickloft.sync.planning import Horizon, Need, Target
+from tickloft.sync.planning import Need, Target
 from tickloft.sync.report import Outcome
 from tickloft.sync.settings import Job
 
@@ -31,150 +31,185 @@ _DAILY = Shape.bars(DAY)
 
 
 @dataclass(frozen=True)
-class Errand:
-    """Something to fetch, and about how many requests that takes."""
+class Fetch:
+    """Something to ask of a vendor."""
 
-    through: date  # how far it has been fetched before
-    name: str
-    requests: int
-    fetch: Callable[[Vendor], Task]
+    names: Sequence[str]  # the symbols, or the data set, under which a failure is reported
+    what: str
+    run: Callable[[Vendor], Iterable[Piece]]
+    requests: int = 1  # an estimate
+    through: date = date.min  # how far it has been fetched before
+
+    def task(self, vendor: Vendor) -> Task:
+        return reference.reporting(self.names, self.what, partial(self.run, vendor))
 
 
 class Plan:
-    """What a job lacks. Making it sends no request."""
-
     def __init__(
         self, job: Job, held: Holdings, outcome: Outcome, listings: pl.DataFrame | None
     ) -> None:
         self._job, self._held, self._outcome = job, held, outcome
         self._vendor = vendor_named(job.vendor)
-        self.targets = self._targets(listings)
+        self.targets = [target for target in self._targets(listings) if self._is_vendors(target)]
+        self._live = [target.symbol for target in self.targets if not target.delisted]
         self._in_bulk: list[Need] = []
-        self._errands: list[Errand] = []
-        for shape in job.shapes:
-            self._plan_series(shape)
-        if "actions" in job.data and not job.shapes:
-            self._plan_actions([self._need(target, _DAILY, "actions") for target in self.targets])
-        self._plan_reference()
+        planners: dict[str, Callable[[], Iterable[Fetch]]] = {
+            "actions": self._actions_alone,
+            "profiles": self._profiles,
+            "quotes": self._quotes,
+            "statements": self._statements,
+            "rates": self._rates,
+            "indexes": partial(self._directory, "indexes"),
+            "commodities": partial(self._directory, "commodities"),
+        }
+        self._fetches = [fetch for shape in job.shapes for fetch in self._series(shape)]
+        self._fetches += [f for name in job.data if name in planners for f in planners[name]()]
 
     @property
     def requests(self) -> int:
-        return bool(self._in_bulk) + sum(errand.requests for errand in self._errands)
+        return bool(self._in_bulk) + sum(fetch.requests for fetch in self._fetches)
 
     def tasks(self, vendor: Vendor) -> list[Task]:
         """Sends the bulk request, whose reply decides what else is needed."""
         # The stalest go first, or a quota too small for one run would always end at the same place.
-        errands = sorted(self._errands, key=lambda errand: (errand.through, errand.name))
-        tasks = [errand.fetch(vendor) for errand in errands]
+        fetches = sorted(self._fetches, key=lambda fetch: (fetch.through, fetch.names[0]))
+        tasks = [fetch.task(vendor) for fetch in fetches]
         if not self._in_bulk:
             return tasks
-        pieces, left = self._fetcher(vendor).latest(self._in_bulk)
-        return [lambda: pieces, *(self._series_task(need, vendor) for need in left), *tasks]
+        pieces, left = batches.latest(self._fetcher(vendor), self._in_bulk)
+        return [lambda: pieces, *(self._bars([need]).task(vendor) for need in left), *tasks]
 
-    def _targets(self, listings: pl.DataFrame | None) -> list[Target]:
+    def _targets(self, listings: pl.DataFrame | None) -> Iterator[Target]:
         job, held = self._job, self._held
         if listings is not None:
             rows = listings.select("symbol", "calendar", "listed", "delisted").rows()
         else:
             symbols = dict.fromkeys(map(held.current, job.symbols))
-            ends = {symbol: held.listings.get(symbol, (None, None))[1] for symbol in symbols}
+            ends = {symbol: held.fact(symbol, "delisted") for symbol in symbols}
             rows = [(s, self._vendor.calendar(s), None, end) for s, end in ends.items()]
             self._outcome.note(
                 *(f"{s} is now {held.current(s)}" for s in job.symbols if s not in symbols),
                 *(f"{symbol} was delisted on {end}" for symbol, end in ends.items() if end),
             )
-        targets = []
-        for symbol, calendar, listed, delisted in rows:
-            key = held.key_of.get(symbol)
-            known = held.state.instruments.calendar_of.get(key) if key else None
-            sessions = sessions_of(job.calendar or calendar or known, job.tz)
-            horizon = Horizon.of(sessions, self._outcome.started)
-            targets.append(Target(symbol, key, sessions, horizon, listed, delisted))
-        return targets
+        for symbol, implied, *listing in rows:
+            # A spelling is only a guess, which the user may have corrected in the store.
+            known = held.fact(symbol, "calendar")
+            calendar = job.calendar or (known or implied if listings is None else implied or known)
+            instrument = held.key_of.get(symbol)
+            yield Target.of(symbol, instrument, calendar, self._outcome.started, job.tz, *listing)
 
-    def _need(self, target: Target, shape: Shape, dataset: str) -> Need:
-        return planning.need(self._job, target, shape, self._held.marks(target.key, dataset))
+    def _is_vendors(self, target: Target) -> bool:
+        """An exchange adds nothing to an instrument that holds another's prices."""
+        name, symbol = self._vendor.name, target.symbol
+        if not self._vendor.is_venue or target.instrument not in self._held.with_series:
+            return True
+        exchange = self._held.fact(symbol, "exchange")
+        if str(exchange).lower() == name:
+            return True
+        self._outcome.fail(
+            symbol,
+            f"it holds the prices of {exchange or 'an unnamed exchange'}; "
+            f"sync {name}:{symbol} to keep {name}'s beside them",
+            lasting=True,
+        )
+        return False
 
-    def _plan_series(self, shape: Shape) -> None:
+    def _need(self, target: Target, shape: Shape, offer: Offer, dataset: str) -> Need:
+        marks = self._held.marks(target.instrument, dataset)
+        return planning.need(self._job, target, shape, offer, marks)
+
+    def _series(self, shape: Shape) -> Iterator[Fetch]:
         name, offer = self._vendor.name, self._vendor.offers[shape.table]
+        self._outcome.note(*filter(None, [offer.note]))
         needs = []
         for target in self.targets:
-            _, owner = self._held.labels.get((target.key, shape.table), (None, None))
+            _, owner = self._held.labels.get((target.instrument, shape.table), (None, None))
             if owner in (None, name):
-                needs.append(self._need(target, shape, shape.table))
+                needs.append(self._need(target, shape, offer, shape.table))
             else:
                 self._outcome.fail(
                     target.symbol,
                     f"its {shape.table} come from {owner}; fill holes with `tickloft repair --from "
                     f"{name}`, or delete the series to change vendors",
+                    lasting=True,
                 )
-        if "actions" in self._vendor.extras and not offer.with_actions:
-            self._plan_actions(needs)
+        if self._vendor.provides("actions") and not offer.with_actions:
+            yield from self._actions(needs, offer)
         needs = [need for need in needs if need.spans]
-        if "latest" in self._vendor.extras and sum(n.latest_will_do for n in needs) > BULK_FROM:
+        if self._vendor.provides("latest") and sum(n.latest_will_do for n in needs) > BULK_FROM:
             self._in_bulk += [need for need in needs if need.latest_will_do]
             needs = [need for need in needs if not need.latest_will_do]
-        for need in needs:
-            count = sum(requests_needed(offer, need.target.sessions, *days) for days in need.spans)
-            task = partial(self._series_task, need)
-            self._errands.append(Errand(need.through, need.target.symbol, count, task))
+        yield from map(self._bars, batches.grouped(offer, needs))
 
-    def _series_task(self, need: Need, vendor: Vendor) -> Task:
-        return partial(self._fetcher(vendor).pieces, need)
+    def _bars(self, needs: list[Need]) -> Fetch:
+        shape, target, spans = needs[0].shape, needs[0].target, needs[0].spans
+        offer = self._vendor.offers[shape.table]
+        kept = target.horizon.today.toordinal() - (offer.history or date.max.toordinal())
+        spans = [(max(first, date.fromordinal(max(kept, 1))), last) for first, last in spans]
+        requests = sum(requests_needed(offer, shape, target.calendar, *days) for days in spans)
+        if len(needs) > 1 and offer.rows:
+            rows = len(needs) * rows_expected(shape, target.calendar, *spans[0])
+            requests = ceil(rows / offer.rows)
+        return Fetch(
+            [need.target.symbol for need in needs],
+            shape.table,
+            lambda vendor: batches.together(self._fetcher(vendor), needs),
+            requests,
+            min(need.through for need in needs),
+        )
 
     def _fetcher(self, vendor: Vendor) -> SeriesFetcher:
         return SeriesFetcher(vendor, self._held, open_start=not self._job.start)
 
-    def _plan_actions(self, needs: Sequence[Need]) -> None:
+    def _actions_alone(self) -> Iterable[Fetch]:
+        if self._job.shapes:
+            return []
+        offer = self._vendor.offers.get(_DAILY.table, Offer())
+        return self._actions([self._need(t, _DAILY, offer, "actions") for t in self.targets], offer)
+
+    def _actions(self, needs: Sequence[Need], offer: Offer) -> Iterator[Fetch]:
         """Raw prices need the actions of all their days."""
+        due = []
         for need in needs:
             target = need.target
-            days = first, last = planning.wanted(self._job, target, need.shape, need.marks)
-            marks = self._held.marks(target.key, "actions")
+            days = first, last = planning.wanted(self._job, target, need.shape, offer, need.marks)
+            marks = self._held.marks(target.instrument, "actions")
             if first <= last and (need.spans or planning.lacking(target, days, marks)):
-                fetch = partial(reference.actions, target=target, days=days)
-                self._add(
-                    target.symbol, "actions", fetch, self._vendor.action_requests, need.through
-                )
+                due.append((need, days))
+        for at in range(0, len(due), offer.symbols):
+            some = due[at : at + offer.symbols]
+            yield Fetch(
+                [need.target.symbol for need, _ in some],
+                "actions",
+                partial(reference.actions, wanted=[(need.target, days) for need, days in some]),
+                self._vendor.action_requests,
+                min(need.through for need, _ in some),
+            )
 
-    def _plan_reference(self) -> None:
-        data, state = self._job.data, self._held.state
-        live = [target.symbol for target in self.targets if not target.delisted]
-        if "profiles" in data:
-            named = set(state.instruments.frame.drop_nulls("name")["symbol"])
-            for symbol in live:
-                through = date.max if symbol in named else date.min
-                self._add(symbol, "profile", partial(reference.profile, symbol=symbol), 1, through)
-        for at in range(0, len(live) if "quotes" in data else 0, reference.QUOTES_A_REQUEST):
-            some = live[at : at + reference.QUOTES_A_REQUEST]
-            self._add(f"{some[0]} and on", "quotes", partial(reference.quotes, symbols=some))
-        if "statements" in data:
-            stored, ends = state.frame("statements"), {}
-            if len(stored):
-                ends = dict(stored.group_by("instrument").agg(pl.max("period_end")).iter_rows())
-            for target in self.targets:
-                newest = ends.get(target.key)
-                fetch = partial(reference.statements, target=target, newest=newest)
-                self._add(target.symbol, "statements", fetch, 6, date.max if newest else date.min)
-        for kind in sorted({"indexes", "commodities"} & set(data)):
-            self._add(kind, "list", partial(reference.directory, kind=kind))
-        if "rates" in data:
-            sessions = sessions_of(US)
-            horizon = Horizon.of(sessions, self._outcome.started)
-            whole = Target("rates", NO_INSTRUMENT, sessions, horizon, reference.FIRST_RATES)
-            need = self._need(whole, _DAILY, "rates")
-            count = sum(requests_needed(reference.RATES, sessions, *days) for days in need.spans)
-            self._add("rates", "rates", partial(reference.rates, need=need), count)
+    def _profiles(self) -> Iterator[Fetch]:
+        for symbol in self._live:
+            through = date.max if self._held.fact(symbol, "name") else date.min
+            yield Fetch([symbol], "profile", partial(reference.profile, symbol=symbol), 1, through)
 
-    def _add(
-        self,
-        name: str,
-        what: str,
-        fetch: Callable[[Vendor], Iterable[Piece]],
-        requests: int = 1,
-        through: date = date.min,
-    ) -> None:
-        def task(vendor: Vendor) -> Task:
-            return reference.reporting(name, what, partial(fetch, vendor))
+    def _quotes(self) -> Iterator[Fetch]:
+        for at in range(0, len(self._live), reference.QUOTES_A_REQUEST):
+            some = self._live[at : at + reference.QUOTES_A_REQUEST]
+            yield Fetch(some, "quotes", partial(reference.quotes, symbols=some))
 
-        self._errands.append(Errand(through, name, requests, task))
+    def _statements(self) -> Iterator[Fetch]:
+        stored, ends = self._held.state.frame("statements"), {}
+        if len(stored):
+            ends = dict(stored.group_by("instrument").agg(pl.max("period_end")).iter_rows())
+        for target in self.targets:
+            newest = ends.get(target.instrument)
+            run = partial(reference.statements, target=target, newest=newest)
+            yield Fetch([target.symbol], "statements", run, 6, date.max if newest else date.min)
+
+    def _directory(self, kind: str) -> Iterator[Fetch]:
+        yield Fetch([kind], "list", partial(reference.directory, kind=kind))
+
+    def _rates(self) -> Iterator[Fetch]:
+        whole, offer = Target.of("rates", NO_INSTRUMENT, US, self._outcome.started), reference.RATES
+        need = self._need(whole, _DAILY, offer, "rates")
+        requests = sum(requests_needed(offer, _DAILY, whole.calendar, *days) for days in need.spans)
+        yield Fetch(["rates"], "rates", partial(reference.rates, need=need), requests)

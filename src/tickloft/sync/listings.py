@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import polars as pl
@@ -12,6 +12,7 @@ from tickloft.curate import identity
 from tickloft.errors import TickloftError, UsageError
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
+from tickloft.sources.vendors import asking
 from tickloft.sources.vendors.base import Request, Vendor
 from tickloft.sources.vendors.refusals import (
     NotListedError,
@@ -19,10 +20,10 @@ from tickloft.sources.vendors.refusals import (
     StoppedError,
     VendorError,
 )
-from tickloft.sync.clock import ONE_DAY, sessions_of
+from tickloft.sync.clock import ONE_DAY
 from tickloft.sync.coverage import FAILED
 from tickloft.sync.holdings import Holdings
-from tickloft.sync.planning import Horizon, Target
+from tickloft.sync.planning import Target
 from tickloft.sync.settings import Job
 from tickloft.sync.storing import Storer
 
@@ -50,7 +51,8 @@ def chosen(job: Job, listings: pl.DataFrame) -> pl.DataFrame:
 
 def follows_changes(job: Job, vendor: type[Vendor], standing: bool) -> bool:
     """A standing job for prices follows a vendor's renames and delistings without being told."""
-    return "changes" in job.data or (standing and bool(job.shapes) and "changes" in vendor.extras)
+    unasked = (standing or vendor.announces_changes) and bool(job.shapes)
+    return "changes" in job.data or (unasked and vendor.provides("renames"))
 
 
 @dataclass
@@ -67,7 +69,7 @@ class Changes:
             return self._follow_list(held)
         if follows_changes(self.job, type(self.vendor), self.standing):
             self._announced("renames", lambda: self._follow_renames(held))
-        elif "universe" in self.vendor.extras:
+        elif self.vendor.provides("universe"):
             failing = self._failing(held)
             for symbol in self.job.symbols:
                 if held.current(symbol) not in held.key_of:
@@ -75,7 +77,8 @@ class Changes:
         return None
 
     def after_fetching(self, targets: Sequence[Target]) -> None:
-        if follows_changes(self.job, type(self.vendor), self.standing):
+        follows = follows_changes(self.job, type(self.vendor), self.standing)
+        if follows and self.vendor.provides("delistings"):
             self._announced("delistings", lambda: self._follow_delistings(targets))
 
     def _announced(self, what: str, follow: Callable[[], None]) -> None:
@@ -91,8 +94,10 @@ class Changes:
 
     def _follow_renames(self, held: Holdings) -> None:
         """A change counts only for the company that had the ticker on that day."""
-        renames = self.vendor.renames()
         mine = {*self.job.symbols, *map(held.current, self.job.symbols)}
+        if not held.key_of:  # there is nothing to rename
+            return
+        renames = asking.call(self.vendor, self.vendor.renames, sorted(mine))
         traded = held.traded(
             renames["old"].filter(renames["old"].is_in(mine) | renames["new"].is_in(mine))
         )
@@ -107,12 +112,13 @@ class Changes:
         held = Holdings(self.storer.store)
         traded = held.traded(target.symbol for target in targets if not target.delisted)
         end = self.job.end or date.max
-        due = {t.symbol: t.sessions.back(min(t.horizon.settled, end)) for t in targets}
+        due = {t.symbol: t.back(min(t.horizon.settled, end)) for t in targets}
         quiet = {symbol: last for symbol, (_, last) in traded.items() if last < due[symbol]}
         if not quiet:
             return
         today = self.storer.outcome.started.date()
-        found = self.vendor.delistings(min(quiet.values())).sort("delisted", descending=True).rows()
+        ended = asking.call(self.vendor, self.vendor.delistings, list(quiet), min(quiet.values()))
+        found = ended.sort("delisted", descending=True).rows()
         ends = {
             symbol: on for symbol, on in found if symbol in quiet and quiet[symbol] <= on <= today
         }
@@ -122,7 +128,7 @@ class Changes:
                 self.storer.describe(writer, rows)
 
     def _follow_list(self, held: Holdings) -> pl.DataFrame:
-        everything = self.vendor.universe()
+        everything = asking.call(self.vendor, self.vendor.universe)
         listings = chosen(self.job, everything)
         ends = dict(everything.select("symbol", "last").iter_rows())
         by_start: dict[date | None, list[str]] = {}
@@ -135,7 +141,9 @@ class Changes:
                     self._find_former_ticker(symbol, ended)
                 except StoppedError:
                     raise
-                except VendorError as error:  # it waits, or its history might be stored twice
+                except (
+                    VendorError
+                ) as error:  # skip it for now, or its history might be stored twice
                     self.storer.outcome.fail(symbol, error)
                     listings = listings.filter(listings["symbol"] != symbol)
         held = Holdings(self.storer.store)
@@ -182,15 +190,15 @@ class Changes:
         lasts = {old: last for old, (_, last) in held.traded(candidates).items()}
         if not lasts:
             return
-        sessions = sessions_of(self.vendor.calendar(new))
+        probe = Target.of(new, None, self.vendor.calendar(new), self.storer.outcome.started)
         days = min(lasts.values()) - _LAST_BARS, max(lasts.values())
+        request = Request.of(new, _DAILY, *days, probe.calendar)
         try:
-            theirs = self.vendor.fetch(Request(new, _DAILY, *days, sessions.zone)).rows
+            theirs = asking.all_pages(self.vendor, request, probe.calendar).rows
         except NotListedError:
             return
-        horizon = Horizon.of(sessions, self.storer.outcome.started)
         for old, last in lasts.items():
-            target = Target(old, held.key_of[old], sessions, horizon)
+            target = replace(probe, symbol=old, instrument=held.key_of[old])
             ours = held.bars(target, _DAILY, last - _LAST_BARS, last).filter(pl.col("volume") > 0)
             if len(ours.join(theirs, ours.columns)) >= _SAME_BARS:
                 self._rename(old, new, last + ONE_DAY)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from tickloft.market.schema import Basis, Shape
-from tickloft.sources.vendors.http import CONCURRENCY, Client
+from tickloft.sources.vendors.pacing import Pacer
 from tickloft.sources.vendors.refusals import StoppedError
 from tickloft.sync.coverage import Days, Mark
 
@@ -28,8 +28,6 @@ class Kind:
     basis: Basis | None
     calendar: str | None
     conditions: str | None = None
-    replace: bool = False
-    fix: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,10 @@ class Piece:
     action_days: Days | None = None  # the days of which `actions` has all
     mark: Mark | None = None
     error: str | None = None
+    unknown: bool = False  # whether the error is that the vendor does not know the symbol
+    note: str | None = None
+    facts: Mapping[str, str] = field(default_factory=dict)  # columns of `instruments`
+    replaces: Days | None = None  # days whose stored rows are dropped first
     of_symbol: bool = True
 
     @property
@@ -58,9 +60,14 @@ class Pump:
     """Runs tasks on threads, and commits their pieces in batches while they carry on."""
 
     def __init__(
-        self, client: Client, commit: Callable[[list[Piece]], None], advance: Callable[[int], None]
+        self,
+        pacer: Pacer,
+        threads: int,
+        commit: Callable[[list[Piece]], None],
+        advance: Callable[[int], None],
     ) -> None:
-        self._client, self._commit, self._advance = client, commit, advance
+        self._threads = threads
+        self._pacer, self._commit, self._advance = pacer, commit, advance
         self._changed = threading.Condition()
         self._pieces: list[Piece] = []
         self._rows = self._done = self._working = 0
@@ -68,7 +75,7 @@ class Pump:
 
     def run(self, tasks: Sequence[Task]) -> None:
         waiting = deque(tasks)
-        self._done, self._working = 0, min(CONCURRENCY, len(tasks))
+        self._done, self._working = 0, min(self._threads, len(tasks))
         # Daemons, so that Ctrl-C need not wait for a slow reply.
         threads = [
             threading.Thread(target=self._work, args=[waiting], daemon=True)
@@ -79,7 +86,7 @@ class Pump:
                 thread.start()
             self._drain()
         except BaseException as error:
-            self._client.stop(StoppedError("interrupted"))
+            self._pacer.stop(StoppedError("interrupted"))
             if isinstance(error, KeyboardInterrupt):
                 self._flush()
             raise
@@ -118,10 +125,10 @@ class Pump:
                 with self._changed:
                     self._done += 1
         except StoppedError as error:
-            self._client.stop(error)
+            self._pacer.stop(error)
         except BaseException as error:
             self._crash = self._crash or error
-            self._client.stop(StoppedError("crashed"))
+            self._pacer.stop(StoppedError("crashed"))
         finally:
             with self._changed:
                 self._working -= 1
@@ -129,11 +136,11 @@ class Pump:
 
     def _next(self, waiting: deque[Task]) -> Task | None:
         with self._changed:
-            return waiting.popleft() if waiting and not self._client.stopped else None
+            return waiting.popleft() if waiting and not self._pacer.stopped else None
 
     def _add(self, piece: Piece) -> None:
         with self._changed:
-            while self._rows >= BATCH_ROWS and not self._client.stopped:
+            while self._rows >= BATCH_ROWS and not self._pacer.stopped:
                 self._changed.wait(_TICK)
             self._pieces.append(piece)
             self._rows += piece.size

@@ -4,35 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from functools import lru_cache
 
+from tickloft.market.calendars import Calendar
 from tickloft.market.schema import TICKS, Shape
-from tickloft.sync.clock import EARLIEST, ONE_DAY, Sessions
+from tickloft.sources.vendors import trading_days
+from tickloft.sources.vendors.base import Offer
+from tickloft.sync.clock import EARLIEST, ONE_DAY, Horizon
 from tickloft.sync.coverage import FETCHED, OUTSIDE_PLAN, PROVISIONAL, Days, Mark, united, without
 from tickloft.sync.settings import Job
 
-INTRADAY_HISTORY = timedelta(30)  # fetched when a job has no start
+INTRADAY_HISTORY = 30  # days fetched when a job has no start
 # Bars from a bulk reply are asked for again, by ticker, once they are so many sessions old.
 RECHECK_AFTER = 5
-
-
-@dataclass(frozen=True)
-class Horizon:
-    """How far a market's data reaches at the moment a job starts."""
-
-    now: datetime
-    today: date
-    finished: date
-    settled: date
-
-    @staticmethod
-    @lru_cache(maxsize=64)
-    def of(sessions: Sessions, now: datetime) -> Horizon:
-        return Horizon(now, sessions.today(now), sessions.finished(now), sessions.settled(now))
-
-    def reach(self, shape: Shape) -> date:
-        """The last day worth asking for. Ticks are published when their day is over."""
-        return self.settled if shape == TICKS else self.finished if shape.dated else self.today
 
 
 @dataclass(frozen=True)
@@ -40,11 +23,37 @@ class Target:
     """A symbol to fetch, with what is known of it."""
 
     symbol: str
-    key: str | None  # None until the store holds it
-    sessions: Sessions
+    instrument: str | None  # None until the store holds it
+    calendar: Calendar  # without a name if none is known
     horizon: Horizon
+    zone: str | None = None  # None if neither a calendar nor the user gives it
     listed: date | None = None
     delisted: date | None = None
+
+    @staticmethod
+    def of(
+        symbol: str,
+        instrument: str | None,
+        calendar: str | None,
+        now: datetime,
+        tz: str | None = None,
+        listed: date | None = None,
+        delisted: date | None = None,
+    ) -> Target:
+        days = trading_days.calendar_or_clock(calendar, tz)
+        zone = tz or (days.zone if calendar else None)
+        return Target(symbol, instrument, days, Horizon.of(days, now), zone, listed, delisted)
+
+    def sessions(self, first: date, last: date) -> int:
+        return trading_days.count(self.calendar, first, last)
+
+    def back(self, day: date, sessions: int = 0) -> date:
+        return trading_days.back(self.calendar, day, sessions)
+
+    def fetched(self, vendor: str, first: date, last: date) -> Mark | None:
+        """The mark for days that were asked for. Those not yet settled stay open."""
+        last = min(last, self.horizon.settled)
+        return Mark(first, last, vendor, FETCHED) if first <= last else None
 
 
 @dataclass(frozen=True)
@@ -67,41 +76,44 @@ class Need:
         return max((mark.last for mark in self.fetched), default=date.min)
 
 
-def wanted(job: Job, target: Target, shape: Shape, marks: list[Mark]) -> Days:
+def wanted(job: Job, target: Target, shape: Shape, offer: Offer, marks: list[Mark]) -> Days:
     """All the days that the job asks of a series."""
     first = job.start or EARLIEST
-    last = min(target.horizon.reach(shape), job.end or date.max, target.delisted or date.max)
+    last = min(target.horizon.last_day(shape), job.end or date.max, target.delisted or date.max)
     if not job.start and not shape.dated:
-        first = marks[0].first if marks else max(last, EARLIEST) - INTRADAY_HISTORY
-    if not job.start and len(marks) > 1 and marks[0].state == OUTSIDE_PLAN:
-        first = marks[1].first  # no start means as far back as the plan goes
-    return max(first, target.listed or EARLIEST), last
+        history = timedelta(offer.history or INTRADAY_HISTORY)
+        first = marks[0].first if marks else max(last, EARLIEST) - history
+    if job.resumes and marks:
+        first = min(first, marks[0].first)
+    if (job.resumes or not job.start) and len(marks) > 1 and marks[0].state == OUTSIDE_PLAN:
+        first = marks[1].first  # as far back as the plan goes
+    return max(first, target.listed or EARLIEST, offer.since), last
 
 
 def lacking(target: Target, days: Days, marks: list[Mark]) -> list[Days]:
     """The spans with sessions that have not been fetched."""
     fetched = [mark for mark in marks if mark.state == FETCHED]
-    return [span for span in without(days, fetched) if target.sessions.count(*span)]
+    return [span for span in without(days, fetched) if target.sessions(*span)]
 
 
-def need(job: Job, target: Target, shape: Shape, marks: list[Mark]) -> Need:
-    sessions, finished = target.sessions, target.horizon.finished
-    days = first, last = wanted(job, target, shape, marks)
+def need(job: Job, target: Target, shape: Shape, offer: Offer, marks: list[Mark]) -> Need:
+    finished = target.horizon.finished
+    days = first, last = wanted(job, target, shape, offer, marks)
     fetched = [mark for mark in marks if mark.state == FETCHED]
     spans = lacking(target, days, marks)
     if fetched and job.revise and shape != TICKS:
         newest = min(fetched[-1].last, last)
-        unfinished = bool(spans) and spans[-1][1] > newest
-        if newest >= first and (unfinished or newest > sessions.back(finished, job.revise)):
-            revised = max(sessions.back(newest, job.revise - 1), first)
-            spans = united([*spans, (revised, last if unfinished else newest)])
+        behind = bool(spans) and spans[-1][1] > newest
+        if newest >= first and (behind or newest > target.back(finished, job.revise)):
+            revised = max(target.back(newest, job.revise - 1), first)
+            spans = united([*spans, (revised, last if behind else newest)])
     held = [mark for mark in marks if mark.state in (FETCHED, PROVISIONAL)]
-    recheck = sessions.back(finished, RECHECK_AFTER)
+    recheck = target.back(finished, RECHECK_AFTER)
     latest_will_do = (
         shape.dated
         and last == finished
         and bool(held)
-        and not any(sessions.count(*span) for span in without((first, last - ONE_DAY), held))
-        and not any(m.state == PROVISIONAL and sessions.count(m.first, recheck) for m in held)
+        and not any(target.sessions(*span) for span in without((first, last - ONE_DAY), held))
+        and not any(m.state == PROVISIONAL and target.sessions(m.first, recheck) for m in held)
     )
     return Need(target, shape, spans, marks, latest_will_do)

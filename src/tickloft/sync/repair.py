@@ -11,28 +11,28 @@ from functools import partial
 import polars as pl
 
 from tickloft.market.calendars import date_of
+from tickloft.market.likeness import OTHER_VENDOR, same_instrument
 from tickloft.market.schema import Shape
 from tickloft.read.selection import Selection
+from tickloft.sources.vendors import asking
 from tickloft.sources.vendors.base import Vendor
 from tickloft.sources.vendors.refusals import VendorError
-from tickloft.sources.vendors.registry import VENDORS
+from tickloft.sources.vendors.trading_days import day_of, days_of
 from tickloft.sync import reference
-from tickloft.sync.clock import ONE_DAY, sessions_of
-from tickloft.sync.coverage import PROVISIONAL, united
-from tickloft.sync.fetching import SeriesFetcher, mostly_differ
+from tickloft.sync.clock import ONE_DAY
+from tickloft.sync.coverage import MISREAD, PROVISIONAL, united
+from tickloft.sync.fetching import SeriesFetcher
 from tickloft.sync.holdings import Holdings
-from tickloft.sync.paging import days_of
 from tickloft.sync.pieces import Piece, Task
-from tickloft.sync.planning import Horizon, Need, Target
+from tickloft.sync.planning import Need, Target
 
 _NO_TRADES = "no trades"
 _NEIGHBOURS = 3  # sessions on either side of a hole, on which a second vendor must agree
-_TOLERANCE = 0.01  # vendors differ on a close, but not by this much
 
 
 @dataclass(frozen=True)
 class Holes:
-    """A selection's `gaps` and, unless a second `source` is to fill them, provisional days."""
+    """A selection's `gaps`. Without a second `source`, also the days that are not yet final."""
 
     shape: Shape
     gaps: pl.DataFrame
@@ -55,26 +55,27 @@ class Holes:
                     max(mark.first, date_of(since.day)) if since else mark.first,
                     min(mark.last, date_of(until.day)) if until else mark.last,
                 )
-                if mark.state == PROVISIONAL and days[0] <= days[1]:
+                if mark.state in (PROVISIONAL, MISREAD) and days[0] <= days[1]:
                     spans[symbol].append(days)
         needs: dict[str | None, list[Need]] = defaultdict(list)
         for symbol, found in spans.items():
             key = held.key_of[symbol]
-            sessions, marks = sessions_of(instruments.calendar_of.get(key)), held.marks(key, table)
-            target = Target(symbol, key, sessions, Horizon.of(sessions, now))
+            target = Target.of(symbol, key, instruments.calendar_of.get(key), now)
+            marks = held.marks(key, table)
             wanted = united(
                 # From the day after the last session, so that the record has no idle days.
                 (
-                    sessions.back(first - ONE_DAY) + ONE_DAY,
-                    min(last, target.horizon.reach(self.shape)),
+                    target.back(first - ONE_DAY) + ONE_DAY,
+                    min(last, target.horizon.last_day(self.shape)),
                 )
-                for first, last in (map(partial(_day, target), span) for span in found)
+                for first, last in (map(partial(day_of, target.calendar), span) for span in found)
             )
             own = held.labels.get((key, table), (None, None))[1] or (
                 marks[-1].vendor if marks else None
             )
-            vendor = self.source or (own if own in VENDORS else None)
-            needs[vendor].append(Need(target, self.shape, wanted, marks))
+            needs[self.source or (own if marks else None)].append(
+                Need(target, self.shape, wanted, marks)
+            )
         return needs
 
 
@@ -82,7 +83,7 @@ def tasks(vendor: Vendor, held: Holdings, needs: list[Need], *, second: bool) ->
     fetcher = SeriesFetcher(vendor, held)
     fill = partial(_patches, fetcher, held) if second else partial(_refetched, fetcher)
     return [
-        reference.reporting(need.target.symbol, "repair", partial(fill, need)) for need in needs
+        reference.reporting([need.target.symbol], "repair", partial(fill, need)) for need in needs
     ]
 
 
@@ -90,7 +91,7 @@ def _refetched(fetcher: SeriesFetcher, need: Need) -> Iterator[Piece]:
     yield from fetcher.pieces(need)
     if _actions_come_apart(fetcher.vendor, need):
         yield from reference.actions(
-            fetcher.vendor, need.target, (need.spans[0][0], need.spans[-1][1])
+            fetcher.vendor, [(need.target, (need.spans[0][0], need.spans[-1][1]))]
         )
 
 
@@ -99,25 +100,32 @@ def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Pie
     vendor, target, shape = fetcher.vendor, need.target, need.shape
     if shape.table not in vendor.offers:
         raise VendorError(f"{vendor.name} has no {shape.interval} bars")
-    basis, kind = held.labels.get((target.key, shape.table), (None, None))[0], fetcher.kind(need)
+    if vendor.is_venue and str(held.fact(target.symbol, "exchange")).lower() != vendor.name:
+        raise VendorError(f"{vendor.name}'s prices are its own, and fill no other exchange's holes")
+    basis, kind = (
+        held.labels.get((target.instrument, shape.table), (None, None))[0],
+        fetcher.kind(need),
+    )
     if (basis or "raw") != kind.basis:
         raise VendorError(f"its basis is {basis or 'raw'}, and {vendor.name}'s is {kind.basis}")
-    sessions, reach = target.sessions, target.horizon.reach(shape)
+    calendar, reach = target.calendar, target.horizon.last_day(shape)
     in_holes = pl.any_horizontal(pl.col("day").is_between(*days) for days in need.spans)
     patches, actions = [], []
     for first, last in united(
         (
-            sessions.back(first - ONE_DAY, _NEIGHBOURS - 1),
-            min(sessions.back(last, -_NEIGHBOURS), reach),
+            target.back(first - ONE_DAY, _NEIGHBOURS - 1),
+            min(target.back(last, -_NEIGHBOURS), reach),
         )
         for first, last in need.spans
     ):
         pages = [stretch.page for stretch in fetcher.stretches(need, first, last)]
         theirs = pl.concat(page.rows for page in pages)
         ours = held.bars(target, shape, first, last)
-        new = theirs.with_columns(day=days_of(theirs, sessions)).filter(in_holes).drop("day")
+        new = theirs.with_columns(day=days_of(calendar, theirs)).filter(in_holes).drop("day")
         new = new.join(ours, "time", "anti") if len(ours) else new
-        if len(new) and len(ours) and mostly_differ(ours, theirs, _TOLERANCE) is not False:
+        shared = ours.join(theirs, "time")
+        alike = same_instrument(shared["close"], shared["close_right"], OTHER_VENDOR)
+        if len(new) and len(ours) and not alike:
             raise VendorError(
                 f"{vendor.name}'s bars from {first} to {last} do not match the stored ones, "
                 "so they may be of another instrument"
@@ -129,15 +137,11 @@ def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Pie
         return
     days = need.spans[0][0], need.spans[-1][1]
     if _actions_come_apart(vendor, need):
-        actions = [vendor.actions(target.symbol, *days)]
-    filled = days_of(rows, sessions).unique().implode()
+        actions = list(asking.actions(vendor, [target.symbol], *days).values())
+    filled = days_of(calendar, rows).unique().implode()
     found = pl.concat(actions).filter(pl.col("ex_date").is_in(filled)) if actions else None
     yield Piece(target.symbol, shape.table, replace(kind, basis=basis), rows, found)
 
 
 def _actions_come_apart(vendor: Vendor, need: Need) -> bool:
-    return "actions" in vendor.extras and not vendor.offers[need.shape.table].with_actions
-
-
-def _day(target: Target, moment: date) -> date:
-    return target.sessions.today(moment) if isinstance(moment, datetime) else moment
+    return vendor.provides("actions") and not vendor.offers[need.shape.table].with_actions

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from tickloft.sources.vendors.secrets import redact
+from tickloft.redaction import redact
 
 _SHOWN = 10
 
@@ -24,6 +24,7 @@ class Outcome:
     rows: int = 0  # received and stored, or found to be stored already
     versions: list[int] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # by symbol, or by what else failed
+    lasting: set[str] = field(default_factory=set)  # failures that another try cannot mend
     stopped: str | None = None  # why the job ended early
     notes: list[str] = field(default_factory=list)
     crash: Exception | None = field(default=None, repr=False)  # a fault of Tickloft's own
@@ -32,11 +33,13 @@ class Outcome:
     def ok(self) -> bool:
         return not self.failures and not self.stopped
 
-    def fail(self, name: str, cause: object) -> None:
+    def fail(self, name: str, cause: object, *, lasting: bool = False) -> None:
+        if lasting:
+            self.lasting.add(name)
         self.failures.setdefault(name, redact(str(cause)).removeprefix(f"{name}: "))
 
     def note(self, *notes: str) -> None:
-        self.notes = list(dict.fromkeys([*self.notes, *notes]))
+        self.notes = list(dict.fromkeys([*self.notes, *map(redact, notes)]))
 
     def summary(self) -> str:
         change = f"Version {self.versions[-1]}." if self.versions else "Nothing changed."

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import uuid
 from contextlib import suppress
+from itertools import islice
+from typing import Any
 
 import polars as pl
 
@@ -13,6 +15,7 @@ from tickloft.sync.report import Outcome
 
 _FOLDER = "runs"
 KEPT = 500
+_NAMED = 1000  # failures of one run
 _SCHEMA = pl.Schema(
     {
         "started": pl.String(),
@@ -27,6 +30,7 @@ _SCHEMA = pl.Schema(
         "detail": pl.String(),
     }
 )
+_FAILURES = dict.fromkeys(("started", "job", "vendor", "name", "reason"), pl.String())
 
 
 def save(folder: Folder, outcome: Outcome) -> None:
@@ -41,6 +45,8 @@ def save(folder: Folder, outcome: Outcome) -> None:
         "version": max(outcome.versions, default=None),
         "failed": len(outcome.failures),
         "detail": "\n".join(outcome.problems()) or None,
+        "stopped": outcome.stopped,
+        "failures": dict(islice(sorted(outcome.failures.items()), _NAMED)),
     }
     name = f"{outcome.started:%Y%m%dT%H%M%S.%f}-{uuid.uuid4().hex[:8]}.json"
     folder.put(f"{_FOLDER}/{name}", json.dumps(record).encode(), durable=False)
@@ -48,14 +54,26 @@ def save(folder: Folder, outcome: Outcome) -> None:
         folder.delete(f"{_FOLDER}/{old}")
 
 
-def recent(folder: Folder, count: int) -> pl.DataFrame:
-    """The last runs, newest first."""
-    records = []
+def recent(folder: Folder, count: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The last runs, newest first, and what failed in them."""
+    records: list[dict[str, Any]] = []
     for name in _names(folder)[: max(count, 0)]:
         with suppress(FileNotFoundError, ValueError):  # dropped meanwhile, or cut by a power loss
             records.append(json.loads(folder.read(f"{_FOLDER}/{name}")))
+    failures = []
+    for run in records:
+        # Release 0.1 kept only `detail`.
+        causes = {None: run.get("stopped", run["detail"]), **run.get("failures", {})}
+        failures += [
+            (run["started"], run["job"], run["vendor"], name, cause)
+            for name, cause in causes.items()
+            if cause
+        ]
     started = pl.col("started").str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%:z", time_unit="us")
-    return pl.DataFrame(records, _SCHEMA).with_columns(started)
+    return (
+        pl.DataFrame(records, _SCHEMA).with_columns(started),
+        pl.DataFrame(failures, _FAILURES, orient="row").with_columns(started),
+    )
 
 
 def _names(folder: Folder) -> list[str]:

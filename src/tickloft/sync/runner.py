@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
 
-from tickloft.errors import TickloftError
-from tickloft.report import Report
-from tickloft.sources.vendors import registry
+from tickloft.errors import TickloftError, UsageError
+from tickloft.redaction import logger, redact
+from tickloft.sources.vendors import asking, registry
 from tickloft.sources.vendors.base import Vendor
-from tickloft.sources.vendors.http import CONCURRENCY
 from tickloft.sources.vendors.limits import seconds_needed
-from tickloft.sources.vendors.secrets import redact
 from tickloft.store.activity import announcing
-from tickloft.store.backends.folder import Folder
+from tickloft.store.backends.folder import Folder, open_folder
 from tickloft.store.store import MARKER, Store
-from tickloft.sync import archives, clock, database, listings, repair, run_log
+from tickloft.sync import archives, clock, database, listings, remembered, repair, run_log
 from tickloft.sync.alerts import Alerter
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.jobs import Plan
 from tickloft.sync.pieces import Pump, Task
 from tickloft.sync.report import Outcome, SyncReport
-from tickloft.sync.settings import DatabaseJob, Job, Settings
+from tickloft.sync.settings import DatabaseJob, Job, Settings, by_title
 from tickloft.sync.storing import Storer
 
 _REPLY_SECONDS = 0.3  # assumed by estimates
+
+log = logger(__name__)
 
 Progress = Callable[[str, int, int], None]  # a job's name, and its tasks done and in all
 
@@ -50,12 +50,28 @@ class Runner:
     store: Store
     settings: Settings
     folder: Path  # of the settings file
-    import_files: Callable[..., Report]
     progress: Progress | None = None
     plan: str | None = None  # wins over the settings
 
     def __post_init__(self) -> None:
         self.env = registry.environment(self.folder)
+        self._plans = self.settings.plans
+
+    def standing_jobs(self, names: Iterable[str] | None) -> dict[str, Job | DatabaseJob]:
+        """The jobs of the settings file or, if it has none, those that go on with earlier syncs."""
+        jobs = self.settings.jobs
+        if not jobs:
+            jobs = by_title(remembered.jobs(self.store))
+            self._plans = remembered.plans(self.store) | self._plans
+        if not jobs:
+            raise UsageError(
+                "nothing has been synced yet; name a vendor and symbols, as in `tickloft sync "
+                "yahoo AAPL`, or list them in a settings file: `tickloft init` writes one"
+            )
+        names = [names] if isinstance(names, str) else list(names or jobs)
+        if unknown := [name for name in names if name not in jobs]:
+            raise UsageError(f"there is no job {unknown[0]!r}; use {', '.join(map(repr, jobs))}")
+        return {name: jobs[name] for name in names}
 
     def alerter(self) -> Alerter:
         return Alerter([*self.settings.alerts.urls, *self.env.get("TICKLOFT_ALERTS", "").split()])
@@ -82,22 +98,34 @@ class Runner:
         with (
             self.recorded(name, job.vendor) as outcome,
             self._connected(job.vendor, outcome) as vendor,
+            self._remembering(job, outcome, standing),
         ):
             storer = Storer(self.store, outcome, keep_ticks=job.keep_ticks)
             changes = listings.Changes(job, vendor, storer, standing)
             listed = changes.before_fetching()
             plan = Plan(job, Holdings(self.store), outcome, listed)
+            log.info("%s: about %d requests to send", name, plan.requests)
             self._pump(vendor, storer, plan.tasks(vendor))
             changes.after_fetching(plan.targets)
             if months := archives.missing_months(job, Holdings(self.store), outcome.started):
                 folder = registry.state_folder(self.env) / "downloads" / vendor.name
                 with self._showing(outcome, len(months)) as advance:
-                    archives.fetch_months(
-                        job, months, vendor, storer, folder, self.import_files, advance
-                    )
+                    archives.fetch_months(job, months, vendor, storer, folder, advance)
             if derive:
                 self._derive(outcome)
         return outcome
+
+    @contextmanager
+    def _remembering(self, job: Job, outcome: Outcome, standing: bool) -> Iterator[None]:
+        """Keep a command for a later bare sync. A job of the settings file is kept there."""
+        if not standing:
+            self._folder()
+            remembered.remember(self.store, job, self.plan)
+        try:
+            yield
+        finally:
+            if not standing or job.resumes:
+                remembered.remember(self.store, job, self.plan, outcome)
 
     def _derive(self, outcome: Outcome) -> None:
         """Bring stored features and derived bars up to date with whatever the job stored."""
@@ -119,12 +147,12 @@ class Runner:
         kind, listed = registry.vendor_named(job.vendor), None
         if job.universe:
             with self._connected(job.vendor, outcome) as vendor:
-                listed = listings.chosen(job, vendor.universe())
+                listed = listings.chosen(job, asking.call(vendor, vendor.universe))
         outcome.requests += Plan(job, held, outcome, listed).requests
-        outcome.requests += listings.follows_changes(job, kind, standing)
+        outcome.requests += listings.follows_changes(job, kind, standing) and bool(held.key_of)
         outcome.requests += 2 * len(archives.missing_months(job, held, outcome.started))
         limits = registry.limits_of(kind, self._plan(job.vendor))
-        rounds = ceil(outcome.requests / CONCURRENCY)
+        rounds = ceil(outcome.requests / kind.concurrency)
         outcome.seconds = max(
             seconds_needed(limits, outcome.requests), ceil(rounds * _REPLY_SECONDS)
         )
@@ -144,15 +172,19 @@ class Runner:
                     self._pump(vendor, storer, repair.tasks(vendor, held, needs, second=second))
         return outcomes
 
-    def back_up(self, backup: Callable[[str], object], dest: str) -> Outcome:
+    def back_up(self, dest: str) -> Outcome:
+        from tickloft.store.upkeep.backup import back_up
+
+        place = dest if "://" in dest else self.folder / Path(dest).expanduser()
         with self.recorded("backup", None) as outcome:
-            backup(dest if "://" in dest else str(self.folder / Path(dest).expanduser()))
+            back_up(self.store, open_folder(place), verify=False, prune=False)
         return outcome
 
     @contextmanager
     def recorded(self, name: str, vendor: str | None) -> Iterator[Outcome]:
         """Whatever goes wrong ends only this job, so that the others run and someone is told."""
         outcome = Outcome(name, vendor, clock.now())
+        log.info("%s: started", name)
         try:
             yield outcome
         except Exception as error:
@@ -164,6 +196,9 @@ class Runner:
             raise
         finally:
             outcome.seconds = (clock.now() - outcome.started).total_seconds()
+            log.info("%s", outcome.summary().partition("\n")[0])
+            for problem in outcome.problems():
+                log.warning("%s: %s", name, problem)
             try:
                 run_log.save(self._folder(), outcome)
             except (TickloftError, OSError) as error:
@@ -175,7 +210,8 @@ class Runner:
             try:
                 yield vendor
             finally:
-                outcome.requests += vendor.client.requests
+                outcome.requests += vendor.pacer.requests
+                outcome.note(*vendor.notes)
 
     def _folder(self) -> Folder:
         """The store's folder, once it is a store."""
@@ -185,13 +221,13 @@ class Runner:
         return self.store.folder
 
     def _plan(self, vendor: str) -> str | None:
-        return self.plan or self.settings.plans.get(vendor)
+        return self.plan or self._plans.get(vendor)
 
     def _pump(self, vendor: Vendor, storer: Storer, tasks: Sequence[Task]) -> None:
         with self._showing(storer.outcome, len(tasks)) as advance:
-            Pump(vendor.client, storer.commit, advance).run(tasks)
-        if vendor.client.stopped:
-            raise vendor.client.stopped
+            Pump(vendor.pacer, vendor.concurrency, storer.commit, advance).run(tasks)
+        if vendor.pacer.stopped:
+            raise vendor.pacer.stopped
 
     @contextmanager
     def _showing(self, outcome: Outcome, total: int) -> Iterator[Callable[[int], None]]:

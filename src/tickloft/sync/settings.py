@@ -4,33 +4,40 @@ from __future__ import annotations
 
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import fields
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 from zoneinfo import ZoneInfo
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from tickloft.errors import InputError, TickloftError, UsageError
-from tickloft.market.calendars import get_calendar
+from tickloft.market.calendars import date_of, get_calendar
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import TICKS, Shape
+from tickloft.market.spans import Bound
 from tickloft.sources.databases.address import Address
 from tickloft.sources.vendors.registry import limits_of, vendor_named
 from tickloft.sync import clock
-from tickloft.sync.database import options_of
+from tickloft.sync.datasets import DATASETS, offered_by
+from tickloft.sync.schedules import trigger
+from tickloft.sync.symbol_lists import read_symbols
 
 if TYPE_CHECKING:
-    from apscheduler.triggers.cron import CronTrigger
+    from tickloft.sources.tabular import ReadOptions
+    from tickloft.write.options import WriteOptions
 
 FILE_NAME = "tickloft.toml"
-PER_SYMBOL = ("bars", "ticks", "actions", "profiles", "quotes", "statements", "changes")
-WHOLE = ("rates", "indexes", "commodities", "archives")
+# Fields of the import options that only Tickloft itself sets.
+_NOT_OPTIONS = {"calendar_of", "intervals_of", "intervals_seen", "restamped", "fix", "whole_stamps"}
 
 TEMPLATE = """\
 # What `tickloft sync` keeps current. Keys go in the environment or in a .env file beside this one:
-# TIINGO_API_KEY, FMP_API_KEY, FINNHUB_API_KEY.
+# TIINGO_API_KEY, FMP_API_KEY, FINNHUB_API_KEY, APCA_API_KEY_ID and APCA_API_SECRET_KEY.
+# Yahoo and crypto exchanges need none.
 
 [plans]
 tiingo = "power"      # power, commercial or starter; starter forbids storing the data
@@ -41,6 +48,15 @@ finnhub = "free"      # any plan can be given as its limits: "30/second, 900/min
 vendor = "tiingo"
 symbols = ["AAPL", "MSFT"]
 start = 2000-01-01
+
+# [[sync]]
+# vendor = "yahoo"
+# symbols = ["SAP.DE", "^GSPC", "EURUSD=X"]
+
+# [[sync]]
+# vendor = "kraken"
+# symbols = ["BTC/USD"]
+# interval = "1h"
 
 # [[sync]]
 # vendor = "tiingo"
@@ -79,24 +95,6 @@ start = 2000-01-01
 # schedule = "0 9 * * sun"
 """
 
-_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-
-
-def trigger(schedule: str) -> CronTrigger:
-    """The times, in UTC, of a line of five cron fields."""
-    from apscheduler.triggers.cron import CronTrigger
-
-    # APScheduler counts days from Monday, and joins the two day fields with "and"; cron differs.
-    fields = schedule.split()
-    if len(fields) == 5 and any(character.isdigit() for character in fields[4]):
-        raise ValueError(f"name the days of the week: {', '.join(_WEEKDAYS)}")
-    if len(fields) == 5 and "*" not in (fields[2], fields[4]):
-        raise ValueError("give days of the month or days of the week, not both")
-    times = CronTrigger.from_crontab(schedule, timezone="UTC")
-    if not times.get_next_fire_time(None, clock.now()):
-        raise ValueError("that day never comes")
-    return times
-
 
 def _checked(check: Any) -> AfterValidator:
     def validate(value: object) -> object:
@@ -116,24 +114,52 @@ def _parse_features(specs: tuple[str, ...]) -> None:
         parse_features(list(specs))
 
 
-def _date(value: object) -> date:
+def options_of(given: Mapping[str, Any]) -> tuple[ReadOptions, WriteOptions]:
+    """A database job's import options. Types are checked too, as a settings file may hold any."""
+    from tickloft.sources.tabular import ReadOptions
+    from tickloft.write.options import WriteOptions
+
+    reads, writes = (
+        {field.name for field in fields(kind) if field.init} for kind in (ReadOptions, WriteOptions)
+    )
+    if unknown := given.keys() - ((reads | writes) - _NOT_OPTIONS):
+        raise UsageError(f"there is no import option {min(unknown)!r}")
+    return (
+        TypeAdapter(ReadOptions).validate_python({n: given[n] for n in given.keys() & reads}),
+        TypeAdapter(WriteOptions).validate_python({n: given[n] for n in given.keys() & writes}),
+    )
+
+
+def _day(*, last: bool) -> BeforeValidator:
+    """A year or a month stands for its first day or, with `last`, its last."""
+
+    def parse(value: object) -> date:
+        if isinstance(value, date):
+            return value
+        with suppress(UsageError):
+            if isinstance(value, str) and not (bound := Bound.parse(value, last=last)).clock:
+                return date_of(bound.day)
+        raise ValueError(f'{value!r} is not a date such as "2024", "2024-01" or "2024-01-31"')
+
+    return BeforeValidator(parse)
+
+
+def _calendar_name(given: Any) -> str:
+    """The store's name for a calendar, which may be given as a file."""
     try:
-        return value if isinstance(value, date) else date.fromisoformat(str(value))
-    except ValueError:
-        raise ValueError(f"{value!r} is not a date such as 2024-01-31") from None
+        return get_calendar(given).name
+    except (TickloftError, TypeError) as error:
+        raise ValueError(str(error)) from None
 
 
+Calendar = Annotated[str, BeforeValidator(_calendar_name)]
 Schedule = Annotated[str, _checked(trigger)]
 Names = Annotated[
     tuple[Annotated[str, Field(min_length=1, max_length=200)], ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     AfterValidator(lambda names: tuple(dict.fromkeys(names))),
 ]
-Day = Annotated[
-    date,
-    BeforeValidator(_date),
-    AfterValidator(lambda day: max(day, clock.EARLIEST)),
-]
+Day = Annotated[date, AfterValidator(lambda day: max(day, clock.EARLIEST))]
 
 
 class _Section(pydantic.BaseModel, extra="forbid", frozen=True):
@@ -149,15 +175,17 @@ class Universe(_Section, frozen=True):
 
 
 class Job(_Section, frozen=True):
+    resumes: ClassVar[bool] = False
+
     vendor: Annotated[str, _checked(vendor_named)]
     name: str | None = None
     symbols: Names = ()
     universe: Universe | None = None
     data: Annotated[Names, Field(min_length=1)] = ("bars",)
     interval: Annotated[str, _checked(Interval.parse)] = "1d"
-    start: Day | None = None
-    end: Day | None = None
-    calendar: Annotated[str, _checked(get_calendar)] | None = None
+    start: Annotated[Day, _day(last=False)] | None = None
+    end: Annotated[Day, _day(last=True)] | None = None
+    calendar: Calendar | None = None
     tz: Annotated[str, _checked(ZoneInfo)] | None = None
     exchange: Annotated[str, Field(pattern=r"^[a-z]{1,10}$")] | None = None
     keep_ticks: bool = True
@@ -174,11 +202,21 @@ class Job(_Section, frozen=True):
         kinds = (f"{self.interval} bars" if kind == "bars" else kind for kind in self.data)
         return self.name or f"{self.vendor} {', '.join(kinds)}"
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _with_listed_symbols(cls, values: Any, info: pydantic.ValidationInfo) -> Any:
+        """`symbols_from` names a file, relative to the settings file if there is one."""
+        if not isinstance(values, Mapping) or "symbols_from" not in values:
+            return values
+        values, folder = dict(values), info.context or Path()
+        named = values.get("symbols", ())
+        listed = read_symbols(folder / Path(str(values.pop("symbols_from"))).expanduser())
+        return values | {"symbols": [*([named] if isinstance(named, str) else named), *listed]}
+
     @pydantic.model_validator(mode="after")
     def _is_on_offer(self) -> Self:
         vendor = vendor_named(self.vendor)
-        offered = {"bars", *(vendor.offers.keys() | vendor.extras)}
-        offered &= {*PER_SYMBOL, *WHOLE}
+        offered = offered_by(vendor)
         if lacking := [kind for kind in self.data if kind not in offered]:
             raise ValueError(
                 f"{self.vendor} has no {lacking[0]!r}; use {', '.join(sorted(offered))}"
@@ -188,17 +226,24 @@ class Job(_Section, frozen=True):
             raise ValueError(
                 f"{self.vendor} has no {self.interval} bars; use {', '.join(intervals)}"
             )
-        if self.universe and "universe" not in vendor.extras:
+        if self.universe and not vendor.provides("universe"):
             raise ValueError(f"{self.vendor} has no ticker list; give symbols")
         if self.universe and self.symbols:
             raise ValueError("give symbols or a universe, not both")
-        if not (self.universe or self.symbols) and set(self.data) & set(PER_SYMBOL):
+        per_symbol = any(DATASETS[name].per_symbol for name in self.data)
+        if per_symbol and not (self.universe or self.symbols):
             raise ValueError("name the symbols to fetch")
         if "archives" in self.data and not (self.exchange and self.start):
             raise ValueError("archives need an exchange, such as us or to, and a start")
         if self.start and self.end and self.start > self.end:
             raise ValueError(f"start {self.start} is after end {self.end}")
         return self
+
+
+class ResumedJob(Job, frozen=True):
+    """Carries on with series that were synced before, each from its own first day."""
+
+    resumes: ClassVar[bool] = True
 
 
 class DatabaseJob(_Section, frozen=True):
@@ -251,21 +296,7 @@ class Settings(_Section, frozen=True):
 
     @property
     def jobs(self) -> dict[str, Job | DatabaseJob]:
-        """By title, numbered where several share one."""
-        jobs: dict[str, Job | DatabaseJob] = {}
-        listed: list[Job | DatabaseJob] = [*self.sync, *self.database]
-        for number, job in enumerate(listed, 1):
-            jobs[f"{job.title} ({number})" if job.title in jobs else job.title] = job
-        return jobs
-
-    def chosen(self, names: Iterable[str] | None) -> dict[str, Job | DatabaseJob]:
-        jobs = self.jobs
-        if not jobs:
-            raise UsageError("the settings file has no [[sync]] section, so there is nothing to do")
-        names = [names] if isinstance(names, str) else list(names or jobs)
-        if unknown := [name for name in names if name not in jobs]:
-            raise UsageError(f"there is no job {unknown[0]!r}; use {', '.join(map(repr, jobs))}")
-        return {name: jobs[name] for name in names}
+        return by_title([*self.sync, *self.database])
 
     @pydantic.field_validator("derived")
     @classmethod
@@ -286,12 +317,20 @@ class Settings(_Section, frozen=True):
         return plans
 
 
+def by_title(listed: Iterable[Job | DatabaseJob]) -> dict[str, Job | DatabaseJob]:
+    """Titles that several jobs share are numbered."""
+    jobs: dict[str, Job | DatabaseJob] = {}
+    for number, job in enumerate(listed, 1):
+        jobs[f"{job.title} ({number})" if job.title in jobs else job.title] = job
+    return jobs
+
+
 Section = TypeVar("Section", bound=_Section)
 
 
-def parse(section: type[Section], values: Mapping[str, Any]) -> Section:
+def parse(section: type[Section], values: Mapping[str, Any], folder: Path | None = None) -> Section:
     try:
-        return section.model_validate(values)
+        return section.model_validate(values, context=folder)
     except pydantic.ValidationError as error:
         # Values stay out of the message: an alert's URL holds a password.
         first = error.errors()[0]
@@ -304,7 +343,7 @@ def parse(section: type[Section], values: Mapping[str, Any]) -> Section:
 
 def load(path: Path) -> Settings:
     try:
-        return parse(Settings, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return parse(Settings, tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
     except FileNotFoundError:
         raise UsageError(f"{path} does not exist; `tickloft init` writes one") from None
     except (OSError, ValueError, UsageError) as error:

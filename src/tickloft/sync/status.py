@@ -7,9 +7,9 @@ from datetime import date, datetime
 
 import polars as pl
 
+from tickloft.sources.vendors import trading_days
 from tickloft.store.state import State
 from tickloft.sync import clock, coverage, run_log
-from tickloft.sync.planning import Horizon
 
 _SERIES = pl.Schema(
     {
@@ -22,6 +22,7 @@ _SERIES = pl.Schema(
         "detail": pl.String(),
     }
 )
+_TO_FETCH = (coverage.FAILED, coverage.MISREAD)
 _STATES = ("current", "behind", coverage.FAILED, coverage.OUTSIDE_PLAN, "delisted")
 
 
@@ -30,6 +31,8 @@ class Status:
     freshness: pl.DataFrame  # dataset, vendor, through, then how many series are in each state
     series: pl.DataFrame  # symbol, dataset, vendor, through, behind (sessions), state, detail
     runs: pl.DataFrame  # newest first
+    # What failed in those runs: started, job, vendor, name (null if the whole run), reason.
+    failures: pl.DataFrame
 
 
 def status(state: State, runs: int) -> Status:
@@ -45,7 +48,7 @@ def status(state: State, runs: int) -> Status:
     series = pl.DataFrame(rows, _SERIES, orient="row").sort("dataset", "symbol")
     counts = {s.replace(" ", "_"): (pl.col("state") == s).sum().cast(pl.Int64) for s in _STATES}
     freshness = series.group_by("dataset", "vendor").agg(pl.col("through").max(), **counts)
-    return Status(freshness.sort("dataset", "vendor"), series, run_log.recent(state.folder, runs))
+    return Status(freshness.sort("dataset", "vendor"), series, *run_log.recent(state.folder, runs))
 
 
 def _row(
@@ -56,15 +59,16 @@ def _row(
     calendar: str | None,
     delisted: date | None,
 ) -> tuple[object, ...]:
-    sessions = clock.sessions_of(calendar)
-    due = min(Horizon.of(sessions, now).settled, delisted or date.max)
+    days = trading_days.calendar_or_clock(calendar)
+    due = min(clock.Horizon.of(days, now).settled, delisted or date.max)
     if dataset.startswith("archives"):
         due = clock.last_archived(now)
     held = [mark for mark in marks if mark.state in (coverage.FETCHED, coverage.PROVISIONAL)]
     through = held[-1].last if held else None
-    behind = sessions.count(through + clock.ONE_DAY if through else marks[0].first, due)
+    behind = trading_days.count(days, through + clock.ONE_DAY if through else marks[0].first, due)
     # History that the plan lacks does not make a series stale.
-    faults = [mark for mark in marks if mark.state == coverage.FAILED or mark is marks[-1]]
+    faults = [mark for mark in marks if mark.state in _TO_FETCH or mark is marks[-1]]
     fault = next((mark for mark in reversed(faults) if mark not in held), None)
     state = fault.state if fault else "behind" if behind else "delisted" if delisted else "current"
+    state = coverage.FAILED if state in _TO_FETCH else state
     return symbol, dataset, marks[-1].vendor, through, behind, state, fault and fault.detail

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 import polars as pl
 
-from tickloft.market.schema import TICKS
+from tickloft.market.intervals import DAY
+from tickloft.market.schema import ORIGIN, TICKS, Origin, Shape
+from tickloft.market.spans import Span
+from tickloft.redaction import logger
 from tickloft.report import cause_of
 from tickloft.sources.feed import LINE, SOURCE, Feed
+from tickloft.sources.vendors.registry import vendor_named
+from tickloft.sources.vendors.trading_days import calendar_or_clock
 from tickloft.store.catalog import ROW_KEYS
 from tickloft.store.store import Store
 from tickloft.sync import coverage
-from tickloft.sync.actions import actions_of, store_actions
+from tickloft.sync.actions import actions_of, withdraw
 from tickloft.sync.pieces import Kind, Piece
 from tickloft.sync.report import Outcome
-from tickloft.write.actions import faulty_actions
 from tickloft.write.checks import Labels, market_conflicts, remember_instruments
+from tickloft.write.moving import move_rows
 from tickloft.write.options import WriteOptions
 from tickloft.write.writer import Writer, writing
+
+log = logger(__name__)
+
+_ONLY_ACTIONS = Kind(Shape.bars(DAY), None, None)
 
 
 class Storer:
@@ -34,6 +43,8 @@ class Storer:
         assert outcome.vendor
         self.store, self.outcome, self.vendor = store, outcome, outcome.vendor
         self._options, self._patch = WriteOptions(keep_ticks=keep_ticks), patch
+        daily = vendor_named(self.vendor).offers.get(_ONLY_ACTIONS.shape.table)
+        self._action_basis = daily.basis if daily else "raw"  # dividends are in the unit of prices
         self._refused: dict[str, str] = {}  # symbols of which the store takes no more, and why
         self._unplaced: list[Piece] = []  # marks of symbols that have no instrument yet
 
@@ -47,11 +58,10 @@ class Storer:
     def commit(self, pieces: Sequence[Piece]) -> None:
         for piece in pieces:
             if piece.error:
-                self.outcome.fail(piece.name, piece.error)
+                self.outcome.fail(piece.name, piece.error, lasting=piece.unknown)
+        self.outcome.note(*(piece.note for piece in pieces if piece.note))
         with self.writing() as writer:
-            self._check_actions(pieces)
-            pieces = self._store_series(writer, [self._unless_refused(piece) for piece in pieces])
-            store_actions(writer, self.vendor, pieces)
+            pieces = self._store_series(writer, pieces)
             tables = defaultdict(list)
             for piece in pieces:
                 if piece.size and not piece.kind:
@@ -60,6 +70,7 @@ class Storer:
                 self._store_table(writer, name, group)
             self._store_marks(writer, pieces)
         self.outcome.rows += sum(piece.size for piece in pieces)
+        log.info("%s: %d rows stored so far", self.outcome.job, self.outcome.rows)
 
     def describe(self, writer: Writer, instruments: pl.DataFrame) -> None:
         """Store facts about instruments, but for those that contradict what is known."""
@@ -72,44 +83,71 @@ class Storer:
         claims = claims.filter(~claims[SOURCE].is_in(list(clashes)))
         writer.pending.state = remember_instruments(state, claims)
 
-    def _check_actions(self, pieces: Sequence[Piece]) -> None:
-        names = [piece.name for piece in pieces]
-        for source, error in faulty_actions(actions_of(pieces), names).items():
-            self._refuse(names[source], str(error))
+    def _store_series(self, writer: Writer, pieces: Sequence[Piece]) -> list[Piece]:
+        """Gives the pieces again, with those that the store refused as failures.
 
-    def _store_series(self, writer: Writer, pieces: list[Piece]) -> list[Piece]:
-        """Gives the pieces again, with those that the store refused as failures."""
-        kinds: dict[Kind, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for index, piece in enumerate(pieces):
+        A refused symbol changes nothing, so after a refusal the others are written without it.
+        """
+        while True:
+            pieces = [self._unless_refused(piece) for piece in pieces]
+            with writer.together() as undo:
+                withdraw(writer, self.vendor, pieces)
+                _drop_replaced(writer, pieces)
+                if not (refusals := self._write(writer, pieces)):
+                    return pieces
+                undo()
+            for symbol, cause in refusals.items():
+                self._refuse(symbol, cause)
+
+    def _write(self, writer: Writer, pieces: Sequence[Piece]) -> dict[str, str]:
+        """Gives the symbols that were refused, and why."""
+        kinds: dict[Kind, dict[str, list[Piece]]] = defaultdict(lambda: defaultdict(list))
+        for piece in pieces:
             if piece.kind and piece.size:
                 # Stored ticks may lie between two days, so each day is an input of its own.
                 day = f" {piece.mark.last}" if piece.kind.shape == TICKS and piece.mark else ""
-                kinds[piece.kind][f"{self.vendor} {piece.name}{day}"].append(index)
-        for kind, inputs in sorted(kinds.items(), key=lambda item: item[0].fix):
-            options = replace(self._options, replace=kind.replace, fix=kind.fix)
-            feed = self._feed(kind, {n: [pieces[i] for i in at] for n, at in inputs.items()})
-            for name, error in writer.write(feed, options=options).items():
-                self._refuse(pieces[inputs[name][0]].name, cause_of(name, error))
-        return [self._unless_refused(piece) for piece in pieces]
+                kinds[piece.kind][f"{self.vendor} {piece.name}{day}"].append(piece)
+            elif piece.actions is not None and len(piece.actions):
+                kinds[_ONLY_ACTIONS][f"{self.vendor} {piece.name}"].append(piece)
+        refusals = {}
+        # Bars go first, since the vendor of the daily bars is believed over others on actions.
+        for kind, inputs in sorted(kinds.items(), key=lambda item: item[0] is _ONLY_ACTIONS):
+            for name, error in writer.write(self._feed(kind, inputs)).items():
+                refusals[inputs[name][0].name] = cause_of(name, error)
+        return refusals
 
     def _feed(self, kind: Kind, inputs: dict[str, list[Piece]]) -> Feed:
-        groups = list(inputs.values())
-        rows = pl.concat(
-            piece.rows for group in groups for piece in group if piece.rows is not None
-        )
-        sizes = [sum(piece.size for piece in group) for group in groups]
-        source = pl.Series(SOURCE, np.repeat(np.arange(len(groups), dtype=np.uint32), sizes))
-        symbols = pl.Series("symbol", [group[0].name for group in groups]).gather(source)
-        rows = rows.rechunk().with_columns(symbols, source).with_row_index(LINE, 1)
+        groups, only_actions = list(inputs.values()), kind is _ONLY_ACTIONS
+        symbols = pl.Series("symbol", [group[0].name for group in groups])
+        chunks: Iterable[pl.DataFrame] = []
+        if not only_actions:
+            rows = pl.concat(p.rows for group in groups for p in group if p.rows is not None)
+            sizes = [sum(piece.size for piece in group) for group in groups]
+            source = pl.Series(SOURCE, np.repeat(np.arange(len(groups), dtype=np.uint32), sizes))
+            rows = rows.rechunk().with_columns(symbols.gather(source), source)
+            chunks = rows.with_row_index(LINE, 1).iter_slices(1_000_000)
+        facts = [
+            {SOURCE: index, "symbol": group[0].name, **group[0].facts}
+            for index, group in enumerate(groups)
+            if group[0].facts
+        ]
+        has_actions = any(piece.actions is not None for group in groups for piece in group)
         return Feed(
             list(inputs),
             kind.shape,
-            rows.iter_slices(1_000_000),
-            basis=kind.basis,
+            chunks,
+            basis=self._action_basis if only_actions else kind.basis,
             calendar=kind.calendar,
             conditions=kind.conditions,
             vendor=None if self._patch else self.vendor,
             current_tickers=True,
+            only_actions=only_actions,
+            actions=actions_of(groups) if has_actions else None,
+            instruments=pl.from_dicts(
+                facts, schema_overrides={SOURCE: pl.UInt32}, infer_schema_length=None
+            )
+            if facts
+            else None,
         )
 
     def _store_table(self, writer: Writer, name: str, pieces: list[Piece]) -> None:
@@ -153,3 +191,23 @@ class Storer:
             return piece
         mark = piece.mark and piece.mark._replace(state=coverage.FAILED, detail=cause)
         return Piece(piece.name, piece.dataset, mark=mark)
+
+
+def _drop_replaced(writer: Writer, pieces: Sequence[Piece]) -> None:
+    """Drop the stored rows of the days that pieces replace, except the user's fixes."""
+    days: dict[Kind, dict[str, list[coverage.Days]]] = defaultdict(lambda: defaultdict(list))
+    for piece in pieces:
+        if piece.kind and piece.replaces:
+            instrument = writer.pending.state.instruments.key_of[piece.name]
+            days[piece.kind][instrument].append(piece.replaces)
+    for kind, spans in days.items():
+        shape, calendar = kind.shape, calendar_or_clock(kind.calendar)
+        moves = [
+            [
+                (key, *Span.parse(*span).limits(shape, calendar), None)
+                for span in coverage.united(own)
+            ]
+            for key, own in spans.items()
+        ]
+        for some in zip_longest(*moves):  # `move_rows` takes one span of an instrument at a time
+            move_rows(writer.pending, shape, [*filter(None, some)], pl.col(ORIGIN) != Origin.FIXED)

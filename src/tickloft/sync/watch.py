@@ -7,18 +7,24 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from tickloft.redaction import logger
 from tickloft.sources.vendors.markets import US
 from tickloft.sources.vendors.registry import vendor_named
 from tickloft.sync import clock
 from tickloft.sync.report import Outcome
-from tickloft.sync.settings import DatabaseJob, Job, trigger
+from tickloft.sync.schedules import trigger
+from tickloft.sync.settings import DatabaseJob, Job
 
 FIRST_RETRY = timedelta(minutes=5)  # triples with each failure, until the next scheduled run
 _NAP = 30  # seconds; a long sleep would not notice that the machine was suspended
 
+log = logger(__name__)
+
 
 @dataclass
 class Duty:
+    """A job or a backup, and when it runs next."""
+
     schedule: str
     run: Callable[[], Outcome]
     scheduled: datetime | None = None  # None until it has run once
@@ -30,7 +36,7 @@ class Duty:
 
 
 def schedule_of(job: Job | DatabaseJob) -> str:
-    """Midnight in New York's winter, when the day's corrections and fund prices are in."""
+    """By default 05:00 UTC, when New York's corrections and fund prices are in."""
     if isinstance(job, DatabaseJob):
         return job.schedule
     implied = vendor_named(job.vendor).calendar
@@ -41,8 +47,8 @@ def schedule_of(job: Job | DatabaseJob) -> str:
 def watch(duties: Sequence[Duty]) -> Iterator[tuple[Outcome, bool]]:
     """Each run's outcome, and whether it is the first failure since a scheduled time.
 
-    Everything runs once at the start, and missed times make one run: a job fetches whatever it
-    lacks, so that is all there is to catching up.
+    Everything runs once at the start, and several missed times make one run. That is enough to
+    catch up, since a job fetches whatever it lacks.
     """
     while True:
         now = clock.now()
@@ -57,4 +63,5 @@ def watch(duties: Sequence[Duty]) -> Iterator[tuple[Outcome, bool]]:
         outcome = duty.run()
         duty.retry = None if outcome.ok else clock.now() + FIRST_RETRY * 3**duty.failures
         duty.failures += not outcome.ok
+        log.info("%s runs next at %s", outcome.job, f"{duty.due(now):%Y-%m-%d %H:%M} UTC")
         yield outcome, not outcome.ok and duty.failures == 1

@@ -3,10 +3,14 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.sources.vendors.isolation import confine_libraries
 from tests.sources.vendors.market import Market
-from tests.sources.vendors.simulated import SIMULATED
-from tickloft.sources.vendors import http
+from tests.sources.vendors.simulated import Finnhub, Fmp, Tiingo
+from tests.sources.vendors.simulated_free import Alpaca, Binance, Coinbase, Kraken, Yahoo
+from tickloft.sources.vendors import pacing
 from tickloft.sources.vendors.registry import connect as connect_to
+
+SIMULATED = {v.name: v for v in (Tiingo, Fmp, Finnhub, Yahoo, Alpaca, Kraken, Binance, Coinbase)}
 
 
 @pytest.fixture
@@ -17,15 +21,18 @@ def market():
 @pytest.fixture
 def serve(market, monkeypatch, no_real_vendors):
     """Start a simulated vendor, and point the client at it."""
-    monkeypatch.setattr(http, "FIRST_BACKOFF", 0.0002)
+    monkeypatch.setattr(pacing, "FIRST_BACKOFF", 0.0002)
+    strays = []
     with ExitStack() as servers:
 
         def start(name):
             server = servers.enter_context(SIMULATED[name](market))
             monkeypatch.setenv(f"TICKLOFT_{name.upper()}_URL", server.url)
+            strays.append(confine_libraries(monkeypatch, name))
             return server
 
         yield start
+    assert not any(strays)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""An invented US market of 2024 and 2025: the truth that the simulated vendors serve."""
+"""An invented market of 2024 and 2025: the truth that the simulated vendors serve."""
 
 import zlib
 from dataclasses import dataclass, field
@@ -15,6 +15,14 @@ CLOSED = {
     for day in days.split()
 }
 
+# When a day's session opens, counted from that day's midnight in a zone, and its minutes.
+HOURS = {
+    "XNYS": (NEW_YORK, timedelta(hours=9.5), 390),
+    "FX": (NEW_YORK, timedelta(hours=-7), 1440),
+    "CMES": (ZoneInfo("America/Chicago"), timedelta(hours=-7), 1380),
+    "24/7": (UTC, timedelta(), 1440),
+}
+
 
 def day(text):
     return date.fromisoformat(text)
@@ -24,9 +32,10 @@ def at(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC)
 
 
-def sessions(first, last):
-    days = (first + timedelta(n) for n in range((last - first).days + 1))
-    return [d for d in days if d.weekday() < 5 and d not in CLOSED]
+def sessions(first, last, calendar="XNYS"):
+    days = [first + timedelta(n) for n in range((last - first).days + 1)]
+    closed = CLOSED if calendar == "XNYS" else ()
+    return days if calendar == "24/7" else [d for d in days if d.weekday() < 5 and d not in closed]
 
 
 @dataclass
@@ -36,10 +45,16 @@ class Company:
     delisted: date | None = None
     exchange: str = "NYSE"
     kind: str = "Stock"
+    calendar: str = "XNYS"
+    spin_offs: dict = field(default_factory=dict)  # the new symbol, and its shares for each held
     splits: dict = field(default_factory=dict)
     dividends: dict = field(default_factory=dict)
     halted: set = field(default_factory=set)
     revised: dict = field(default_factory=dict)  # what is added to a day's closes
+
+    def open(self, on):
+        zone, offset, _ = HOURS[self.calendar]
+        return (datetime.combine(on, time(), zone) + offset).astimezone(UTC)
 
     def bar(self, on, minute=-1):
         """Raw open, high, low, close and volume."""
@@ -69,25 +84,43 @@ class Market:
     def days(self, symbol, first=date.min, last=date.max):
         """The days it has traded on, the one under way included."""
         company = self.companies[symbol]
-        local = self.now.astimezone(NEW_YORK)
-        today = local.date() - timedelta(local.time() < time(9, 30))
-        last = min(last, today, company.delisted or today)
-        return [d for d in sessions(max(first, company.listed), last) if d not in company.halted]
+        today = self.now.date() + timedelta(1)
+        while company.open(today) > self.now:
+            today -= timedelta(1)
+        first, last = max(first, company.listed), min(last, today, company.delisted or today)
+        return [d for d in sessions(first, last, company.calendar) if d not in company.halted]
 
     def daily(self, symbol, first=date.min, last=date.max):
         return [(d, *self.companies[symbol].bar(d)) for d in self.days(symbol, first, last)]
 
     def intraday(self, symbol, minutes, first=date.min, last=date.max):
         """Bars that have begun. The one under way has only part of its volume."""
-        bars = []
+        bars, company = [], self.companies[symbol]
         for on in self.days(symbol, first, last):
-            for minute in range(0, 390, minutes):
-                start = datetime.combine(on, time(9, 30), NEW_YORK) + timedelta(minutes=minute)
-                *prices, volume = self.companies[symbol].bar(on, minute)
+            for minute in range(0, HOURS[company.calendar][2], minutes):
+                start = company.open(on) + timedelta(minutes=minute)
+                *prices, volume = company.bar(on, minute)
                 if start <= self.now:
                     whole = start + timedelta(minutes=minutes) <= self.now
-                    bars.append((start.astimezone(UTC), *prices, volume if whole else 1))
+                    bars.append((start, *prices, volume if whole else 1))
         return bars
+
+    def between(self, symbol, minutes, start, end):
+        """The bars that begin from one instant up to another, both included."""
+        days = start.date() - timedelta(1), end.date() + timedelta(1)
+        return [bar for bar in self.intraday(symbol, minutes, *days) if start <= bar[0] <= end]
+
+    def hours(self, symbol, first=date.min, last=date.max, minute=30):
+        """Half hours joined into hours that begin at this minute."""
+        hours = {}
+        for bar in self.intraday(symbol, 30, first, last):
+            hours.setdefault(bar[0] - timedelta(minutes=(bar[0].minute - minute) % 60), []).append(
+                bar
+            )
+        return [
+            (t, b[0][1], max(x[2] for x in b), min(x[3] for x in b), b[-1][4], sum(x[5] for x in b))
+            for t, b in hours.items()
+        ]
 
     def ticks(self, symbol, on):
         """Each trade twice over, since identical trades are real."""

@@ -1,4 +1,4 @@
-"""The three vendors: an invented market in their wire formats, with their caps and quirks."""
+"""Tiingo, FMP and Finnhub: the invented market in their wire formats, with their quirks."""
 
 import gzip
 import html
@@ -6,7 +6,7 @@ import io
 import tarfile
 import zipfile
 import zlib
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from urllib.parse import unquote
 
 from tests.sources.vendors.isolation import KEY
@@ -59,13 +59,15 @@ class Tiingo(Simulated):
             return Reply([self.row(symbol, bar, f"{bar[0]}T00:00:00.000Z") for bar in bars])
         minutes = int(call.query["resampleFreq"].removesuffix("min"))
         columns = call.query.get("columns", "open,high,low,close").split(",")
+        bars = self.market.intraday(symbol, minutes, first, last)
+        if minutes == 60:  # its hours follow the clock, and the half hour before 10:00 is lost
+            hours = self.market.hours(symbol, first, last, minute=0)
+            bars = [bar for bar in hours if bar[0].astimezone(NEW_YORK).hour >= 10]
         return Reply(
             [
                 {"date": f"{start:%Y-%m-%dT%H:%M:%S}.000Z"}
                 | {name: v for name, v in zip(VALUES, values, strict=True) if name in columns}
-                for start, *values in self.capped(
-                    self.market.intraday(symbol, minutes, first, last), 10_000
-                )
+                for start, *values in self.capped(bars, 10_000)
             ]
         )
 
@@ -121,11 +123,14 @@ class Fmp(Simulated):
     def __init__(self, market):
         super().__init__(market)
         self.pages = {}  # fixed bodies, by endpoint
+        self.largest_limit = 10_000  # 5 on the free plan
 
     def answer(self, call):
         if call.query.get("apikey") != KEY:
             return Reply({"Error Message": "Invalid API KEY. Feel free to create one."}, 401)
         endpoint, _, detail = call.path.removeprefix("/stable/").partition("/")
+        if int(call.query.get("limit", 0)) > self.largest_limit:
+            return self.outside_plan
         if endpoint in self.pages:
             return Reply(self.pages[endpoint])
         if "symbol" in call.query and call.query["symbol"] not in self.market.companies:
@@ -145,7 +150,12 @@ class Fmp(Simulated):
     def historical_chart(self, query, name):
         minutes, days = self.CHARTS[name]
         first = max(query["from"], query["to"] - timedelta(days - 1))
-        bars = self.capped(self.market.intraday(query["symbol"], minutes, first, query["to"]))
+        # Its days and stamps are New York's, also for markets that trade round the clock.
+        start, end = (
+            datetime.combine(on, clock, NEW_YORK).astimezone(UTC)
+            for on, clock in ((first, time.min), (query["to"], time.max))
+        )
+        bars = self.capped(self.market.between(query["symbol"], minutes, start, end))
         if query.get("nonadjusted") != "true":
             bars = list(self.split_adjusted(query["symbol"], bars))
         return [
@@ -159,7 +169,7 @@ class Fmp(Simulated):
         return [
             {"symbol": query["symbol"], "date": str(on), "numerator": ratio * 10, "denominator": 10}
             for on, ratio in sorted(splits.items(), reverse=True)
-        ]
+        ][: int(query.get("limit", 100))]
 
     def dividends(self, query, _):
         symbol = query["symbol"]
@@ -167,7 +177,7 @@ class Fmp(Simulated):
             {"symbol": symbol, "date": str(on), "recordDate": "", "dividend": paid}
             | {"adjDividend": paid / self.market.split_since(symbol, on)}
             for on, paid in sorted(self.market.companies[symbol].dividends.items(), reverse=True)
-        ]
+        ][: int(query.get("limit", 100))]
 
     def symbol_change(self, query, _):
         return [
@@ -250,7 +260,9 @@ class Finnhub(Simulated):
             bars = [(datetime(d.year, d.month, d.day, tzinfo=UTC), *rest) for d, *rest in daily]
         else:
             first = max(first, last - timedelta(31))
-            bars = self.market.intraday(symbol, int(query["resolution"]), first, last)
+            bars = self.market.intraday(
+                symbol, int(query["resolution"]), first, last + timedelta(1)
+            )
         bars = [(int(t.timestamp()), *rest) for t, *rest in bars if start <= t.timestamp() <= end]
         if not bars:
             return Reply({"s": "no_data"})
@@ -262,7 +274,7 @@ class Finnhub(Simulated):
         page = ticks[skip:][: min(int(query["limit"]), self.row_cap or 25_000)]
         return Reply(
             {"s": query["symbol"], "skip": skip, "count": len(page), "total": len(ticks)}
-            | {"t": [int(time.timestamp() * 1000) for time, _, _ in page]}
+            | {"t": [int(stamp.timestamp() * 1000) for stamp, _, _ in page]}
             | {"p": [price for _, price, _ in page], "v": [size for _, _, size in page]}
             | {"x": ["P"] * len(page), "c": [["1", "8"]] * len(page)}
         )
@@ -297,6 +309,3 @@ class Finnhub(Simulated):
             return Reply(b"", 416)
         span = {"Content-Range": f"bytes {start}-{len(body) - 1}/{len(body)}"}
         return Reply(body[start:], 206, headers | span)
-
-
-SIMULATED = {vendor.name: vendor for vendor in (Tiingo, Fmp, Finnhub)}

@@ -1,4 +1,4 @@
-"""What every vendor must do. A new one joins by being in VENDORS and SIMULATED."""
+"""How the built-in vendors treat odd replies. tests/sync runs the public contract."""
 
 import logging
 import traceback
@@ -10,14 +10,26 @@ import pytest
 from tests.sources.vendors.isolation import KEY
 from tests.sources.vendors.market import day
 from tests.sources.vendors.server import Reply, Server, cut_short, dropped
+from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import Shape
-from tickloft.sources.vendors import refusals
+from tickloft.sources.vendors import asking, refusals
 from tickloft.sources.vendors.base import Request
-from tickloft.sources.vendors.registry import VENDORS
+from tickloft.sources.vendors.registry import vendor_named
 
-DAILY = Request("AAA", Shape.of_table("bars_1d"), day("2024-06-03"), day("2024-06-05"), "UTC")
-BARS = [(n, t) for n, vendor in VENDORS.items() for t in vendor.offers if t.startswith("bars_")]
-every_vendor = pytest.mark.parametrize("name", VENDORS)
+KEYED = ("tiingo", "fmp", "finnhub", "alpaca")
+FIRST, LAST = day("2024-06-03"), day("2024-06-05")
+BARS = [(n, t) for n in KEYED for t in vendor_named(n).offers if t.startswith("bars_")]
+keyed = pytest.mark.parametrize("name", KEYED)
+every_vendor = pytest.mark.parametrize("name", [*KEYED, "yahoo"])
+
+
+def asked(server):
+    return getattr(server, "charts", server.calls)
+
+
+def fetch(vendor, symbol="AAA", table="bars_1d", first=FIRST, last=LAST):
+    request = Request.of(symbol, Shape.of_table(table), first, last, get_calendar("XNYS"))
+    return asking.all_pages(vendor, request, get_calendar("XNYS"))
 
 
 @pytest.fixture(autouse=True)
@@ -26,29 +38,9 @@ def company(market):
 
 
 @pytest.mark.parametrize(("name", "table"), BARS)
-def test_bars_are_the_truth_on_the_stated_basis_across_a_clock_change(
-    connect, market, company, name, table
-):
-    company.splits[day("2024-05-01")] = 2
-    _, vendor = connect(name)
-    shape, first, last = Shape.of_table(table), day("2024-03-08"), day("2024-03-11")
-    if vendor.offers[table].days == 3:
-        first = day("2024-03-09")
-    rows = vendor.fetch(Request("AAA", shape, first, last, "America/New_York")).rows
-    if shape.dated:
-        truth = market.daily("AAA", first, last)
-    else:
-        truth = market.intraday("AAA", shape.interval.nanoseconds // (60 * 10**9), first, last)
-    if vendor.offers[table].basis == "splits":
-        truth = [(t, *(p / 2 for p in prices), v * 2) for t, *prices, v in truth]
-    assert truth and rows.rows() == truth
-    assert rows.schema == {"time": shape.time_type, **dict.fromkeys(shape.values, pl.Float64)}
-
-
-@pytest.mark.parametrize(("name", "table"), BARS)
 def test_a_closed_day_gives_no_rows_but_the_same_columns(connect, name, table):
     shape, holiday = Shape.of_table(table), day("2024-05-27")
-    rows = connect(name)[1].fetch(Request("AAA", shape, holiday, holiday, "America/New_York")).rows
+    rows = fetch(connect(name)[1], "AAA", table, holiday, holiday).rows
     assert rows.is_empty()
     assert rows.schema == {"time": shape.time_type, **dict.fromkeys(shape.values, pl.Float64)}
 
@@ -58,8 +50,8 @@ def test_passing_faults_are_retried(connect, market, name):
     server, vendor = connect(name)
     faults = [dropped, cut_short, lambda _: server.error_under_200, lambda _: Reply("", 502)]
     server.fault = lambda call, reply: faults and faults.pop()(reply)
-    assert vendor.fetch(DAILY).rows.rows() == market.daily("AAA", DAILY.first, DAILY.last)
-    assert len(server.calls) == 5
+    assert fetch(vendor).rows.rows() == market.daily("AAA", FIRST, LAST)
+    assert len(asked(server)) == 5
 
 
 @every_vendor
@@ -69,26 +61,26 @@ def test_a_limit_that_lasts_stops_all_requests(connect, name, status):
     server.fault = lambda *_: replace(server.throttled, status=status)
     for _ in range(2):
         with pytest.raises(refusals.QuotaSpentError):
-            vendor.fetch(DAILY)
-        assert len(server.calls) == 8
+            fetch(vendor)
+        assert len(asked(server)) == 8
 
 
-@every_vendor
+@keyed
 def test_a_bad_key_stops_at_once(connect, monkeypatch, name):
-    monkeypatch.setenv(f"{name.upper()}_API_KEY", "another-key")
+    monkeypatch.setenv(vendor_named(name).keys[0].split()[0], "another-key")
     server, vendor = connect(name)
     with pytest.raises(refusals.StoppedError, match="Invalid"):
-        vendor.fetch(DAILY)
-    assert len(server.calls) == 1
+        fetch(vendor)
+    assert len(asked(server)) == 1
 
 
-@every_vendor
+@keyed
 def test_what_the_plan_lacks_is_not_retried_and_stops_nothing(connect, name):
     server, vendor = connect(name)
     server.script = [server.outside_plan]
     with pytest.raises(refusals.OutsidePlanError):
-        vendor.fetch(DAILY)
-    assert len(vendor.fetch(DAILY).rows) == 3
+        fetch(vendor)
+    assert len(fetch(vendor).rows) == 3
 
 
 @every_vendor
@@ -99,6 +91,7 @@ def test_what_the_plan_lacks_is_not_retried_and_stops_nothing(connect, name):
         b'[{"day": "2024-06-03", "price": 1}]',
         b'{"s": "ok"}',
         b'{"s": "later"}',
+        *(b'{"bars": {}}', b'{"chart": null}', b'{"chart": {"result": [{}], "error": null}}'),
         b'{"s": "ok", "t": [1, 2], "o": [1], "h": [1], "l": [1], "c": [1, 2], "v": [1]}',
     ],
 )
@@ -106,39 +99,39 @@ def test_a_reply_that_is_not_recognised_is_an_error(connect, name, body):
     server, vendor = connect(name)
     server.fault = lambda *_: Reply(body)
     with pytest.raises(refusals.VendorError, match=name):
-        vendor.fetch(DAILY)
+        fetch(vendor)
 
 
 @every_vendor
 def test_a_price_that_is_not_a_number_is_an_error(connect, company, name):
     server, vendor = connect(name)
-    close = str(company.bar(DAILY.first)[3]).encode()
+    close = str(company.bar(FIRST)[3]).encode()
     server.fault = lambda _, reply: Reply(reply.content.replace(close, b'"n/a"'))
     with pytest.raises(refusals.VendorError, match="not understood"):
-        vendor.fetch(DAILY)
+        fetch(vendor)
 
 
-@every_vendor
+@keyed
 def test_repeated_rows_are_one_bar_unless_they_differ(connect, market, name):
     server, vendor = connect(name)
-    bars = market.daily("AAA", DAILY.first, DAILY.last)
+    bars = market.daily("AAA", FIRST, LAST)
     market.daily = lambda *_: [*bars, bars[0]]
-    assert vendor.fetch(DAILY).rows.rows() == bars
+    assert fetch(vendor).rows.rows() == bars
     market.daily = lambda *_: [*bars, (*bars[0][:-1], 7)]
     with pytest.raises(refusals.VendorError, match="different bars for 2024-06-03"):
-        vendor.fetch(DAILY)
-    assert len(server.calls) == 2
+        fetch(vendor)
+    assert len(asked(server)) == 2
 
 
-@every_vendor
+@pytest.mark.parametrize("name", ["tiingo", "fmp", "finnhub"])
 @pytest.mark.parametrize("symbol", ["FYAI X", "ALX:AU", "A/B", "A&B=C", "A?B#C", "^X", "..", "NA"])
 def test_an_odd_ticker_reaches_the_vendor_as_spelt(connect, market, name, symbol):
     market.add(symbol)
-    rows = connect(name)[1].fetch(replace(DAILY, symbol=symbol)).rows
-    assert rows.rows() == market.daily(symbol, DAILY.first, DAILY.last)
+    rows = fetch(connect(name)[1], symbol).rows
+    assert rows.rows() == market.daily(symbol, FIRST, LAST)
 
 
-@every_vendor
+@keyed
 def test_the_key_is_in_no_log_error_or_redirected_request(connect, caplog, name):
     caplog.set_level(logging.DEBUG)
     server, vendor = connect(name)
@@ -146,7 +139,7 @@ def test_the_key_is_in_no_log_error_or_redirected_request(connect, caplog, name)
         moved = {"Location": f"{other.url}/moved?apikey={KEY}&page=2"}
         server.fault = lambda *_: Reply("", 307, moved)
         with pytest.raises(refusals.VendorError, match=r"no key like \*\*\*") as raised:
-            vendor.fetch(DAILY)
+            fetch(vendor)
     assert [call.query for call in other.calls] == [{"page": "2"}]
     assert "HTTP Request" in caplog.text
     seen = [caplog.text, repr(other.calls), *traceback.format_exception(raised.value)]

@@ -8,9 +8,9 @@ import pytest
 from tests.sources.vendors.isolation import KEY
 from tests.sources.vendors.market import day
 from tests.sources.vendors.server import Reply, dropped
-from tests.sources.vendors.test_contract import DAILY
+from tests.sources.vendors.test_contract import fetch
 from tickloft.errors import UsageError
-from tickloft.sources.vendors import http, refusals, registry
+from tickloft.sources.vendors import http, pacing, refusals, registry
 from tickloft.sources.vendors.limits import Limiter, parse_limits, seconds_needed
 
 MAY = day("2024-05-01")
@@ -25,14 +25,14 @@ def test_a_quota_holds_across_runs(serve):
     server = serve("fmp")
     for _ in range(3):
         with registry.connect("fmp", os.environ, "3/day") as vendor:
-            vendor.fetch(DAILY)
+            fetch(vendor)
     with (
         registry.connect("fmp", os.environ, "3/day") as vendor,
         pytest.raises(
             refusals.QuotaSpentError, match=r"3/day is spent; sync again in 24\.\d hours"
         ),
     ):
-        vendor.fetch(DAILY)
+        fetch(vendor)
     assert len(server.calls) == 3
 
 
@@ -52,17 +52,17 @@ def test_time_needed_follows_the_tightest_limit():
 @pytest.mark.parametrize("plan", ["gold", "0/minute", "5/week", "5/day, 6/day", "5/minute,"])
 def test_a_plan_that_is_not_understood_is_refused(plan):
     with pytest.raises(UsageError, match="300/minute"):
-        registry.limits_of(registry.VENDORS["fmp"], plan)
+        registry.limits_of(registry.vendor_named("fmp"), plan)
 
 
 @pytest.mark.parametrize("as_date", [False, True])
 def test_retry_after_is_obeyed(connect, monkeypatch, as_date):
     server, vendor = connect("fmp")
     pauses = []
-    monkeypatch.setattr(vendor.client, "_pause", pauses.append)
+    monkeypatch.setattr(vendor.pacer, "pause", pauses.append)
     after = formatdate(time.time() + 600, usegmt=True) if as_date else "600"
     server.script = [replace(server.throttled, headers={"Retry-After": after})]
-    assert len(vendor.fetch(DAILY).rows) == 3
+    assert len(fetch(vendor).rows) == 3
     assert 500 < max(pauses) <= 600
 
 
@@ -70,7 +70,7 @@ def test_a_long_retry_after_ends_the_run(connect):
     server, vendor = connect("fmp")
     server.script = [replace(server.throttled, headers={"Retry-After": "40000"})]
     with pytest.raises(refusals.QuotaSpentError):
-        vendor.fetch(DAILY)
+        fetch(vendor)
     assert len(server.calls) == 1
 
 
@@ -78,17 +78,17 @@ def test_a_reply_that_is_late_is_asked_for_again(connect, monkeypatch):
     monkeypatch.setattr(http, "TIMEOUT", 0.2)
     server, vendor = connect("fmp")
     server.fault = lambda *_: time.sleep(0.5 if len(server.calls) == 1 else 0)
-    assert len(vendor.fetch(DAILY).rows) == 3
+    assert len(fetch(vendor).rows) == 3
     assert len(server.calls) > 1
 
 
 def test_an_outage_ends_the_run(connect, monkeypatch):
-    monkeypatch.setattr(http, "_OUTAGE", 2)
+    monkeypatch.setattr(pacing, "_OUTAGE", 2 / 24)
     server, vendor = connect("fmp")
     server.fault = lambda *_: Reply("", 503)
     for error in (refusals.TransientError, refusals.TransientError, refusals.StoppedError):
         with pytest.raises(error):
-            vendor.fetch(DAILY)
+            fetch(vendor)
     assert len(server.calls) == 10
 
 
@@ -96,7 +96,7 @@ def test_a_redirect_that_embeds_the_key_is_not_followed(connect):
     server, vendor = connect("finnhub")
     server.fault = lambda *_: Reply("", 302, {"Location": f"{server.storage.url}/{KEY}/x"})
     with pytest.raises(refusals.VendorError, match="holds the key"):
-        vendor.fetch(DAILY)
+        fetch(vendor)
     assert not server.storage.calls
 
 

@@ -8,8 +8,9 @@ import pytest
 from tests.sources.vendors.market import at, day
 from tests.sources.vendors.server import Reply
 from tickloft.market.schema import Shape
-from tickloft.sources.vendors import refusals
+from tickloft.sources.vendors import asking, refusals
 from tickloft.sources.vendors.base import Request
+from tickloft.sources.vendors.trading_days import calendar_or_clock
 
 
 @pytest.fixture
@@ -28,7 +29,9 @@ def replaying(connect, shared):
 
 def fetch(vendor, table, zone="America/New_York"):
     some_day = day("2020-01-02")
-    return vendor.fetch(Request("X", Shape.of_table(table), some_day, some_day, zone))
+    calendar = calendar_or_clock(None, zone)
+    request = Request.of("X.Y", Shape.of_table(table), some_day, some_day, calendar)
+    return asking.all_pages(vendor, request, calendar)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +102,9 @@ def test_errors(replaying, name, file, status, error):
 
 def test_fmp_actions(replaying):
     vendor = replaying("fmp", "splits_aapl.json", "docs_example_dividends.json")
-    assert vendor.actions("AAPL", day("1980-01-01"), day("2026-01-01")).rows()[-3:] == [
+    assert vendor.actions(["AAPL"], day("1980-01-01"), day("2026-01-01")).drop("symbol").rows()[
+        -3:
+    ] == [
         (day("2014-06-09"), 7, None),
         (day("2020-08-31"), 4, None),
         (day("2025-02-10"), None, 0.25),
@@ -136,8 +141,8 @@ def test_fmp_quotes_rates_and_reference_data(replaying):
     assert vendor.directory("commodities").rows() == [
         ("HEUSX", "Lean Hogs Futures", None, "USX", "commodity")
     ]
-    assert vendor.renames().rows() == [(day("2025-02-03"), "NEP", "XIFR")]
-    assert vendor.delistings(some_day).rows() == [("5CV.DE", day("2026-12-05"))]
+    assert vendor.renames([]).rows() == [(day("2025-02-03"), "NEP", "XIFR")]
+    assert vendor.delistings([], some_day).rows() == [("5CV.DE", day("2026-12-05"))]
 
 
 def test_finnhub_ticks(replaying):

@@ -1,1 +1,1 @@
-"""Market-data vendors: one HTTP client, and one small module for each."""
+"""Market-data vendors: what they share, and one module for each."""

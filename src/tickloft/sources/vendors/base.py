@@ -1,129 +1,205 @@
-"""What a vendor's module provides. It translates; paging, retrying and storing are done for it."""
+"""What a vendor provides. It only translates: pacing, paging and storing are done for it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import date
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
+from tickloft.market.calendars import Calendar
 from tickloft.market.schema import Basis, Shape
-from tickloft.sources.vendors.http import Client, Key
-from tickloft.sources.vendors.refusals import VendorError
+from tickloft.sources.vendors import trading_days
+from tickloft.sources.vendors.pacing import Pacer
+
+CONCURRENCY = 24
 
 
 @dataclass(frozen=True)
 class Offer:
     """How a vendor serves one table of bars or ticks."""
 
-    basis: Basis
+    basis: Basis = "raw"
     days: int | None = None  # the most calendar days to ask for at once
-    rows: int | None = None  # the most rows known to come back; only used for estimates
+    rows: int | None = None  # the most rows in one reply; only used for estimates
     with_actions: bool = False  # whether pages carry the splits and dividends of their days
+    # Which rows a reply that is too long loses without saying so. None if it never does, or if
+    # its pages give a token.
+    drops: Literal["oldest", "newest"] | None = "oldest"
+    symbols: int = 1  # how many one request may name
+    since: date = date.min  # the vendor has nothing before this day
+    history: int | None = None  # how many calendar days back it keeps
+    delay: timedelta = timedelta()  # how old a bar must be before it may be asked for
+    note: str | None = None  # what a user must know about these rows
 
 
 @dataclass(frozen=True)
 class Request:
-    """One symbol's rows from `first` to `last`, both inclusive, as days in `zone`."""
+    """The rows of the trading days from `first` to `last`, both included.
 
-    symbol: str
+    Those days run from the instant `start` to just before `end`. An FX Monday starts on Sunday,
+    so ask for intraday rows by `start` and `end`, or by `dates`.
+    """
+
+    symbols: tuple[str, ...]  # more than one only if the offer allows it
     shape: Shape
     first: date
     last: date
-    zone: str
+    start: datetime
+    end: datetime
+    zone: str | None = None  # the market's, if it is known
+    token: Any = None  # the `next` of the page before
+
+    @staticmethod
+    def of(symbol: str, shape: Shape, first: date, last: date, calendar: Calendar) -> Request:
+        start, end = (trading_days.start(calendar, day) for day in (first, last + timedelta(1)))
+        return Request((symbol,), shape, first, last, start, end, calendar.zone)
+
+    @property
+    def symbol(self) -> str:
+        return self.symbols[0]
+
+    @property
+    def interval(self) -> str:
+        """Such as `5m` or `1d`; `ticks` for ticks."""
+        return str(self.shape.interval or self.shape.table)
+
+    @property
+    def length(self) -> timedelta:
+        """How long one bar lasts."""
+        interval = self.shape.interval
+        if interval and interval.intraday:
+            return timedelta(microseconds=interval.nanoseconds // 1000)
+        return timedelta(1 if interval else 0)
+
+    def dates(self, zone: str) -> tuple[date, date]:
+        """The first and last date that the request touches on this zone's clocks."""
+        last = self.end - timedelta(microseconds=1)
+        return self.start.astimezone(ZoneInfo(zone)).date(), last.astimezone(ZoneInfo(zone)).date()
 
 
 @dataclass(frozen=True)
 class Page:
-    """`rows` has `time` and the shape's values, oldest first. A cap may have cut the oldest."""
+    """One reply.
+
+    `rows` has `time` (a date for daily bars, else the bar's start with a zone), then `open`,
+    `high`, `low`, `close` and `volume`; also `symbol` if the request named several.
+    """
 
     rows: pl.DataFrame
-    actions: pl.DataFrame | None = None  # ex_date, split, dividend
+    actions: pl.DataFrame | None = None  # ex_date, and any of split, dividend, factor
+    next: Any = None  # a token that asks for the rest; None on the last page
+    facts: Mapping[str, str | None] = field(default_factory=dict)  # name, currency, calendar, ...
+    kept_from: datetime | None = None  # set if the vendor keeps no rows before this instant
+
+
+@dataclass(frozen=True)
+class Account:
+    """What one run knows about the user's access to a vendor."""
+
+    pacer: Pacer
+    keys: tuple[str, ...] = ()  # the values of the vendor's `keys`
+    own_url: str | None = None  # from TICKLOFT_<NAME>_URL
+    own_limits: bool = False  # whether the user spelt out the limits
 
 
 class Vendor(ABC):
-    """The methods after `fetch` are needed only for what `extras` names."""
+    """A source of prices. A subclass needs only `name`, `offers` and `fetch`.
+
+    Each other method that it defines adds a kind of data. Methods are called from up to
+    `concurrency` threads. Raise `TransientError` to be tried again, `NotListedError` for an
+    unknown symbol, `OutsidePlanError` for what the user may not have, and `StoppedError` if no
+    further request can succeed.
+    """
 
     name: ClassVar[str]
-    url: ClassVar[str]
-    plans: ClassVar[dict[str, str]]  # limits by plan; the first is the default
     offers: ClassVar[dict[str, Offer]]  # by table: bars_1d, bars_5m, ticks
-    extras: ClassVar[frozenset[str]] = frozenset()
+    url: ClassVar[str] = ""
+    keys: ClassVar[tuple[str, ...]] = ()  # variables that must be set; "A or B" accepts either
+    plans: ClassVar[dict[str, str]] = {"default": "10/second"}  # the first is the default
+    concurrency: ClassVar[int] = 1
+    # False if each call is one request. True if the class sends its requests through `pacer`.
+    paces_itself: ClassVar[bool] = False
     action_requests: ClassVar[int] = 1  # for one symbol's actions; only used for estimates
-    wall_clock: ClassVar[bool] = False  # whether intraday stamps lack an offset
+    # True for an exchange, whose BTC/USD is not the instrument that others call BTC/USD.
+    is_venue: ClassVar[bool] = False
+    # True if every plan announces renames, so that every sync can follow them.
+    announces_changes: ClassVar[bool] = False
 
-    def __init__(self, client: Client, own_url: str | None = None) -> None:
-        self.client = client
-        self.own_url = own_url  # set when the user has replaced `url`
-
-    @staticmethod
-    @abstractmethod
-    def key(value: str) -> Key:
-        """Where requests carry the key."""
-
-    @staticmethod
-    @abstractmethod
-    def refusal(status: int, message: str) -> type[VendorError] | None:
-        """What a reply that is not data means, whatever its status; None if unknown."""
-
-    @staticmethod
-    @abstractmethod
-    def calendar(symbol: str) -> str | None:
-        """The calendar that the symbol's spelling implies."""
+    def __init__(self, account: Account) -> None:
+        self.account = account
+        self.pacer = account.pacer
+        self.base_url = account.own_url or self.url
+        self.notes: list[str] = []  # for the user, at the end of the run
+        # For symbols of which `actions` could list only the newest: the day they go back to.
+        self.listed_from: dict[str, date] = {}
 
     @abstractmethod
     def fetch(self, request: Request) -> Page:
-        """Bars from one request, or all the ticks of one day."""
+        """One page of bars, or all the ticks of one day. No rows means that nothing traded."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections at the end of a run."""
+
+    @classmethod
+    def provides(cls, method: str) -> bool:
+        return getattr(cls, method) is not getattr(Vendor, method)
+
+    @staticmethod
+    def calendar(symbol: str) -> str | None:
+        """The calendar that the symbol's spelling implies."""
+        return None
 
     @staticmethod
     def conditions(symbol: str) -> str | None:
         """The table of trade conditions that the symbol's ticks use."""
         return None
 
-    def actions(self, symbol: str, first: date, last: date) -> pl.DataFrame:
-        """`actions`: ex_date, split, dividend (as paid); at least those of these days."""
+    def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
+        """symbol, ex_date, and any of split, dividend, factor; at least those of these days."""
         raise NotImplementedError
 
     def universe(self) -> pl.DataFrame:
-        """`universe`: symbol, exchange, type, currency, calendar, listed, last (day), delisted."""
+        """symbol, exchange, type, currency, calendar, listed, last (day with a bar), delisted."""
         raise NotImplementedError
 
     def latest(self) -> pl.DataFrame:
-        """`latest`: every symbol's newest daily bar, with symbol, split and dividend."""
+        """Every symbol's newest daily bar, with symbol, split and dividend."""
         raise NotImplementedError
 
-    def renames(self) -> pl.DataFrame:
-        """`changes`: date, old, new."""
+    def renames(self, symbols: Sequence[str]) -> pl.DataFrame:
+        """date, old, new, oldest first; at least for these symbols."""
         raise NotImplementedError
 
-    def delistings(self, since: date) -> pl.DataFrame:
-        """`changes`: symbol, delisted."""
+    def delistings(self, symbols: Sequence[str], since: date) -> pl.DataFrame:
+        """symbol, delisted; at least for these symbols."""
         raise NotImplementedError
 
     def profile(self, symbol: str) -> pl.DataFrame:
-        """`profiles`: symbol, then any columns of `instruments`."""
+        """symbol, then any columns of `instruments`."""
         raise NotImplementedError
 
     def directory(self, kind: str) -> pl.DataFrame:
-        """`indexes` and `commodities`: symbol, then any columns of `instruments`."""
+        """The `indexes` or `commodities`: symbol, then any columns of `instruments`."""
         raise NotImplementedError
 
     def quotes(self, symbols: Sequence[str]) -> pl.DataFrame:
-        """`quotes`: rows of `quote_snapshots`, for those of the symbols that are known."""
+        """Rows of `quote_snapshots`, for those of the symbols that are known."""
         raise NotImplementedError
 
     def statements(self, symbol: str, periods: int) -> pl.DataFrame:
-        """`statements`: rows of `statements`, for the newest periods."""
+        """Rows of `statements`, for the newest periods."""
         raise NotImplementedError
 
     def rates(self, first: date, last: date) -> pl.DataFrame:
-        """`rates`: rows of `rates`, from one request."""
+        """Rows of `rates`, from one request."""
         raise NotImplementedError
 
     def archive(self, exchange: str, month: date, folder: Path) -> Path:
-        """`archives`: download a month of an exchange's trades, unless it is there already."""
+        """Download a month of an exchange's trades, unless it is there already."""
         raise NotImplementedError

@@ -2,38 +2,37 @@
 
 from __future__ import annotations
 
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
-from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from tickloft.market.schema import TICKS
 from tickloft.sources.vendors import markets, refusals
-from tickloft.sources.vendors.base import Offer, Page, Request, Vendor
-from tickloft.sources.vendors.http import Key
-from tickloft.sources.vendors.replies import bar_values, checked_bars, json_object, understood
+from tickloft.sources.vendors.base import Offer, Page, Request
+from tickloft.sources.vendors.http import HttpVendor, Key
+from tickloft.sources.vendors.replies import bar_values, json_object, understood
 
 _RESOLUTIONS = {"bars_1m": "1", "bars_5m": "5", "bars_15m": "15", "bars_30m": "30", "bars_1h": "60"}
 TICKS_A_PAGE = 25_000
 
 
-class Finnhub(Vendor):
+class Finnhub(HttpVendor):
     name = "finnhub"
     url = "https://finnhub.io/api/v1"
+    keys = ("FINNHUB_API_KEY",)
     plans: ClassVar = {"free": "30/second, 60/minute"}
     offers: ClassVar = {
         "bars_1d": Offer("splits"),
         **dict.fromkeys(_RESOLUTIONS, Offer("raw", days=28)),
-        "ticks": Offer("raw", days=1),
+        "ticks": Offer("raw", days=1, drops=None),
     }
-    extras = frozenset({"archives"})
 
     @staticmethod
-    def key(value: str) -> Key:
-        return Key(value, header="X-Finnhub-Token")
+    def key(*values: str) -> list[Key]:
+        return [Key(values[0], header="X-Finnhub-Token")]
 
     @staticmethod
     def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
@@ -54,7 +53,15 @@ class Finnhub(Vendor):
         return "finnhub-us" if markets.calendar_of(symbol) == markets.US else None
 
     def fetch(self, request: Request) -> Page:
-        return Page(self._ticks(request) if request.shape == TICKS else self._candles(request))
+        if request.shape != TICKS:
+            return Page(self._candles(request))
+        first, last = request.dates(request.zone or markets.NEW_YORK)
+        if first == last:
+            return Page(self._ticks(request.symbol, first))
+        # The session opened on the evening before.
+        days = pl.date_range(first, last, eager=True)
+        ticks = pl.concat(self._ticks(request.symbol, day) for day in days)
+        return Page(ticks.filter(pl.col("time").is_between(request.start, request.end, "left")))
 
     def archive(self, exchange: str, month: date, folder: Path) -> Path:
         target = folder / f"{exchange}_trade_{month:%Y-%m}.tar"
@@ -70,10 +77,11 @@ class Finnhub(Vendor):
         return target
 
     def _candles(self, request: Request) -> pl.DataFrame:
-        # A daily stamp is midnight in UTC or in New York: the same UTC date either way.
-        zone = ZoneInfo("UTC" if request.shape.dated else request.zone)
-        start = datetime.combine(request.first, time(), zone)
-        end = datetime.combine(request.last + timedelta(1), time(), zone)
+        start, end = request.start, request.end
+        if request.shape.dated:
+            # A daily stamp is midnight in UTC or in New York: the same UTC date either way.
+            start = datetime.combine(request.first, time(), UTC)
+            end = datetime.combine(request.last + timedelta(1), time(), UTC)
         params = {
             "symbol": request.symbol,
             "resolution": _RESOLUTIONS.get(request.shape.table, "D"),
@@ -88,18 +96,17 @@ class Finnhub(Vendor):
                 [pl.Series(k, reply[k] if reply["s"] == "ok" else [], pl.Float64) for k in "tohlcv"]
             )
             stamp = (pl.col("t") * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
-            bars = rows.select(
+            return rows.select(
                 time=stamp.dt.date() if request.shape.dated else stamp, **bar_values(*"ohlcv")
             )
-            return checked_bars(bars, request.shape)
 
-    def _ticks(self, request: Request) -> pl.DataFrame:
+    def _ticks(self, symbol: str, day: date) -> pl.DataFrame:
         pages: list[pl.DataFrame] = []
         skip = 0
         while True:
             params = {
-                "symbol": request.symbol,
-                "date": request.first,
+                "symbol": symbol,
+                "date": day,
                 "limit": TICKS_A_PAGE,
                 "skip": skip,
             }

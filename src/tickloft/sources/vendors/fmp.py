@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
+from functools import partial
 from itertools import count
 from typing import ClassVar
 
@@ -12,12 +14,10 @@ import polars as pl
 
 from tickloft.market.schema import BAR_VALUES
 from tickloft.sources.vendors import markets, refusals
-from tickloft.sources.vendors.base import Offer, Page, Request, Vendor
-from tickloft.sources.vendors.http import Key
+from tickloft.sources.vendors.base import Offer, Page, Request
+from tickloft.sources.vendors.http import HttpVendor, Key
 from tickloft.sources.vendors.replies import (
-    ACTIONS,
     bar_values,
-    checked_bars,
     day,
     json_rows,
     number,
@@ -42,11 +42,13 @@ _STATEMENTS = {
 }
 _CLOCK = "%Y-%m-%d %H:%M:%S"
 _PAGE = 100
+_FREE_LIMIT = 5  # the free plan refuses a request for more rows
 
 
-class Fmp(Vendor):
+class Fmp(HttpVendor):
     name = "fmp"
     url = "https://financialmodelingprep.com/stable"
+    keys = ("FMP_API_KEY",)
     plans: ClassVar = {
         "starter": "300/minute",
         "premium": "750/minute",
@@ -57,24 +59,12 @@ class Fmp(Vendor):
         "bars_1d": Offer("raw", rows=5000),
         **{table: Offer("raw", days=days) for table, (_, days) in _CHARTS.items()},
     }
-    extras = frozenset(
-        (
-            "actions",
-            "changes",
-            "profiles",
-            "quotes",
-            "statements",
-            "rates",
-            "indexes",
-            "commodities",
-        )
-    )
     action_requests = 2
-    wall_clock = True
+    _small_plan = False
 
     @staticmethod
-    def key(value: str) -> Key:
-        return Key(value, parameter="apikey")
+    def key(*values: str) -> list[Key]:
+        return [Key(values[0], parameter="apikey")]
 
     @staticmethod
     def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
@@ -95,36 +85,50 @@ class Fmp(Vendor):
     def fetch(self, request: Request) -> Page:
         params = {"symbol": request.symbol, "from": request.first, "to": request.last}
         if request.shape.dated:
-            path = "historical-price-eod/non-split-adjusted"
             # Raw prices, despite their names.
             values = bar_values("adjOpen", "adjHigh", "adjLow", "adjClose", "volume")
-            time = day("date")
-        else:
-            path = f"historical-chart/{_CHARTS[request.shape.table][0]}"
-            params["nonadjusted"] = "true"
-            values, time = bar_values(*BAR_VALUES), _instant("date", request.zone)
-        bars = self._get(path, params, time=time, **values)
-        with understood(self.name):
-            return Page(checked_bars(bars, request.shape))
+            path = "historical-price-eod/non-split-adjusted"
+            return Page(self._get(path, params, time=day("date"), **values))
+        zone = markets.NEW_YORK if on_new_york_time(request.symbol) else request.zone
+        if not zone:
+            raise refusals.VendorError(
+                "fmp stamps its bars with the exchange's clock, and the zone of this symbol is not "
+                "known; give its `calendar=` or `tz=`"
+            )
+        params["from"], params["to"] = request.dates(zone)
+        path = f"historical-chart/{_CHARTS[request.shape.table][0]}"
+        columns = {"time": _instant("date", zone), **bar_values(*BAR_VALUES)}
+        return Page(self._get(path, {**params, "nonadjusted": "true"}, **columns))
 
-    def actions(self, symbol: str, first: date, last: date) -> pl.DataFrame:
-        params = {"symbol": symbol, "limit": 1000}
-        ratio = number("numerator") / number("denominator")
-        splits = self._get("splits", params, ex_date=day("date"), split=ratio)
-        dividends = self._get("dividends", params, ex_date=day("date"), dividend=number("dividend"))
+    def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
+        (symbol,), ratio = symbols, number("numerator") / number("denominator")
+        splits = self._newest("splits", symbol, first, split=ratio)
+        dividends = self._newest("dividends", symbol, first, dividend=number("dividend"))
         # A regular and a special dividend can share a day.
         paid = dividends.unique().sort("dividend").group_by("ex_date").agg(pl.col("dividend").sum())
         splits = splits.unique().filter(pl.col("split").ne_missing(1))
         if not (splits["split"].is_finite() & (splits["split"] > 0)).all(ignore_nulls=False):
             raise refusals.VendorError("fmp's reply is not understood: a split has no ratio")
         both = splits.join(paid.filter(pl.col("dividend") != 0), "ex_date", "full", coalesce=True)
-        return both.select(ACTIONS.names()).sort("ex_date")
+        return both.sort("ex_date").with_columns(symbol=pl.lit(symbol))
 
-    def renames(self) -> pl.DataFrame:
+    def _newest(self, path: str, symbol: str, first: date, **amount: pl.Expr) -> pl.DataFrame:
+        """A symbol's splits or dividends. A small plan gives only the newest few."""
+        ask = partial(self._get, path, ex_date=day("date"), **amount)
+        if not self._small_plan:
+            with suppress(refusals.OutsidePlanError):
+                return ask({"symbol": symbol, "limit": 1000})
+        rows = ask({"symbol": symbol, "limit": _FREE_LIMIT})
+        self._small_plan = True
+        if len(rows) >= _FREE_LIMIT and (oldest := rows["ex_date"].sort()[0]) > first:
+            self.listed_from[symbol] = max(oldest, self.listed_from.get(symbol, oldest))
+        return rows
+
+    def renames(self, symbols: Sequence[str]) -> pl.DataFrame:
         columns = {"date": day("date"), "old": text("oldSymbol"), "new": text("newSymbol")}
         return self._get("symbol-change", {"limit": 10_000}, **columns).drop_nulls().sort("date")
 
-    def delistings(self, since: date) -> pl.DataFrame:
+    def delistings(self, symbols: Sequence[str], since: date) -> pl.DataFrame:
         pages: list[pl.DataFrame] = []
         for page in count():
             rows = self._get(
@@ -214,9 +218,17 @@ class Fmp(Vendor):
             return select(rows, columns)
 
 
+def on_new_york_time(symbol: str) -> bool:
+    """US shares, currencies, coins and commodities are; foreign shares and indexes are not."""
+    return "." not in symbol and not symbol.startswith("^")
+
+
 def _instant(field: str, zone: str) -> pl.Expr:
+    """Rows come newest first, which tells the two passes through autumn's repeated hour apart."""
     clock = text(field).str.to_datetime(_CLOCK, time_unit="us")
-    return clock.dt.replace_time_zone(zone).dt.convert_time_zone("UTC")
+    again = clock <= clock.cum_max(reverse=True).shift(-1)
+    which = pl.when(again).then(pl.lit("latest")).otherwise(pl.lit("earliest"))
+    return clock.dt.replace_time_zone(zone, ambiguous=which).dt.convert_time_zone("UTC")
 
 
 def _periods(rows: pl.DataFrame, statement: str) -> pl.DataFrame:
@@ -226,7 +238,7 @@ def _periods(rows: pl.DataFrame, statement: str) -> pl.DataFrame:
         for name, kind in rows.schema.items()
         if kind.is_numeric() and name.isalnum() and name not in ("cik", "fiscalYear")
     }
-    accepted = _instant("acceptedDate", "America/New_York")
+    accepted = _instant("acceptedDate", markets.NEW_YORK)
     return rows.select(
         statement=pl.lit(statement),
         period=text("period"),

@@ -1,44 +1,30 @@
-"""The one HTTP client: limits, retries, timeouts, redirects and resumable downloads."""
+"""The HTTP client of the vendors that take a key: timeouts, redirects and resumable downloads."""
 
 from __future__ import annotations
 
 import html
-import random
 import re
-import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote
 
 import httpx
-import tenacity
 
-from tickloft.sources.vendors.limits import Limiter
-from tickloft.sources.vendors.refusals import (
-    QuotaSpentError,
-    StoppedError,
-    ThrottledError,
-    TransientError,
-    VendorError,
-)
-from tickloft.sources.vendors.secrets import protect, redact
+from tickloft.redaction import redact
+from tickloft.sources.vendors.base import CONCURRENCY, Account, Vendor
+from tickloft.sources.vendors.pacing import Pacer
+from tickloft.sources.vendors.refusals import TransientError, VendorError
+from tickloft.sources.vendors.replies import Refusal, reply_error
 
 T = TypeVar("T")
 Params = Mapping[str, object]
 
-CONCURRENCY = 24
 TIMEOUT = httpx.Timeout(60, connect=10)
-FIRST_BACKOFF = 0.5  # seconds; doubles with each try
-_TRIES = 5
-_THROTTLED_TRIES = 8  # their waits outlast a one-minute window
-_LONGEST_RETRY_AFTER = 900
-_OUTAGE = 2 * CONCURRENCY  # requests in a row that failed every try
 _REDIRECTS = 5
 _SHORTEST_KEY = 8  # anything shorter may be in an address by chance
 _LARGEST_REPLY = 256 * 2**20
@@ -57,35 +43,44 @@ class Key:
     parameter: str | None = None
 
 
-class Client:
-    """Requests to one vendor, from any number of threads.
+class HttpVendor(Vendor):
+    """A vendor that answers GET requests which carry a key. It sends them with `client`."""
 
-    `refusal` reads a status and a message, and gives the class of error they stand for, or None
-    if it does not know them.
-    """
+    concurrency = CONCURRENCY
+    paces_itself = True
+
+    def __init__(self, account: Account) -> None:
+        super().__init__(account)
+        keys = self.key(*account.keys)
+        self.client = Client(self.name, self.base_url, keys, self.pacer, self.refusal)
+
+    def close(self) -> None:
+        self.client.close()
+
+    @staticmethod
+    @abstractmethod
+    def key(*values: str) -> Sequence[Key]:
+        """Where requests carry the values of `keys`."""
+
+    @staticmethod
+    @abstractmethod
+    def refusal(status: int, message: str) -> type[VendorError] | None:
+        """What a reply that is not data means, whatever its status; None if unknown."""
+
+
+class Client:
+    """Requests to one vendor, from any number of threads."""
 
     def __init__(
-        self,
-        vendor: str,
-        base_url: str,
-        key: Key,
-        limiter: Limiter,
-        refusal: Callable[[int, str], type[VendorError] | None],
+        self, vendor: str, base_url: str, keys: Sequence[Key], pacer: Pacer, refusal: Refusal
     ) -> None:
-        protect(key.value)
-        self.requests = 0
-        self._vendor, self._key, self._limiter, self._refusal = vendor, key, limiter, refusal
+        self._vendor, self._keys, self._pacer, self._refusal = vendor, keys, pacer, refusal
         self._base = httpx.URL(base_url.rstrip("/") + "/")
         self._http = httpx.Client(
             verify=_certificates(),
             timeout=TIMEOUT,
             limits=httpx.Limits(max_keepalive_connections=CONCURRENCY),
         )
-        self._lock = threading.Lock()
-        self._turn = threading.Lock()
-        self._halted = threading.Event()
-        self._failures_in_a_row = 0
-        self.stopped: StoppedError | None = None
 
     def get(self, path: str, params: Params, parse: Callable[[bytes], T | None]) -> T:
         """Fetch and parse a reply. `parse` returns None for a body that is not data."""
@@ -98,7 +93,7 @@ class Client:
                 raise self._error(response, body)
             return parsed
 
-        return self._retry(attempt)
+        return self._pacer.retry(attempt)
 
     def download(self, path: str, params: Params, target: Path) -> None:
         """Save a large file, carrying on from what an earlier try or run left."""
@@ -114,24 +109,16 @@ class Client:
             except TransientError:
                 if size() <= before:
                     raise
-                return False  # progress earns a fresh set of tries
+                return False  # it got further, so the count of tries starts again
             return True
 
-        while not self._retry(attempt):
+        while not self._pacer.retry(attempt):
             pass
         part.replace(target)
         part.with_suffix(".tag").unlink()
 
-    def stop(self, reason: StoppedError) -> None:
-        """Fail every waiting and later request."""
-        self.stopped = self.stopped or reason
-        self._halted.set()
-
     def close(self) -> None:
         self._http.close()
-        self.stop(StoppedError("closed"))
-        with self._turn:
-            self._limiter.close()
 
     def _download_rest(self, url: httpx.URL, part: Path, have: int) -> None:
         tag = part.with_suffix(".tag")
@@ -157,7 +144,7 @@ class Client:
                     response.headers.get("ETag", response.headers.get("Last-Modified", ""))
                 )
                 for chunk in response.iter_bytes():
-                    self._pause(0)
+                    self._pacer.pause(0)
                     file.write(chunk)
 
     def _url(self, path: str, params: Params) -> httpx.URL:
@@ -183,18 +170,14 @@ class Client:
 
     def _send(self, url: httpx.URL, headers: dict[str, str]) -> httpx.Response:
         """Only the vendor's own host is sent the key, and counts towards the limits."""
-        self._pause(0)
-        if (url.scheme, url.netloc) == (self._base.scheme, self._base.netloc):
-            with self._turn:  # one thread waits for the next slot, and the others for that thread
-                self._pause(0)
-                while wait := self._limiter.take():
-                    self._pause(wait)
-            if self._key.header:
-                headers = {**headers, self._key.header: self._key.prefix + self._key.value}
-            if self._key.parameter:
-                url = url.copy_set_param(self._key.parameter, self._key.value)
-        with self._lock:
-            self.requests += 1
+        own = (url.scheme, url.netloc) == (self._base.scheme, self._base.netloc)
+        # Another host's query may hold a signature, which is as secret as a key.
+        self._pacer.admit(str(url if own else url.copy_with(query=None)), limited=own)
+        for key in self._keys if own else ():
+            if key.header:
+                headers = {**headers, key.header: key.prefix + key.value}
+            if key.parameter:
+                url = url.copy_set_param(key.parameter, key.value)
         return self._http.send(self._http.build_request("GET", url, headers=headers), stream=True)
 
     def _redirect(self, response: httpx.Response, follow_links: bool) -> str | None:
@@ -211,10 +194,11 @@ class Client:
 
     def _without_key(self, url: httpx.URL) -> httpx.URL:
         """A redirect may echo the query, and the key with it."""
+        secrets = [key.value for key in self._keys]
         for name, value in url.params.multi_items():
-            if value == self._key.value:
+            if value in secrets:
                 url = url.copy_remove_param(name)
-        if len(self._key.value) >= _SHORTEST_KEY and self._key.value in unquote(str(url)):
+        if any(len(secret) >= _SHORTEST_KEY and secret in unquote(str(url)) for secret in secrets):
             raise VendorError(f"{self._vendor} redirected to an address that holds the key")
         return url
 
@@ -227,74 +211,6 @@ class Client:
         return bytes(body)
 
     def _error(self, response: httpx.Response, body: bytes) -> VendorError:
-        status = response.status_code
-        said = body[:4096].decode(errors="replace")
-        kind, message = self._refusal(status, said), " ".join(redact(said).split())[:240]
-        if status == httpx.codes.TOO_MANY_REQUESTS and (not kind or _retry_after(response)):
-            kind = ThrottledError
-        # Under 200, an unknown body is most often a cut-off reply or a gateway's page.
-        passing = response.is_server_error or status in (
-            httpx.codes.OK,
-            httpx.codes.REQUEST_TIMEOUT,
+        return reply_error(
+            self._vendor, response.status_code, body, response.headers, self._refusal
         )
-        known = "" if kind or status != httpx.codes.OK else " with something that is not data"
-        kind = kind or (TransientError if passing else VendorError)
-        error = kind(f"{self._vendor} answered {status}{known}: {message or 'an empty body'}")
-        if isinstance(error, TransientError):
-            error.retry_after = _retry_after(response)
-        return error
-
-    def _retry(self, attempt: Callable[[], T]) -> T:
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(TransientError),
-            wait=_backoff,
-            stop=_give_up,
-            sleep=self._pause,
-            reraise=True,
-        )
-        try:
-            result = retrying(attempt)
-        except ThrottledError as error:
-            spent = QuotaSpentError(f"the quota is spent; sync again later to carry on ({error})")
-            self.stop(spent)
-            raise spent from None
-        except StoppedError as error:
-            self.stop(error)
-            raise
-        except TransientError as error:
-            with self._lock:
-                self._failures_in_a_row += 1
-            if self._failures_in_a_row >= _OUTAGE:
-                self.stop(StoppedError(f"{self._vendor} seems to be down: {error}"))
-            raise
-        self._failures_in_a_row = 0
-        return result
-
-    def _pause(self, seconds: float) -> None:
-        if self._halted.wait(seconds) and self.stopped:
-            raise type(self.stopped)(*self.stopped.args)
-
-
-def _retry_after(response: httpx.Response) -> float | None:
-    value = response.headers.get("Retry-After", "").strip()
-    if value.isdecimal():
-        return max(float(value), 0.001)
-    moment = parsedate_tz(value)
-    return max(mktime_tz(moment) - time.time(), 0.001) if moment else None
-
-
-def _failure(state: tenacity.RetryCallState) -> TransientError:
-    error = state.outcome and state.outcome.exception()
-    assert isinstance(error, TransientError)
-    return error
-
-
-def _backoff(state: tenacity.RetryCallState) -> float:
-    doubled = FIRST_BACKOFF * 2.0 ** (state.attempt_number - 1)
-    return _failure(state).retry_after or doubled * random.uniform(1, 1.25)
-
-
-def _give_up(state: tenacity.RetryCallState) -> bool:
-    error = _failure(state)
-    tries = _THROTTLED_TRIES if isinstance(error, ThrottledError) else _TRIES
-    return state.attempt_number >= tries or (error.retry_after or 0) > _LONGEST_RETRY_AFTER

@@ -44,7 +44,15 @@ def parse_limits(text: str) -> list[Limit]:
     limits = [Limit(int(match[1]), match[2]) for match in matches if match]
     if len({limit.period for limit in limits}) < len(matches):
         raise UsageError(f"limits {text!r} are not understood; write them as 300/minute, 9000/day")
-    return sorted(limits, key=lambda limit: limit.seconds)
+    binding = [one for one in limits if not any(_implies(other, one) for other in limits)]
+    return sorted(binding, key=lambda limit: limit.seconds)
+
+
+def _implies(one: Limit, other: Limit) -> bool:
+    """Whether keeping to one limit keeps to another. pyrate-limiter refuses such a pair."""
+    if one.seconds > other.seconds:
+        return one.requests <= other.requests
+    return one != other and one.requests * other.seconds <= other.requests * one.seconds
 
 
 def seconds_needed(limits: Sequence[Limit], requests: int) -> int:
@@ -55,7 +63,7 @@ def seconds_needed(limits: Sequence[Limit], requests: int) -> int:
 class Limiter:
     """A log of recent requests in an SQLite file, shared by all who use one key.
 
-    Threads must take turns; processes are made to.
+    A file lock makes processes take turns. Threads must do so by themselves.
     """
 
     def __init__(self, vendor: str, limits: Sequence[Limit], path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The vendors by name, and connecting to one with the user's key and plan."""
+"""Finding a vendor by name, and connecting to it with the user's keys and plan."""
 
 from __future__ import annotations
 
@@ -7,27 +7,62 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from difflib import get_close_matches
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
 from urllib.parse import urlsplit
 
 import platformdirs
 from dotenv import dotenv_values
 
 from tickloft.errors import UsageError
-from tickloft.sources.vendors.base import Vendor
-from tickloft.sources.vendors.finnhub import Finnhub
-from tickloft.sources.vendors.fmp import Fmp
-from tickloft.sources.vendors.http import Client
+from tickloft.redaction import protect
+from tickloft.sources.vendors.base import Account, Vendor
 from tickloft.sources.vendors.limits import Limit, Limiter, parse_limits
-from tickloft.sources.vendors.tiingo import Tiingo
+from tickloft.sources.vendors.pacing import Pacer
 
-VENDORS: dict[str, type[Vendor]] = {"tiingo": Tiingo, "fmp": Fmp, "finnhub": Finnhub}
+ENTRY_POINTS = "tickloft.vendors"
+BUILT_IN = ("yahoo", "alpaca", "tiingo", "fmp", "finnhub")
 
 
+@cache
 def vendor_named(name: str) -> type[Vendor]:
-    if name not in VENDORS:
-        raise UsageError(f"vendor {name!r} is not known; use one of {', '.join(VENDORS)}")
-    return VENDORS[name]
+    """A built-in vendor, else a plug-in, else a crypto exchange."""
+    if name in BUILT_IN:
+        if name == "yahoo" and not find_spec("yfinance"):
+            raise UsageError("yahoo needs an extra: pip install 'tickloft[yahoo]'")
+        built_in: type[Vendor] = resolve_name(f"{__package__}.{name}:{name.title()}")
+        return built_in
+    plug_ins = entry_points(group=ENTRY_POINTS)
+    if name in plug_ins.names:
+        return _plug_in(name, plug_ins[name].value)
+    known = [*BUILT_IN, *sorted(plug_ins.names)]
+    advice = f"use one of {', '.join(known)}, or a crypto exchange such as kraken"
+    if not find_spec("ccxt"):
+        advice += ", which needs an extra: pip install 'tickloft[ccxt]'"
+    elif name in (exchanges := import_module("ccxt").exchanges):
+        from tickloft.sources.vendors.exchanges import exchange_named
+
+        return exchange_named(name)
+    elif near := get_close_matches(str(name).lower(), [*known, *exchanges], cutoff=0.75):
+        advice = f"did you mean {' or '.join(near)}?"
+    raise UsageError(f"vendor {name!r} is not known; {advice}")
+
+
+def _plug_in(name: str, place: str) -> type[Vendor]:
+    try:
+        vendor = resolve_name(place)
+    except Exception as error:  # another package's code, which may raise anything
+        raise UsageError(f"the plug-in {name} ({place}) cannot be loaded: {error!r}") from error
+    if not (isinstance(vendor, type) and issubclass(vendor, Vendor)):
+        raise UsageError(f"the plug-in {name} ({place}) is not a subclass of tickloft.Vendor")
+    if getattr(vendor, "name", None) != name or not hasattr(vendor, "offers"):
+        raise UsageError(f'the plug-in {name} ({place}) must set name = "{name}", and offers')
+    return vendor
 
 
 def environment(folder: Path) -> dict[str, str]:
@@ -52,29 +87,36 @@ def limits_of(vendor: type[Vendor], plan: str | None) -> list[Limit]:
     return parse_limits(vendor.plans.get(plan, plan))
 
 
+def keys_of(vendor: type[Vendor], env: Mapping[str, str]) -> tuple[str, ...]:
+    keys = []
+    for variables in vendor.keys:
+        key = next((env[name] for name in variables.split(" or ") if name in env), "").strip()
+        if not re.fullmatch(r"[!-~]+", key):
+            problem = "has characters that no key has" if key else "is not set"
+            raise UsageError(f"{variables} {problem}; put your key in the environment or in .env")
+        protect(key)
+        keys.append(key)
+    return tuple(keys)
+
+
 @contextmanager
 def connect(name: str, env: Mapping[str, str], plan: str | None = None) -> Iterator[Vendor]:
-    vendor = vendor_named(name)
-    variable = f"{name.upper()}_API_KEY"
-    key = env.get(variable, "").strip()
-    if not re.fullmatch(r"[!-~]+", key):
-        problem = "has characters that no key has" if key else "is not set"
-        raise UsageError(f"{variable} {problem}; put your key in the environment or in .env")
-    own_url = _own_url(vendor, env)
-    url = own_url or vendor.url
-    account = hashlib.sha256(f"{url} {key}".encode()).hexdigest()[:12]
-    log = state_folder(env) / f"requests-{name}-{account}.sqlite"
-    limiter = Limiter(name, limits_of(vendor, plan), log)
-    with closing(Client(name, url, vendor.key(key), limiter, vendor.refusal)) as client:
-        yield vendor(client, own_url)
+    kind = vendor_named(name)
+    keys, own_url = keys_of(kind, env), _own_url(kind, env)
+    digest = hashlib.sha256(" ".join([own_url or kind.url, *keys]).encode()).hexdigest()[:12]
+    counts = state_folder(env) / f"requests-{name}-{digest}.sqlite"
+    pacer = Pacer(name, Limiter(name, limits_of(kind, plan), counts), kind.concurrency)
+    account = Account(pacer, keys, own_url, own_limits="/" in (plan or ""))
+    with closing(pacer), closing(kind(account)) as vendor:
+        yield vendor
 
 
 def _own_url(vendor: type[Vendor], env: Mapping[str, str]) -> str | None:
-    variable = f"TICKLOFT_{vendor.name.upper()}_URL"
+    variable = f"TICKLOFT_{re.sub(r'[^A-Z0-9]', '_', vendor.name.upper())}_URL"
     if variable not in env:
         return None
     url = env[variable].strip().rstrip("/")
     match = re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(/[^\s?#]*)?", url)
     if not match:
-        raise UsageError(f"{variable} must be an address such as {vendor.url}")
+        raise UsageError(f"{variable} must be an address that starts with http:// or https://")
     return url if match[1] else url + urlsplit(vendor.url).path

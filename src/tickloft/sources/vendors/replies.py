@@ -3,17 +3,51 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import polars as pl
 
 from tickloft.market.schema import BAR_VALUES, PRICES, Shape
-from tickloft.sources.vendors.refusals import VendorError
-from tickloft.sources.vendors.secrets import redact
+from tickloft.redaction import redact
+from tickloft.sources.vendors.pacing import retry_after
+from tickloft.sources.vendors.refusals import ThrottledError, TransientError, VendorError
 
-ACTIONS = pl.Schema({"ex_date": pl.Date(), "split": pl.Float64(), "dividend": pl.Float64()})
+ACTIONS = pl.Schema(
+    {"ex_date": pl.Date(), **dict.fromkeys(("split", "dividend", "factor"), pl.Float64())}
+)
+
+Refusal = Callable[[int, str], type[VendorError] | None]
+_MISREAD = (pl.exceptions.PolarsError, LookupError, TypeError, ValueError, AttributeError)
+
+
+def moved(url: str, base: str | None) -> str:
+    """A library's URL with its host replaced by the user's own base, if there is one."""
+    if not base or url.startswith(f"{base}/"):
+        return url
+    parts = urlsplit(url)
+    return base + (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+
+
+def reply_error(
+    vendor: str, status: int, body: bytes, headers: Mapping[str, str], refusal: Refusal
+) -> VendorError:
+    """The error for a reply that is not data. `refusal` knows the vendor's own messages."""
+    said = body[:4096].decode(errors="replace")
+    kind, message = refusal(status, said), " ".join(redact(said).split())[:240]
+    wait = retry_after(headers.get("Retry-After"))
+    if status == 429 and (not kind or wait):
+        kind = ThrottledError
+    # Under 200, an unknown body is most often a cut-off reply or a gateway's page.
+    passing = status >= 500 or status in (200, 408)
+    unknown = "" if kind or status != 200 else " with something that is not data"
+    kind = kind or (TransientError if passing else VendorError)
+    error = kind(f"{vendor} answered {status}{unknown}: {message or 'an empty body'}")
+    if isinstance(error, TransientError):
+        error.retry_after = wait
+    return error
 
 
 def json_rows(body: bytes) -> pl.DataFrame | None:
@@ -41,7 +75,7 @@ def understood(vendor: str) -> Iterator[None]:
     """Report a missing field or a value of the wrong kind as the vendor's fault."""
     try:
         yield
-    except (pl.exceptions.PolarsError, KeyError, TypeError, ValueError) as error:
+    except (*_MISREAD, ZeroDivisionError) as error:
         cause = redact(str(error)).partition("\n")[0][:240]
         raise VendorError(f"{vendor}'s reply is not understood: {cause}") from None
 
@@ -50,7 +84,8 @@ def select(rows: pl.DataFrame, columns: Mapping[str, pl.Expr]) -> pl.DataFrame:
     """Select from a reply. An empty one has no fields, but still gives these columns."""
     if rows.is_empty():
         fields = {name for column in columns.values() for name in column.meta.root_names()}
-        rows = pl.DataFrame(schema=dict.fromkeys(fields, pl.String))
+        empty = pl.LazyFrame(schema=dict.fromkeys(fields, pl.String))
+        return empty.select(**columns).collect_schema().to_frame()
     return rows.select(**columns)
 
 
@@ -72,15 +107,39 @@ def bar_values(*fields: str) -> dict[str, pl.Expr]:
     return {name: number(field) for name, field in zip(BAR_VALUES, fields, strict=True)}
 
 
+def typed_actions(actions: pl.DataFrame) -> pl.DataFrame:
+    """The columns of `ACTIONS`, with null for the kinds that a vendor does not give."""
+    if actions.schema == ACTIONS:
+        return actions
+    if len(actions) and actions["ex_date"].has_nulls():
+        raise ValueError("an action has no date")
+    return pl.DataFrame(
+        actions[name].cast(kind)
+        if name in actions.columns
+        else pl.Series(name, [None] * len(actions), kind)
+        for name, kind in ACTIONS.items()
+    )
+
+
 def checked_bars(bars: pl.DataFrame, shape: Shape) -> pl.DataFrame:
     """Bars in time order, each once, without those that have no price."""
-    if bars["time"].has_nulls():
+    key = ["symbol", "time"] if "symbol" in bars.columns else ["time"]
+    schema = {name: shape.schema[name] for name in (*key, *BAR_VALUES)}
+    if bars.is_empty():
+        return pl.DataFrame(schema=schema)
+    time = bars["time"]
+    if time.has_nulls():
         raise ValueError("a bar has no time")
+    if time.dtype != pl.Date if shape.dated else not getattr(time.dtype, "time_zone", None):
+        raise ValueError(f"`time` must be {'a date' if shape.dated else 'a time with a zone'}")
+    if bars.schema != schema:
+        bars = pl.concat([bars, pl.DataFrame(schema={"volume": pl.Null})], how="diagonal_relaxed")
+        bars = bars.select(pl.col(name).cast(kind) for name, kind in schema.items())
     bars = bars.filter(pl.any_horizontal(pl.col(PRICES).is_not_null()))
     if not bars.select(pl.all_horizontal(pl.col(BAR_VALUES).is_finite().all())).item():
         raise ValueError("a bar has a value that is not a finite number")
-    if bars["time"].n_unique() < len(bars):
+    if bars.n_unique(key) < len(bars):
         bars = bars.unique()
-        if len(twice := bars.filter(pl.col("time").is_duplicated())):
+        if len(twice := bars.filter(pl.struct(key).is_duplicated())):
             raise ValueError(f"it has different bars for {twice['time'][0]}")
-    return bars.cast({"time": shape.time_type}).sort("time")
+    return bars.sort(key)

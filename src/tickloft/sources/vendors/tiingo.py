@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import zipfile
 import zlib
-from datetime import date
+from collections.abc import Sequence
+from datetime import date, timedelta
 from typing import ClassVar
 from urllib.parse import quote
 
@@ -14,9 +15,9 @@ import polars as pl
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.sources.vendors import refusals
-from tickloft.sources.vendors.base import Offer, Page, Request, Vendor
-from tickloft.sources.vendors.http import Key
-from tickloft.sources.vendors.markets import US
+from tickloft.sources.vendors.base import Offer, Page, Request
+from tickloft.sources.vendors.http import HttpVendor, Key
+from tickloft.sources.vendors.markets import NEW_YORK, US
 from tickloft.sources.vendors.replies import (
     bar_values,
     checked_bars,
@@ -44,12 +45,14 @@ _DAILY = {
 def _intraday(minutes: int) -> tuple[str, Offer]:
     """A reply holds 10,000 bars, and a day at most 16 hours of them."""
     table = Shape.bars(Interval.of_seconds(60 * minutes)).table
-    return table, Offer("raw", days=10_000 * minutes // (16 * 60))
+    note = "Tiingo's intraday volume counts only the trades on IEX, a small share of the market's."
+    return table, Offer("raw", days=10_000 * min(minutes, 30) // (16 * 60), note=note)
 
 
-class Tiingo(Vendor):
+class Tiingo(HttpVendor):
     name = "tiingo"
     url = "https://api.tiingo.com"
+    keys = ("TIINGO_API_KEY",)
     plans: ClassVar = {
         "power": "10000/hour, 100000/day",
         "commercial": "20000/hour, 150000/day",
@@ -59,11 +62,10 @@ class Tiingo(Vendor):
         "bars_1d": Offer("raw", with_actions=True),
         **dict(map(_intraday, (1, 5, 15, 30, 60))),
     }
-    extras = frozenset({"actions", "universe", "latest"})
 
     @staticmethod
-    def key(value: str) -> Key:
-        return Key(value, header="Authorization", prefix="Token ")
+    def key(*values: str) -> list[Key]:
+        return [Key(values[0], header="Authorization", prefix="Token ")]
 
     @staticmethod
     def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
@@ -88,15 +90,15 @@ class Tiingo(Vendor):
         if request.shape.dated:
             rows = self._prices("daily", request.symbol, request.first, request.last)
             with understood(self.name):
-                bars = checked_bars(select(rows, _DAILY), request.shape)
-            return Page(bars.drop("split", "dividend"), _actions(bars))
-        assert request.shape.interval
+                bars = select(rows, _DAILY)
+            return Page(bars, _actions(bars))
+        # Tiingo's own hours follow the clock and lack the first half hour, so halves are joined.
+        minutes = request.length // timedelta(minutes=1)
         rows = self._prices(
             "equity/intraday",
             request.symbol,
-            request.first,
-            request.last,
-            resampleFreq=f"{request.shape.interval.nanoseconds // 60_000_000_000}min",
+            *request.dates(NEW_YORK),
+            resampleFreq=f"{min(minutes, 30)}min",
             columns=",".join(BAR_VALUES),
             forceFill="false",
         )
@@ -105,12 +107,12 @@ class Tiingo(Vendor):
             rows = rows.with_columns(volume=None)
         with understood(self.name):
             bars = select(rows, {"time": time, **bar_values(*BAR_VALUES)})
-            return Page(checked_bars(bars, request.shape))
+            return Page(_hours(checked_bars(bars, request.shape)) if minutes == 60 else bars)
 
-    def actions(self, symbol: str, first: date, last: date) -> pl.DataFrame:
-        rows = self._prices("daily", symbol, first, last)
+    def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
+        rows = self._prices("daily", symbols[0], first, last)
         with understood(self.name):
-            return _actions(select(rows, _DAILY)).unique(maintain_order=True)
+            return _actions(select(rows, _DAILY)).with_columns(symbol=pl.lit(symbols[0]))
 
     def latest(self) -> pl.DataFrame:
         with understood(self.name):
@@ -123,7 +125,7 @@ class Tiingo(Vendor):
         )
 
     def universe(self) -> pl.DataFrame:
-        url = (self.own_url or _LIST_HOST).rstrip("/") + _LIST_PATH
+        url = (self.account.own_url or _LIST_HOST).rstrip("/") + _LIST_PATH
         with understood(self.name):
             listings = self.client.get(url, {}, _list_rows).select(
                 symbol=text("ticker"),
@@ -153,7 +155,20 @@ class Tiingo(Vendor):
 
 def _actions(bars: pl.DataFrame) -> pl.DataFrame:
     actions = bars.select(pl.col("time").alias("ex_date"), "split", "dividend")
-    return actions.filter(pl.any_horizontal(pl.col("split", "dividend").is_not_null()))
+    return actions.filter(pl.any_horizontal(pl.col("split", "dividend").is_not_null())).unique(
+        maintain_order=True
+    )
+
+
+def _hours(halves: pl.DataFrame) -> pl.DataFrame:
+    """Hours that start on the half hour, as New York's session does."""
+    return halves.group_by_dynamic("time", every="1h", offset="30m").agg(
+        pl.first("open"),
+        pl.max("high"),
+        pl.min("low"),
+        pl.last("close"),
+        pl.when(pl.col("volume").count() > 0).then(pl.sum("volume")).alias("volume"),
+    )
 
 
 def _bulk_rows(body: bytes) -> pl.DataFrame | None:

@@ -6,6 +6,18 @@ import polars as pl
 
 from tickloft.store.catalog.declaration import TEXT, SmallTable
 
+# Which days of each series were asked of a vendor, and how that went.
+COVERAGE = SmallTable(
+    "coverage",
+    {
+        **dict.fromkeys(["instrument", "dataset"], TEXT),
+        **dict.fromkeys(["start", "end"], pl.Date()),
+        **dict.fromkeys(["vendor", "state", "detail"], TEXT),
+        "edition": pl.Int32(),
+    },
+    bookkeeping=True,
+)
+
 TABLES = (
     # One row for each instrument and table. `columns` lists what it has beyond the standard.
     SmallTable(
@@ -25,6 +37,6 @@ TABLES = (
         key=("fingerprint",),
         bookkeeping=True,
     ),
-    SmallTable("coverage", bookkeeping=True),
+    COVERAGE,
     SmallTable("watermarks", key=("source", "column", "options"), bookkeeping=True),
 )

@@ -1,0 +1,130 @@
+"""Yahoo Finance, through yfinance: split-adjusted bars with their actions, without a key."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime, timedelta
+from math import gcd
+from typing import Any, ClassVar
+
+import polars as pl
+
+from tickloft.market.intervals import DAY
+from tickloft.market.schema import BAR_VALUES, Shape
+from tickloft.sources.vendors import markets
+from tickloft.sources.vendors.base import Account, Offer, Page, Request, Vendor
+from tickloft.sources.vendors.replies import ACTIONS, understood
+from tickloft.sources.vendors.trading_days import calendar_or_clock
+
+# By interval: the days that one request may span, and the days that Yahoo keeps. Each is one
+# less than its limit, which counts from the present instant and not from midnight.
+_INTRADAY = {"1m": (7, 29), **dict.fromkeys(("2m", "5m", "15m", "30m"), (59, 59)), "1h": (729, 729)}
+_COIN = re.compile(r"\w+-(USD[TC]?|EUR|GBP|JPY|CAD|AUD|BTC|ETH)")
+_CALENDAR_OF_TYPE = {"CURRENCY": "FX", "FUTURE": "CMES", "CRYPTOCURRENCY": "24/7"}
+_TYPES = {"EQUITY": "stock", "MUTUALFUND": "mutual fund", "CRYPTOCURRENCY": "crypto"}
+_OFFER: dict[str, Any] = {"basis": "splits", "with_actions": True, "drops": None}
+
+
+class Yahoo(Vendor):
+    name = "yahoo"
+    url = "https://query2.finance.yahoo.com"
+    plans: ClassVar = {"free": "10/second, 2000/hour"}  # Yahoo publishes no limit
+    offers: ClassVar = {
+        "bars_1d": Offer(**_OFFER),
+        **{
+            f"bars_{interval}": Offer(**_OFFER, days=days, history=history)
+            for interval, (days, history) in _INTRADAY.items()
+        },
+    }
+    concurrency = 4
+    paces_itself = True
+
+    def __init__(self, account: Account) -> None:
+        from tickloft.sources.vendors.yahoo_charts import Charts
+
+        super().__init__(account)
+        self._charts = Charts(account)
+
+    def close(self) -> None:
+        self._charts.close()
+
+    @staticmethod
+    def calendar(symbol: str) -> str | None:
+        symbol = symbol.upper()
+        if symbol.endswith(("=X", "=F")):
+            return "FX" if symbol.endswith("X") else "CMES"
+        return "24/7" if _COIN.fullmatch(symbol) else markets.calendar_of(symbol)
+
+    def fetch(self, request: Request) -> Page:
+        # A daily bar is stamped in the exchange's zone, which need not be the calendar's.
+        margin = timedelta(2 if request.shape.dated else 0)
+        frame, meta = self._charts.history(
+            request.symbol, request.interval, request.start - margin, request.end + margin
+        )
+        if frame is None:
+            return Page(pl.DataFrame(), ACTIONS.to_frame())
+        with understood(self.name):
+            rows = _rows(frame)
+            if request.shape.dated:
+                rows = rows.with_columns(time="day")
+                rows = rows.filter(pl.col("day").is_between(request.first, request.last))
+            elif not _starts_a_bar(rows["time"][-1], request.length):
+                rows = rows.head(-1)
+            return Page(_bars(rows), _actions(rows), facts=_facts(meta))
+
+    def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
+        request = Request.of(symbols[0], Shape.bars(DAY), first, last, calendar_or_clock(None))
+        found = self.fetch(request).actions
+        assert found is not None
+        return found.with_columns(symbol=pl.lit(symbols[0]))
+
+
+def _rows(frame: Any) -> pl.DataFrame:
+    """yfinance's pandas frame, with `time` in UTC and `day` on the exchange's clock."""
+    names = [*BAR_VALUES, "dividends", "stock splits", "capital gains"]
+    values = frame.reindex(columns=[name.title() for name in names]).to_numpy(float)
+    stamps = frame.index.as_unit("us")
+    return pl.DataFrame(values, names, orient="row", nan_to_null=True).with_columns(
+        time=pl.Series(stamps.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC"),
+        day=pl.Series(stamps.tz_localize(None).to_numpy()).dt.date(),
+    )
+
+
+def _starts_a_bar(stamp: datetime, length: timedelta) -> bool:
+    """Yahoo may add the last trade as a row of its own. Every session opens on a quarter hour."""
+    return stamp.timestamp() % gcd(length.seconds, 15 * 60) == 0
+
+
+def _bars(rows: pl.DataFrame) -> pl.DataFrame:
+    """Old index rows give 0 for an open, high or low that is not known."""
+    no_range = (pl.col("high") == 0) & (pl.col("close") > 0)
+    no_open = (pl.col("open") == 0) & (no_range | (pl.col("low") > 0))
+    return rows.drop_nulls("close").select(
+        "time",
+        pl.when(no_open).then(None).otherwise("open").alias("open"),
+        *(pl.when(no_range).then(None).otherwise(name).alias(name) for name in ("high", "low")),
+        "close",
+        "volume",
+    )
+
+
+def _actions(rows: pl.DataFrame) -> pl.DataFrame:
+    dividend, gain = (pl.col(name).fill_null(0) for name in ("dividends", "capital gains"))
+    # A fund's dividend already includes that day's capital gain, unless it is the smaller.
+    paid = pl.when(dividend >= gain).then(dividend).otherwise(dividend + gain)
+    return rows.select(
+        ex_date="day", split=pl.col("stock splits").replace(0, None), dividend=paid.replace(0, None)
+    ).filter(pl.col("split").is_not_null() | pl.col("dividend").is_not_null())
+
+
+def _facts(meta: Mapping[str, Any]) -> dict[str, str | None]:
+    kind = meta.get("instrumentType") or ""
+    return {
+        "name": meta.get("longName") or meta.get("shortName"),
+        "exchange": meta.get("fullExchangeName") or meta.get("exchangeName"),
+        "currency": meta.get("currency") or None,
+        "type": _TYPES.get(kind, kind.lower()) or None,
+        "calendar": _CALENDAR_OF_TYPE.get(kind)
+        or markets.CALENDAR_OF_ZONE.get(meta.get("exchangeTimezoneName", "")),
+    }

@@ -1,0 +1,173 @@
+from datetime import timedelta
+from itertools import pairwise
+
+import polars as pl
+import pytest
+
+from tests.sources.vendors.market import at, day
+from tests.sources.vendors.server import Reply
+from tests.sync.stored import actions, bars, failing, gaps
+
+
+@pytest.fixture
+def yahoo(serve):
+    return serve("yahoo")
+
+
+def true_returns(market, symbol):
+    """Each day's total return, from raw prices."""
+    company, days = market.companies[symbol], market.daily(symbol)
+    returns = []
+    for before, (on, *_, close, _) in pairwise(days):
+        previous = before[4] / company.splits.get(on, 1)
+        returns.append(close / (previous - company.dividends.get(on, 0)))
+    return returns
+
+
+def closes(loft, symbol, **options):
+    return loft.bars(symbol, **options)["close"].to_list()
+
+
+def test_a_first_sync_takes_one_request_and_stores_what_the_symbol_is(loft, market, yahoo):
+    market.add("AAA", "VOD.L")
+    market.add("EURUSD=X", calendar="FX"), market.add("GC=F", calendar="CMES")
+    market.add("BTC-USD", calendar="24/7")
+    loft.sync("yahoo", list(market.companies), start="2000")
+    assert len(yahoo.charts) == 5 and len(yahoo.calls) <= 5 + 2  # a cookie and a crumb
+    facts = loft.table("instruments").select("symbol", "name", "currency", "type", "calendar")
+    assert sorted(facts.rows()) == [
+        ("AAA", "AAA Corp", "USD", "stock", "XNYS"),
+        ("BTC-USD", "BTC-USD Corp", "USD", "crypto", "24/7"),
+        ("EURUSD=X", "EURUSD=X Corp", "USD", "currency", "FX"),
+        ("GC=F", "GC=F Corp", "USD", "future", "CMES"),
+        ("VOD.L", "VOD.L Corp", "USD", "stock", "XLON"),
+    ]
+    for symbol in ("AAA", "EURUSD=X", "GC=F", "BTC-USD"):
+        assert bars(loft, symbol) == market.daily(symbol, last=day("2024-06-07"))
+
+
+def test_an_index_takes_its_calendar_from_the_reply_and_a_users_name_stays(loft, market, yahoo):
+    market.add("^XYZ")
+    yahoo.meta = {"instrumentType": "INDEX", "exchangeTimezoneName": "Europe/Berlin"}
+    loft.sync("yahoo", "^XYZ", "2024-06")
+    loft.write_instruments(pl.DataFrame({"symbol": ["^XYZ"], "name": ["Mine"]}))
+    loft.sync()
+    assert loft.table("instruments").select("name", "calendar").rows() == [("Mine", "XETR")]
+
+
+@pytest.mark.parametrize("first_seen", ["2024-06-10 15:00", "2024-06-11 05:00", "2024-07-20 05:00"])
+def test_top_ups_across_a_split_equal_one_download(loft, market, yahoo, first_seen):
+    company = market.add("AAA", listed=day("2024-05-01"))
+    company.splits[day("2024-06-10")] = 4
+    company.dividends |= {day("2024-05-10"): 2, day("2024-06-06"): 1, day("2024-06-12"): 0.5}
+    loft.sync("yahoo", "AAA", "2024-05-20")
+    for now in (first_seen, "2024-07-23 05:00"):
+        market.now = at(now)
+        loft.sync()
+    loft.sync("yahoo", "AAA", "2000")
+    raw = market.daily("AAA")
+    assert closes(loft, "AAA") == pytest.approx(
+        [b[4] / market.split_since("AAA", b[0]) for b in raw]
+    )
+    assert [row[2:] for row in actions(loft)] == [
+        ("dividend", 0.5),
+        ("dividend", 0.25),
+        ("split", 4),
+        ("dividend", 0.5),
+    ]
+    adjusted = loft.bars("AAA", adjust="all")["close"]
+    returns = (adjusted / adjusted.shift()).to_list()[1:]
+    assert returns == pytest.approx(true_returns(market, "AAA"), rel=2e-4)
+
+
+@pytest.mark.parametrize("absence", [3, 70])
+def test_intraday_bars_are_rescaled_also_when_no_stored_bar_is_served(loft, market, yahoo, absence):
+    market.add("AAA").splits[day("2024-06-10")] = 2
+    loft.sync("yahoo", "AAA", "2024-06-06", interval="30m")
+    before = closes(loft, "AAA", interval="30m")
+    market.now += timedelta(absence)
+    loft.sync()
+    after = closes(loft, "AAA", interval="30m", adjust="splits")
+    assert after[: len(before)] == pytest.approx([close / 2 for close in before])
+    lost = [("AAA", "outside the plan")] if absence > 60 else []
+    assert [(gap[0], gap[3]) for gap in gaps(loft, interval="30m")] == lost
+
+
+def test_minutes_go_back_as_far_as_yahoo_keeps_them(loft, market, yahoo):
+    market.add("AAA")
+    report = loft.sync("yahoo", "AAA", "2000", interval="1m")
+    assert bars(loft, "AAA", "1m") == market.intraday("AAA", 1, day("2024-05-10"))
+    assert "before 2024-05-10 are no longer served" in report.summary()
+    assert len(yahoo.charts) == 5
+    loft.sync("yahoo", "AAA", "2000", interval="1m")
+    assert len(yahoo.charts) == 6
+
+
+@pytest.mark.parametrize(
+    "outage",
+    [
+        Reply("<html>Will be right back</html>"),
+        Reply("<html>Not found</html>", 404),
+        Reply({"chart": {"result": None, "error": None}}),
+        Reply({"chart": {"result": [{"meta": {}, "indicators": {"quote": [{}]}}], "error": None}}),
+    ],
+)
+def test_an_outage_is_never_taken_for_no_trades(loft, market, yahoo, outage):
+    market.add("AAA")
+    loft.sync("yahoo", "AAA", "2024-06-03")
+    market.now, yahoo.fault = market.now + timedelta(7), lambda *_: outage
+    failing(loft.sync)
+    assert gaps(loft) == [("AAA", "2024-06-10", "2024-06-14", "failed")]
+    yahoo.fault = None
+    loft.sync()
+    assert bars(loft, "AAA") == market.daily("AAA", day("2024-06-03"))
+
+
+def test_a_revision_shows_within_one_process_and_a_new_crumb_is_fetched(loft, market, yahoo):
+    company = market.add("AAA")
+    loft.sync("yahoo", "AAA", "2024-06-03")
+    company.revised[day("2024-06-07")], yahoo.crumb = 0.5, "newer"
+    loft.sync()
+    assert bars(loft, "AAA") == market.daily("AAA", day("2024-06-03"))
+
+
+def test_a_funds_capital_gain_counts_once(loft, market, yahoo):
+    market.add("FUND").dividends |= {day("2024-06-04"): 3, day("2024-06-05"): 0.5}
+    yahoo.meta = {"instrumentType": "MUTUALFUND"}
+    yahoo.capital_gains = dict.fromkeys(map(day, ("2024-06-04", "2024-06-05", "2024-06-06")), 2)
+    loft.sync("yahoo", "FUND", "2024-06-03")
+    assert [row[3] for row in actions(loft)] == [3, 2.5, 2]
+
+
+def test_a_zero_that_stands_for_an_unknown_open_is_not_a_price(loft, market, yahoo):
+    market.add("AAA")
+    market.daily = lambda *_: [
+        (day("2024-06-06"), 0, 9, 7, 8, 1),
+        (day("2024-06-07"), 0, 0, 0, 8, 1),
+    ]
+    loft.sync("yahoo", "AAA", "2024-06-06")
+    assert [bar[1:5] for bar in bars(loft, "AAA")] == [(None, 9, 7, 8), (None, None, None, 8)]
+
+
+def test_the_last_trade_is_not_a_bar(loft, market, yahoo):
+    market.add("AAA")
+    whole = market.intraday("AAA", 5, day("2024-06-07"))[:3]
+    market.between = lambda *_: [*whole, (at("2024-06-07 15:02:17"), 9, 9, 9, 9, 0)]
+    loft.sync("yahoo", "AAA", "2024-06-07", interval="5m")
+    assert bars(loft, "AAA", "5m") == whole
+
+
+def test_a_change_of_currency_is_refused(loft, market, yahoo):
+    market.add("VOD.L")
+    yahoo.meta = {"currency": "GBp"}
+    loft.sync("yahoo", "VOD.L", "2024-06-03")
+    yahoo.meta = {"currency": "GBP"}
+    assert "currency GBP" in failing(loft.sync).failures["VOD.L"]
+
+
+def test_yfinances_settings_are_left_as_they_were(loft, market, yahoo):
+    import yfinance
+
+    market.add("AAA")
+    loft.sync("yahoo", "AAA", "2024-06-03")
+    assert yfinance.config.debug.hide_exceptions is True
