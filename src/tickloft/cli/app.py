@@ -94,9 +94,21 @@ def open_loft(context: typer.Context) -> "Loft":
 
 def show(report: object) -> None:
     """Print text that is the command's result."""
-    print(re.sub(CONTROL_CHARACTERS, "?", str(report)))
+    print(_for_terminal(report))
 
 
 def say(message: object) -> None:
     """Tell the user something on stderr, which keeps stdout for data."""
-    print(re.sub(CONTROL_CHARACTERS, "?", str(message)), file=sys.stderr)
+    print(_for_terminal(message), file=sys.stderr)
+
+
+def _for_terminal(message: object) -> str:
+    text = re.sub(CONTROL_CHARACTERS, "?", str(message))
+    if "`" not in text:
+        return text
+    from tickloft.cli.spelling import as_flags
+
+    group = typer.main.get_command(app)
+    assert isinstance(group, Group)
+    options = [option for command in group.commands.values() for option in command.params]
+    return as_flags(text, {flag for one in options for flag in (*one.opts, *one.secondary_opts)})

@@ -27,7 +27,8 @@ class Group(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         listed = {name for names in SECTIONS.values() for name in names}
         others = [name for name in self.commands if name not in listed]
-        width = max(map(len, self.commands))
+        # The few long names would leave too little room for the summaries of all the others.
+        width = max(len(name) for name in self.commands if "-" not in name)
         for title, names in {**SECTIONS, "Other": others}.items():
             if names := [name for name in names if name in self.commands]:
                 with formatter.section(title):

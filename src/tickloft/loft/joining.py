@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from tickloft.errors import UsageError
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Hours, Reading
+from tickloft.market.bar_rules import MidPrice, bar_rule
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import LATEST, Moment
 from tickloft.read.selection import Symbols
@@ -174,6 +175,9 @@ class Joining(Reading):
 
 
 def _length(interval: str | None) -> Interval | None:
+    """None for rows whose time is when they are known, as that of bars by activity is."""
+    if rule := bar_rule(interval):
+        return rule.interval if isinstance(rule, MidPrice) else None
     return None if interval is None else Interval.parse(interval)
 
 

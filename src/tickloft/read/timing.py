@@ -132,7 +132,7 @@ def finished(
 def prices_stored_at(state: State) -> int:
     """When the last version that changed prices was made, in nanoseconds."""
     version = state.version
-    if state.changed or not version.number:
+    if any(map(Shape.of_table, state.changed)) or not version.number:
         return Bound.parse(datetime.now(UTC)).instant()
     with suppress(StoreError):  # the records of pruned versions may be gone
         for number in range(version.number - 1, max(version.number - _VERSIONS_SEARCHED, 0), -1):

@@ -44,8 +44,8 @@ def find_universe(
     membership = None if index is None else Membership(state, index)
     if membership:
         known = known.filter(pl.col("symbol").is_in(membership.spells["symbol"].implode()))
-    days = stored_days(state, tuple(_sources(state))).join(known, on="instrument", how="semi")
-    newest: int | None = days.select(pl.max("last")).item()
+    stored = stored_days(state, tuple(_sources(state))).join(known, on="instrument", how="semi")
+    newest: int | None = stored.select(pl.max("last")).item()
     day = day_number(on) if on else newest
     if membership:
         membership.warn_of_missing_prices(Span() if day is None else Span(Bound(day), Bound(day)))
@@ -57,7 +57,7 @@ def find_universe(
     symbols = None if len(known) == len(state.instruments.frame) else sorted(known["symbol"])
     bars = bar_query(Selection(state, cache, symbols, span), DAY).read()
     stamp = pl.col("time").cast(pl.Int64)
-    # The day's own volume is not known until it ends, when a choice for that day comes too late.
+    # A choice for a day is made before it trades, so that day's own volume must not count.
     past = stamp.is_between(day - lookback, day - bool(on))
     traded = bars.group_by(pl.col("symbol").cast(pl.String)).agg(
         last=stamp.max(), dollars=(pl.col("close") * pl.col("volume")).abs().filter(past).sum()

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import polars as pl
 
 from tickloft.errors import UsageError
+
+Rows = TypeVar("Rows")
 
 
 def join_keys(rows: Any, *, need_symbols: bool = True) -> pl.DataFrame:
@@ -39,16 +41,18 @@ def join_keys(rows: Any, *, need_symbols: bool = True) -> pl.DataFrame:
     return keys.with_columns(keys["symbol"].cast(pl.String))
 
 
-def beside(rows: Any, added: pl.DataFrame, suffix: str) -> Any:
+def beside(rows: Rows, added: pl.DataFrame, suffix: str) -> Rows:
     """`rows` with the added columns. A name that is taken gets the suffix."""
-    taken = {*rows.columns, *(rows.index.names if _is_pandas(rows) else ())}
+    given: Any = rows
+    taken = {*given.columns, *(given.index.names if _is_pandas(given) else ())}
     names = [f"{name}_{suffix}" if name in taken else name for name in added.columns]
     if clashes := [name for name in names if name in taken or names.count(name) > 1]:
         raise UsageError(f"the rows already have a column {clashes[0]!r}; rename or drop it")
     added = added.rename(dict(zip(added.columns, names, strict=True)))
-    if not _is_pandas(rows):
-        return rows.hstack(added.get_columns())
-    return sys.modules["pandas"].concat([rows, added.to_pandas().set_axis(rows.index)], axis=1)
+    if not _is_pandas(given):
+        return cast("Rows", given.hstack(added.get_columns()))
+    both = [given, added.to_pandas().set_axis(given.index)]
+    return cast("Rows", sys.modules["pandas"].concat(both, axis=1))
 
 
 def _is_pandas(rows: object) -> bool:

@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,6 @@ from tickloft.read.selection import Selection
 from tickloft.sql.scans import Run, TooLargeError
 from tickloft.sql.views import Views, view_names
 from tickloft.store.tables import DATA_FILE_NAME
-
-Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 _BATCH_ROWS = 250_000
 # What these do outside the session would be done twice if a later statement started it again.
@@ -51,20 +49,20 @@ class Session:
     def __init__(self, selection: Selection, frames: Mapping[str, Any] | None) -> None:
         self._selection, self._frames = selection, frames or {}
 
-    def read(self, query: str, parameters: Parameters) -> pl.DataFrame:
+    def read(self, query: str, parameters: Any) -> pl.DataFrame:
         [rows] = self._results(
             query, parameters, lambda result: iter([result.to_arrow_table(_BATCH_ROWS)])
         )
         return rows
 
-    def batches(self, query: str, parameters: Parameters) -> Iterator[pl.DataFrame]:
+    def batches(self, query: str, parameters: Any) -> Iterator[pl.DataFrame]:
         """At least one frame, so that an empty result has its columns."""
         return self._results(query, parameters, _in_batches)
 
     def _results(
         self,
         query: str,
-        parameters: Parameters,
+        parameters: Any,
         fetch: Callable[[duckdb.DuckDBPyRelation], Iterator[pa.Table]],
     ) -> Iterator[pl.DataFrame]:
         if not isinstance(query, str) or not query.strip():
