@@ -18,7 +18,10 @@ def describe(
     symbols: Annotated[list[str] | None, typer.Argument(metavar="SYMBOL")] = None,
     file: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FILE", help="A CSV file with symbol and these facts."),
+        typer.Option("--from", metavar="FILE", help="A file with symbol and these facts."),
+    ] = None,
+    date_format: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Of the file's dates, as in %d/%m/%Y.")
     ] = None,
     name: _Text = None,
     exchange: _Text = None,
@@ -31,14 +34,23 @@ def describe(
     tags: Annotated[str | None, typer.Option(metavar="A,B", help="Replace its tags.")] = None,
     listed: Annotated[str | None, typer.Option(metavar="DATE", help="Its first day.")] = None,
     delisted: Annotated[str | None, typer.Option(metavar="DATE", help="Its last day.")] = None,
+    root: Annotated[str | None, typer.Option(metavar="TEXT", help="A future's product.")] = None,
+    expiry: Annotated[str | None, typer.Option(metavar="DATE", help="A future's last day.")] = None,
+    multiplier: Annotated[
+        float | None, typer.Option(metavar="N", help="What one point of its price is worth.")
+    ] = None,
 ) -> None:
     """Store facts about instruments. `tickloft table instruments` shows them."""
     facts = {name: value for name, value in context.params.items() if value is not None}
-    facts = {name: value for name, value in facts.items() if name not in ("symbols", "file")}
+    facts = {
+        name: value
+        for name, value in facts.items()
+        if name not in ("symbols", "file", "date_format")
+    }
     if (symbols or facts) if file else not (symbols and facts):
         raise typer.BadParameter("give symbols and facts such as --calendar, or only --from FILE")
     rows = file or [{"symbol": symbol, **facts} for symbol in symbols or ()]
-    say(open_loft(context).write_instruments(rows))
+    say(open_loft(context).write_instruments(rows, date_format=date_format))
 
 
 @app.command()

@@ -59,6 +59,8 @@ def fix_action(writer: Writer, key: str, ex_date: date, kind: str, amount: float
     if amount is None or amount < 0 or (kind == "split" and amount == 0):
         raise UsageError(f"a {kind} cannot be {amount}; split=1 or dividend=0 cancels one")
     pending = writer.pending
+    if key not in pending.state.instruments.frame["instrument"]:
+        raise UsageError(f"{key} is made from its contracts as it is read; fix one of those")
     action = {"instrument": key, "ex_date": ex_date, "kind": kind, "amount": amount}
     row = pl.DataFrame(
         [{**action, "basis": "raw", "fixed": True, "source": _NAME}], SCHEMAS["actions"]

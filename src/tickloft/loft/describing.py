@@ -27,17 +27,26 @@ def day_of(moment: Moment) -> date:
 
 
 class Describing(Verbs):
-    def write_instruments(self, frame: Any) -> Change:
-        """Store facts about instruments, from a frame or the path of a CSV file.
+    def write_instruments(self, frame: Any, *, date_format: str | None = None) -> Change:
+        """Store facts about instruments, from a frame or the path of a file.
 
         It has `symbol` and any of name, exchange, currency, type, isin, sector, industry,
-        calendar, tags, listed and delisted. A null leaves what is stored. A ticker may come once
-        for each company that held it, with listing spans that do not overlap.
+        calendar, tags, listed and delisted; a future also has root, expiry and multiplier. A null
+        leaves what is stored. A ticker may come once for each company that held it, with listing
+        spans that do not overlap.
+
+        Args:
+            frame: A Polars, pandas or Arrow frame, or a CSV, Excel, JSON or Parquet file.
+            date_format: How dates are written, where they could be read either way: "%d/%m/%Y".
+
+        Example:
+            >>> loft.write_instruments({"symbol": ["FAKE"], "currency": ["USD"]})
         """
         from tickloft.curate.describing import describe
         from tickloft.sources.instruments import read_instruments
+        from tickloft.sources.tabular import ReadOptions
 
-        rows, unknown = read_instruments(frame)
+        rows, unknown = read_instruments(frame, ReadOptions(date_format=date_format))
         change = self._change("write_instruments", lambda at: describe(at, rows), create=True)
         if unknown:
             change.notes.append(f"These columns are not kept: {', '.join(unknown)}.")

@@ -22,9 +22,19 @@ from tickloft.read.ratio_steps import RatioSteps
 from tickloft.read.routes import Route
 from tickloft.read.selection import Selection
 from tickloft.read.steps import Actions, Steps
+from tickloft.store.cache import Cache
+from tickloft.store.state import State, per_state
 
 if TYPE_CHECKING:
     from tickloft.kernels.adjust import Floats
+
+
+def stamp_days(low: int, high: int, shape: Shape, calendar: Calendar) -> tuple[int, int]:
+    """The first and last trading day of the stamps [low, high)."""
+    if shape.dated:
+        return low, high - 1
+    first = EARLIEST if low == EARLIEST else calendar.day_of(low * shape.unit_ns)
+    return first, LATEST if high == LATEST else calendar.day_of((high - 1) * shape.unit_ns)
 
 
 def read_days(span: Span, shape: Shape, calendar: Calendar) -> tuple[int, int, int]:
@@ -33,24 +43,22 @@ def read_days(span: Span, shape: Shape, calendar: Calendar) -> tuple[int, int, i
     A week or month may run on past the day asked for. Its later days are put into the same units.
     """
     low, high = span.limits(shape, None if shape.dated else calendar)
-    first, last = low, high - 1
-    if not shape.dated:
-        first = EARLIEST if low == EARLIEST else calendar.day_of(first * shape.unit_ns)
-        last = LATEST if high == LATEST else calendar.day_of(last * shape.unit_ns)
-    elif shape.interval and shape.interval != DAY and high != LATEST:
-        return first, last, int(period_starts(np.array([last]), shape.interval, 1)[0]) - 1
+    first, last = stamp_days(low, high, shape, calendar)
+    if shape.dated and shape.interval and shape.interval != DAY and high != LATEST:
+        return first, last, int(period_starts(np.array([last]), shape.interval, 1, calendar)[0]) - 1
     return first, last, last
+
+
+@per_state
+def _step_finders(state: State, cache: Cache, route: Route) -> tuple[Factors, RatioSteps]:
+    return Factors(state, cache, route), RatioSteps(state, route)
 
 
 def route_steps(
     selection: Selection, route: Route, adjust: str, first: int, last: int, *, strict: bool = True
 ) -> Steps:
     """What the prices of one route's symbols lack, after day `first` and up to day `last`."""
-    state = selection.state
-    factors, ratios = state.memo(
-        ("factors", route),
-        lambda: (Factors(state, selection.cache, route), RatioSteps(state, route)),
-    )
+    factors, ratios = _step_finders(selection.state, selection.cache, route)
     wanted = factors.actions.mask(selection.symbols)
     steps = factors.steps(wanted, first, last, adjust, strict=strict)
     steps = steps.joined(ratios.steps(wanted, first, last, adjust))
@@ -113,7 +121,8 @@ class Scaler:
         """The first stamp that a step of each day leaves alone."""
         days = days.astype(np.int64)
         if shape.dated and shape.interval:
-            return days if shape.interval == DAY else period_starts(days, shape.interval)
+            weeks = shape.interval != DAY
+            return period_starts(days, shape.interval, 0, self._calendar) if weeks else days
         return self._calendar.day_starts(days) // shape.unit_ns
 
     def _combined(
@@ -142,8 +151,6 @@ class Scaler:
 
 class Adjustment(Scaler):
     """The scaler for a read of one route's bars."""
-
-    by_ratio = False
 
     def __init__(self, selection: Selection, route: Route, adjust: str, shape: Shape) -> None:
         first_day, last_day, final_day = read_days(selection.span, shape, route.days)

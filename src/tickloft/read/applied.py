@@ -7,8 +7,12 @@ import polars as pl
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import Shape
 from tickloft.read.adjust import read_days, route_steps
+from tickloft.read.bars import bar_query
+from tickloft.read.continuous import continuous_among
+from tickloft.read.rolls import roll_steps
 from tickloft.read.routes import routes_of
 from tickloft.read.selection import Selection
+from tickloft.read.spliced import calendar_of
 from tickloft.read.steps import KINDS, Actions, Steps
 
 _NO_STEPS = pl.DataFrame(
@@ -39,6 +43,10 @@ def applied_steps(
         first, _, final = read_days(selection.span, shape, route.days)
         own = selection._replace(symbols=symbols)
         steps = route_steps(own, route, adjust, first, final, strict=strict)
+        found.append(_listed(steps, Actions.of(selection.state).symbols))
+    for name in continuous_among(selection.state, selection.symbols):
+        first, _, final = read_days(selection.span, shape, calendar_of(selection, name))
+        steps = roll_steps(selection, name, adjust, first, final, bar_query)
         found.append(_listed(steps, Actions.of(selection.state).symbols))
     return pl.concat(found).sort("ex_date", "symbol", "kind")
 

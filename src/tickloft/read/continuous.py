@@ -1,32 +1,18 @@
-"""Names of continuous futures, such as ES.v.0, and a view of the store in which they exist."""
+"""A view of the store in which continuous futures, such as ES.v.0, are instruments."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import polars as pl
 
 from tickloft.errors import UnknownSymbolError, UsageError
-from tickloft.store.state import State
+from tickloft.market.futures import Rule
+from tickloft.store.state import State, per_state
 
 CONTRACT = "contract"  # the column that says whose bar a continuous series shows
-_NAME = re.compile(r"(.+)\.([cvn])\.(0|[1-9]\d{0,2})")
-_TYPE = "continuous future"
+_TYPE = "continuous (not stored)"
 _SHARED_FACTS = ("root", "exchange", "currency", "calendar", "multiplier", "sector", "industry")
-
-
-class Rule(NamedTuple):
-    root: str
-    measure: str | None  # the column by which contracts lead; None for expiry
-    rank: int
-
-    @staticmethod
-    def of(name: str) -> Rule | None:
-        if not (parts := _NAME.fullmatch(name)):
-            return None
-        return Rule(parts[1], {"v": "volume", "n": "open_interest"}.get(parts[2]), int(parts[3]))
 
 
 def contracts_of(state: State, root: str) -> pl.DataFrame:
@@ -41,9 +27,10 @@ def with_continuous(state: State, symbols: Iterable[object]) -> State:
     known = state.instruments.key_of
     unknown = {symbol for symbol in symbols if isinstance(symbol, str) and symbol not in known}
     names = tuple(sorted(filter(Rule.of, unknown)))
-    return state.memo(("continuous", names), lambda: _extended(state, names)) if names else state
+    return _extended(state, names) if names else state
 
 
+@per_state
 def _extended(state: State, names: tuple[str, ...]) -> State:
     instruments, series = [state.instruments.frame], [state.frame("series")]
     for name in names:
@@ -75,12 +62,18 @@ def _extended(state: State, names: tuple[str, ...]) -> State:
             .with_columns(instrument=pl.lit(name))
         )
     extended = state.with_frame("instruments", pl.concat(instruments, how="diagonal"))
-    return extended.with_frame("series", pl.concat(series, how="diagonal"))
+    extended = extended.with_frame("series", pl.concat(series, how="diagonal"))
+    extended.changed = state.changed  # no write is under way
+    return extended
 
 
 def continuous_among(state: State, symbols: list[str] | None) -> list[str]:
     """Those of the resolved symbols that are continuous series."""
-    if symbols is None or "instruments" not in state.changed:
-        return []
-    made = state.instruments.frame.filter(pl.col("type") == _TYPE)["symbol"]
-    return sorted(set(made).intersection(symbols))
+    made = _continuous(state)
+    return sorted(made.intersection(symbols)) if made and symbols else []
+
+
+@per_state
+def _continuous(state: State) -> frozenset[str]:
+    instruments = state.instruments.frame
+    return frozenset(instruments["symbol"].filter(instruments["type"] == _TYPE))

@@ -8,12 +8,12 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.kernels.adjust import scale
 from tickloft.kernels.order import run_starts
-from tickloft.kernels.resample import bar_ends
 from tickloft.market.actions import price_columns
-from tickloft.market.calendars import get_calendar
 from tickloft.market.currencies import checked_currency
 from tickloft.market.intervals import Interval
+from tickloft.read.routes import routes_of
 from tickloft.read.selection import Selection
+from tickloft.read.timing import known_at
 from tickloft.store.exchange_rates import exchange_rates
 
 _VENDOR_ADJUSTED = ("adj_open", "adj_high", "adj_low", "adj_close")
@@ -22,36 +22,37 @@ _VENDOR_ADJUSTED = ("adj_open", "adj_high", "adj_low", "adj_close")
 class Conversion:
     """Each bar is converted at the last rate that was known by its end."""
 
-    def __init__(self, selection: Selection, interval: Interval) -> None:
-        self._state, self._interval = selection.state, interval
+    def __init__(self, selection: Selection, interval: Interval, hours: str | None) -> None:
+        self._state, self._interval, self._hours = selection.state, interval, hours
         self._target = checked_currency(selection.currency)
-        markets = self._state.instruments.frame.select("symbol", "currency", "calendar")
+        quoted = self._state.instruments.frame.select("symbol", "currency")
         if selection.symbols is not None:
-            markets = markets.filter(pl.col("symbol").is_in(selection.symbols))
-        self._markets = markets.group_by("currency", "calendar").agg("symbol").rows()
+            quoted = quoted.filter(pl.col("symbol").is_in(selection.symbols))
+        self._symbols_by_currency = (
+            quoted.group_by("currency").agg("symbol").sort("currency").rows()
+        )
+        routes = routes_of(self._state, interval, "all", hours).select(selection.symbols)
+        self._prices = (*price_columns(any(route.sampled for route in routes)), *_VENDOR_ADJUSTED)
 
-    def apply(self, bars: pl.DataFrame, sampled: bool) -> pl.DataFrame:
-        """The bars are sorted by time."""
-        if bars.is_empty():
-            return bars
+    def apply(self, bars: pl.DataFrame) -> pl.DataFrame:
         rates = np.ones(len(bars))
-        for currency, calendar, symbols in self._markets:
+        for currency, symbols in self._symbols_by_currency:
             if currency == self._target:
                 continue
             rows: slice | np.ndarray = slice(None)
-            times, example = bars["time"], bars["symbol"][0]
-            if len(self._markets) > 1:
-                if not len(rows := bars["symbol"].is_in(symbols).arg_true().to_numpy()):
-                    continue
-                times, example = times.gather(rows), bars["symbol"][int(rows[0])]
+            if len(self._symbols_by_currency) > 1:
+                rows = bars["symbol"].is_in(symbols).arg_true().to_numpy()
+            if (own := bars.select("time", "symbol")[rows]).is_empty():
+                continue
+            symbol = own["symbol"][0]
             if currency is None:
                 raise UsageError(
-                    f"{example} has no currency to convert from; give it one with "
-                    f"`write_instruments`, or `tickloft describe {example} --currency CODE`"
+                    f"{symbol} has no currency to convert from; give it one with "
+                    f"`write_instruments`, or `tickloft describe {symbol} --currency CODE`"
                 )
-            starts = run_starts(times)  # many symbols share each stamp
-            days = get_calendar(calendar) if calendar else None
-            ends = bar_ends(times.gather(starts), self._interval, days).to_physical().to_numpy()
-            found = exchange_rates(self._state, currency, self._target, ends, example)
-            rates[rows] = found.repeat(np.diff(starts, append=len(times)))
-        return scale(bars, rates, None, (*price_columns(sampled), *_VENDOR_ADJUSTED))
+            ends = known_at(self._state, own, self._interval, self._hours)
+            starts = run_starts(ends)  # many symbols share each end
+            instants = ends.gather(starts).to_physical().to_numpy()
+            found = exchange_rates(self._state, currency, self._target, instants, symbol)
+            rates[rows] = found.repeat(np.diff(starts, append=len(ends)))
+        return scale(bars, rates, None, self._prices)

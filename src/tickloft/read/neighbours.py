@@ -53,7 +53,7 @@ def nearest_days(
     first, stop = day_extent(rows, calendar)
     most, together = _INTRADAY_REACH, 1
     if rows.shape.dated and rows.shape.interval:
-        stop = int(period_starts(np.array([stop - 1]), rows.shape.interval, 1)[0])
+        stop = int(period_starts(np.array([stop - 1]), rows.shape.interval, 1, calendar)[0])
         most = together = max(_ROWS_PER_READ // actions["symbol"].n_unique(), 1)
     day = pl.col("day")
     actions = actions.filter(day < stop + back * STEP_DAYS)
@@ -77,7 +77,7 @@ def priced_days(
     shape, interval = rows.shape, rows.shape.interval
     low, high = (day_stamp(day, shape, calendar) for day in (first, stop))
     if shape.dated and interval:
-        low, high = period_starts(np.array([low, high]), interval).tolist()
+        low, high = period_starts(np.array([low, high]), interval, 0, calendar).tolist()
     projection = rows.projection([], ["open", "close"] if interval else ["price"])
     bars = rows.read(symbols, low, high, in_time=False, projection=projection)
     if interval is None:
@@ -85,7 +85,7 @@ def priced_days(
     bars = bars.select("time", "symbol", "open", "close").drop_nulls("close")
     days = trading_days(stamps(bars), shape, calendar)
     if shape.dated and interval:
-        days = period_starts(days, interval, 1) - 1
+        days = period_starts(days, interval, 1, calendar) - 1
         return bars.select("symbol", pl.Series("bar_day", days), "open", "close")
     grid = session_grid(calendar, first, stop - 1, MINUTE, regular=True).in_unit(shape.unit_ns)
     regular = grid.takes[grid.stretches(stamps(bars))] == Take.ALL

@@ -94,7 +94,7 @@ class RatioSteps:
         days = trading_days(stamps(bars), shape, self._route.days)
         ends = days
         if shape.dated and shape.interval and shape.interval != DAY:
-            ends = period_starts(days, shape.interval, 1) - 1
+            ends = period_starts(days, shape.interval, 1, self._route.days) - 1
         starts = run_starts(bars["symbol"])
         keys = bars["symbol"].gather(starts)
         series = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(bars)))
@@ -181,7 +181,7 @@ class RatioSteps:
             extents = self._state.extents(shape)
             days = trading_days(extents["last"].to_numpy(), shape, self._route.days)
             if shape.dated and shape.interval:
-                days = period_starts(days, shape.interval, 1) - 1
+                days = period_starts(days, shape.interval, 1, self._route.days) - 1
             parts.append(extents.select("instrument", reach=pl.Series(days, dtype=pl.Int64)))
         return pl.concat(parts).group_by("instrument").max()
 

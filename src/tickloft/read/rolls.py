@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,17 +12,14 @@ from tickloft.errors import UsageError
 from tickloft.kernels.order import stamps
 from tickloft.kernels.rolls import NONE, holdings
 from tickloft.market.calendars import date_of
+from tickloft.market.futures import Rule
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.spans import Span
-from tickloft.read.continuous import Rule, contracts_of
-from tickloft.read.selection import Selection
+from tickloft.read.continuous import contracts_of
+from tickloft.read.selection import Query, Selection
 from tickloft.read.steps import Actions, Steps
-
-
-class Query(Protocol):
-    def read(self) -> pl.DataFrame: ...
-    def batches(self) -> Iterator[pl.DataFrame]: ...
-
+from tickloft.store.cache import Cache
+from tickloft.store.state import State, per_state
 
 # `bar_query`, which itself needs this module.
 BarReader = Callable[[Selection, Interval, str, str | None, Collection[str] | None], Query]
@@ -38,15 +35,16 @@ class Holding(NamedTuple):
 
 def holdings_of(selection: Selection, name: str, reader: BarReader) -> list[Holding]:
     """In order of time, over the whole history, whatever the selection's span."""
-    return selection.state.memo(("holdings", name), lambda: _holdings(selection, name, reader))
+    return _holdings(selection.state, selection.cache, name, reader)
 
 
-def _holdings(selection: Selection, name: str, reader: BarReader) -> list[Holding]:
+@per_state
+def _holdings(state: State, cache: Cache, name: str, reader: BarReader) -> list[Holding]:
     rule = Rule.of(name)
     assert rule
-    contracts = contracts_of(selection.state, rule.root)
+    contracts = contracts_of(state, rule.root)
     symbols, expiries = contracts["symbol"].to_list(), contracts["expiry"].to_physical().to_numpy()
-    everything = Selection(selection.state, selection.cache, sorted(symbols), Span())
+    everything = Selection(state, cache, sorted(symbols), Span())
     bars = reader(everything, DAY, "none", None, ["close", *filter(None, [rule.measure])]).read()
     if rule.measure and (rule.measure not in bars.columns or not bars[rule.measure].count()):
         raise UsageError(

@@ -10,7 +10,7 @@ import polars as pl
 
 from tickloft.kernels.order import Integers
 from tickloft.market.actions import is_idle
-from tickloft.store.state import State
+from tickloft.store.state import State, per_state
 
 KINDS = ("split", "dividend", "factor", "adj_close", "roll")
 KIND = pl.Enum(KINDS)
@@ -66,7 +66,7 @@ class Actions:
 
     @staticmethod
     def of(state: State) -> Actions:
-        return state.memo("actions", lambda: Actions(state))
+        return _actions(state)
 
     def __init__(self, state: State) -> None:
         self.symbols = state.instruments.frame["symbol"].sort()
@@ -103,6 +103,11 @@ class Actions:
         wanted = np.full(len(self.symbols) + 1, symbols is None)
         wanted[list(map(self.owner_of.get, symbols or (), repeat(-1)))] = True
         return wanted
+
+
+@per_state
+def _actions(state: State) -> Actions:
+    return Actions(state)
 
 
 def between(

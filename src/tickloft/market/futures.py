@@ -1,0 +1,23 @@
+"""Names of continuous futures, such as ES.v.0, spelt as Databento spells them."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_NAME = re.compile(r"(.+)\.([cvn])\.(0|[1-9]\d{0,2})")
+_MEASURES = {"c": None, "v": "volume", "n": "open_interest"}
+
+
+class Rule(NamedTuple):
+    """Which of a root's contracts a continuous series holds."""
+
+    root: str
+    measure: str | None  # the column by which contracts lead; None for expiry
+    rank: int  # 0 for the leader
+
+    @staticmethod
+    def of(name: str) -> Rule | None:
+        """None if this is not such a name."""
+        parts = _NAME.fullmatch(name)
+        return Rule(parts[1], _MEASURES[parts[2]], int(parts[3])) if parts else None
