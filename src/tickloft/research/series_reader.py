@@ -12,7 +12,7 @@ import polars as pl
 
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, search_runs
-from tickloft.kernels.runs import Runs
+from tickloft.kernels.runs import Numbers, Runs, Stamps
 from tickloft.kernels.threads import ahead
 from tickloft.market.actions import price_columns
 from tickloft.market.calendars import get_calendar
@@ -76,27 +76,34 @@ class Bars(NamedTuple):
 
 
 class Group:
-    """The bars of many symbols as they were read: in windows of time, a run for each symbol."""
+    """The bars of many symbols as they were read: in windows of time, a run for each symbol.
+
+    They stay as compact as the reader has them until a few symbols are asked for.
+    """
 
     def __init__(self, bars: Bars, columns: Sequence[str]) -> None:
-        self._columns, self._windows = columns, []
-        owners, spans = [], []
-        for runs in bars.query(columns).runs():
-            self._windows.append(runs)
-            owners.append(runs.symbols.cast(pl.String))
-            spans.append(np.array([runs.starts, runs.stops], np.int64))
-        everyone = pl.concat([pl.Series(dtype=pl.String), *owners])
+        self._stamp_type = np.int32 if bars.shape.dated else np.int64
+        windows = list(bars.query(columns).runs())
+        everyone = pl.concat([pl.Series(dtype=pl.String), *(runs.symbols for runs in windows)])
         names = everyone.unique().sort()
-        places = everyone.cast(pl.Enum(names)).to_physical().to_numpy()
         self.symbols: list[str] = names.to_list()
         # For each symbol and window, where its run starts and stops.
-        self._spans = np.zeros((2, len(names), len(owners)), np.int64)
-        if owners:
-            windows = np.arange(len(owners)).repeat([len(one) for one in owners])
-            self._spans[:, places, windows] = np.hstack(spans)
+        self._spans = np.zeros((2, len(names), len(windows)), np.int64)
+        if windows:
+            places = everyone.cast(pl.Enum(names)).to_physical().to_numpy()
+            numbers = np.arange(len(windows)).repeat([len(runs.starts) for runs in windows])
+            self._spans[:, places, numbers] = np.hstack([[w.starts, w.stops] for w in windows])
         self.bounds = np.append(0, (self._spans[1] - self._spans[0]).sum(axis=1).cumsum())
-        self._arrays = list(ahead(self._decoded, self._windows))
-        self._windows.clear()
+
+        def picked(runs: Runs) -> tuple[Stamps, list[Numbers]]:
+            return runs.stamps, [runs.numbers(name) for name in columns]
+
+        found = list(ahead(picked, windows) if len(windows) > 1 else map(picked, windows))
+        self._stamps = [stamps for stamps, _ in found]
+        self._columns = {
+            name: _filled([numbers[at] for _, numbers in found], self._stamps)
+            for at, name in enumerate(columns)
+        }
 
     def cut(self, rows: int) -> list[slice]:
         """Stretches of the symbols, each with about this many rows."""
@@ -107,21 +114,34 @@ class Group:
         """The stamps and columns of these symbols, one symbol after another."""
         starts, stops = self._spans[:, symbols]
         held = stops > starts
-        runs = list(
-            zip(
-                held.nonzero()[1].tolist(), starts[held].tolist(), stops[held].tolist(), strict=True
-            )
-        )
-        times, *values = (
-            np.concatenate([windows[window][start:stop] for window, start, stop in runs])
-            for windows in zip(*self._arrays, strict=True)
-        )
-        return times, dict(zip(self._columns, values, strict=True))
+        windows, starts, stops = held.nonzero()[1], starts[held], stops[held]
+        runs = list(zip(windows.tolist(), map(slice, starts.tolist(), stops.tolist()), strict=True))
 
-    def _decoded(self, runs: Runs) -> list[np.ndarray]:
-        times = runs.times
-        columns = (runs.floats(name) for name in self._columns)
-        return [times, *(one if len(one) else np.full(len(times), np.nan) for one in columns)]
+        def joined(arrays: Sequence[np.ndarray], kind: type) -> np.ndarray:
+            return np.concatenate([arrays[window][span] for window, span in runs], dtype=kind)
+
+        def scale(values: np.ndarray, apply: np.ufunc, by: list[int], idle: int) -> None:
+            if len(set(by)) > 1:
+                apply(values, np.array(by, values.dtype)[windows].repeat(stops - starts), out=values)
+            elif by[0] != idle:
+                apply(values, by[0], out=values)
+
+        times = joined([stamps.counts for stamps in self._stamps], self._stamp_type)
+        scale(times, np.multiply, [stamps.step for stamps in self._stamps], 1)
+        scale(times, np.add, [stamps.base for stamps in self._stamps], 0)
+        columns = {}
+        for name, parts in self._columns.items():
+            columns[name] = values = joined([part.values for part in parts], np.float64)
+            scale(values, np.divide, [part.divisor or 1 for part in parts], 1)
+        return times, columns
+
+
+def _filled(parts: list[Numbers], stamps: list[Stamps]) -> list[Numbers]:
+    """With NaN in the windows that lack the column."""
+    return [
+        part if len(part.values) else Numbers(np.broadcast_to(np.nan, len(own.counts)))
+        for part, own in zip(parts, stamps, strict=True)
+    ]
 
 
 class History:

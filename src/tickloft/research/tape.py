@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tickloft.kernels.order import Integers, expand_ranges, stable_order
+from tickloft.kernels.order import Integers, expand_ranges, is_sorted, stable_order
 from tickloft.kernels.threads import ahead
 from tickloft.research.trees import Floats
 
@@ -21,6 +21,7 @@ Array = TypeVar("Array", bound=NDArray[Any])
 
 # A block's arrays stay in the processor's cache while it is sorted.
 _BLOCK_ROWS = 200_000
+_MANY_SYMBOLS = 1000  # their runs are short, so their blocks are twice as large
 _SAMPLES_PER_BLOCK = 50
 
 
@@ -134,9 +135,8 @@ class Tape:
             if kept is not None:
                 chosen = np.flatnonzero(kept.take(rows))
                 rows, owners = rows.take(chosen), owners.take(chosen)
-            times = self.times.take(rows)
-            in_time = stable_order(times).astype(np.intp)
-            block = Block(rows, in_time, owners.take(in_time), times.take(in_time))
+            in_time, times = _sorted(self.times.take(rows, mode="clip"))
+            block = Block(rows, in_time, owners.take(in_time, mode="clip"), times)
             return work(block, int((starts - edges[0]).sum()))
 
         return list(ahead(run, range(len(edges) - 1))) if len(edges) > 2 else [run(0)]
@@ -146,7 +146,7 @@ class Tape:
         """The symbols in sorted order, and for each block where each one's rows of it begin."""
         order = self.names.arg_sort().to_numpy()
         starts, stops = self.bounds[:-1][order], self.bounds[1:][order]
-        blocks = len(self) // _BLOCK_ROWS
+        blocks = len(self) // (_BLOCK_ROWS * (1 + (len(order) > _MANY_SYMBOLS)))
         if blocks < 2:
             return order, np.array([starts, stops], np.intp)
         sample = np.random.default_rng(0).integers(0, len(self), blocks * _SAMPLES_PER_BLOCK)
@@ -154,3 +154,18 @@ class Tape:
         spans = zip(starts.tolist(), stops.tolist(), strict=True)
         inside = np.array([self.times[start:stop].searchsorted(cuts) for start, stop in spans])
         return order, np.vstack([starts, inside.T + starts, stops]).astype(np.intp)
+
+
+def _sorted(times: Integers) -> tuple[Integers, Integers]:
+    """The stable order of these stamps, and the stamps in that order."""
+    if not len(times):
+        return np.empty(0, np.intp), times
+    # NumPy sorts 16 bits fastest, and the leading 16 nearly always tell a block's stamps apart.
+    low = times.min()
+    offsets = times - low
+    offsets >>= max(int(times.max() - low).bit_length() - 16, 0)
+    order = offsets.astype(np.uint16).argsort(kind="stable")
+    if is_sorted(in_order := times.take(order, mode="clip")):
+        return order, in_order
+    order = stable_order(times).astype(np.intp)
+    return order, times.take(order)
