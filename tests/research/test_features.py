@@ -172,10 +172,14 @@ def test_every_way_of_reading_and_placing_gives_the_same(market, loft, small_fil
     weekly = market.features(features, interval="1w")
     monkeypatch.setattr("tickloft.research.tape._BLOCK_ROWS", 700)
     monkeypatch.setattr("tickloft.research.features._BATCH_ROWS", 1500)
-    for held in (10**9, 1):
+    start = sessions(700)[-1]
+    for held, threads in ((10**9, 0), (1, 99)):  # results lie by window, then by symbol
+        monkeypatch.setattr("tickloft.research.features.THREADS", threads)
         monkeypatch.setattr("tickloft.research.series_reader._ROWS_HELD", held)
         assert_frame_equal(loft.features(features), alone.sort("time", "symbol"), check_exact=True)
         assert_frame_equal(loft.features(COMPARED), compared, check_exact=True)
+        later = alone.filter(pl.col("time") >= start).sort("time", "symbol")
+        assert_frame_equal(loft.features(features, start=start), later, check_exact=True)
     assert_frame_equal(market.features(features, interval="1w"), weekly, check_exact=True)
 
 

@@ -100,7 +100,7 @@ def make_dataset(bars: Bars, features: Features, label: str, index: str | None =
     price = spelt["before"] or spelt["after"] or "close"
     inputs = parse_features([price, f"{spelt['kind']}({price}, {horizon})"])
     work = Work(bars, [*trees.values(), *inputs.values()], index=index)
-    tape, columns = work.tape, dict(zip(trees, work.values, strict=False))
+    columns, tape = dict(zip(trees, work.values, strict=False)), work.tape
     prices, returns = (tape.in_tape_order(values, None) for values in work.values[-2:])
     past_end, unfinished = _last_bars(bars, tape)
     later = _later_rows(tape, np.isfinite(prices) & ~past_end & ~unfinished, horizon, price)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from itertools import compress
 
 import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.kernels.order import Integers
-from tickloft.kernels.threads import ahead
+from tickloft.kernels.threads import THREADS, Mapper, ahead
 from tickloft.market.spans import Span
 from tickloft.read.memory import require_memory
 from tickloft.read.selection import Selection
@@ -19,7 +18,16 @@ from tickloft.research import context
 from tickloft.research.comparing import Comparison
 from tickloft.research.evaluation import Batch, Evaluation
 from tickloft.research.indicators import find_indicator
-from tickloft.research.series_reader import Bars, Group, History, markets, recent_start
+from tickloft.research.results import Results, joined
+from tickloft.research.series_reader import (
+    THINNESS,
+    Bars,
+    Group,
+    History,
+    estimate_rows,
+    markets,
+    recent_start,
+)
 from tickloft.research.specs import parse_features
 from tickloft.research.tape import Flags, Tape, Values
 from tickloft.research.trees import (
@@ -46,17 +54,7 @@ def compute_features(
     bars: Bars, trees: Mapping[str, Node], units: str = "own", index: str | None = None
 ) -> pl.DataFrame:
     """Time, symbol and a column for each tree, for the rows that `bars` reads."""
-    work = Work(bars, list(trees.values()), units, index)
-    return work.tape.in_time_order(dict(zip(trees, work.values, strict=True)), work.shown)
-
-
-class _Piece(NamedTuple):
-    """Some symbols' results, one symbol after another."""
-
-    symbols: list[str]
-    lengths: Integers
-    times: Integers
-    values: Floats  # a line for each tree
+    return Work(bars, list(trees.values()), units, index).frame(list(trees))
 
 
 class Work:
@@ -80,14 +78,30 @@ class Work:
 
             self._membership = Membership(bars.selection.state, index)
             bars = bars._replace(selection=self._membership.narrow(bars.selection))
-        self._bars = bars
+        self._bars, self._trees = bars, trees
         self._tape: Tape | None = None
         self._compared: dict[Node, Floats] = {}
         self._benchmarks: dict[Node, Callable[[Batch], Floats]] = {}
-        self.values = self._work_out(trees)
+
+    def frame(self, names: Sequence[str]) -> pl.DataFrame:
+        """Time, symbol and the trees under these names, in the order of time."""
+        trees, values = self._trees, list[Values]()
+        if self._membership or any(isinstance(node, Across) for node in nodes_of(trees)):
+            values += self.values
+        else:
+            results = list(self._results(trees, may_lie_by_window=True))
+            if results and results[0].by_window:
+                return results[0].in_time_order(names)
+            values += self._on_tape(results, len(trees))
+        return self.tape.in_time_order(dict(zip(names, values, strict=True)), self.shown)
+
+    @cached_property
+    def values(self) -> list[Values]:
+        return self._work_out(self._trees)
 
     @property
     def tape(self) -> Tape:
+        """The rows, which are known once any values are."""
         assert self._tape is not None
         return self._tape
 
@@ -115,7 +129,8 @@ class Work:
         across = [tree for tree in trees if isinstance(tree, Across) and tree not in found]
         if not across:
             own = list(dict.fromkeys(own))
-            found |= zip(own, self._per_symbol(own) if own else (), strict=True)
+            lines = self._on_tape(list(self._results(own)), len(own)) if own else []
+            found |= zip(own, lines, strict=True)
             return [found[tree] for tree in trees]
         below = [*own, *(node.input for node in across)]
         found |= zip(below, self._work_out(below), strict=True)
@@ -129,29 +144,29 @@ class Work:
     def _markets(self) -> context.Markets | None:
         return context.markets_of(self._bars, self.tape)
 
-    def _per_symbol(self, trees: Sequence[Node]) -> list[Floats]:
-        for node in nodes_of(trees):
-            if isinstance(node, Benchmark) and node not in self._benchmarks:
-                self._benchmarks[node] = self._benchmark(node.symbol)
-        pieces, size = [], 0
-        for piece in self._pieces(trees):
-            pieces.append(piece)
-            size += len(piece.times) * (40 + 16 * len(trees))
-            require_memory(size, "these features", "ask for fewer symbols or a shorter span")
-        symbols, lengths, times, values = _joined(pieces, len(trees))
-        tape = Tape(symbols, np.append(0, lengths.cumsum()), times, self._bars.shape.time_type)
+    def _on_tape(self, results: Sequence[Results], lines: int) -> list[Floats]:
+        tape, values = joined(results, lines, self._bars.shape.time_type)
         if self._tape is None:
             self._tape = tape
-        elif symbols != self._tape.symbols:
+        elif tape.symbols != self._tape.symbols:
             values = values[:, tape.rows_of(self._tape.symbols)]
         return list(values)
 
-    def _pieces(self, trees: Sequence[Node]) -> Iterator[_Piece]:
-        columns, windowed = columns_of(trees), any(map(looks_back, nodes_of(trees)))
+    def _results(
+        self, trees: Sequence[Node], *, may_lie_by_window: bool = False
+    ) -> Iterator[Results]:
+        """Of trees that hold no comparison, or only ones that are worked out."""
+        for node in nodes_of(trees):
+            if isinstance(node, Benchmark) and node not in self._benchmarks:
+                self._benchmarks[node] = self._benchmark(node.symbol)
+        windowed = any(map(looks_back, nodes_of(trees)))
         memories = [memory_of(tree) for tree in trees]
         memory = None if None in memories else max(filter(None, memories), default=0)
-        start = self._bars.selection.span.start
-        for bars, calendar, prices in markets(self._bars, columns):
+        # The estimate errs on the high side, and only what cannot fit is to be refused.
+        size = estimate_rows(self._bars) / THINNESS * (32 + 8 * len(trees))
+        require_memory(size, "these features", "ask for fewer symbols or a shorter span")
+        parts = list(markets(self._bars, columns_of(trees)))
+        for bars, calendar, prices in parts:
             history = partial(
                 History,
                 calendar=calendar,
@@ -162,57 +177,50 @@ class Work:
             if windowed and (since := recent_start(bars, memory)):
                 # Symbols that these bars do not warm up are read again, from their first.
                 cold: list[str] = []
-                yield from self._evaluated(history(bars, since=since), trees, cold)
+                yield from self._evaluated(history(bars, since=since), trees, cold=cold)
                 if not cold:
                     continue
-                bars = bars.of(sorted(cold))
-            yield from self._evaluated(history(bars, since=None if windowed else start), trees)
+                bars, may_lie_by_window = bars.of(sorted(cold)), False
+            whole = history(bars, since=None if windowed else bars.selection.span.start)
+            alone = may_lie_by_window and len(parts) == 1 and whole.is_one_group
+            yield from self._evaluated(whole, trees, may_lie_by_window=alone)
 
     def _evaluated(
-        self, history: History, trees: Sequence[Node], cold: list[str] | None = None
-    ) -> Iterator[_Piece]:
-        """With `cold`, symbols with too few bars before `start` are left out, and added to it."""
-        joins = any(isinstance(node, TableColumn) for node in nodes_of(trees))
-        for group in history.groups(columns_of(trees)):
-            cuts = group.cut(_JOINED_BATCH_ROWS if joins else _BATCH_ROWS)
-            room = None
-            if self._bars.selection.span.start is None and len(cuts) > 1:
-                # Every row is wanted, so each batch can write straight to its place.
-                room = _room(group, len(trees), self._bars.shape.dated)
-            work = partial(self._evaluate, history, group, trees, cold, room)
-            pieces = list(ahead(work, cuts) if len(cuts) > 1 else map(work, cuts))
-            yield from [room] if room else pieces
-
-    def _evaluate(
         self,
         history: History,
-        group: Group,
         trees: Sequence[Node],
-        cold: list[str] | None,
-        room: _Piece | None,
-        symbols: slice,
-    ) -> _Piece:
-        batch = history.batch(group, symbols)
-        evaluation = Evaluation(batch, self._outside)
-        with np.errstate(all="ignore"):
-            found = [evaluation.values(tree) for tree in trees]
-            if cold is not None:
-                unfit = ~evaluation.is_warm(trees) & (batch.firsts < batch.bounds[1:])
-                cold.extend(batch.symbols[at] for at in np.flatnonzero(unfit))
-                batch.firsts = np.where(unfit, batch.bounds[1:], batch.firsts)
-        asked, lengths = batch.asked(), batch.bounds[1:] - batch.firsts
-        times = batch.times[asked]
-        if room:
-            span = slice(group.bounds[symbols.start], group.bounds[symbols.stop])
-            room.times[span], values = times, room.values[:, span]
-        else:
-            values = np.empty((len(trees), len(times)))
-        for line, column in zip(values, found, strict=True):
-            line[:] = column[asked]
-            if (infinite := np.isinf(line)).any():
-                line[infinite] = np.nan
-        names = [batch.symbols[at] for at in np.flatnonzero(lengths).tolist()]
-        return _Piece(names, lengths[lengths > 0], times, values)
+        *,
+        cold: list[str] | None = None,
+        may_lie_by_window: bool = False,
+    ) -> Iterator[Results]:
+        """With `cold`, symbols with too few bars before `start` are left out, and added to it."""
+        joins = any(isinstance(node, TableColumn) for node in nodes_of(trees))
+
+        def evaluate(group: Group, results: Results, symbols: slice) -> Flags:
+            batch = history.batch(group, symbols)
+            evaluation, asked = Evaluation(batch, self._outside), batch.asked()
+            with np.errstate(all="ignore"):
+                lines = [evaluation.values(tree)[asked] for tree in trees]
+                results.put(symbols, batch.times[asked], lines)
+                if cold is None:
+                    return np.zeros(len(batch.symbols), np.bool_)
+                return ~evaluation.is_warm(trees) & (batch.firsts < batch.bounds[1:])
+
+        for group in history.groups(columns_of(trees)):
+            if not (counts := group.counts(history.low)).any():
+                continue
+            counts = counts[:, counts.any(axis=0)]
+            # Each window is sorted by one thread, so a few would leave cores idle.
+            by_window = may_lie_by_window and counts.shape[1] >= 2 * THREADS
+            time_type = self._bars.shape.time_type
+            results = Results(group.symbols, counts, len(trees), time_type, by_window=by_window)
+            cuts = group.cut(_JOINED_BATCH_ROWS if joins else _BATCH_ROWS)
+            mapper: Mapper = ahead if len(cuts) > 1 else map
+            unfit = np.concatenate(list(mapper(partial(evaluate, group, results), cuts)))
+            if cold is not None and unfit.any():
+                cold.extend(compress(group.symbols, unfit))
+                results.drop(unfit)
+            yield results
 
     def _outside(self, batch: Batch, node: Node) -> Floats:
         if isinstance(node, Benchmark):
@@ -252,22 +260,4 @@ def _remembers_comparisons(tree: Node) -> bool:
     return any(
         looks_back(node) and any(isinstance(below, Across) for below in walk(node))
         for node in walk(tree)
-    )
-
-
-def _room(group: Group, lines: int, dated: bool) -> _Piece:
-    rows = int(group.bounds[-1])
-    times = np.empty(rows, np.int32 if dated else np.int64)
-    return _Piece(group.symbols, np.diff(group.bounds), times, np.empty((lines, rows)))
-
-
-def _joined(pieces: Sequence[_Piece], lines: int) -> _Piece:
-    if len(pieces) == 1:
-        return pieces[0]
-    none = np.empty(0, np.int32)
-    return _Piece(
-        [symbol for piece in pieces for symbol in piece.symbols],
-        np.concatenate([none, *(piece.lengths for piece in pieces)]),
-        np.concatenate([none, *(piece.times for piece in pieces)]),
-        np.hstack([np.empty((lines, 0)), *(piece.values for piece in pieces)]),
     )

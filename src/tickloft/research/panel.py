@@ -110,7 +110,8 @@ def _of_feature(bars: Bars, feature: Feature, index: str | None) -> list[_Part]:
     from tickloft.research.specs import parse_features
 
     work = Work(bars, list(parse_features({"value": feature}).values()), index=index)
-    tape, values = work.tape, work.tape.in_tape_order(work.values[0], work.shown)
+    (found,), tape = work.values, work.tape
+    values = tape.in_tape_order(found, work.shown)
     if work.shown is not None:
         tape, values = tape.only(work.shown), values[work.shown]
     part = _Part(tape.symbols, tape.bounds[:-1], tape.bounds[1:], tape.times, values)

@@ -18,7 +18,7 @@ from tickloft.market.actions import price_columns
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, MINUTE_NS, SECOND_NS, Interval
 from tickloft.market.schema import Shape
-from tickloft.market.spans import Bound, Span
+from tickloft.market.spans import EARLIEST, Bound, Span
 from tickloft.read.applied import applied_steps
 from tickloft.read.bars import BarQuery, bar_query
 from tickloft.read.routes import Routes, routes_of
@@ -32,7 +32,7 @@ _ROWS_HELD = 24_000_000
 _SHORT_HISTORY = 1_000_000
 _SESSION_NS = 390 * MINUTE_NS
 # Estimates allow for symbols that have a bar in only one interval of so many.
-_THINNESS = 4
+THINNESS = 4
 
 
 class Bars(NamedTuple):
@@ -105,6 +105,16 @@ class Group:
             for at, name in enumerate(columns)
         }
 
+    def counts(self, low: int) -> Integers:
+        """How many rows each symbol has in each window, from this stamp on."""
+        starts, stops = self._spans[0].copy(), self._spans[1]
+        for window, stamps in enumerate(self._stamps if low > EARLIEST else ()):
+            first = -((stamps.base - low) // stamps.step)
+            own = starts[:, window], stops[:, window]
+            starts[:, window] = search_runs(stamps.counts, *own, [first])[0]
+        counts: Integers = stops - starts
+        return counts
+
     def cut(self, rows: int) -> list[slice]:
         """Stretches of the symbols, each with about this many rows."""
         edges = self.bounds.searchsorted(np.arange(0, self.bounds[-1], rows))
@@ -122,7 +132,9 @@ class Group:
 
         def scale(values: np.ndarray, apply: np.ufunc, by: list[int], idle: int) -> None:
             if len(set(by)) > 1:
-                apply(values, np.array(by, values.dtype)[windows].repeat(stops - starts), out=values)
+                apply(
+                    values, np.array(by, values.dtype)[windows].repeat(stops - starts), out=values
+                )
             elif by[0] != idle:
                 apply(values, by[0], out=values)
 
@@ -162,7 +174,7 @@ class History:
         windowed: bool,
     ) -> None:
         self._calendar = get_calendar(calendar) if calendar else None
-        self._low = bars.selection.span.limits(bars.shape, self._calendar)[0]
+        self.low = bars.selection.span.limits(bars.shape, self._calendar)[0]
         self._prices, end = prices, bars.selection.span.end
         if end and bars.periodic and own_dates:  # a period's own date is its last
             after = period_starts(np.array([end.day]), bars.interval, 1, self._calendar)
@@ -171,16 +183,18 @@ class History:
         self._linked = own_dates and bars.adjust != "none" and (windowed or bars.periodic)
         # A period with an action inside is right only as the adjusted read gives it.
         self._source = self._bars if bars.periodic or not own_dates else self._bars.plain()
+        self.rows = estimate_rows(self._source)
+        self.is_one_group = since == bars.selection.span.start or self.rows <= _ROWS_HELD
 
     def groups(self, columns: Sequence[str]) -> Iterator[Group]:
-        """A bounded number of rows at a time."""
+        """All at once if every row is wanted, and else a bounded number of rows at a time."""
         if self._steps and self._steps.pays_within_days and "close" not in columns:
             columns = [*columns, "close"]
-        if (rows := estimate_rows(self._source)) <= _ROWS_HELD:
+        if self.is_one_group:
             yield Group(self._source, columns)
             return
         everyone = self._source.symbols()
-        together = max(len(everyone) * _ROWS_HELD // rows, 1)
+        together = max(len(everyone) * _ROWS_HELD // self.rows, 1)
         for at in range(0, len(everyone), together):
             yield Group(self._source.of(everyone[at : at + together]), columns)
 
@@ -188,8 +202,8 @@ class History:
         times, columns = group.arrays(symbols)
         bounds = group.bounds[symbols.start : symbols.stop + 1] - group.bounds[symbols.start]
         firsts = bounds[:-1]
-        if self._low > int(times[firsts].min()):
-            firsts = search_runs(times, firsts, bounds[1:], [self._low])[0]
+        if self.low > int(times[firsts].min()):
+            firsts = search_runs(times, firsts, bounds[1:], [self.low])[0]
         names, interval = group.symbols[symbols], self._bars.interval
         batch = Batch(names, bounds, firsts, times, columns, self._prices, interval, self._calendar)
         if self._steps:
@@ -234,7 +248,7 @@ def recent_start(bars: Bars, memory: int | None) -> Bound | None:
         return None
     days = memory + 2.0
     if bars.interval.intraday:
-        days *= min(_THINNESS * bars.interval.nanoseconds / _SESSION_NS, 1)
+        days *= min(THINNESS * bars.interval.nanoseconds / _SESSION_NS, 1)
     since = Bound(start.day - int(1.5 * days) - 7)  # with weekends and holidays
     whole, recent = (
         bars.plain().within(Span(first, end)).query(()).estimate_rows() for first in (None, since)
@@ -254,4 +268,4 @@ def estimate_rows(bars: Bars) -> int:
         return interval.nanoseconds if interval.intraday else _SESSION_NS
 
     longest = max((length(one.route.sources[0].interval) for one in query.streams), default=0)
-    return int(query.estimate_rows() * min(_THINNESS * longest / length(bars.interval), 1))
+    return int(query.estimate_rows() * min(THINNESS * longest / length(bars.interval), 1))

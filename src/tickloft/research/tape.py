@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tickloft.kernels.order import Integers, expand_ranges, is_sorted, stable_order
-from tickloft.kernels.threads import ahead
+from tickloft.kernels.threads import Mapper, ahead
 from tickloft.research.trees import Floats
 
 Flags = NDArray[np.bool_]
@@ -91,10 +91,18 @@ class Tape:
         symbols = self.names.filter(np.diff(bounds) > 0).to_list()
         return Tape(symbols, np.unique(bounds), self.times[rows], self.time_type)
 
-    def in_time_order(self, columns: Mapping[str, Values], kept: Flags | None) -> pl.DataFrame:
-        """Time, symbol and the columns, for the rows that are kept. NaN becomes null."""
+    def in_time_order(
+        self,
+        columns: Mapping[str, Values],
+        kept: Flags | None,
+        into: tuple[Integers, Floats] | None = None,
+    ) -> pl.DataFrame:
+        """Time, symbol and the columns, for the rows that are kept. NaN becomes null.
+
+        With `into`, the frame lies in those arrays, and is made in the caller's thread.
+        """
         # One large array takes far fewer page faults than many small ones.
-        times, numbers = np.empty_like(self.times), np.empty((len(columns), len(self)))
+        times, numbers = into or (np.empty_like(self.times), np.empty((len(columns), len(self))))
 
         def fill(block: Block, offset: int) -> pl.DataFrame:
             span = slice(offset, offset + len(block.rows))
@@ -110,7 +118,8 @@ class Tape:
             return pl.DataFrame(found)
 
         schema = {"time": self.time_type, "symbol": pl.String, **dict.fromkeys(columns, pl.Float64)}
-        return pl.concat(self._each_block(fill, kept) or [pl.DataFrame(schema=schema)])
+        blocks = self._each_block(fill, kept, map if into else ahead)
+        return pl.concat(blocks or [pl.DataFrame(schema=schema)])
 
     def in_tape_order(self, values: Values, kept: Flags | None) -> Floats:
         """The values as an array. A function is given only the rows that are kept."""
@@ -120,7 +129,9 @@ class Tape:
         self._each_block(lambda block, _: block.put(values(block), found), kept)
         return found
 
-    def _each_block(self, work: Callable[[Block, int], Result], kept: Flags | None) -> list[Result]:
+    def _each_block(
+        self, work: Callable[[Block, int], Result], kept: Flags | None, mapper: Mapper = ahead
+    ) -> list[Result]:
         """`work` is also told how many rows of the tape precede the block in time."""
         if not len(self):
             return []
@@ -139,7 +150,7 @@ class Tape:
             block = Block(rows, in_time, owners.take(in_time, mode="clip"), times)
             return work(block, int((starts - edges[0]).sum()))
 
-        return list(ahead(run, range(len(edges) - 1))) if len(edges) > 2 else [run(0)]
+        return list(mapper(run, range(len(edges) - 1))) if len(edges) > 2 else [run(0)]
 
     @cached_property
     def _edges(self) -> tuple[Integers, Integers]:
