@@ -97,6 +97,7 @@ def test_a_later_write_corrects_the_spells_that_it_overlaps(loft):
     assert days_in(loft) == {"B": [3]}
     assert days_in(loft, as_of=3)["B"] == [14]
     for rows, message in [
+        (spells(), "no members"),
         (spells(("A", 5, 5)), "first day out"),
         (spells(("A", 3, 7), ("A", 5, None)), "before the symbol's previous"),
         (spells(("A", 3, 7)).rename({"removed": "until"}), "no column removed"),

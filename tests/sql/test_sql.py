@@ -184,6 +184,19 @@ def test_a_view_too_large_to_hold_is_streamed(market, monkeypatch, tmp_path):
     assert_frame_equal(market.sql(counted), expected)
 
 
+def test_a_large_table_gives_the_same_rows_by_every_path(market, traded, monkeypatch):
+    monkeypatch.setattr("tickloft.sql.files.CHECKED_BYTES", 0)
+    monkeypatch.setattr("tickloft.sql.scans.HELD_ROWS", 100)
+    for loft, name in ((market, "bars_1d"), (traded, "ticks")):
+        for query in (
+            "select count(*), max(time) from {}",
+            "select count(*), max(time) from {} where symbol = 'AAA'",
+            "select columns('^[^s]') from {} order by all",
+        ):
+            expected = loft.sql(query.format("mine"), frames={"mine": loft.table(name)})
+            assert_frame_equal(loft.sql(query.format(name)), expected)
+
+
 def test_nothing_outlives_a_call(market):
     assert market.sql("create table mine as select 1 as n; from mine").item() == 1
     market.sql("select 1 from held", frames={"held": market.bars()})

@@ -145,13 +145,14 @@ def test_a_reused_ticker_starts_without_the_dead_companys_rows(loft):
 
 
 def test_times_without_a_zone_need_one(loft):
-    rows = pl.DataFrame({"known_at": [datetime(2024, 6, 3, 8, 30)], "cpi": 3.3})
+    rows = pl.DataFrame({"known_at": [datetime(2024, 6, 3, 8, 30)], "stock": 3.3})
     with pytest.raises(InputError, match="tz="):
         loft.write_table("macro", rows)
     loft.write_table("macro", rows, tz="America/New_York")
     later = rows.with_columns(pl.col("known_at") + timedelta(1))
     loft.write_table("macro", later, tz="UTC")
     assert loft.table("macro")["known_at"].dt.hour().to_list() == [12, 8]
+    assert loft.table("macro").columns == rows.columns
 
 
 def test_a_refusal_names_its_cause_and_changes_nothing(loft):

@@ -12,6 +12,9 @@ from tickloft.market.periods import period_order
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.small_table import ColumnType, SmallTable, read_small_table
 
+# Asked for as "symbol", the reader would also take a column such as `stock` or `pair` for it.
+_SYMBOL = "_symbol"
+_TICKER_NAMES = ["symbol", "ticker", "sym", "ticker symbol", "stock symbol"]
 _FIRST_YEAR, _LAST_YEAR = 1678, 2261  # nanoseconds reach no further
 
 
@@ -19,12 +22,15 @@ def read_own_rows(
     source: Any, known_at: str, period: str | None, tz: str | None, date_format: str | None
 ) -> SmallTable:
     """Rows whose `known_at` holds dates or UTC instants, and whose periods can be ordered."""
-    if len({"symbol", known_at, period}) < 3:
-        raise UsageError("`known_at=` and `period=` must name two columns other than symbol")
-    types: dict[str, ColumnType] = {"symbol": "text", known_at: "time"}
+    named = [known_at] if period is None else [known_at, period]
+    if not all(isinstance(name, str) for name in named) or len({"symbol", *named}) <= len(named):
+        raise UsageError("`known_at=` and `period=` must name different columns, other than symbol")
+    types: dict[str, ColumnType] = {_SYMBOL: "text", known_at: "time"}
     options = ReadOptions(date_format=date_format)
-    given = read_small_table(source, types, required=[known_at], options=options)
-    rows, seen = given.rows, set()
+    given = read_small_table(
+        source, types, required=[known_at], synonyms={_SYMBOL: _TICKER_NAMES}, options=options
+    )
+    rows, seen = given.rows.rename({_SYMBOL: "symbol"}, strict=False), set()
     for name in rows.columns:
         if name.lower() in seen:
             raise InputError(f"{given.name} has two columns named {name!r}, but for their case")

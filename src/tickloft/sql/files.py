@@ -9,8 +9,8 @@ from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.instruments import Instruments
 from tickloft.store.tables import DataFile, Table
 
-# DuckDB does not tell which files it will read, so all are checked for damage first. For a larger
-# table that would take too long, and Tickloft's reader is used, which checks only what it reads.
+# DuckDB does not tell which files it will read, so all are checked for damage first. For a narrow
+# query of more bytes that is slow, so Tickloft's reader is tried, which checks what it reads.
 CHECKED_BYTES = 2**30
 
 # DuckDB gives whole microseconds a zone many times faster than it does nanoseconds.
@@ -44,11 +44,6 @@ def literal(text: str) -> str:
 
 def among(texts: Sequence[str]) -> str:
     return f"({', '.join(map(literal, texts))})"
-
-
-def can_read(table: Table, files: Sequence[DataFile]) -> bool:
-    """Whether DuckDB is to read these files of a table of prices itself."""
-    return 0 < sum(file.size for file in files) <= CHECKED_BYTES and is_readable(table)
 
 
 def is_readable(table: Table) -> bool:

@@ -40,6 +40,7 @@ class Run:
     def __init__(self) -> None:
         self.error: Exception | None = None
         self.too_large: set[str] = set()
+        self.picked_from: set[str] = set()  # views of which some columns or rows were not wanted
         self.on_trial = False
         self._held: dict[str, int] = {}
         self._final = False
@@ -110,6 +111,8 @@ class Scan:
         if self.run.on_trial:
             return
         selection, high = self.selection, LATEST
+        if condition is not None or len(columns or self.schema) < len(self.schema):
+            self.run.picked_from.add(self.view)
         if condition is not None:
             low, high = allowed_times(self.shape, condition)
             selection = selection._replace(

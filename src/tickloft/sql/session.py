@@ -70,11 +70,12 @@ class Session:
         kinds = _statement_kinds(query)
         may_restart = _LASTING.isdisjoint(kinds[:-1])
         streamed = set() if may_restart else set(re.findall(r"\w+", query.lower()))
+        picked_from: set[str] = set()
         while True:
             # A lone SELECT leaves nothing behind, so it can spare the start of a database.
             lone = kinds == [duckdb.StatementType.SELECT]
             with _shared_database(os.getpid()).cursor() if lone else _new_database() as db:
-                views = Views(db, self._selection, streamed)
+                views = Views(db, self._selection, streamed, streamed & picked_from)
                 try:
                     db.execute("set timezone = 'UTC'; set enable_progress_bar = false")
                     for name, frame in self._frames.items():
@@ -90,6 +91,7 @@ class Session:
                     if views.run.too_large <= streamed:
                         raise self._explained(error, views.run) from None
             streamed |= views.run.too_large
+            picked_from |= views.run.picked_from
 
     def _explained(self, error: Exception, run: Run) -> Exception:
         state, message = self._selection.state, str(error).strip()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from tickloft.sql.scans import Run, Scan
 from tickloft.sql.stretches import Trial, bounded, try_query
 from tickloft.store.own_tables import OwnTable, own_tables, stored_column
 from tickloft.store.state import State
+from tickloft.store.tables import DataFile, Table
 
 _BARS = re.compile(r"bars_(\d+[a-z]+)(?:_(adjusted|known))?")
 _LISTS_TABLES = re.compile(r"\b(show|information_schema|duckdb_\w+|sqlite_master)\b")
@@ -38,14 +39,22 @@ def view_names(state: State) -> list[str]:
 
 
 class Views:
-    """`streamed` names the views that are too large to hold in memory."""
+    """`streamed` names the views that are too large to hold in memory.
+
+    Of those, DuckDB reads the files of the `direct` ones however large they are, since it can
+    skip the columns and rows that a stream would have to bring.
+    """
 
     def __init__(
-        self, db: duckdb.DuckDBPyConnection, selection: Selection, streamed: Collection[str]
+        self,
+        db: duckdb.DuckDBPyConnection,
+        selection: Selection,
+        streamed: Collection[str],
+        direct: Collection[str],
     ) -> None:
         self.run = Run()
         self._db, self._selection, self._state = db, selection, selection.state
-        self._streamed, self._scans = streamed, 0
+        self._streamed, self._direct, self._scans = streamed, direct, 0
         self._trying = False
         self._after_trial: list[Callable[[], None]] = []
 
@@ -118,7 +127,7 @@ class Views:
         scan = Scan(self.run, name, selection, shape, schema, read, to_the_end=adjust == "all")
         table = self._state.table(shape.table)
         whole = selection.symbols is None and selection.span == Span()
-        if variant or only_listed or not (whole and files.can_read(table, table.files)):
+        if variant or only_listed or not (whole and self._reads_files(table, table.files)):
             self._register(scan, name)
             return
         stored = StoredQuery(selection, shape).projection.columns
@@ -152,7 +161,7 @@ class Views:
         def direct(low: int, high: int) -> str | None:
             keys = self._state.instruments.keys(selection.symbols)
             chosen = table.overlapping(max(low, stored.low), min(high, stored.high), keys)
-            if len(selection.limits(shape)) > 1 or not files.can_read(table, chosen):
+            if len(selection.limits(shape)) > 1 or not self._reads_files(table, chosen):
                 return None
             columns = {shown: column for column, shown, _ in stored.projection.columns}
             span = max(low, stored.low), min(high, stored.high)
@@ -180,6 +189,11 @@ class Views:
             self._after_trial.append(lambda: make(*trial.asked_for()))
         else:
             make(EARLIEST, LATEST)
+
+    def _reads_files(self, table: Table, chosen: Sequence[DataFile]) -> bool:
+        size = sum(file.size for file in chosen)
+        worthwhile = size <= files.CHECKED_BYTES or table.name in self._direct
+        return size > 0 and worthwhile and files.is_readable(table)
 
     def _register(self, scan: Scan, name: str | None = None) -> str:
         self._scans += 1

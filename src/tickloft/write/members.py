@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from tickloft.errors import InputError
 from tickloft.report import Report
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.small_table import read_small_table
@@ -30,6 +31,8 @@ def read_spells(source: Any, date_format: str | None) -> pl.DataFrame:
         options=ReadOptions(date_format=date_format),
     )
     rows = given.rows
+    if rows.is_empty():
+        raise InputError(f"{given.name} has no members; `delete_members` deletes an index")
     if "removed" not in rows.schema:
         # Taking such a column for no column would keep every former member in for ever.
         dates = [name for name in rows.select(pl.col(pl.Date)).columns if name != "added"]
