@@ -83,7 +83,7 @@ def panel(
     start: Start = None,
     end: End = None,
     adjust: Annotated[
-        Literal["none", "splits", "all"] | None,
+        Literal["none", "splits", "all", "difference"] | None,
         typer.Option(help="By default none for a column, and all for a feature."),
     ] = None,
     hours: Hours = None,
