@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from tickloft.audit.diff import Diff
 from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import SEQUENCE, WRITE, Shape
 from tickloft.sources.databases.connection import NANOSECONDS
+from tickloft.store.comparison import unshared_rows
 from tickloft.store.state import State
-from tickloft.store.tables import Table
 from tickloft.store.versions import Version
 
 GONE = "_gone"  # in a frame of changes: whether the row is to be deleted
@@ -64,26 +63,22 @@ def changes(name: str, old: State, new: State) -> Iterator[pl.DataFrame]:
         yield _compared(_small(name, old), _small(name, new), key_of(name))
         return
     moved = renamed(old, new)
-    yield from _Changes(old, new, None).of(name, list(moved))
-    if symbols := [symbol for _, symbol in moved.values() if symbol]:
-        yield from _Changes(empty_state(new), new, symbols).of(name, [])
+    yield from _series_changes(name, old, new, None, except_keys=list(moved))
+    if keys := sorted(new.instruments.key_of[symbol] for _, symbol in moved.values() if symbol):
+        yield from _series_changes(name, empty_state(new), new, keys, except_keys=[])
 
 
-class _Changes(Diff):
-    """The rows themselves, in place of words about them."""
+def _series_changes(
+    name: str, old: State, new: State, keys: list[str] | None, except_keys: list[str]
+) -> Iterator[pl.DataFrame]:
+    def shown(rows: pl.DataFrame) -> pl.DataFrame:
+        if except_keys:
+            rows = rows.filter(~pl.col("_key").is_in(except_keys))
+        rows = new.instruments.show_tickers(rows.rename({"_key": "symbol"}))
+        return _for_sql(rows, Shape.of_table(name))
 
-    def of(self, name: str, except_keys: list[str]) -> Iterator[pl.DataFrame]:
-        self._left_out = except_keys
-        return self._table(name)
-
-    def _changes(self, table: Table, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-        def shown(rows: pl.DataFrame) -> pl.DataFrame:
-            if self._left_out:
-                rows = rows.filter(~pl.col("_key").is_in(self._left_out))
-            rows = self._states[1].instruments.show_tickers(rows.rename({"_key": "symbol"}))
-            return _for_sql(rows, table.shape)
-
-        return _compared(shown(old), shown(new), key_of(table.name))
+    for _, was, now in unshared_rows(name, old, new, keys):
+        yield _compared(shown(was), shown(now), key_of(name))
 
 
 def _compared(old: pl.DataFrame, new: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:

@@ -19,7 +19,8 @@ from tickloft.sources.buckets import RemoteFile, RemoteTar
 from tickloft.sources.discover import Input
 from tickloft.sources.feed import Failure
 from tickloft.sources.tick_archive.layout import Day, DayFolder, TarArchive, TickArchive
-from tickloft.store.backends.folder import Folder, open_folder
+from tickloft.store.backends.folder import Folder
+from tickloft.store.backends.opening import open_folder
 from tickloft.store.upkeep.pruning import SCRATCH
 
 _CONNECT_SECONDS = 10

@@ -16,7 +16,7 @@ from tickloft.sources.feed import Failure, Feed
 from tickloft.sources.tabular import Preview, ReadOptions, preview_feed, preview_files, read_files
 from tickloft.sources.tick_archive.layout import TickArchive
 from tickloft.sources.tick_archive.members import read_members
-from tickloft.store.backends.folder import open_folder
+from tickloft.store.backends.opening import open_folder
 from tickloft.store.store import Store
 from tickloft.write.downloads import downloaded
 from tickloft.write.options import WriteOptions
