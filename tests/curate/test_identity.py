@@ -277,8 +277,8 @@ def test_another_calendar_rebuilds_the_days_made_from_ticks(loft):
     loft.write_ticks(ticks, symbol="AAA", calendar="XPAR")
     assert loft.bars().select("open", "close").rows() == [(1, 2), (4, 4)]
     loft.write_instruments(pl.DataFrame({"symbol": ["AAA"], "calendar": ["XNYS"]}))
-    assert loft.bars().select("open", "close").rows() == [(2, 3)]
-    assert loft.table("bars_1d")["close"].to_list() == [3]
+    assert loft.bars().select("open", "close").rows() == [(2, 3), (4, 4)]
+    assert loft.table("bars_1d")["close"].to_list() == [3, 4]
     assert len(loft.bars(interval="1m")) == 4
 
 

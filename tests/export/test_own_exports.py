@@ -90,3 +90,12 @@ def test_a_wide_panel_goes_to_hdf5_or_is_refused_with_the_limit(tmp_path, name):
     with pytest.raises(UsageError, match="Parquet") as refused:
         write(1500)
     write(int(str(refused.value).split()[5].replace(",", "")) - 5)
+
+
+@every_format
+def test_activity_bars_are_exported_and_never_taken_for_bars_of_time(loft, tmp_path, suffix):
+    loft.write_ticks(trades(*((60 * n, n + 1) for n in range(20))), calendar="XNYS")
+    path = tmp_path / f"out.{suffix}"
+    assert loft.export(path, interval="2 trades") == {path: 10}
+    with pytest.raises(ImportFailedError, match="2 trades"):
+        loft.import_files(path)

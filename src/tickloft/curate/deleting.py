@@ -17,12 +17,10 @@ from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
 from tickloft.write.checks import mark_from_ticks
 from tickloft.write.moving import Move, forget_empty_series, move_rows
-from tickloft.write.rebuilding import forget_imports, rebuild_bars, rebuild_days
+from tickloft.write.rebuilding import forget_imports, rebuild_bars
 from tickloft.write.staging import DAYS, KEY, MINUTES, STAMP
 
 _KEY = pl.col("instrument")
-
-__all__ = ["Deleted", "delete", "forget_instruments", "rebuild_days"]
 
 
 @dataclass

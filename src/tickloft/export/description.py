@@ -12,7 +12,9 @@ from typing import Any
 
 import polars as pl
 
-from tickloft.market.schema import TICKS, Shape
+from tickloft.market.bar_rules import MidPrice, bar_rule
+from tickloft.market.intervals import MINUTE, Interval
+from tickloft.market.schema import QUOTES, TICKS, Shape
 from tickloft.store.state import State
 
 FACTS = ("basis", "calendar", "conditions")  # of each symbol
@@ -23,9 +25,16 @@ _BASES = [None, "raw", "splits", "all"]  # each holds the adjustments of those b
 
 
 class Description:
-    def __init__(self, state: State, shape: Shape, adjust: str) -> None:
+    def __init__(self, state: State, interval: str, adjust: str) -> None:
+        # Bars by another rule than time keep its name as their interval, which no import accepts.
+        self._by_rule = rule = bar_rule(interval)
+        if rule:
+            shape = Shape.bars(rule.interval if isinstance(rule, MidPrice) else MINUTE)
+        else:
+            stored = interval in (TICKS.table, QUOTES.table) and Shape.of_table(interval)
+            shape = stored or Shape.bars(Interval.parse(interval))
         self.shape = shape
-        self.interval = str(shape.interval or shape.table)
+        self.interval = interval if rule else str(shape.interval or shape.table)
         self._instruments = instruments = state.instruments
         adjusted = None if adjust == "none" else adjust
         bases: dict[str, list[str | None]] = {}
@@ -75,7 +84,7 @@ class Description:
             del stated["calendar"]
         reused = not self._instruments.holders.keys().isdisjoint(facts)
         first = next(frames)
-        widened = reused or any(stated.values())
+        widened = self._by_rule or reused or any(stated.values())
         says_interval = self.shape.interval and (widened or _hides_interval(first, self.interval))
         symbol, seen = pl.col("symbol").cast(pl.String), set[str]()
         for frame in chain([first], frames):

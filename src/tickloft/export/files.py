@@ -20,7 +20,6 @@ from tickloft.export.formats import (
     write_frames,
 )
 from tickloft.export.names import file_stem
-from tickloft.market.intervals import DAY
 
 _PROPERTY_CHARACTERS = 255  # the most that a workbook's property holds
 
@@ -61,7 +60,8 @@ def export_each(
     with blaming(folder):
         folder.mkdir(parents=True, exist_ok=True)
     shape, written = description.shape, {}
-    ending = ("" if shape.interval == DAY else f".{description.interval}") + SUFFIXES[format][0]
+    interval = description.interval.replace(" ", "-")
+    ending = ("" if interval == "1d" else f".{interval}") + SUFFIXES[format][0]
     # The spill is as large as the rows, so it goes on the disk that the user chose for them.
     with (
         blaming(folder),

@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 import polars as pl
 
-from tickloft.errors import InputError, UsageError
+from tickloft.errors import ConflictError, InputError, UsageError
 from tickloft.export.description import FACTS, PREFIX
 from tickloft.market.calendars import get_calendar
 from tickloft.market.conditions import ConditionTable
@@ -186,7 +186,7 @@ def _is_given(replay: Replay, state: State, feed: Feed, chunk: pl.DataFrame) -> 
                 frames = replay(sorted(set(mine["symbol"])), start, until, hours=hours, **options)
                 return _holds(frames, mine, wanted)
 
-            with suppress(UsageError):  # such a read is not possible
+            with suppress(UsageError, ConflictError):  # such a read is not possible
                 if gives(sample) and (len(sample) == len(rows) or gives(rows)):
                     return True
     return False

@@ -10,8 +10,6 @@ import polars as pl
 
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours, Reading
-from tickloft.market.intervals import Interval
-from tickloft.market.schema import Shape
 from tickloft.market.spans import Moment
 from tickloft.read.selection import Symbols
 from tickloft.sources.databases.address import refuse_database_urls
@@ -58,10 +56,8 @@ class Exporting(Reading):
         frames = self.replay(
             names, start, end, interval=interval, adjust=adjust, hours=hours, as_of=as_of
         )
-        ticks = interval in ("ticks", "quotes") and Shape.of_table(interval)
-        shape = ticks or Shape.bars(Interval.parse(interval))
-        description = Description(state, shape, adjust)
+        description = Description(state, interval, adjust)
         if per_symbol:
             return export_each(frames, target, chosen, description)
-        frames = or_empty(frames, lambda: pl.DataFrame(schema=shape.schema))
+        frames = or_empty(frames, lambda: pl.DataFrame(schema=description.shape.schema))
         return {target: export_file(frames, target, chosen, description, names)}

@@ -160,13 +160,13 @@ class ArchiveImport:
     def _finish_day(self) -> None:
         running = self._running[0]
         writer, day, write = self._writer, running.day, running.tasks[0][0].write
-        pending, before, counts = writer.pending, writer.pending.state, writer.tally()
+        pending, before, counts = writer.pending, writer.pending.state, writer.report
         replaced = set(self._replaced.get(day.day, ()))
         try:
             with writer.together():
                 for task, future in running.tasks:
                     self._store_part(running.base, task, future, replaced)
-                after = writer.tally()
+                after = writer.report
                 rows = after.rows_read - after.rows_skipped - counts.rows_read + counts.rows_skipped
                 # Noting a day that changed nothing would itself make a version.
                 if pending.state is not before:

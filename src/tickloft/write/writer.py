@@ -89,15 +89,8 @@ class Writer:
     def options(self) -> WriteOptions:
         return self._options
 
-    @options.setter
-    def options(self, options: WriteOptions) -> None:
-        self._options = options
-
     @property
     def report(self) -> Report:
-        return self._report
-
-    def tally(self) -> Report:
         """A copy, of all that was flushed."""
         report = self._report
         return replace(report, failures=dict(report.failures), notes=list(report.notes))
@@ -161,7 +154,7 @@ class Writer:
     @contextmanager
     def together(self) -> Iterator[Callable[[], None]]:
         """Undo all that the block stored and counted if it raises, or calls what is yielded."""
-        state, report, written = self.pending.state, self.tally(), dict(self._written)
+        state, report, written = self.pending.state, self.report, dict(self._written)
 
         def undo() -> None:
             undone, self.pending.state = self.pending.state, state
@@ -305,7 +298,7 @@ class Writer:
         return late, stored
 
     def _store_counted(self, batch: Batch, unit: Unit, sources: list[int]) -> dict[int, Exception]:
-        before, report = self.pending.state, self.tally()
+        before, report = self.pending.state, self.report
         if failures := self.store(unit):
             return failures
         if batch.built:
