@@ -31,7 +31,8 @@ Interval = Annotated[
     str, typer.Option("--interval", "-i", metavar="LENGTH", help="1s, 5m, 4h, 1d, 1w, 1mo, ...")
 ]
 Adjust = Annotated[
-    Literal["none", "splits", "all"], typer.Option(help="Adjust for splits, or dividends too.")
+    Literal["none", "splits", "all", "difference"],
+    typer.Option(help="Adjust for splits, or dividends and rolls too; difference shifts futures."),
 ]
 Hours = Annotated[
     Literal["regular", "all"] | None, typer.Option(help="The regular session, or all hours.")

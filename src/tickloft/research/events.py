@@ -19,7 +19,8 @@ from tickloft.market.schema import BAR_VALUES, QUOTE_VALUES, QUOTES, TICK_VALUES
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.bars import bar_query
 from tickloft.read.routes import routes_of
-from tickloft.read.selection import Selection, StoredQuery
+from tickloft.read.selection import Query, Selection, StoredQuery
+from tickloft.read.spliced import across_rolls
 from tickloft.read.steps import Actions
 from tickloft.read.timing import INSTANT, finished, known_at
 
@@ -204,8 +205,8 @@ def _streams(selection: Selection, names: Sequence[str], hours: str | None) -> l
         streams.append(_Stream("actions", Action, partial(_actions, selection, prices, hours)))
     for shape, kind in ((TICKS, Trade), (QUOTES, Quote)):
         if shape.table in names:
-            query = StoredQuery(selection, shape)
-            streams.append(_Stream(shape.table, kind, partial(_stored, query, kind)))
+            query = across_rolls(selection, partial(StoredQuery, shape=shape), bar_query)
+            streams.append(_Stream(shape.table, kind, partial(_stored, query, shape.table, kind)))
     return streams
 
 
@@ -222,9 +223,9 @@ def _shaped(rows: pl.DataFrame, name: str, kind: type) -> pl.DataFrame:
     )
 
 
-def _stored(query: StoredQuery, kind: type) -> Iterator[_Chunk]:
+def _stored(query: Query, name: str, kind: type) -> Iterator[_Chunk]:
     for rows in query.batches():
-        yield _shaped(rows, query.rows.shape.table, kind), rows["time"].to_physical()[-1]
+        yield _shaped(rows, name, kind), rows["time"].to_physical()[-1]
 
 
 def _bars(selection: Selection, interval: Interval, hours: str | None) -> Iterator[_Chunk]:
