@@ -29,7 +29,7 @@ def require_threads() -> None:
     """Fail if this process was forked from one that had started them."""
     process = os.getpid()
     if process not in _works_in:
-        _works_in[process] = not _used_in and (not _may_be_forked() or _polars_answers())
+        _works_in[process] = _used_in <= {process} and (not _may_be_forked() or _polars_answers())
     if not _works_in[process]:
         raise UsageError(
             "this process was forked after its parent had used Polars or Tickloft, and would "
