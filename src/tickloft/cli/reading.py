@@ -39,6 +39,9 @@ def bars(
     adjust: Adjust = "none",
     hours: Hours = None,
     index: Index = None,
+    currency: Annotated[
+        str | None, typer.Option(metavar="CODE", help="Convert prices to this.")
+    ] = None,
     columns: Columns = None,
     as_of: AsOf = None,
     format: Format = None,
@@ -53,6 +56,7 @@ def bars(
         "adjust": adjust,
         "hours": hours,
         "index": index,
+        "currency": currency,
         "columns": _names(columns),
         "as_of": as_of,
     }

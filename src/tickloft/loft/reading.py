@@ -14,12 +14,14 @@ from tickloft.market.schema import QUOTES, TICKS
 from tickloft.market.spans import Moment
 from tickloft.read.bars import bar_query
 from tickloft.read.contents import list_series
+from tickloft.read.continuous import continuous_among
 from tickloft.read.screening import Screen
 from tickloft.read.selection import Query, Selection, StoredQuery, Symbols
+from tickloft.read.spliced import across_rolls
 from tickloft.store.state import State
 from tickloft.store.versions import AsOf
 
-Adjust = Literal["none", "splits", "all"]
+Adjust = Literal["none", "splits", "all", "difference"]
 Hours = Literal["regular", "all"]
 Columns = str | Iterable[str] | None
 
@@ -42,11 +44,17 @@ def _with_columns(columns: Columns, query: Callable[..., Query], *arguments: Any
     return chosen
 
 
+def _stored_rows(selection: Selection, *options: Any) -> Query:
+    return across_rolls(selection, lambda some: StoredQuery(some, *options), bar_query)
+
+
 def _any_bars(selection: Selection, interval: str, *options: Any) -> Query:
     if rule := bar_rule(interval):
         from tickloft.read.ruled_bars import RuledBars
 
-        return RuledBars(selection, rule, *options)
+        if options[0] != "none" and continuous_among(selection.state, selection.symbols):
+            raise UsageError("these bars of a continuous future are spliced; leave out `adjust=`")
+        return across_rolls(selection, lambda some: RuledBars(some, rule, *options), bar_query)
     return bar_query(selection, interval, *options)
 
 
@@ -62,6 +70,7 @@ class Reading(Verbs):
         adjust: Adjust = "none",
         hours: Hours | None = None,
         index: str | None = None,
+        currency: str | None = None,
         columns: Columns = None,
         as_of: AsOf | None = None,
     ) -> pl.DataFrame:
@@ -76,16 +85,19 @@ class Reading(Verbs):
             end: The last day or instant, which is included.
             interval: Such as `5m`, `1d` or `1w`. What is not stored is derived from finer rows.
                 Also `500 trades`, `1e4 volume` or `1e6 dollars` of ticks, and `5m mid` of quotes.
-            adjust: `none`, `splits`, or `all` for dividends too.
+            adjust: `none`, `splits`, or `all` for dividends and rolls too. `difference` shifts
+                the earlier bars of a continuous future such as `ES.v.0`.
             hours: `regular` or `all`. By default days are regular and shorter bars are all.
             index: Keep a symbol's rows only while it is a member of this index.
+            currency: Convert prices to this, at the last rate known by each bar's end.
             columns: The columns to give after `time` and `symbol`. Fewer are quicker to read.
             as_of: A version number, a snapshot's name or an instant.
 
         Example:
             >>> loft.bars(["FAKE", "MOCK"], "2024-03", interval="1h", columns=["close"])
         """
-        screen = Screen(self._select(symbols, start, end, as_of), interval, hours, index)
+        selection = self._select(symbols, start, end, as_of)._replace(currency=currency)
+        screen = Screen(selection, interval, hours, index)
         query = _with_columns(columns, _any_bars, screen.selection, interval, adjust, hours)
         return screen.whole(query.read())
 
@@ -107,7 +119,7 @@ class Reading(Verbs):
             >>> loft.ticks("FAKE", "2024-03-08T14:30:00Z", "2024-03-08T14:35:00Z")
         """
         selection = self._select(symbols, start, end, as_of)
-        return _with_columns(columns, StoredQuery, selection, TICKS).read()
+        return _with_columns(columns, _stored_rows, selection, TICKS).read()
 
     @outlasting_prunes
     def quotes(
@@ -125,7 +137,7 @@ class Reading(Verbs):
             >>> loft.quotes("FAKE", "2024-03-08", columns=["bid", "ask"])
         """
         selection = self._select(symbols, start, end, as_of)
-        return _with_columns(columns, StoredQuery, selection, QUOTES).read()
+        return _with_columns(columns, _stored_rows, selection, QUOTES).read()
 
     @outlasting_prunes
     def replay(
@@ -138,6 +150,7 @@ class Reading(Verbs):
         adjust: Adjust = "none",
         hours: Hours | None = None,
         index: str | None = None,
+        currency: str | None = None,
         columns: Columns = None,
         as_of: AsOf | None = None,
     ) -> Iterator[pl.DataFrame]:
@@ -150,15 +163,18 @@ class Reading(Verbs):
             >>> for batch in loft.replay(interval="1m", columns=["close"]):
             ...     print(batch["time"][0], len(batch))
         """
-        screen = Screen(self._select(symbols, start, end, as_of), interval, hours, index)
+        selection = self._select(symbols, start, end, as_of)._replace(currency=currency)
+        screen = Screen(selection, interval, hours, index)
         selection = screen.selection
         if interval not in (TICKS.table, QUOTES.table):
             query = _with_columns(columns, _any_bars, selection, interval, adjust, hours)
-        elif adjust != "none" or hours == "regular":
-            raise UsageError(f"{interval} are replayed as stored: leave out `adjust=` and `hours=`")
+        elif adjust != "none" or hours == "regular" or currency:
+            raise UsageError(
+                f"{interval} are replayed as stored: leave out `adjust=`, `hours=` and `currency=`"
+            )
         else:
             shape = TICKS if interval == TICKS.table else QUOTES
-            query = _with_columns(columns, StoredQuery, selection, shape)
+            query = _with_columns(columns, _stored_rows, selection, shape)
         return self._held(selection.state, screen.batches(query.batches()))
 
     @outlasting_prunes

@@ -17,10 +17,14 @@ from tickloft.kernels.runs import Runs
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import TICKS, Shape
 from tickloft.read.adjust import Adjustment
+from tickloft.read.continuous import CONTRACT, continuous_among
+from tickloft.read.conversion import Conversion
 from tickloft.read.derive import Derivation, columns_to_fold, day_extent
+from tickloft.read.merging import side_by_side
 from tickloft.read.projection import KEY_COLUMNS, PLACE
 from tickloft.read.routes import Route, lines_up, routes_of
 from tickloft.read.selection import Selection, StoredQuery
+from tickloft.read.spliced import SplicedStream
 from tickloft.read.stored import StoredRows
 
 _DAILY = Shape.bars(DAY)
@@ -35,7 +39,8 @@ def bar_query(
 ) -> StoredQuery | BarQuery:
     """Something to `read()` whole or in `batches()`, sorted by time and symbol."""
     interval = interval if isinstance(interval, Interval) else Interval.parse(interval)
-    if adjust == "none":
+    spliced = continuous_among(selection.state, selection.symbols)
+    if adjust == "none" and selection.currency is None and not spliced:
         derived, symbols = (
             routes_of(selection.state, interval, adjust, hours).derived,
             selection.symbols,
@@ -58,11 +63,25 @@ class BarQuery:
     ) -> None:
         self._columns = columns
         self._selection, self._shape = selection, Shape.bars(interval)
-        groups = routes_of(selection.state, interval, adjust, hours).select(selection.symbols)
-        self.streams = [
+        routes, symbols = routes_of(selection.state, interval, adjust, hours), selection.symbols
+        self._continuous = continuous_among(selection.state, symbols)
+        if symbols and self._continuous:
+            symbols = [symbol for symbol in symbols if symbol not in self._continuous]
+        if not routes.groups:  # bars as they are stored need no routes, but these streams do
+            routes = routes_of(selection.state, interval, "all", hours)
+        groups = routes.select(symbols) if symbols != [] else {}
+        self.streams: list[Stream | SplicedStream] = [
             Stream(selection._replace(symbols=symbols), route, interval, adjust, hours, columns)
             for route, symbols in groups.items()
         ]
+        for name in self._continuous:
+            own = selection._replace(symbols=[name])
+            route = routes.of.get(name) or Route((self._shape,), "raw", None, None, sampled=False)
+            options = interval, adjust, hours, columns
+            self.streams.append(SplicedStream(own, route, *options, bar_query))
+        self._conversion = None
+        if selection.currency is not None:
+            self._conversion = Conversion(selection, interval, hours)
 
     def read(self, *, in_time: bool = True) -> pl.DataFrame:
         """The bars, sorted by (time, symbol) or by (symbol, time)."""
@@ -82,14 +101,7 @@ class BarQuery:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The same rows as `read`. No stamp is split between batches."""
-        sources = [stream.batches() for stream in self.streams]
-        held = [next(source, None) for source in sources]
-        while waiting := [(at, batch) for at, batch in enumerate(held) if batch is not None]:
-            last = min(stamps(batch[-1:])[0] for _, batch in waiting)
-            due = [int(stamps(batch).searchsorted(last, "right")) for _, batch in waiting]
-            yield self._merge([batch[:n] for (_, batch), n in zip(waiting, due, strict=True)])
-            for (at, batch), n in zip(waiting, due, strict=True):
-                held[at] = batch[n:] if n < len(batch) else next(sources[at], None)
+        return map(self._merge, side_by_side([stream.batches() for stream in self.streams]))
 
     @cached_property
     def schema(self) -> dict[str, pl.DataType]:
@@ -107,15 +119,20 @@ class BarQuery:
         for name in ("vwap", "trades"):
             if name in offered or TICKS in finer:
                 schema.setdefault(name, pl.Float64())
+        if self._continuous:
+            schema[CONTRACT] = pl.String()
         if self._columns is None:
             return schema
         return {name: schema[name] for name in (*KEY_COLUMNS, *self._columns) if name in schema}
 
     def _merge(self, parts: list[pl.DataFrame]) -> pl.DataFrame:
         parts = [self._conform(part) for part in parts if len(part)]
-        if len(parts) > 1:
-            return by_time(pl.concat(parts))
-        return parts[0] if parts else pl.DataFrame(schema=self.schema)
+        if not parts:
+            return pl.DataFrame(schema=self.schema)
+        bars = by_time(pl.concat(parts)) if len(parts) > 1 else parts[0]
+        if self._conversion:
+            return self._conversion.apply(bars)
+        return bars
 
     def _conform(self, bars: pl.DataFrame) -> pl.DataFrame:
         schema = self.schema

@@ -7,9 +7,11 @@ from typing import NamedTuple, Protocol
 
 import polars as pl
 
+from tickloft.errors import UnknownSymbolError
 from tickloft.kernels.runs import Runs
 from tickloft.market.schema import Shape
 from tickloft.market.spans import EARLIEST, LATEST, Moment, Span
+from tickloft.read.continuous import with_continuous
 from tickloft.read.stored import StoredRows
 from tickloft.store.cache import Cache
 from tickloft.store.state import State
@@ -34,7 +36,13 @@ class Selection(NamedTuple):
         currency: str | None = None,
     ) -> Selection:
         cache.calls += 1
-        tickers = state.instruments.resolve(symbols)
+        if isinstance(symbols, Iterable) and not isinstance(symbols, str | list):
+            symbols = list(symbols)
+        try:
+            tickers = state.instruments.resolve(symbols)
+        except UnknownSymbolError:
+            state = with_continuous(state, [symbols] if isinstance(symbols, str) else symbols or ())
+            tickers = state.instruments.resolve(symbols)
         return Selection(state, cache, tickers, Span.parse(start, end), currency)
 
     def by_calendar(self) -> dict[str | None, list[str] | None]:
