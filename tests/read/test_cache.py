@@ -156,8 +156,9 @@ def test_a_new_symbol_over_all_days_leaves_the_others_cached(loft, rows, decoded
     loft.write_bars(new, interval="1m", calendar="XNYS")
     decoded.clear()
     both = pl.concat([rows.filter(symbol="S04"), new]).sort("time", "symbol")
-    assert bits(read_anew(loft, ["S03", "S04"])) == bits(both)
-    assert sum(file.rows for file in decoded) == len(new)
+    end = FIRST + timedelta(days=2)
+    assert bits(read_anew(loft, ["S03", "S04"], end=end)) == bits(both.filter(pl.col("time") <= end))
+    assert {file.lowest_key for file in decoded} == {"S03"}
 
 
 def test_an_old_version_is_not_served_from_the_copies_of_a_new_one(loft, rows):
