@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
@@ -52,3 +53,14 @@ def require_room_for(size: float) -> None:
     """Fail if the rows of a read, which take `size` bytes so far, are too many to hold."""
     way_out = "ask for fewer symbols, days or `columns=`, or stream the rows with `replay`"
     require_memory(size, "these rows", way_out)
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Have the allocator keep freed arrays of a few megabytes for the next piece of a read.
+
+    glibc hands them back to the system, and then each new one costs more in page faults than in
+    arithmetic, until it has seen a larger block freed (see M_MMAP_THRESHOLD in mallopt(3)). This
+    block is never touched, so it costs nothing.
+    """
+    np.empty(31 * 2**20, np.uint8)

@@ -17,7 +17,7 @@ from tickloft.market.schema import Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.copies import BY_SYMBOL, BY_TIME, Copy, SymbolCopy, TimeCopy
 from tickloft.read.filling import Filling
-from tickloft.read.memory import fits_in_memory, frame_bytes, require_room_for
+from tickloft.read.memory import fits_in_memory, frame_bytes, require_room_for, reuse_freed_memory
 from tickloft.read.projection import PLACE, Projection, Projections
 from tickloft.read.segments import Segment, Segments
 from tickloft.read.wanted import Roster, Wanted
@@ -69,6 +69,7 @@ class StoredRows:
         return _stored_rows(state, cache, shape.table)
 
     def __init__(self, state: State, cache: Cache, shape: Shape) -> None:
+        reuse_freed_memory()
         self.shape = shape
         self.table = state.table(shape.table)
         self.instruments = state.instruments
