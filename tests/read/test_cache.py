@@ -157,7 +157,9 @@ def test_a_new_symbol_over_all_days_leaves_the_others_cached(loft, rows, decoded
     decoded.clear()
     both = pl.concat([rows.filter(symbol="S04"), new]).sort("time", "symbol")
     end = FIRST + timedelta(days=2)
-    assert bits(read_anew(loft, ["S03", "S04"], end=end)) == bits(both.filter(pl.col("time") <= end))
+    assert bits(read_anew(loft, ["S03", "S04"], end=end)) == bits(
+        both.filter(pl.col("time") <= end)
+    )
     assert {file.lowest_key for file in decoded} == {"S03"}
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.grid import Take
 from tickloft.kernels.order import Integers, expand_ranges
 from tickloft.kernels.runs import Numbers, Stamps
@@ -104,8 +105,8 @@ def fold(
     if interval.intraday and runs.time_type == pl.Datetime("ns", "UTC"):
         stamps = stamps // 1000
     folded = [
-        pl.Series("time", stamps).cast(Shape.bars(interval).time_type),
-        runs.symbols[pl.Series(owners.astype(np.uint32))].alias("symbol"),
+        as_column("time", stamps).cast(Shape.bars(interval).time_type),
+        runs.symbols[as_rows(owners)].alias("symbol"),
         *(_with_nulls(name, bars.column(name)) for name in columns),
     ]
     return pl.DataFrame(folded), astride if held is None else held.take(astride).astype(np.int64)
@@ -292,4 +293,6 @@ class _Bars:
 
 
 def _with_nulls(name: str, values: Floats) -> pl.Series:
-    return pl.Series(name, values, nan_to_null=bool(np.isnan(values.min(initial=0))))
+    if np.isnan(values.min(initial=0)):
+        return pl.Series(name, values, nan_to_null=True)
+    return as_column(name, values)

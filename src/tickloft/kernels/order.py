@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tickloft.kernels.columns import as_rows
+
 _SORTED_AS_TEXT = 16_384  # for so few symbols, sorting is quicker than making a dictionary
 
 Integers = NDArray[np.integer[Any]]
@@ -115,10 +117,10 @@ def symbol_runs(
     This is for the rows of sorted files, which come in long runs: only the runs are sorted.
     Symbols are first replaced by their `renamed` ones.
     """
-    starts = run_starts(symbols)
-    if len(backwards := np.flatnonzero(times[1:] < times[:-1]) + 1):
-        starts = np.union1d(starts, backwards)
-    names, stops = symbols[pl.Series(starts.astype(np.uint32))], np.append(starts[1:], len(times))
+    opening = np.append(True, times[1:] < times[:-1])
+    opening[run_starts(symbols)] = True
+    starts = np.flatnonzero(opening)
+    names, stops = symbols[as_rows(starts)], np.append(starts[1:], len(times))
     codes, distinct = encode_symbols(names.replace(renamed) if renamed else names)
     order = None
     if (runs := symbol_order(codes, times.take(starts))) is not None:
@@ -149,7 +151,7 @@ def by_time(frame: pl.DataFrame) -> pl.DataFrame:
 def in_time_order(frame: pl.DataFrame) -> pl.DataFrame:
     """`by_time`, for rows that are sorted by symbol."""
     times = stamps(frame)
-    return frame if is_sorted(times) else frame[stable_order(times)]
+    return frame if is_sorted(times) else frame[as_rows(stable_order(times))]
 
 
 def expand_ranges(starts: Integers, stops: Integers) -> Integers:

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import coarsen
 
 Array = NDArray[Any]
@@ -62,7 +63,7 @@ class Decimals(Packing):
         return floats
 
     def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
-        column = pl.Series(name, self.floats(values))
+        column = as_column(name, self.floats(values))
         return _with_nulls(column, values == _NULL) if len(self.extra) else column
 
 
@@ -73,7 +74,11 @@ class PlainFloats(Packing):
         return values
 
     def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
-        return pl.Series(name, values, nan_to_null=bool(self.settings[0]))
+        return (
+            as_column(name, values)
+            if not self.settings[0]
+            else pl.Series(name, values, nan_to_null=True)
+        )
 
 
 class Steps(Packing):
@@ -92,14 +97,12 @@ class Steps(Packing):
         return -((self.settings[0] - value) // self.settings[1])
 
     def integers(self, values: Array, kind: type[np.integer[Any]] = np.int64) -> Array:
-        integers = values.astype(kind)
-        if self.step > 1:
-            integers *= self.step
+        integers: Array = np.multiply(values, self.step, dtype=kind, casting="unsafe")
         integers += self.base
         return integers
 
     def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
-        column = pl.Series(name, self.integers(values, np.int32 if dtype == pl.Date else np.int64))
+        column = as_column(name, self.integers(values, np.int32 if dtype == pl.Date else np.int64))
         if len(self.settings) > 2:
             column = _with_nulls(column, values == self.settings[2])
         return column.cast(dtype)
@@ -113,7 +116,7 @@ class Coded(Packing):
         return pl.read_ipc(self.extra.tobytes()).to_series().rechunk()
 
     def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
-        return self._listed[pl.Series(values.astype(np.uint32))].alias(name)
+        return self._listed[as_rows(values)].alias(name)
 
 
 PACKINGS = {kind.__name__: kind for kind in (Decimals, PlainFloats, Steps, Coded)}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, expand_ranges, run_starts, stamps
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class Runs:
     @property
     def symbols(self) -> pl.Series:
         """Of each run."""
-        return self.rows.get_column("symbol")[pl.Series(self.starts.astype(np.uint32))]
+        return self.rows.get_column("symbol")[as_rows(self.starts)]
 
     @property
     def times(self) -> Integers:

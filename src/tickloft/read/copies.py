@@ -13,6 +13,7 @@ from functools import cached_property, partial, reduce
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, expand_ranges, is_sorted, search_runs, stable_order
 from tickloft.kernels.packing import PACKINGS, Array, Decimals, Floats, Packing, Steps
 from tickloft.kernels.runs import Numbers, Runs, Stamps
@@ -105,7 +106,7 @@ class Copy:
     ) -> pl.DataFrame:
         """The frame of some rows, whose symbols are at `owners` among the wanted."""
         columns = [
-            wanted.names[pl.Series(owners)]
+            wanted.names[as_rows(owners)]
             if stored == "symbol"
             else self.packing(stored).unpack(pick(values_of(stored)), shown, dtype)
             if stored in self.columns
@@ -113,8 +114,8 @@ class Copy:
             for stored, shown, dtype in projection.columns
         ]
         if projection.numbered:
-            places = owners if wanted.is_everyone else wanted.places.astype(np.uint32).take(owners)
-            columns.append(pl.Series(PLACE, places))
+            places = owners if wanted.is_everyone else wanted.places.take(owners)
+            columns.append(as_rows(places).alias(PLACE))
         return pl.DataFrame(columns)
 
     def _look_up(self, keys: Array) -> Integers:
@@ -195,7 +196,7 @@ class SymbolCopy(Copy):
             order = stable_order(self.gather(starts, stops, _TIME, rows))
             rows = rows.take(order)
         if unpacked:
-            return unpacked.frame(self, projection)[pl.Series(rows)]
+            return unpacked.frame(self, projection)[as_rows(rows)]
         owners = held.astype(np.uint32).repeat(stops - starts).take(order)
         pick = partial(self._scattered, starts, stops, rows.astype(np.intp))
         return self.unpack(pick, wanted, owners, projection)
@@ -286,12 +287,15 @@ class PackedRuns(Runs):
         held: Integers,
     ) -> None:
         self._copy, self._wanted, self._projection = copy, wanted, projection
-        self._held, self._pick = held.astype(np.uint32), partial(copy.gather, starts, stops)
+        self._held = held.astype(np.uint32)
+        self._arrays: dict[str, Array] = {}
+        self._pick = self._arrays.__getitem__
         self._stored = {shown: one for one, shown, _ in projection.columns if one in copy.columns}
         for stored in self._stored.values():
             copy.packing(stored)
             if stored != "time":
                 copy.entry.check_each(values_of(stored), starts, stops)
+            self._arrays[values_of(stored)] = copy.gather(starts, stops, values_of(stored))
         self.stops = (stops - starts).cumsum()
         self.starts = self.stops - (stops - starts)
 
@@ -306,7 +310,7 @@ class PackedRuns(Runs):
 
     @property
     def symbols(self) -> pl.Series:
-        return self._wanted.names[pl.Series(self._held)]
+        return self._wanted.names[as_rows(self._held)]
 
     @property
     def times(self) -> Integers:
@@ -360,7 +364,9 @@ class TimeCopy(Copy):
         rows = None if chosen is None else chosen.take(row_codes).nonzero()[0]
         owner_of = np.zeros(len(self.keys), np.uint32)
         owner_of[codes] = held
-        owners = owner_of.take(row_codes if rows is None else row_codes.take(rows))
+        owners = row_codes if rows is None else row_codes.take(rows)
+        if (codes != held).any():
+            owners = owner_of.take(owners)
         if reordered and len(owners):
             rows, owners = self._by_todays_tickers(span, rows, owners)
 

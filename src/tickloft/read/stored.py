@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import by_symbol, by_time, stable_order, stamps, symbol_runs
 from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import ahead
@@ -33,7 +34,7 @@ T = TypeVar("T")
 _WIDE_SHARE = 0.3
 # The same, where the copies are unpacked: a gather of whole values stalls on memory sooner.
 _WIDE_UNPACKED_SHARE, _WIDE_SYMBOLS = 1 / 16, 256
-_PIECE_ROWS = 2**17  # unpacked at a time, which then stay in the processor's cache
+_PIECE_ROWS = 2**18  # unpacked at a time, which then stay in the processor's cache
 _LIGHT_ROWS = 10_000  # a piece with fewer is not worth handing to another thread
 _MOST_FILES = 8  # decoded at a time for a few symbols
 
@@ -328,12 +329,12 @@ class StoredRows:
                 owners.take(by_stamp),
             )
         if order is not None:
-            rows = rows.rechunk()[pl.Series(order)]
-        rows = projection.of(rows.hstack([symbols[pl.Series(owners)].alias("symbol")]))
+            rows = rows.rechunk()[as_rows(order)]
+        rows = projection.of(rows.hstack([symbols[as_rows(owners)].alias("symbol")]))
         if not projection.numbered:
             return rows
         places = self._roster.wanted(symbols.to_list()).places.astype(np.uint32)
-        return rows.hstack([pl.Series(PLACE, places.take(owners))])
+        return rows.hstack([as_column(PLACE, places.take(owners))])
 
 
 @per_state
@@ -345,7 +346,7 @@ def _stored_rows(state: State, cache: Cache, table: str) -> StoredRows:
 
 def _by_symbol(rows: pl.DataFrame) -> pl.DataFrame:
     order, _, _ = symbol_runs(rows["symbol"], stamps(rows))
-    return rows if order is None else rows[pl.Series(order)]
+    return rows if order is None else rows[as_rows(order)]
 
 
 def _has_to_make(piece: _Piece) -> bool:

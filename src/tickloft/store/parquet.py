@@ -10,6 +10,7 @@ import io
 import json
 import mmap
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -137,17 +138,29 @@ def is_sound(path: str, checksum: int, wanted: Callable[[RowGroup], bool] | None
     """Whether a file is as it was written: all of it, or its footer and `wanted` row groups."""
     try:
         with (
-            Path(path).open("rb") as file,
+            Path(path).open("rb", buffering=0) as file,
             mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
             memoryview(mapped) as content,
         ):
-            start, running = 0, 0
             if wanted and len(content) > _CHECKED_WHOLE:
-                listed = json.loads(pl.read_parquet_metadata(file)[_GROUPS_KEY])
-                for group in map(RowGroup._make, listed):
-                    if wanted(group) and crc32(content[start : group.stop], running) != group[1]:
-                        return False
-                    start, running = group.stop, group.checksum
-            return crc32(content[start:], running) == checksum
-    except (ValueError, KeyError, TypeError, pl.exceptions.PolarsError):
+                with suppress(ValueError, TypeError, OverflowError):  # a damaged list of groups
+                    if _parts_are_sound(content, checksum, wanted):
+                        return True
+            return crc32(content) == checksum
+    except ValueError:  # an empty file cannot be mapped
         return False
+
+
+def _parts_are_sound(
+    content: memoryview, checksum: int, wanted: Callable[[RowGroup], bool]
+) -> bool:
+    # Finding the list of groups as text takes a tenth of the time of decoding the footer.
+    footer = str(content[-8 - int.from_bytes(content[-8:-4], "little") :], "latin-1")
+    at = footer.index("[[", footer.rindex(_GROUPS_KEY))
+    at += footer.startswith("[[[", at)  # the length before the list can look like a bracket
+    start, running = 0, 0
+    for group in map(RowGroup._make, json.JSONDecoder().raw_decode(footer, at)[0]):
+        if wanted(group) and crc32(content[start : group.stop], running) != group.checksum:
+            return False
+        start, running = group.stop, group.checksum
+    return crc32(content[start:], running) == checksum

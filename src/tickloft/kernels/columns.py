@@ -1,0 +1,25 @@
+"""NumPy arrays as Polars columns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from arro3.core import Array
+from numpy.typing import NDArray
+
+
+def as_column(name: str, numbers: NDArray[Any]) -> pl.Series:
+    """A column over the same memory.
+
+    It goes through Arrow because Polars imports `numpy.ma` for its first NumPy array, which takes
+    a third as long as a whole read of one symbol.
+    """
+    column = pl.Series(Array.from_numpy(np.ascontiguousarray(numbers)))
+    return column.alias(name) if name else column
+
+
+def as_rows(positions: NDArray[np.integer[Any]]) -> pl.Series:
+    """Positions in the form that indexes a frame or a column quickest."""
+    return as_column("", positions.astype(np.uint32, copy=False))
