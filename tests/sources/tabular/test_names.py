@@ -73,8 +73,19 @@ def test_a_column_for_each_ticker(read, loft):
     rows = read("Date,AAPL.O,LOW,.SPX,C,MSFT,KO\n2024-03-14,1,2,3,4,5,\n", "prices.csv")
     assert rows.select("symbol", "close").rows()[:3] == [("AAPL.O", 1), ("LOW", 2), (".SPX", 3)]
     assert read.feed.skipped == {0: 1}
+    assert read("date,ko.n,eur=\n2024-03-14,1,2\n", "data.csv")["symbol"][1] == "EUR="
     loft.write_bars(pd.DataFrame({"KO": [1.0], "PEP": [2.0]}, pd.to_datetime(["2024-03-14"])))
     assert loft.bars().select("symbol", "close").rows() == [("KO", 1), ("PEP", 2)]
+
+
+def test_a_column_for_each_ticker_as_a_spreadsheet_saves_it(read):
+    text = "Closes\nDate;A;B;KO;PEP;Remarks\n;$;$;$;$;\n45366;1,5;2;3;4;fine\n"
+    assert read(text, "prices.csv").select("time", "symbol", "close", "remarks").row(0) == (
+        date(2024, 3, 15),
+        "A",
+        1.5,
+        "fine",
+    )
 
 
 def test_several_columns_for_each_ticker(read):

@@ -98,7 +98,7 @@ def test_file_gives_its_known_rows(shared, loft, tmp_path, entry, change):
 
 def test_several_publishers_need_a_choice(shared, loft):
     path = shared / "files/layouts/databento" / PUBLISHERS
-    with pytest.raises(tickloft.ImportFailedError, match="`where= publisher_id="):
+    with pytest.raises(tickloft.ImportFailedError, match=r"where.*publisher_id"):
         loft.import_files(path)
     report = loft.import_files(path, where={"publisher_id": "39"})
     expected = pl.read_csv(path).filter(publisher_id=39)

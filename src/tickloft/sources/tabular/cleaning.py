@@ -132,6 +132,11 @@ class Cleaner:
             if role == "split":
                 faults.append(((numbers < 0).fill_null(False), _cause(role, column, "is negative")))
             values[role] = _divided(numbers, self._plan.divisor) if role in _SCALED else numbers
+        if (at := self._plan.extras.get(self._table.layout.more_volume or "")) is not None:
+            more, bad = read_numbers(chunk[cell(at)], self._plan.mark)
+            if bad is not None:
+                faults.append((bad, _cause("volume", chunk[cell(at)], "is not a number")))
+            values |= {"volume": values["volume"] + more} if "volume" in values else {}
         return values
 
     def _without_markers(self, chunk: pl.DataFrame, values: Values) -> Values:

@@ -102,6 +102,8 @@ def map_columns(
             raise InputError(
                 f"none of {listing(header)} is known as the {' or '.join(needed)}; "
                 f'name it with `columns={{"{needed[0]}": NAME}}`'
+                + " or, if each column is a ticker's, write those in capitals"
+                * (len(roles) == 0)
             )
         if ex_dates and "time" not in fixed:
             found["time"] = ex_dates

@@ -14,7 +14,7 @@ from tickloft.sources.tabular.filenames import stem_of
 from tickloft.sources.tabular.layout import PLAIN, Layout
 from tickloft.sources.tabular.layouts import STATED_INTERVAL, exported, find_layout, signature
 from tickloft.sources.tabular.limits import check_width
-from tickloft.sources.tabular.names import key, role_of, split_affix
+from tickloft.sources.tabular.names import TICKER_NAME, key, role_of, split_affix
 from tickloft.sources.tabular.options import ReadOptions
 
 _SEPARATORS = ",;\t| "
@@ -133,7 +133,7 @@ def find_heading(data: bytes, name: str, file_name: str, options: ReadOptions) -
     stem = stem_of(file_name)
     given = map(str, (options.columns or {}).values())
     named = {key(each) for each in given if not each.isdecimal()}
-    found = _best_header(lines, named)
+    found = _best_header(lines, named) or _header_of_tickers(lines)
     if found:
         try:
             heading = _below_header(lines, *found, stem, name)
@@ -166,6 +166,17 @@ def _best_header(lines: list[str], named: set[str]) -> tuple[int, str] | None:
             if priced and score > most and score >= enough:
                 best, most = (number, separator), score
     return best
+
+
+def _header_of_tickers(lines: list[str]) -> tuple[int, str] | None:
+    """The line and separator that give a date's name, and then mostly tickers."""
+    for number, line in enumerate(lines):
+        for separator in _SEPARATORS[:-1]:
+            first, *others = split_line(line, separator) or [""]
+            tickers = sum(_kind(each) == "W" for each in filter(TICKER_NAME.fullmatch, others))
+            if len(first) > 1 and role_of(first) == "time" and 2 * tickers > len(others):
+                return number, separator
+    return None
 
 
 def _role_in(name: str) -> str | None:

@@ -11,7 +11,7 @@ from tickloft.sources.tabular.options import Kind
 
 Order = Literal["dmy", "mdy"]
 # Changes to a table's cells that rewrites.py makes before the columns get their roles.
-Rewrite = Literal["lean", "lean factors", "lean map", "ninjatrader ticks", "up and down"]
+Rewrite = Literal["lean", "lean factors", "lean map", "ninjatrader ticks"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +66,7 @@ class Layout:
     other_prices: str | None = None  # matches the columns without a role that are scaled too
 
     keeps_unpriced: bool = False  # bars whose trades set no price
+    more_volume: str | None = None  # a column that is added to the volume
     midpoints: bool = False  # a negative close is the midpoint of a day without trades
     share_factor: str | None = None  # a column that falls by each split's ratio
 

@@ -78,6 +78,9 @@ _SPELLINGS["adj_close"] += " 終値調整値 調整後終値 수정종가"
 
 # A list number before a name, or a unit after it.
 _DECORATION = re.compile(r"^\d[a-z]?\. |[(\[]([A-Z]{2,4}|[$€£元円원股株])[)\]]$")
+TICKER_NAME = re.compile(
+    r"[.^/$@]?[A-Z0-9][A-Z0-9=.:&/!_-]*( [A-Z]{1,2})?( (Equity|Index|Comdty))?"
+)
 _DAY = re.compile("dat|day|dt|jour|seance|fecha|tarih|\u0434\u0430\u0442|日|일자|날짜")
 
 

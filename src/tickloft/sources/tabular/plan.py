@@ -178,7 +178,7 @@ def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None)
     # Counts also stay under the input's name, by which programs may know them.
     counts = [
         roles[role]
-        for role in ("trades", "open_interest")
+        for role in ("trades", "open_interest", *["volume"] * bool(table.layout.more_volume))
         if role in roles and role not in (options.columns or {}) and lowered[roles[role]] != role
     ]
     values = [cell(roles[role]) for role in VALUES[columns.kind] if role in roles]

@@ -14,12 +14,13 @@ from tickloft.sources.feed import LINE, SOURCE
 from tickloft.sources.tabular import lean
 from tickloft.sources.tabular.filenames import stem_of, symbol_in
 from tickloft.sources.tabular.layout import PLAIN, Rewrite
-from tickloft.sources.tabular.names import key, role_of, split_affix
+from tickloft.sources.tabular.names import TICKER_NAME, key, role_of, split_affix
 from tickloft.sources.tabular.numbers import read_numbers
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.table import NotAlikeError, Table, Types, cell, stack_symbols
 
-_TICKER = re.compile(r"[.^/$@]?[A-Z0-9][A-Z0-9=.:&/!_-]*( [A-Z]{1,2})?( (Equity|Index|Comdty))?")
+# A suffix such as .o or =x shows a ticker in any case.
+_SUFFIXED = re.compile(r"[a-z0-9-]{1,8}(\.[a-z]{1,2}|=[xf]?)")
 # In capitals these look like tickers, but in a header they are more likely fields.
 _FIELD = re.compile(
     r"OPN|OP|HI|HGH|LO|LW|CLS|CLO|PRC|PX|RET|CHG|BID|ASK|MID|ADJ|EPS|RSI|ID|(.+_)?(PX|PRICE|PCT)(_.+)?"
@@ -40,14 +41,18 @@ def _unstacked(table: Table, options: ReadOptions) -> Table:
     plain = table.layout is PLAIN or table.layout.base_currency
     if not plain or not rest or len(rest) == len(header):
         return table
+    if 2 * sum(bool(_SUFFIXED.fullmatch(header[at])) for at in rest) > max(len(rest), 2):
+        header = [name.upper() if at in rest else name for at, name in enumerate(header)]
     labels, names = [""] * len(header), list(header)
+    remarks = [at for at in rest if not (role_of(header[at]) or TICKER_NAME.fullmatch(header[at]))]
+    tickers = [at for at in rest if at not in remarks] if 4 * len(remarks) < len(rest) else rest
     parts = {at: found for at in rest if (found := split_affix(header[at]))}
     closes = {affix for affix, role in parts.values() if role == "close"}
     if len(parts) == len(rest) and len(closes) > 1 and all(map(_is_ticker, closes)):
         for at, (affix, role) in parts.items():
             labels[at], names[at] = affix, role
-    elif _lists_tickers(table, [header[at].strip() for at in rest], options):
-        for at in rest:
+    elif _lists_tickers(table, [header[at].strip() for at in tickers], options):
+        for at in tickers:
             labels[at], names[at] = table.layout.base_currency + header[at].strip(), "close"
     else:
         return table
@@ -64,7 +69,7 @@ def _unstacked(table: Table, options: ReadOptions) -> Table:
 
 
 def _is_ticker(name: str) -> bool:
-    return bool(_TICKER.fullmatch(name)) and not _FIELD.fullmatch(name)
+    return bool(TICKER_NAME.fullmatch(name)) and not _FIELD.fullmatch(name)
 
 
 def _lists_tickers(table: Table, names: list[str], options: ReadOptions) -> bool:
@@ -76,7 +81,7 @@ def _lists_tickers(table: Table, names: list[str], options: ReadOptions) -> bool
     # C, V and LOW are tickers as well as fields, so a few such names may be among the others.
     fields = [name for name in names if role_of(name) or not _is_ticker(name) or name == "VALUE"]
     if 3 * len(fields) > len(names) or not all(
-        _TICKER.fullmatch(name) and len(name) <= 4 for name in fields
+        TICKER_NAME.fullmatch(name) and len(name) <= 4 for name in fields
     ):
         return False
     if len(names) == 1:  # in KO.csv, a column named otherwise may hold anything
@@ -185,23 +190,9 @@ def _ninjatrader_ticks(table: Table) -> Table:
     return _changed(table, lambda chunk: chunk.with_columns(stamp), 0)
 
 
-def _up_and_down(table: Table) -> Table:
-    """TradeStation gives the volumes of rising and of falling trades, and not their sum."""
-    if "volume" in map(role_of, table.header):
-        return table
-    keys, width = [key(name) for name in table.header], len(table.header)
-
-    def summed(chunk: pl.DataFrame) -> pl.DataFrame:
-        up, down = (read_numbers(chunk[cell(keys.index(name))], ".")[0] for name in ("up", "down"))
-        return chunk.with_columns((up + down).alias(cell(width)))
-
-    return replace(_changed(table, summed), header=[*table.header, "volume"])
-
-
 _REWRITES: dict[Rewrite, Callable[[Table], Table]] = {
     "lean": _lean,
     "lean factors": _lean_factors,
     "lean map": _lean_map,
     "ninjatrader ticks": _ninjatrader_ticks,
-    "up and down": _up_and_down,
 }
