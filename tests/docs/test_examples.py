@@ -36,6 +36,7 @@ def vendors(market, serve, monkeypatch):  # noqa: F811
     monkeypatch.setattr(clock, "now", lambda: market.now)
     serve("tiingo")
     serve("fmp")
+    serve("yahoo")
 
 
 @pytest.mark.parametrize("page", pages_with(*RUN), ids=name)
