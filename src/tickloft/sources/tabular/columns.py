@@ -27,7 +27,8 @@ PRICED: dict[Kind, tuple[str, ...]] = {
     "quotes": ("bid", "ask"),
 }
 
-_INDEX = re.compile(r"|unnamed: ?\d+(_level_\d+)?|__index_level_\d+__")
+# What pandas adds to a file, and the mark that a read puts on a bar under way.
+_NOT_DATA = re.compile(r"|unnamed: ?\d+(_level_\d+)?|__index_level_\d+__|unfinished")
 # These hold the price only where no column has a better name.
 _LONE_VALUES = ("value", "level", "rate", "settle", "settlement", "mid", "obsvalue", "单位净值")
 _ASSET_VOLUME = re.compile(r"[Vv]olume[ _]([A-Z0-9]{3,10})")
@@ -91,7 +92,9 @@ def map_columns(
     others = [
         index
         for index, name in enumerate(lowered)
-        if index not in roles.values() and name not in layout.ignored and not _INDEX.fullmatch(name)
+        if index not in roles.values()
+        and name not in layout.ignored
+        and not _NOT_DATA.fullmatch(name)
     ]
     needed = ("close",) if kind == "bars" else PRICED[kind]
     if not any(role in roles for role in needed):

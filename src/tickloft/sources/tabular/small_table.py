@@ -187,7 +187,10 @@ class _ColumnReader:
         if kind in ("number", "ratio"):
             return (read_ratios if kind == "ratio" else read_numbers)(column, self.mark)
         stamps = self._stamps(as_written=kind == "date")
-        return stamps, stamps.is_null() & ~is_missing(column)
+        bad = stamps.is_null() & ~is_missing(column)
+        if bad.any():  # databases write the last day of the year 9999 for "not yet"
+            bad &= ~column.cast(pl.String).str.contains("9999.?12.?31|(31.?12|12.?31).?9999")
+        return stamps, bad.fill_null(False)
 
     def untyped(self) -> pl.Series:
         column = self.cells[self.name]
