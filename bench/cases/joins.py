@@ -4,15 +4,12 @@ The process first imports its engine and loads the bars as a Polars frame, which
 Timed are opening the store or file, reading the records from it, and the join.
 """
 
-import importlib
-import json
-import subprocess
 import sys
-import time
 from functools import partial
 
 from bench import engines
-from bench.case import SEED, Case, Trial, dataset
+from bench.case import SEED, Case, dataset
+from bench.child import child_trial, report
 from bench.inputs import layouts
 
 RECORDS = 1_000_000
@@ -79,30 +76,12 @@ def _child(engine, bars_file, source, result=None):
     import polars as pl
 
     bars = pl.read_parquet(bars_file, columns=["time", "symbol", "close"]).rechunk()
-    importlib.import_module("tickloft.loft" if engine == "tickloft" else engine)
-    started = time.perf_counter()
-    joined = JOINS[engine](bars, source)
-    print(json.dumps(time.perf_counter() - started))
-    if result:
-        joined.write_ipc(result)
+    report(engine, partial(JOINS[engine], bars, source), result)
 
 
 def trial(engine, data):
     source = records_store(data) if engine == "tickloft" else records(data) / "records.parquet"
-    command = [sys.executable, "-m", __name__, engine, _bars_file(data), source]
-
-    def run(*more):
-        return json.loads(
-            subprocess.run([*command, *more], stdout=subprocess.PIPE, check=True).stdout
-        )
-
-    def rows(_):
-        import polars as pl
-
-        run(result := data.empty() / "joined.arrow")
-        return pl.read_ipc(result)
-
-    return Trial(lambda _: run(), rows, seconds=float)
+    return child_trial(data, __name__, engine, _bars_file(data), source)
 
 
 CASES = [

@@ -104,6 +104,8 @@ def test_a_later_write_corrects_the_spells_that_it_overlaps(loft):
     ]:
         with pytest.raises(InputError, match=message):
             loft.write_members("X", rows)
+    loft.write_members("X", {"ticker": ["A"], "start": ["2024-06-14"], "end": ["9999-12-31"]})
+    assert days_in(loft)["A"] == [14]
     loft.delete_members("X")
     assert loft.table("members").is_empty()
 

@@ -139,3 +139,12 @@ def test_pandas_rows_come_back_with_their_index(world):
 )
 def test_periods_are_ordered_by_time_and_not_by_spelling(periods):
     assert period_order(pl.Series(periods)).rank().to_list() == list(range(1, len(periods) + 1))
+
+
+def test_a_continuous_future_can_have_records(loft):
+    loft.write_bars(daily({3: 1, 4: 2}, "ESU4"))
+    loft.write_instruments([{"symbol": "ESU4", "root": "ES", "expiry": date(2024, 9, 20)}])
+    signals = {"symbol": ["ES.c.0", "ES.v.0", "ESU4"], "known_at": june(3), "n": [1, 2, 3]}
+    loft.write_table("signals", pl.DataFrame(signals))
+    assert loft.join(loft.bars("ES.c.0"), "signals")["n"].to_list() == [None, 1]
+    assert loft.join(loft.bars(), "signals")["n"].to_list() == [None, 3]

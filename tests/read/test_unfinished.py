@@ -23,6 +23,7 @@ def test_a_period_under_way_is_marked_and_is_no_event(loft, monkeypatch):
         assert_frame_equal(pl.concat(loft.replay(interval=interval)), bars)
         assert len(loft.events(streams=interval).frame()) == marks.count(False)
     assert "unfinished" not in loft.bars(end=june(10))
+    assert loft.write_bars(loft.bars()).version is None
 
     loft.write_bars(daily({11: 4, 12: 5, 13: 6, 14: 7}))
     assert "unfinished" not in loft.bars(interval="1w")

@@ -117,3 +117,13 @@ def test_a_pass_ignores_later_writes_and_bad_streams_fail_at_once(loft):
     for streams in (["trades"], []):
         with pytest.raises(UsageError, match="ticks, quotes, actions"):
             loft.events(streams=streams)
+
+
+def test_a_factor_is_not_rescaled_by_later_splits(loft):
+    loft.write_bars(daily({3: 50, 4: 45, 5: 45}), calendar="XNYS", basis="splits")
+    actions = {"ex_date": [june(4), june(5)], "factor": [0.9, None], "split": [None, 2.0]}
+    loft.write_actions(pl.DataFrame({"symbol": "AAA", **actions}))
+    assert [(one.kind, one.amount) for one in loft.events(streams="actions")] == [
+        ("factor", 0.9),
+        ("split", 2),
+    ]

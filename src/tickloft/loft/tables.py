@@ -10,7 +10,7 @@ from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
 from tickloft.loft.describing import day_of
 from tickloft.market.spans import Moment, Span
-from tickloft.read.selection import Symbols
+from tickloft.read.selection import Selection, Symbols
 from tickloft.report import Change, Report
 from tickloft.store.versions import AsOf
 
@@ -95,12 +95,13 @@ class Tables(Verbs):
 
         span = Span.parse(start, end)
         with transaction(self._store, f"delete_table {name}", note, create=False) as pending:
-            table, instruments = own_table(pending.state, name), pending.state.instruments
+            table = own_table(pending.state, name)
             if symbols is None and span == Span():
                 drop_table(pending, table)
                 told = f"Table {table.name} is deleted."
             else:
-                keys = instruments.keys(instruments.resolve(symbols))
+                chosen = Selection.parse(pending.state, self._store.cache, symbols, None, None)
+                keys = chosen.state.instruments.keys(chosen.symbols)
                 told = f"Rows deleted: {delete_rows(pending, table, keys, span):,}."
         return Change(pending.committed, [told])
 

@@ -16,6 +16,7 @@ from tickloft.market.intervals import DAY, DAY_NS, Interval
 from tickloft.market.periods import period_order
 from tickloft.market.schema import Shape
 from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.read.continuous import with_continuous
 from tickloft.read.matching import Matcher, instrument_numbers
 from tickloft.read.timing import INSTANT, stamp_ends
 from tickloft.store.own_tables import OwnTable, own_table, stored_column
@@ -48,6 +49,8 @@ class AsOfJoin:
         interval = interval or (DAY if kind == pl.Date else None)
         if interval and interval.intraday == (kind == pl.Date):
             raise UsageError(f"these rows are not {interval} bars: their time is {kind}")
+        if "symbol" in rows.schema and state.instruments.frame["root"].count():
+            state = with_continuous(state, rows["symbol"].unique())
         self._state, self._interval, self._hours = state, interval, hours
         self._tolerance, self._has_symbols = tolerance, "symbol" in rows.schema
         self._matcher = Matcher(state, rows)
@@ -62,7 +65,9 @@ class AsOfJoin:
             owners = instrument_numbers(self._state, records.instruments)
             order = symbol_order(owners, known)
         order = np.arange(len(known)) if order is None else order
-        if records.periods is not None and len(known):
+        if owners is not None:  # leave out continuous futures that the rows do not name
+            order = order[owners.take(order) >= 0]
+        if records.periods is not None and len(order):
             # An old period that is revised does not displace a newer one.
             ranks = period_order(records.periods).rank("dense").to_numpy().astype(np.int64)
             ranks = (ranks if owners is None else owners * (len(known) + 1) + ranks).take(order)

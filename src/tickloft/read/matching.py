@@ -25,9 +25,9 @@ Clock = Callable[[str | None], Integers]
 
 
 def instrument_numbers(state: State, instruments: pl.Series) -> Integers:
-    """Each key's row in the table of instruments."""
-    numbered = instruments.cast(pl.Enum(state.instruments.frame["instrument"]))
-    return numbered.to_physical().to_numpy().astype(np.int64)
+    """Each key's row in the table of instruments; -1 if it has none."""
+    numbered = instruments.cast(pl.Enum(state.instruments.frame["instrument"]), strict=False)
+    return numbered.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
 
 
 @per_state

@@ -20,6 +20,7 @@ from tickloft.errors import StoreError, UsageError
 from tickloft.read.selection import Selection
 from tickloft.sql.scans import Run, TooLargeError
 from tickloft.sql.views import Views, view_names
+from tickloft.sql.workspace import Workspace
 from tickloft.store.tables import DATA_FILE_NAME
 
 _BATCH_ROWS = 250_000
@@ -75,23 +76,24 @@ class Session:
             # A lone SELECT leaves nothing behind, so it can spare the start of a database.
             lone = kinds == [duckdb.StatementType.SELECT]
             with _shared_database(os.getpid()).cursor() if lone else _new_database() as db:
-                views = Views(db, self._selection, streamed, streamed & picked_from)
+                workspace = Workspace(db, streamed, streamed & picked_from)
                 try:
                     db.execute("set timezone = 'UTC'; set enable_progress_bar = false")
                     for name, frame in self._frames.items():
                         db.register(name, frame)
+                    views = Views(workspace, self._selection)
                     views.make(query, parameters, self._frames, only_reads=lone)
                     result = db.sql(query, params=parameters)
                     # A statement such as COPY has no result.
                     for rows in fetch(db.sql("select true as done") if result is None else result):
-                        views.run.make_final()
+                        workspace.run.make_final()
                         yield _shown(rows)
                     return
                 except (duckdb.Error, OSError, TooLargeError) as error:
-                    if views.run.too_large <= streamed:
-                        raise self._explained(error, views.run) from None
-            streamed |= views.run.too_large
-            picked_from |= views.run.picked_from
+                    if workspace.run.too_large <= streamed:
+                        raise self._explained(error, workspace.run) from None
+            streamed |= workspace.run.too_large
+            picked_from |= workspace.run.picked_from
 
     def _explained(self, error: Exception, run: Run) -> Exception:
         state, message = self._selection.state, str(error).strip()

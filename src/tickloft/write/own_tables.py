@@ -13,6 +13,7 @@ import polars as pl
 from tickloft.errors import ConflictError, UsageError
 from tickloft.kernels.order import by_symbol, stable_order, stamps
 from tickloft.kernels.threads import ahead
+from tickloft.market.futures import Rule
 from tickloft.report import Report
 from tickloft.sources.tabular.small_table import SmallTable
 from tickloft.store.catalog import DERIVED_PREFIXES, TABLES
@@ -199,7 +200,11 @@ def _with_instruments(
         _, known = _stored_twins(table, today[contested].drop(PLACE))
         back = contested.filter(known)
         keyed = keyed.with_columns(keyed["symbol"].scatter(back, today["symbol"].gather(back)))
-    pending.state = remember_instruments(state, keyed.select("symbol").unique())
+    # An instrument named like a continuous future, such as ES.v.0, would hide that series.
+    stored = [key for key in keyed["symbol"].unique() if not Rule.of(key)]
+    pending.state = remember_instruments(
+        state, pl.DataFrame({"symbol": stored}, {"symbol": pl.String})
+    )
     if new := sorted(pending.state.instruments.key_of.keys() - state.instruments.key_of.keys()):
         names = ", ".join(new[:_NAMES_SHOWN]) + ", ..." * (len(new) > _NAMES_SHOWN)
         notes.append(f"Symbols that are new to the store: {len(new):,} ({names}).")
