@@ -10,6 +10,7 @@ import pytest
 import tickloft
 from tests.builders import daily
 from tickloft import StoreError, atomic
+from tickloft.store import forks
 
 FORKING = """
 import multiprocessing, sys
@@ -45,6 +46,13 @@ def test_a_forked_child_works_or_names_the_cure(loft, before, outcome):
     loft.write_bars(daily({3: 1, 4: 2}))
     ran = subprocess.run([sys.executable, "-c", FORKING, loft.path, before], capture_output=True)
     assert outcome in ran.stdout.decode(), ran.stderr.decode()
+
+
+def test_a_process_may_load_a_table_before_it_opens_a_store(monkeypatch):
+    monkeypatch.setattr(forks, "_works_in", {})
+    forks.note_use()
+    forks.require_threads()
+    assert forks._works_in == {os.getpid(): True}
 
 
 def refuse(monkeypatch, method, name, times):

@@ -256,7 +256,7 @@ class _Search:
         """Runs of rows as stretches. `sizes` has each lane's count of rows."""
         if self.thin is None or not self.step or not len(lanes):
             return self.stretches(lanes, starts, stops)
-        days = self.calendar.days_of(starts * SECOND_NS)
+        days = self.calendar.days_of(starts.astype(np.int64) * SECOND_NS)
         within_day = (lanes[1:] == lanes[:-1]) & (days[1:] == days[:-1])
         # One hole a day may be a lunch break.
         holes = np.bincount(lanes[2:][within_day[1:] & within_day[:-1]], minlength=len(sizes))

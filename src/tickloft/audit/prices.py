@@ -228,7 +228,8 @@ class PriceCheck:
         cuts = (
             actions["lane"].to_numpy().astype(np.int64) * _LANE + actions["cut"].to_numpy() // unit
         )
-        return (lanes * _LANE + times // unit).searchsorted(cuts).clip(max=len(times) - 1)
+        at: Integers = (lanes * _LANE + times // unit).searchsorted(cuts)
+        return at.clip(max=len(times) - 1)
 
     def _actions_between(
         self, lanes: Integers, earlier: Integers, times: Integers

@@ -68,12 +68,14 @@ class DailySymptoms:
             for key, first, last in spans.select("symbol", pl.col("first", "last").cast(int)).rows()
         ]
         detail = pl.format("{} Sundays and no Friday", "sundays")
-        return _found(spans.filter(pl.Series(likely, dtype=bool)), findings.EARLY_DAYS, detail)
+        return _found(
+            spans.filter(pl.Series(likely, dtype=pl.Boolean)), findings.EARLY_DAYS, detail
+        )
 
     def _stale_top_ups(self, rows: pl.DataFrame, writes: dict[int, int]) -> pl.DataFrame:
         """Adjusted rows that 0.1 left as they were when a later write showed a newer action."""
         made = pl.col(WRITE).replace_strict(writes, default=None, return_dtype=pl.Int64)
-        adjusted = pl.col("adj_close") if "adj_close" in rows.columns else pl.lit(None, float)
+        adjusted = pl.col("adj_close") if "adj_close" in rows.columns else pl.lit(None, pl.Float64)
         rows = rows.select("symbol", "time", made=made, ratio=adjusted / pl.col("close"))
         symbol, ratio = pl.col("symbol"), pl.col("ratio")
         seams = rows.with_columns(
@@ -136,7 +138,7 @@ def _volume_units(rows: pl.DataFrame) -> pl.DataFrame:
     calm = np.abs(close[at] - close[at - 1]) <= 0.2 * np.abs(close[at - 1])
     changes = rows[at].with_columns(first="time", last="time", times=np.exp(np.abs(step)).round())
     changes = changes.with_columns(
-        way=pl.Series(np.where(step > 0, "larger", "smaller"), dtype=str)
+        way=pl.Series(np.where(step > 0, "larger", "smaller"), dtype=pl.String)
     )
     changes = changes.filter(apart & calm & (np.abs(step) >= np.log(_UNIT_STEP)))
     detail = pl.format("volume is about {} times {} from here on", price("times"), "way")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tickloft.errors import StoreError
 from tickloft.loft.base import Verbs
-from tickloft.store.backends.folder import open_folder
+from tickloft.store.backends.opening import open_folder
 
 if TYPE_CHECKING:
     from tickloft.store.upkeep.backup import Copied
@@ -22,6 +22,8 @@ class Backups(Verbs):
         Writers carry on meanwhile. Damaged files of the backup are replaced. In a bucket only
         files written since the last backup are reread, unless `verify` is set.
         Versions pruned from the store stay in the backup, unless `prune` is set.
+
+            loft.backup("/mnt/backups/loft")
         """
         from tickloft.store.upkeep.backup import back_up
 
@@ -37,6 +39,8 @@ class Backups(Verbs):
 
         With `repair` the store must exist, and only its damaged or missing data files are
         replaced. With `partial`, damaged data files of the backup are left out and reported.
+
+            tickloft.open("restored").restore("/mnt/backups/loft")
         """
         from tickloft.store.upkeep import backup
 

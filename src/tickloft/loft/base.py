@@ -11,7 +11,8 @@ from typing import Any, TypeVar, cast
 from tickloft.errors import StoreError
 from tickloft.market.spans import Moment
 from tickloft.read.selection import Selection, Symbols
-from tickloft.store.backends.folder import is_url, open_folder
+from tickloft.store.backends.folder import is_url
+from tickloft.store.backends.opening import open_folder
 from tickloft.store.store import Store
 from tickloft.store.versions import AsOf
 
@@ -19,12 +20,15 @@ Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 
 def outlasting_prunes(verb: Verb) -> Verb:
-    """Start a read again if its version is pruned under it, which spares each read a lease."""
+    """Start a read again if its version is pruned while it runs.
+
+    That is rare, and retrying is cheaper than having every read take a lease on its version.
+    """
 
     @wraps(verb)
     def read(self: Verbs, /, *arguments: Any, **options: Any) -> Any:
         for value in (*arguments, *options.values()):
-            if hasattr(value, "__next__"):  # it could be gone through only once
+            if hasattr(value, "__next__"):  # an iterator would be empty on a second try
                 return read(self, *map(_kept, arguments), **_each_kept(options))
         store, pinned = self._store, options.get("as_of") is not None
         seen = 0 if pinned else store.last_seen
@@ -34,7 +38,7 @@ def outlasting_prunes(verb: Verb) -> Verb:
             if not store.has_pruned_since(seen) or any(map(_has_stream, options.values())):
                 raise
         with store.holding_all():
-            # A version that was asked for cannot be swapped, but the error can say what befell it.
+            # With `as_of`, the second try fails too, but its error says that it was pruned.
             return (verb if pinned else read)(self, *arguments, **options)
 
     return cast("Verb", read)

@@ -24,11 +24,22 @@ class History(Verbs):
         return self._store.state().version.number
 
     def log(self, limit: int | None = None) -> pl.DataFrame:
-        """The versions, newest first, with their source and the rows each table gained."""
+        """The versions, newest first, with their source and the rows each table gained.
+
+        `limit` keeps only the newest so many.
+
+            loft.log(10)
+        """
         return list_versions(self._store, limit)
 
     def snapshot(self, name: str, *, as_of: AsOf | None = None) -> int:
-        """Name the newest version, or another, so that pruning spares it. Gives its number."""
+        """Name the newest version, or another, so that pruning spares it. Gives its number.
+
+        `as_of` is the version to name. Reads then take `name` as their `as_of`.
+
+            loft.snapshot("paper-v1")
+            loft.bars("AAPL", as_of="paper-v1")
+        """
         with suppress(UsageError):
             Bound.parse(name)
             name = ""
@@ -51,7 +62,10 @@ class History(Verbs):
         return self._store.versions.snapshots()
 
     def delete_snapshot(self, name: str) -> None:
-        """Forget a name. Its version stays until it is pruned."""
+        """Forget a name. Its version stays until it is pruned.
+
+        loft.delete_snapshot("paper-v1")
+        """
         with self._store.locked():
             snapshots = self._store.versions.snapshots()
             if snapshots.pop(name, None) is None:
@@ -62,6 +76,8 @@ class History(Verbs):
         """Merge files that are small or overlap in time. No row changes, and no version is lost.
 
         Gives the version made, or None if there was nothing to merge.
+
+            loft.compact()
         """
         from tickloft.store.transaction import transaction
         from tickloft.store.upkeep.compaction import compact
@@ -76,6 +92,8 @@ class History(Verbs):
         """Delete all versions but the newest `keep` and those that snapshots name, for good.
 
         The files of a running replay are spared until the next prune.
+
+            loft.prune(keep=30)
         """
         from tickloft.store.upkeep.pruning import prune
 

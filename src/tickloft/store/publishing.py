@@ -101,7 +101,7 @@ class Publisher:
 
 
 def _once(source: str) -> CommitProperties:
-    """A retry would commit on top of a change that the key checks never saw."""
+    """No retries: one would commit on top of a change that the key checks never saw."""
     from deltalake import CommitProperties
 
     return CommitProperties(max_commit_retries=0, custom_metadata={"tickloft": source})

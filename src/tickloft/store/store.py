@@ -19,7 +19,7 @@ from tickloft.store.versions import FORMAT, AsOf, Version, VersionLog, record_na
 
 MARKER = "tickloft.json"
 READERS = "readers"
-EVERY_VERSION = 0  # what a backup holds
+EVERY_VERSION = 0  # in the name of a lease that keeps all versions from being pruned
 
 
 class Head(NamedTuple):

@@ -115,7 +115,9 @@ class Table:
         """`extents` of the sorted `keys`. Where none are kept, only their rows are read."""
         if self.known is None and "extents" not in self.__dict__:
             return of_files(self.overlapping(keys=keys), self._stamps, keys)
-        return self.extents.filter(pl.col("instrument").is_in(pl.Series(keys, dtype=str).implode()))
+        return self.extents.filter(
+            pl.col("instrument").is_in(pl.Series(keys, dtype=pl.String).implode())
+        )
 
     def _stamps(self, file: DataFile, keys: Sequence[str] | None) -> pl.DataFrame:
         return self.collect(self.scan(keys=keys, files=[file]).select("symbol", "time"))

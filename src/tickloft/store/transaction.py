@@ -128,7 +128,7 @@ class Transaction:
         return table.with_files([table.write(frame)] if len(frame) else [], stored.files)
 
     def _strays(self) -> dict[str, Table]:
-        """Tables that a dead writer moved past the last version. Publishing takes them back."""
+        """Tables whose logs have commits of a writer that died. Publishing undoes those commits."""
         folder, recorded = self._base.folder, self._base.version.tables
         for name in folder.list():
             if name not in recorded and has_version(folder, name, 0):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from tickloft.store.state import State
+from tickloft.store.state import State, per_state
 
 MARKET = pl.coalesce("exchange", "calendar").alias("market")
 _SHOWN = ("symbol", "name", "market", "currency", "tags", "delisted")
@@ -15,13 +15,11 @@ def _folded(text: pl.Expr) -> pl.Expr:
     return text.str.normalize("NFKD").str.replace_all(r"\p{Mn}", "").str.to_lowercase()
 
 
+@per_state
 def _index(state: State) -> pl.DataFrame:
-    def build() -> pl.DataFrame:
-        words = pl.concat_str("symbol", "name", "isin", separator=" ", ignore_nulls=True)
-        listed = state.instruments.frame.with_columns(MARKET).sort("symbol")
-        return listed.select(*_SHOWN, ticker=_folded(pl.col("symbol")), text=_folded(" " + words))
-
-    return state.memo("search index", build)
+    words = pl.concat_str("symbol", "name", "isin", separator=" ", ignore_nulls=True)
+    listed = state.instruments.frame.with_columns(MARKET).sort("symbol")
+    return listed.select(*_SHOWN, ticker=_folded(pl.col("symbol")), text=_folded(" " + words))
 
 
 def search(state: State, text: str, market: str | None, tag: str | None) -> pl.DataFrame:

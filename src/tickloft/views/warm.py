@@ -19,7 +19,7 @@ from tickloft.market.spans import Span
 from tickloft.read.bars import bar_query
 from tickloft.read.extents import extents_of
 from tickloft.read.selection import Selection
-from tickloft.store.state import State
+from tickloft.store.state import State, per_state
 
 T = TypeVar("T")
 
@@ -79,17 +79,14 @@ def overview(
     return _overviews.get((_basis(selection.state, symbol), interval, adjust, hours), fold)
 
 
+@per_state
 def _basis(state: State, symbol: str) -> Hashable:
     """All that a symbol's bars depend on. A file's name is unique, and its content fixed."""
-
-    def describe() -> Hashable:
-        key = state.instruments.key_of[symbol]
-        files = tuple(
-            (first, last, *state.table(shape.table).overlapping(first, last + 1, [key]))
-            for shape, (first, last) in extents_of(state, symbol).items()
-        )
-        tables = map(state.frame, ("instruments", "series", "actions"))
-        facts = repr([rows.filter(rows["instrument"] == key).rows() for rows in tables])
-        return str(state.folder), files, facts
-
-    return state.memo(("basis", symbol), describe)
+    key = state.instruments.key_of[symbol]
+    files = tuple(
+        (first, last, *state.table(shape.table).overlapping(first, last + 1, [key]))
+        for shape, (first, last) in extents_of(state, symbol).items()
+    )
+    tables = map(state.frame, ("instruments", "series", "actions"))
+    facts = repr([rows.filter(rows["instrument"] == key).rows() for rows in tables])
+    return str(state.folder), files, facts

@@ -21,14 +21,6 @@ def is_url(location: object) -> bool:
     return "://" in text or text.startswith(("s3:/", "s3:\\"))
 
 
-def open_folder(location: str | os.PathLike[str]) -> Folder:
-    if is_url(location):
-        from tickloft.store.backends.bucket import Bucket
-
-        return Bucket(os.fspath(location))
-    return Folder(Path(location).expanduser().absolute())
-
-
 class Folder:
     """A local folder. Names are relative, with forward slashes."""
 

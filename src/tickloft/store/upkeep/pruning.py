@@ -65,7 +65,7 @@ def _tidy_pages(state: State) -> None:
 
 @contextmanager
 def _borrowing_room(store: Store, state: State) -> Iterator[None]:
-    """Do without what is dispensable, on a disk too full even for the record of a prune."""
+    """Delete the cache and the listings for a while, on a disk too full to record a prune."""
     tables = [state.table(name) for name in state.names]
     store.cache.clear()
     try:
@@ -96,7 +96,7 @@ def _unused_files(store: Store, state: State, kept: set[int]) -> list[str]:
     folder, used = store.folder, files_of_versions(store, kept)
     found = []
     for name in folder.list():
-        tables = [state.table(name)]  # a second witness, should the log have lost a line
+        tables = [state.table(name)]  # the listing too, in case the log has lost a line
         if has_version(folder, name, state.version.tables.get(name, -1) + 1):
             # Other tools read a dead writer's commit until it is undone.
             tables.append(load_table(folder, name, None))
