@@ -131,6 +131,14 @@ def test_a_label_outlasts_membership_and_a_fill_does_not(studied):
     assert closes.drop_nulls("CCC")["time"].min() >= DAYS[30]
 
 
+def test_features_in_a_currency_hold_its_moves(studied):
+    closes = studied.bars("AAA", adjust="all", currency="USD")["close"]
+    found = studied.features("ret(1)", "AAA", currency="USD")["ret(1)"]
+    assert found.to_list() == pytest.approx(closes.pct_change().to_list())
+    assert not found.equals(studied.features("ret(1)", "AAA")["ret(1)"])
+    assert studied.panel("close", "AAA", adjust="all", currency="USD")["AAA"].equals(closes)
+
+
 def test_beta_and_correlation_use_the_adjusted_returns_of_shared_bars(market):
     closes = market.panel("close", ["AAA", "BBB"], adjust="all").to_pandas().set_index("time")
     ours, theirs = (closes.dropna().pct_change()[name] for name in closes)
@@ -147,6 +155,30 @@ def test_a_benchmark_that_closes_later_is_taken_from_the_day_before(loft):
     loft.write_bars(daily(dict(zip(days[1:], closes, strict=False)), "TYO"), calendar="XTKS")
     found = loft.features("beta(3, 'SPY')", "TYO", june(7))
     assert found[:, 2].to_list() == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("adjust", ["all", "difference"])
+def test_a_continuous_future_is_linked_across_its_rolls(tmp_path, adjust):
+    def contracts(days):
+        loft = tickloft.open(tmp_path / str(days))
+        for n, symbol in enumerate(["ESH4", "ESM4", "ESU4"]):
+            bars = pl.DataFrame({"time": DAYS[:30], "close": 100.0 + 10 * n + np.arange(30)})
+            busy = np.where(np.arange(30) // 10 == n, 900.0, 100.0)
+            loft.write_bars(bars.with_columns(volume=busy)[:days], symbol=symbol, calendar="XNYS")
+        expiries = [date(2024, 3, 15), date(2024, 6, 21), date(2024, 9, 20)]
+        facts = {"symbol": ["ESH4", "ESM4", "ESU4"], "root": "ES", "expiry": expiries}
+        loft.write_instruments(pl.DataFrame(facts))
+        return loft
+
+    specs, loft = ["close", "sma(4)", "rank(ret(1))"], contracts(30)
+    found = loft.features(specs, "ES.v.0", adjust=adjust)
+    for row in (9, 11, 12, 22, 29):
+        then = loft.bars("ES.v.0", end=DAYS[row], adjust=adjust)["close"]
+        assert found.row(row)[2:4] == pytest.approx((then[-1], then[-4:].mean()))
+    cut = contracts(15).features(specs, "ES.v.0", adjust=adjust)
+    assert_frame_equal(cut, found[:15], check_exact=True)
+    assert loft.panel("close", "ES.v.0")["ES.v.0"].equals(found["close"])
+    assert len(loft.dataset("ret(1)", "fwd_ret(2)", "ES.v.0").frame) == 27
 
 
 @pytest.mark.parametrize(

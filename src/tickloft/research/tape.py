@@ -78,7 +78,7 @@ class Tape:
     def frame(self) -> pl.DataFrame:
         """Time and symbol, in the tape's order."""
         time = pl.Series("time", self.times).cast(self.time_type)
-        return pl.DataFrame([time, self.names.gather(self.owners())])
+        return pl.DataFrame([time, self.names[pl.Series(self.owners())]])
 
     def rows_of(self, symbols: list[str]) -> Integers:
         places = np.array([self.place_of[symbol] for symbol in symbols], np.intp)
@@ -108,7 +108,7 @@ class Tape:
             span = slice(offset, offset + len(block.rows))
             times[span] = block.times
             found = [pl.Series("time", times[span]).cast(self.time_type)]
-            found.append(self.names.gather(block.owners))
+            found.append(self.names[pl.Series(block.owners)])
             for (name, values), out in zip(columns.items(), numbers[:, span], strict=True):
                 if callable(values):
                     out[:] = values(block)
