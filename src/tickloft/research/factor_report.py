@@ -80,9 +80,9 @@ class FactorReport:
         label, points = escape(self.label, quote=False), max(_POINTS_AVERAGED, 3 * self.horizon)
         titles = [
             f"Mean {label} by quantile",
-            f"Rank IC, mean of the last {points} times",
+            f"Rank IC, moving mean of {points} bars",
             "Top less bottom quantile, summed, before costs",
-            f"Turnover of the top quantile in {self.horizon} times, averaged likewise",
+            f"Turnover of the top quantile over {self.horizon} bars, moving mean",
         ]
         figure = make_subplots(2, 2, subplot_titles=titles, vertical_spacing=0.14)
         returns, outer = self.returns, self._outer()
