@@ -12,6 +12,7 @@ from talib import abstract
 import tickloft
 from tests.builders import daily, june
 from tests.research.markets import daily_market, sessions, store_market, walk
+from tests.sources.boursorama.snapshots import write_day
 from tickloft import UsageError
 from tickloft.market.spans import Bound
 from tickloft.research.indicators import find_indicator
@@ -43,6 +44,7 @@ ANSWERS = {
     "close > sma(3) and not volume < 4000": lambda b: (
         (b["close"] > b["close"].rolling_mean(3)) * 1.0 * (b["volume"] >= 4000)
     ),
+    "sum(close - lag(1) > 0, 3)": lambda b: (b["close"].diff() > 0).rolling_sum(3),
     "sum(45 < close <= 90, 4)": lambda b: b["close"].is_between(45, 90).rolling_sum(4),
     "stochf_fastd(3, fastd_period=2)": lambda b: talib.STOCHF(*b[:, 3:6], 3, 2)[1],
 }
@@ -134,6 +136,18 @@ def test_an_adjusted_close_links_prices_without_bringing_later_dividends(loft):
     assert weekly["sma(2)"][1] == pytest.approx(81)
     with pytest.raises(UsageError, match="later actions"):
         loft.features("sma(adj_close, 2)")
+
+
+def test_the_mean_of_sampled_prices_is_adjusted_as_a_price(loft, tmp_path):
+    for day, price in ((3, "100"), (4, "50")):
+        write_day(tmp_path / "pages", f"2019-06-0{day}", {"1rPA": [(price, 5), (price, 9)]})
+    loft.import_files(tmp_path / "pages")
+    loft.write_actions(loft.bars()[1:].select("symbol", ex_date="time", split=2.0))
+    loft.write_bars(loft.bars().select("time", "close", mean="close"), symbol="OTHER")
+    loft.write_actions(loft.bars("OTHER")[1:].select("symbol", ex_date="time", split=2.0))
+    moves = loft.bars(adjust="all").select(pl.col("mean").pct_change().over("symbol"))["mean"]
+    assert sorted(moves[2:]) == [-0.5, 0]  # a user's own column of that name is no price
+    assert loft.features("ret(mean, 1)")[:, 2].equals(moves)
 
 
 def test_units_of_the_end_match_the_adjusted_bars(market):

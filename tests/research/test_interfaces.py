@@ -34,6 +34,11 @@ def test_commands_give_what_the_library_gives(market, cli):
         shown("features", "AAA", "BBB", "-f", "sma(3)", "-f", "bb_upper(5,2)", "-i", "1w"),
         market.features(["sma(3)", "bb_upper(5,2)"], ["AAA", "BBB"], interval="1w"),
     )
+    assert_frame_equal(
+        shown("features", "-f", "mean=sma(3)", "-f", "close==mean", "--units", "end"),
+        market.features({"mean": "sma(3)", "close==mean": "close==mean"}, units="end"),
+    )
+    assert_frame_equal(shown("dataset", "-f", "gap()"), market.dataset("gap()").frame)
     assert_frame_equal(shown("panel", "close", "--fill"), market.panel(fill=True))
     failed = cli("--store", market.path, "sql", "from nothing")
     assert (failed.code, failed.out) == (1, b"")

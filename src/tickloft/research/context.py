@@ -80,7 +80,7 @@ def _numbered(values: pl.Series) -> Integers:
 
 
 def table_numbers(bars: Bars, batch: Batch, column: TableColumn) -> Floats:
-    values = _table_column(bars, pl.DataFrame([batch.row_times(), batch.row_symbols()]), column)
+    values = _table_column(bars, pl.DataFrame([batch.row_times, batch.row_symbols]), column)
     if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
         name = f"{column.table}.{column.name}"
         raise UsageError(f"{name} holds no numbers; it can name groups, as in rank(x, by={name})")

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 from weakref import proxy
@@ -69,10 +70,12 @@ class Batch:
             return slice(None)
         return expand_ranges(self.firsts, self.bounds[1:])
 
+    @cached_property
     def row_symbols(self) -> pl.Series:
         owners = np.arange(len(self.symbols), dtype=np.uint32).repeat(np.diff(self.bounds))
         return pl.Series("symbol", self.symbols, pl.String).gather(owners)
 
+    @cached_property
     def row_times(self) -> pl.Series:
         return pl.Series("time", self.times).cast(Shape.bars(self.interval).time_type)
 
@@ -172,7 +175,7 @@ class Evaluation:
             if factor is None:
                 return values
             if bar is None:
-                return values * factor
+                return np.multiply(values, factor, dtype=np.float64)
             values = values * (factor[span] / factor[bar])
             if is_price and links.shift is not None:
                 values += (links.shift[span] - links.shift[bar]) / factor[bar]
@@ -221,10 +224,10 @@ class _Stretch:
 
     def _select(self, node: Expression) -> Floats:
         batch = self._whole.batch
-        columns = [batch.row_times()[self._span]]
+        columns = [batch.row_times[self._span]]
         for name in node.columns:
             if name == "symbol":
-                columns.append(batch.row_symbols()[self._span])
+                columns.append(batch.row_symbols[self._span])
             elif name != "time":
                 columns.append(pl.Series(name, self.evaluate(Column(name)), nan_to_null=True))
         bars = pl.DataFrame(columns)

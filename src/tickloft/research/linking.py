@@ -72,7 +72,7 @@ def _owned(batch: Batch, steps: Steps) -> Iterator[_Owned]:
 def _reach(bars: slice, starts: Integers) -> Integers:
     """How many bars lie before the first step, between each two, and after the last."""
     edges = np.concatenate([[0], starts, [bars.stop - bars.start]])
-    return edges[1:] - edges[:-1]
+    return np.diff(edges)
 
 
 def _links(batch: Batch, steps: Steps, owned: list[_Owned], price: Floats) -> Links:

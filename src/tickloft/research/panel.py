@@ -145,7 +145,8 @@ def _distinct_times(part: _Part) -> Integers:
             seen[slots] = True
             return (np.flatnonzero(seen) * step + low).astype(stored.dtype)
     offsets.sort(kind="stable")  # merges the runs, where `np.unique` would hash each stamp
-    return (np.compress(np.diff(offsets, prepend=-1) != 0, offsets) + low).astype(stored.dtype)
+    distinct: Integers = np.compress(np.diff(offsets, prepend=-1) != 0, offsets) + low
+    return distinct.astype(stored.dtype)
 
 
 def _spread(part: _Part, distinct: Integers, matrix: np.ndarray, lines: Sequence[int]) -> None:

@@ -152,6 +152,8 @@ def _operate(operator: ast.AST, *inputs: Node) -> Node:
             return Constant(-number)
         case ast.Pow(), (_, Constant(exponent)):
             scaling = units.powers(exponent, 0)
+        case ast.cmpop(), (_, Constant(0)) | (Constant(0), _):  # zero is zero in any unit
+            scaling = units.pure
     return Call(compute, inputs, scaling)
 
 
@@ -239,7 +241,7 @@ def _benchmarked(name: str, symbol: str, given: list[Node], by_name: dict[str, N
 
 
 def _call(name: str, given: list[Node], by_name: dict[str, Node]) -> Node:
-    inputs = [node for node in given if not isinstance(node, Constant)]
+    inputs: list[Node] = [node for node in given if not isinstance(node, Constant)]
     if (indicator := find_indicator(name)) is None:
         if name.startswith("fwd_"):
             raise UsageError(f"{name} looks ahead, so it can only be the label of a data set")

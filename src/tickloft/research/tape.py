@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -37,8 +37,8 @@ class Block(NamedTuple):
         """This block's share of an array that is in the tape's order."""
         # Fetching each symbol's run first is five times as fast as jumping between symbols.
         # With the default mode, `take` would copy its result once more.
-        taken: Array = values.take(self.rows, mode="clip").take(self.order, out=out, mode="clip")
-        return taken
+        by_symbol = values.take(self.rows, mode="clip")
+        return cast("Array", by_symbol.take(self.order, out=out, mode="clip"))
 
     def put(self, values: Floats, out: Floats) -> None:
         """The reverse of `take`."""
@@ -117,7 +117,9 @@ class Tape:
                 found.append(pl.Series(name, out, nan_to_null=True))
             return pl.DataFrame(found)
 
-        schema = {"time": self.time_type, "symbol": pl.String, **dict.fromkeys(columns, pl.Float64)}
+        schema = {"time": self.time_type, "symbol": pl.String()} | dict.fromkeys(
+            columns, pl.Float64()
+        )
         blocks = self._each_block(fill, kept, map if into else ahead)
         return pl.concat(blocks or [pl.DataFrame(schema=schema)])
 
