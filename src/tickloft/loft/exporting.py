@@ -51,8 +51,8 @@ class Exporting(Reading):
         refuse_database_urls((path,), "export --to URL, or export_database(url)")
         target = Path(path).expanduser()
         chosen = choose_format(format or ("csv" if per_symbol else None), target)
-        state = self._store.state(as_of)
-        names, as_of = state.instruments.resolve(symbols), state.version.number
+        state, _, names, *_ = self._select(symbols, None, None, as_of)
+        as_of = state.version.number
         frames = self.replay(
             names, start, end, interval=interval, adjust=adjust, hours=hours, as_of=as_of
         )

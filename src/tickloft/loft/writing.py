@@ -232,17 +232,34 @@ class Writing(Reading):
         return self._write(frame, "quotes", locals())
 
     def write_actions(
-        self, frame: Any, *, symbol: str | None = None, basis: Basis | None = None
+        self,
+        frame: Any,
+        *,
+        symbol: str | None = None,
+        basis: Basis | None = None,
+        date_format: str | None = None,
     ) -> Report:
-        """Store splits and dividends: symbol, ex_date, split (new shares per old), dividend.
+        """Store splits, dividends and other factors.
 
-        Dividends are as paid, unless `basis` is "splits". An action counts once however many
-        sources report it, and the report's notes say where they disagree.
+        An action counts once however many sources report it, and the report's notes say where
+        they disagree.
+
+        Args:
+            frame: A frame or the path of a file. It has symbol and ex_date, and any of split (new
+                shares per old), dividend, factor (what earlier prices are multiplied by) and the
+                dividend's currency.
+            symbol: The ticker of all rows.
+            basis: "splits" if dividends are divided by later splits. By default they are as paid.
+            date_format: How dates are written, where they could be read either way: "%d/%m/%Y".
+
+        Example:
+            >>> loft.write_actions({"symbol": ["FAKE"], "ex_date": ["2023-07-17"], "split": [4]})
         """
         from tickloft.sources.actions import read_actions
+        from tickloft.sources.tabular import ReadOptions
         from tickloft.write.writer import writing
 
-        feed = read_actions(frame, symbol, basis)
+        feed = read_actions(frame, symbol, basis, ReadOptions(date_format=date_format))
         with writing(self._store, "write_actions") as writer:
             writer.add(feed)
         return writer.report.raise_failure()
