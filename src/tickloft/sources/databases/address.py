@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from tickloft.errors import UsageError
+from tickloft.redaction import redact
 
 _KINDS = {"postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql"}
 _KINDS |= {"mariadb": "mysql", "duckdb": "duckdb"}
@@ -74,6 +75,4 @@ class Address:
         return f"{self.kind}://{self.host}{f':{self.port}' if self.port else ''}/{self.database}"
 
     def redact(self, text: str) -> str:
-        for secret in filter(None, [self.password, self.settings.get("sslpassword")]):
-            text = text.replace(secret, "***")
-        return text
+        return redact(text, self.password, self.settings.get("sslpassword"))
