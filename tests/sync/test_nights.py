@@ -102,7 +102,10 @@ def test_sixty_nights(loft, market, serve, settings, monkeypatch, name):
         truth = market.daily(symbol)
         if not raw:
             adjusted = server.split_adjusted(symbol, truth)
-            truth = [(on, *map(pytest.approx, values)) for on, *values in adjusted]
+            truth = [
+                (on, *map(pytest.approx, prices), pytest.approx(volume, abs=2))  # whole shares
+                for on, *prices, volume in adjusted
+            ]
         assert bars(loft, symbol) == truth, symbol
     expected = true_actions(market) if name != "finnhub" else []
     if name == "yahoo":
