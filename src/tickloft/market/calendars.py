@@ -58,14 +58,6 @@ class Calendar:
         return self.marks[:, -1].copy()
 
     @property
-    def break_starts(self) -> Ints:
-        return self.marks[:, 1]
-
-    @property
-    def break_ends(self) -> Ints:
-        return self.marks[:, min(2, self.marks.shape[1] - 1)]
-
-    @property
     def last_day(self) -> int:
         return self.first_day + len(self.starts) - 2
 

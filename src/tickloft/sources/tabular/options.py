@@ -54,6 +54,10 @@ class ReadOptions:
     intervals_of: Callable[[list[str]], set[Interval]] | None = field(
         default=None, compare=False, repr=False
     )
+    # The `Feed.restamped` of the inputs that some symbols' stored series came from.
+    restamped_of: Callable[[list[str]], set[str]] | None = field(
+        default=None, compare=False, repr=False
+    )
     # The intraday intervals that the longer files of this import have shown so far.
     intervals_seen: set[Interval] = field(
         default_factory=set, init=False, compare=False, repr=False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -59,7 +60,27 @@ class Timeline:
         self._at_end = False
         self._day_shifts: dict[tuple[int, Calendar | None], int] = {}
         self._week_shifts: dict[tuple[int, Calendar | None], int] = {}
+        self._spans_sessions: list[bool] = []  # as written, for each group of rows
+        self._moved: set[str] = set()  # the options that the calendar has stood in for
+        self._header_mark = f"{zlib.crc32(ascii(table.header).lower().encode()):08x}"
         self.zones_used: set[str] = set()
+
+    @property
+    def restamped(self) -> str | None:
+        """What the store must remember to know a later input that needs the same change."""
+        return " ".join([self._header_mark, *sorted(self._moved)]) if self._moved else None
+
+    def _require_as_before(self, rows: pl.DataFrame, settled: set[str]) -> None:
+        """A top-up may be too short to show what the longer inputs before it showed."""
+        restamped_of = self._options.restamped_of
+        for earlier in restamped_of(rows["symbol"].unique().to_list()) if restamped_of else ():
+            mark, *options = earlier.split()
+            if mark == self._header_mark and (unsettled := set(options) - settled - self._moved):
+                raise self._table.error(
+                    "the stamps of an earlier input with these columns had to be moved to fit the "
+                    "calendar, and these are too few to tell; say what they are with "
+                    + " and ".join(f"`{name}=`" for name in sorted(unsettled))
+                )
 
     @contextmanager
     def _naming_doubts(self) -> Iterator[None]:
@@ -137,12 +158,17 @@ class Timeline:
             self._options.restamped[header] = in_utc, at_end
         if in_utc:
             self._given_zone = "UTC"
+            self._moved.add("tz")
             self._remark("the clock times fit the market's sessions in UTC, and were read so")
         if at_end:
             self._at_end = True
+            self._moved.add("stamped")
             self._remark(
                 "the stamps fit the market's sessions as the ends of bars, and were read so"
             )
+        if not (self._spans_sessions and all(self._spans_sessions)):
+            known = {"tz": self._given_zone or UTC in rows, "stamped": side_known}
+            self._require_as_before(rows, {name for name, given in known.items() if given})
 
     def _judge(
         self, rows: pl.DataFrame, calendar: Calendar, interval: Interval | None, side_known: bool
@@ -154,7 +180,9 @@ class Timeline:
         stamps, length = rows[UTC if stated else WALL], interval.nanoseconds if interval else None
         zone = "UTC" if stated else self._given_zone or calendar.zone
         first, last = to_utc(pl.Series([stamps.min(), stamps.max()], dtype=pl.Int64), zone)
-        if length and first and last and spans_sessions(first, last + length, calendar):
+        spans = bool(length and first and last and spans_sessions(first, last + length, calendar))
+        self._spans_sessions.append(spans)
+        if spans:
             return False, False
         activity = Activity.of(stamps, rows.get_column("volume", default=None), length)
         in_utc: bool | None = False
@@ -176,6 +204,12 @@ class Timeline:
     def dates(self, rows: pl.DataFrame, interval: Interval) -> pl.Series:
         with self._naming_doubts():
             days = self._days(rows, interval)
+            if (
+                self._options.restamped_of
+                and not self._stamped
+                and days.n_unique() < FEWEST_TELLING_DAYS
+            ):
+                self._require_as_before(rows, set())
             if interval.unit == "w":
                 # An export has the starts of its weeks, whose calendar may not be known here.
                 return days if self._table.is_export else self._weeks(rows, days)
@@ -223,6 +257,7 @@ class Timeline:
                     and not self._stamped
                     and (part[0] + shift) // DAY_NS > part[0] // DAY_NS
                 ):
+                    self._moved.add("stamped")
                     self._remark("the stamps lie on the eve of their trading days, and were moved")
             days[members] = (part + self._day_shifts[source, calendar]) // DAY_NS
         return pl.Series(days).cast(pl.Date)
