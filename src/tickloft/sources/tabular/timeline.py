@@ -70,17 +70,21 @@ class Timeline:
         """What the store must remember to know a later input that needs the same change."""
         return " ".join([self._header_mark, *sorted(self._moved)]) if self._moved else None
 
+    def _moved_before(self, rows: pl.DataFrame) -> set[str]:
+        """The options that the calendar stood in for, in these symbols' inputs with this header."""
+        restamped_of = self._options.restamped_of
+        found = restamped_of(rows["symbol"].unique().to_list()) if restamped_of else set()
+        marks = (each.split() for each in found)
+        return {name for mark, *names in marks if mark == self._header_mark for name in names}
+
     def _require_as_before(self, rows: pl.DataFrame, settled: set[str]) -> None:
         """A top-up may be too short to show what the longer inputs before it showed."""
-        restamped_of = self._options.restamped_of
-        for earlier in restamped_of(rows["symbol"].unique().to_list()) if restamped_of else ():
-            mark, *options = earlier.split()
-            if mark == self._header_mark and (unsettled := set(options) - settled - self._moved):
-                raise self._table.error(
-                    "the stamps of an earlier input with these columns had to be moved to fit the "
-                    "calendar, and these are too few to tell; say what they are with "
-                    + " and ".join(f"`{name}=`" for name in sorted(unsettled))
-                )
+        if unsettled := self._moved_before(rows) - settled - self._moved:
+            raise self._table.error(
+                "the stamps of an earlier input with these columns had to be moved to fit the "
+                "calendar, and these are too few to tell; say what they are with "
+                + " and ".join(f"`{name}=`" for name in sorted(unsettled))
+            )
 
     @contextmanager
     def _naming_doubts(self) -> Iterator[None]:
@@ -204,12 +208,8 @@ class Timeline:
     def dates(self, rows: pl.DataFrame, interval: Interval) -> pl.Series:
         with self._naming_doubts():
             days = self._days(rows, interval)
-            if (
-                self._options.restamped_of
-                and not self._stamped
-                and days.n_unique() < FEWEST_TELLING_DAYS
-            ):
-                self._require_as_before(rows, set())
+            if self._options.restamped_of and days.n_unique() < FEWEST_TELLING_DAYS:
+                days = self._as_before(rows, days, interval)
             if interval.unit == "w":
                 # An export has the starts of its weeks, whose calendar may not be known here.
                 return days if self._table.is_export else self._weeks(rows, days)
@@ -219,6 +219,14 @@ class Timeline:
             first = days.dt.truncate("1mo")
             return first.dt.offset_by(f"{1 - interval.count}mo").zip_with(closing, first)
         return days
+
+    def _as_before(self, rows: pl.DataFrame, days: pl.Series, interval: Interval) -> pl.Series:
+        """A few dates cannot show that they are a day early, as those before them were."""
+        known = {"tz": self._given_zone or UTC in rows, "stamped": self._stamped}
+        self._require_as_before(rows, {name for name, given in known.items() if given})
+        unmoved = interval == DAY and not any(self._day_shifts.values())
+        early = self._stamped == "start" and unmoved and "stamped" in self._moved_before(rows)
+        return days.dt.offset_by("1d") if early else days
 
     def _days(self, rows: pl.DataFrame, interval: Interval) -> pl.Series:
         written = rows[WALL]
@@ -257,7 +265,10 @@ class Timeline:
                     and not self._stamped
                     and (part[0] + shift) // DAY_NS > part[0] // DAY_NS
                 ):
-                    self._moved.add("stamped")
+                    if not (part % DAY_NS).any() and calendar and calendar.name != "24/7":
+                        self._moved.add("stamped")
+                    elif utc is None and not self._given_zone:
+                        self._moved.add("tz")
                     self._remark("the stamps lie on the eve of their trading days, and were moved")
             days[members] = (part + self._day_shifts[source, calendar]) // DAY_NS
         return pl.Series(days).cast(pl.Date)
