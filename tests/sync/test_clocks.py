@@ -8,7 +8,7 @@ import pytest
 from tests.sources.vendors.market import at, day
 from tests.sync.stored import actions, bars, true_actions
 from tickloft.market.schema import BAR_VALUES
-from tickloft.store.backends.folder import open_folder
+from tickloft.store.backends.opening import open_folder
 from tickloft.store.catalog.ledgers import COVERAGE
 from tickloft.store.store import Store
 from tickloft.store.transaction import transaction

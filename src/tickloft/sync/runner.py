@@ -14,7 +14,8 @@ from tickloft.sources.vendors import asking, registry
 from tickloft.sources.vendors.base import Vendor
 from tickloft.sources.vendors.limits import seconds_needed
 from tickloft.store.activity import announcing
-from tickloft.store.backends.folder import Folder, open_folder
+from tickloft.store.backends.folder import Folder
+from tickloft.store.backends.opening import open_folder
 from tickloft.store.store import MARKER, Store
 from tickloft.sync import archives, clock, database, listings, remembered, repair, run_log
 from tickloft.sync.alerts import Alerter
