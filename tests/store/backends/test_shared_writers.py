@@ -14,7 +14,7 @@ import tickloft
 from tests.builders import trades
 from tests.store.backends.frames import bars, closes, write
 from tickloft import StoreError
-from tickloft.store import delta
+from tickloft.store import publishing
 from tickloft.store.backends.credentials import Settings
 from tickloft.store.backends.lease import Lease
 from tickloft.store.backends.objects import Objects
@@ -95,7 +95,7 @@ def test_a_stalled_writer_does_not_take_its_successors_prune_for_damage(machine,
 
 def test_a_stalled_first_writer_leaves_its_successors_new_table_alone(machine, stall):
     slow, quick = machine(), machine()
-    stall(delta.Publisher, "_create", lambda: write(quick, "BBB", 5))
+    stall(publishing.Publisher, "_create", lambda: write(quick, "BBB", 5))
     with pytest.raises(StoreError):
         write(slow, "AAA", 1)
     assert closes(machine()) == {"BBB": [5]}
