@@ -9,7 +9,8 @@ from tickloft.kernels.order import Integers, expand_ranges
 
 # Listing every possible cell's answer beats a search while there are at most so many a query.
 _CELLS_A_QUERY = 8
-_BUCKETS_A_NAME = 64
+_BUCKETS_A_NAME = 32
+_HASHED_AT_ONCE = 65_536  # their arrays stay in the processor's cache
 
 
 class Numbering:
@@ -20,20 +21,24 @@ class Numbering:
         self._order = hashes.argsort()
         self._hashes, self._sorted = hashes, hashes.take(self._order)
         self._mask = 2 ** (len(names) * _BUCKETS_A_NAME).bit_length() - 1
-        self._buckets = np.zeros(self._mask + 1, np.int32)
+        self._buckets = np.zeros(self._mask + 1, np.min_scalar_type(len(names)))
         self._buckets[hashes & self._mask] = np.arange(len(names))
 
     def of(self, texts: pl.Series) -> Integers | None:
         """None if any text is not one of the names."""
         if not len(self._hashes):
             return None
-        hashes = _hashes(texts)
-        numbers = self._buckets.take(hashes & self._mask).astype(np.intp)
-        # A few names share a bucket with another.
-        missed = (self._hashes.take(numbers) != hashes).nonzero()[0]
-        found = self._order.take(self._sorted.searchsorted(hashes[missed]), mode="clip")
-        numbers[missed] = found
-        return numbers if np.array_equal(self._hashes.take(found), hashes[missed]) else None
+        numbers = np.empty(len(texts), self._buckets.dtype)
+        for start in range(0, len(texts), _HASHED_AT_ONCE):
+            hashes = _hashes(texts.slice(start, _HASHED_AT_ONCE))
+            part = numbers[start : start + len(hashes)]
+            self._buckets.take(hashes & self._mask, out=part, mode="clip")
+            # A few names share a bucket with another.
+            missed = (self._hashes.take(part) != hashes).nonzero()[0]
+            part[missed] = self._order.take(self._sorted.searchsorted(hashes[missed]), mode="clip")
+            if not np.array_equal(self._hashes.take(part[missed]), hashes[missed]):
+                return None
+        return numbers
 
 
 def _hashes(texts: pl.Series) -> Integers:
@@ -65,9 +70,9 @@ class Ranges:
         low, first = int(owners.min()), int(steps.min())
         shape = int(owners.max()) + 1 - low, int(steps.max()) + 1 - first
         if shape[0] * shape[1] > _CELLS_A_QUERY * len(steps):
-            return self._find(owners * self._steps + steps)
+            return self._find(np.multiply(owners, self._steps, dtype=np.intp) + steps)
         # Rows in order of time or of owner cover a small box, which fits the processor's cache.
-        cells = owners * shape[1]
+        cells = np.multiply(owners, shape[1], dtype=np.intp)
         cells += steps
         cells -= low * shape[1] + first
         return self._box(low, first, shape, len(steps))._find(cells)
@@ -90,7 +95,7 @@ class Ranges:
     def _find(self, cells: Integers) -> pl.DataFrame:
         edges, answers = self._index = self._index or self._make_index()
         found = answers.take(cells if edges is None else edges.searchsorted(cells, "right"))
-        return self._values[pl.Series(found)]
+        return self._values[pl.Series(found.astype(np.uint32, copy=False))]
 
     def _make_index(self) -> tuple[Integers | None, Integers]:
         """Edges, and the row of values for each stretch between them; or that of each cell."""
@@ -99,7 +104,7 @@ class Ranges:
         edges[0::2] = self._starts
         edges[1::2] = self._stops.clip(self._starts, np.append(self._starts[1:], size)[:count])
         # The stretches between the edges are in turn a gap and a range.
-        answers = np.full(2 * count + 1, count, np.uint32)
+        answers = np.full(2 * count + 1, count, np.min_scalar_type(count))
         answers[1::2] = np.arange(count)
         if size > _CELLS_A_QUERY * self._queries:
             return edges, answers

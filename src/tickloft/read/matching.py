@@ -7,6 +7,7 @@ consulted for those alone. A row is then a cell in a grid of symbols by distinct
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +15,10 @@ import polars as pl
 
 from tickloft.kernels.as_of import Numbering, Ranges
 from tickloft.kernels.order import Integers, run_starts, stamps
-from tickloft.kernels.threads import THREADS, in_parallel
+from tickloft.kernels.threads import THREADS, pool
 from tickloft.store.state import State, per_state
 
-_BLOCK_ROWS = 500_000  # the arrays of a block stay in the processor's cache
+_BLOCK_ROWS = 500_000
 _FEW_ROWS = 1_000_000  # listing the symbols of more takes longer than it saves
 
 # For a calendar's name: what each distinct stamp is compared with, in ascending order.
@@ -41,6 +42,13 @@ class Matcher:
     def __init__(self, state: State, rows: pl.DataFrame) -> None:
         self._state = state
         self._rows = rows.select(name for name in ("time", "symbol") if name in rows.schema)
+        self._blocks = list(self._rows.iter_slices(_BLOCK_ROWS))
+        self._numbered: list[Future[Integers | None]] = []
+        if len(self._blocks) > 1 and "symbol" in rows.schema:
+            # Other cores look the symbols up while the caller reads and sorts its records.
+            workers = pool(max(THREADS - 1, 1), "symbols")
+            self._numbered = [workers.submit(self._number, block) for block in self._blocks]
+            workers.shutdown(wait=False)
         times = rows["time"]
         if times.dtype == pl.Date and len(rows):
             days = pl.col("time").to_physical()
@@ -111,9 +119,9 @@ class Matcher:
     def _gather(self, ranges: Ranges, owner_of: Integers | None) -> pl.DataFrame:
         """`owner_of` gives an owner for each instrument's number, unless that is the owner."""
         instruments, distinct = self._state.instruments, self.stamps.to_physical().to_numpy()
-        numbering = _numbering(self._state)
 
-        def block(rows: pl.DataFrame) -> pl.DataFrame:
+        def block(at: int) -> pl.DataFrame:
+            rows = self._blocks[at]
             times = stamps(rows)
             if self.stamps.dtype == pl.Date:
                 steps = times - distinct[0]
@@ -123,15 +131,16 @@ class Matcher:
                 steps = steps.repeat(np.diff(starts, append=len(rows)))
             if "symbol" not in rows.schema:
                 return ranges.at(np.zeros(len(rows), np.intp), steps)
-            numbers = numbering.of(rows["symbol"].cast(pl.String))
+            numbers = self._numbered[at].result() if self._numbered else self._number(rows)
             if numbers is None:  # this raises the error for an unknown symbol
                 instruments.resolve(rows["symbol"].unique().to_list())
             assert numbers is not None
             return ranges.at(numbers if owner_of is None else owner_of.take(numbers), steps)
 
-        def blocks(rows: pl.DataFrame) -> list[pl.DataFrame]:
-            return [block(part) for part in rows.iter_slices(_BLOCK_ROWS)]
+        if len(self._blocks) == 1:
+            return block(0)
+        with pool(name="matching") as workers:
+            return pl.concat(workers.map(block, range(len(self._blocks))))
 
-        share = max(-(-len(self._rows) // THREADS), _BLOCK_ROWS)
-        found = in_parallel(blocks, list(self._rows.iter_slices(share)))
-        return pl.concat([part for parts in found for part in parts])
+    def _number(self, rows: pl.DataFrame) -> Integers | None:
+        return _numbering(self._state).of(rows["symbol"].cast(pl.String))
