@@ -3,15 +3,12 @@
 The clock starts once the process has imported its engine.
 """
 
-import importlib
-import json
-import subprocess
 import sys
-import time
 from functools import partial
 
 from bench import engines
-from bench.case import Case, Trial, dataset
+from bench.case import Case, dataset
+from bench.child import child_trial, report
 from bench.inputs import layouts
 from bench.inputs.history import symbols
 
@@ -81,14 +78,7 @@ RANKS = {"tickloft": tickloft_rank, "polars": polars_rank, "duckdb": duckdb_rank
 
 
 def _child(engine, source, sectors_file, first, result=None):
-    import polars as pl
-
-    importlib.import_module("tickloft.loft" if engine == "tickloft" else engine)
-    started = time.perf_counter()
-    ranked = RANKS[engine](source, sectors_file, first)
-    print(json.dumps(time.perf_counter() - started))
-    if result:
-        ranked.cast({"symbol": pl.String}).write_ipc(result)
+    report(engine, partial(RANKS[engine], source, sectors_file, first), result)
 
 
 def trial(engine, first, data):
@@ -98,19 +88,7 @@ def trial(engine, first, data):
         source = layouts.parquet_file(data, first) / "bars.parquet"
     else:
         source = layouts.duckdb_table(data, first) / "bars.duckdb"
-    arguments = [engine, source, sectors(data) / "sectors.parquet", first]
-
-    def run(*more):
-        command = [sys.executable, "-m", __name__, *arguments, *more]
-        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-
-    def rows(_):
-        import polars as pl
-
-        run(result := data.empty() / "ranked.arrow")
-        return pl.read_ipc(result)
-
-    return Trial(lambda _: run(), rows, seconds=float)
+    return child_trial(data, __name__, engine, source, sectors(data) / "sectors.parquet", first)
 
 
 CASES = [
