@@ -26,6 +26,7 @@ TABLES = (
             **dict.fromkeys(["instrument", "stored_in", "basis", "vendor", "conditions"], TEXT),
             "columns": pl.List(pl.String),
             "from_ticks": pl.Boolean(),  # minute bars whose every day was written along with them
+            "restamped": TEXT,  # which kind of input had its stamps moved to fit the calendar
         },
         key=("instrument", "stored_in"),
         bookkeeping=True,
