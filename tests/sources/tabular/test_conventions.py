@@ -138,6 +138,16 @@ def test_a_closing_auction_bar_is_no_sign_of_ends(read):
     assert read(text_of(stamps), calendar="XNYS")["time"].to_list() == stamps
 
 
+def test_a_late_opening_is_not_taken_for_ends_beside_files_that_begin_at_the_open(write):
+    starts, ends = zip(*true_bars("XNYS", MONDAYS[0], 1, days=1), strict=True)
+    evening = [ends[-1] + timedelta(minutes=n) for n in (2, 9)]
+    texts = {"A": starts, "B": ends, "C": [*ends, *evening]}
+    paths = [write(text_of(stamps), f"{name}.csv") for name, stamps in texts.items()]
+    _, late, with_evening = outcomes(paths, calendar="XNYS").values()
+    assert "`stamped=`" in late
+    assert with_evening[1]["time"][0] == ends[0]
+
+
 def test_a_thin_file_follows_the_others_of_its_import(write):
     ends = [end for _, end in true_bars("XNYS", MONDAYS[0], 1, days=1)]
     paths = [write(text_of(ends), "A.csv"), write(text_of(ends[100:110]), "B.csv")]

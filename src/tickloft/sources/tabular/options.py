@@ -62,8 +62,8 @@ class ReadOptions:
     intervals_seen: set[Interval] = field(
         default_factory=set, init=False, compare=False, repr=False
     )
-    # By header: how the files of this import were read whose stamps did not fit as written.
-    restamped: dict[tuple[str, ...], tuple[bool, bool]] = field(
+    # By header: what this import's files have shown of being in UTC, and of marking ends.
+    restamped: dict[tuple[str, ...], tuple[set[bool | None], set[bool | None]]] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
 

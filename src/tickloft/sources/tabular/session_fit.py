@@ -194,7 +194,9 @@ def _lacks_first_bars(bars: Activity, hours: _Hours) -> bool:
     opens, closes = hours
     if not opens.size or (bars.between(opens - bars.length, opens) > 0).mean() > 0.1:
         return False
-    prompt, at_close = bars.between(opens, opens + bars.length) > 0, bars.has(closes)
+    prompt = bars.between(opens, opens + bars.length) > 0
+    # Where trading goes on after the close, a bar there says nothing.
+    at_close = bars.has(closes) & (bars.between(closes, closes + HOUR_NS) == 0)
     if at_close.mean() >= 0.5 and (prompt.mean() >= 0.5 or at_close.sum() >= 3):
         return True
     steady = bars.has(opens + bars.length) & bars.has(opens + 2 * bars.length)

@@ -6,7 +6,6 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -15,9 +14,10 @@ from tickloft.kernels.grid import period_starts
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, SECOND_NS, Interval
 from tickloft.market.schema import Shape
-from tickloft.sources.feed import LINE, SOURCE
+from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.cadence import WEEK, Integers
 from tickloft.sources.tabular.options import ReadOptions
+from tickloft.sources.tabular.repeated_hour import LATER, clock_text, place_by_order
 from tickloft.sources.tabular.session_fit import (
     Activity,
     DoubtError,
@@ -147,19 +147,15 @@ class Timeline:
         with self._naming_doubts():
             verdicts = [
                 self._judge(rows[members], calendar, interval, side_known)
-                for _, calendar, members in self._series(rows)
-                if calendar and calendar.name != "24/7"
+                for calendar, members in self._samples(rows)
             ]
         if not verdicts:
             return
         # A thinly traded file may show nothing, and then follows the import's others of its kind.
-        header = tuple(self._table.header)
+        shown = self._options.restamped.setdefault(tuple(self._table.header), (set(), set()))
         in_utc, at_end = (
-            self._agreed({verdict[at] for verdict in verdicts}, earlier)
-            for at, earlier in enumerate(self._options.restamped.get(header, (False, False)))
+            self._agreed({verdict[at] for verdict in verdicts}, shown[at]) for at in (0, 1)
         )
-        if in_utc or at_end:
-            self._options.restamped[header] = in_utc, at_end
         if in_utc:
             self._given_zone = "UTC"
             self._moved.add("tz")
@@ -173,6 +169,22 @@ class Timeline:
         if not (self._spans_sessions and all(self._spans_sessions)):
             known = {"tz": self._given_zone or UTC in rows, "stamped": side_known}
             self._require_as_before(rows, {name for name, given in known.items() if given})
+
+    def _samples(self, rows: pl.DataFrame) -> list[tuple[Calendar, Members]]:
+        """Of joined files whose days begin and end alike, the longest stands for all."""
+        found = [
+            (calendar, members)
+            for _, calendar, members in self._series(rows)
+            if calendar and calendar.name != "24/7"
+        ]
+        if len(found) < 2:
+            return found
+        clocks = rows[WALL].to_numpy() % DAY_NS
+        samples = {}
+        for calendar, members in sorted(found, key=lambda each: len(clocks[each[1]])):
+            edges = np.array([clocks[members].min(), clocks[members].max()]) / (30 * MINUTE_NS)
+            samples[calendar, *np.floor(edges), *np.ceil(edges)] = calendar, members
+        return list(samples.values())
 
     def _judge(
         self, rows: pl.DataFrame, calendar: Calendar, interval: Interval | None, side_known: bool
@@ -198,12 +210,15 @@ class Timeline:
             return in_utc, False
         return in_utc, stamps_mark_ends(activity.placed_in("UTC" if in_utc else zone), calendar)
 
-    def _agreed(self, verdicts: set[bool | None], earlier: bool) -> bool:
-        if {True, False} <= verdicts:
+    def _agreed(self, verdicts: set[bool | None], shown: set[bool | None]) -> bool:
+        """One late opening looks like end stamps, so no other such file may contradict a move."""
+        shown |= verdicts
+        if True in verdicts and False in shown:
             raise self._table.error(
-                "its markets are not stamped alike; import them apart, or give `tz=` and `stamped=`"
+                "its stamps fit the calendar better as UTC or as the ends of bars, unlike others "
+                "with these columns; import it apart, with `tz=` or `stamped=`"
             )
-        return True in verdicts or (earlier and False not in verdicts)
+        return True in shown and False not in shown
 
     def dates(self, rows: pl.DataFrame, interval: Interval) -> pl.Series:
         with self._naming_doubts():
@@ -337,51 +352,16 @@ class Timeline:
         utc = convert("null")
         if not utc.has_nulls():
             return rows.with_columns(utc.alias(UTC))
-        rows = rows.with_columns(convert("earliest").alias(UTC), convert("latest").alias("_later"))
+        rows = rows.with_columns(convert("earliest").alias(UTC), convert("latest").alias(LATER))
         rows = reject(
             rows,
             rows[UTC].is_null(),
             lambda at: (
-                f"{_written(wall[at])} does not exist in {' or '.join(zones)}, as the "
+                f"{clock_text(wall[at])} does not exist in {' or '.join(zones)}, as the "
                 "clocks went forward; check `tz=`"
             ),
         )
-        return self._by_order(rows, repeats=shape.interval is None).drop("_later")
-
-    def _by_order(self, rows: pl.DataFrame, repeats: bool) -> pl.DataFrame:
-        """Place the stamps of a repeated hour: the clock steps back once, where it changed."""
-        result = rows[UTC].to_numpy().copy()
-        later = rows["_later"].to_numpy()
-        groups = (
-            rows.select(SOURCE, "symbol", twice=pl.col(UTC) != pl.col("_later"))
-            .with_row_index("at")
-            .group_by(SOURCE, "symbol", maintain_order=True)
-            .agg("at", pl.col("twice").any())
-            .filter("twice")
-        )
-        for positions in groups["at"]:
-            at = positions.to_numpy()
-            steps = np.diff(result[at])
-            if np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0):
-                at = at[::-1]
-            twice = np.flatnonzero(result[at] != later[at])
-            years = result[at[twice]] // DAY_NS
-            for hour in np.split(twice, np.flatnonzero(np.abs(np.diff(years)) > 1) + 1):
-                steps = np.diff(result[at[hour]])
-                back = np.flatnonzero(steps < 0 if repeats else steps <= 0)
-                if len(back) == 1:
-                    second = at[hour[back[0] + 1 :]]
-                    result[second] = later[second]
-                around = result[at[max(hour[0] - 1, 0) : hour[-1] + 2]]
-                if len(back) != 1 or (np.diff(around) < 0).any():
-                    first = int(at[hour].min())
-                    raise self._table.error(
-                        f"{_written(as_nanoseconds(rows[WALL])[first])} came twice as the clocks "
-                        "went back, and the order of the rows does not tell which is meant; write "
-                        'offsets in the stamps, or give a fixed one, as in `tz="-05:00"`',
-                        rows[LINE][first],
-                    )
-        return rows.with_columns(pl.Series(UTC, result))
+        return place_by_order(self._table, rows, repeats=shape.interval is None).drop(LATER)
 
 
 def _end_a_moment_early(wall: pl.Series, interval: Interval) -> bool:
@@ -403,7 +383,3 @@ def _starts(ends: pl.Series, rows: pl.DataFrame, length: int) -> pl.Series:
     start = pl.max_horizontal(end - length, pl.when(before < end).then(before))
     starts = rows.select(SOURCE, "symbol", end=ends).with_columns(start=start)
     return starts.select(pl.col("start").max().over(SOURCE, "symbol", "end")).to_series()
-
-
-def _written(wall: int) -> str:
-    return str(datetime(1970, 1, 1) + timedelta(microseconds=wall // 1000))
