@@ -21,14 +21,14 @@ class Numbering:
         self._order = hashes.argsort()
         self._hashes, self._sorted = hashes, hashes.take(self._order)
         self._mask = 2 ** (len(names) * _BUCKETS_A_NAME).bit_length() - 1
-        self._buckets = np.zeros(self._mask + 1, np.min_scalar_type(len(names)))
+        self._buckets: Integers = np.zeros(self._mask + 1, np.min_scalar_type(len(names)))
         self._buckets[hashes & self._mask] = np.arange(len(names))
 
     def of(self, texts: pl.Series) -> Integers | None:
         """None if any text is not one of the names."""
         if not len(self._hashes):
             return None
-        numbers = np.empty(len(texts), self._buckets.dtype)
+        numbers: Integers = np.empty(len(texts), self._buckets.dtype)
         for start in range(0, len(texts), _HASHED_AT_ONCE):
             hashes = _hashes(texts.slice(start, _HASHED_AT_ONCE))
             part = numbers[start : start + len(hashes)]
