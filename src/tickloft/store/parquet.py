@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 from isal.isal_zlib import crc32
 
-from tickloft.kernels.order import run_starts, stamps
+from tickloft.kernels.order import Integers, run_starts, stamps
 from tickloft.market.schema import SEQUENCE
 from tickloft.store.columns import TYPES
 
@@ -64,12 +64,12 @@ def encode(
         coded += ["symbol"] * runs.repeat
     counted = {SEQUENCE: "DELTA_BINARY_PACKED"} if SEQUENCE in columns else {}
     if counted:
-        arrays[SEQUENCE] = pa.array(np.arange(len(rows), dtype=np.int32))
+        arrays[SEQUENCE] = _arrow(np.arange(len(rows), dtype=np.int32))
     # A column declared free of nulls is written and read without a mask.
     schema = pa.schema(
         pa.field(name, array.type, array.null_count > 0) for name, array in arrays.items()
     )
-    table, sink = pa.table(list(arrays.values()), schema=schema), io.BytesIO()
+    table, sink = pa.Table.from_arrays(list(arrays.values()), schema=schema), io.BytesIO()
     groups: list[RowGroup] = []
     checked, checksum = 0, 0
     with pq.ParquetWriter(
@@ -124,7 +124,12 @@ class _SymbolRuns:
 
         codes = self._codes[start:stop]
         names = self._names[codes[0] : codes[-1] + 1]
-        return pa.DictionaryArray.from_arrays(codes - codes[0], names, safe=False)
+        return pa.DictionaryArray.from_arrays(_arrow(codes - codes[0]), names, safe=False)
+
+
+def _arrow(numbers: Integers) -> pa.Array:
+    """By way of Polars, since PyArrow imports pandas, for 0.2 s, when it meets a NumPy array."""
+    return pl.Series(numbers).to_arrow()
 
 
 def _storable(column: pl.Series, kind: str) -> pl.Series:
