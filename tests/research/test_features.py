@@ -375,6 +375,11 @@ def test_bad_features_are_refused(market, feature, message):
         market.features(feature)
 
 
+def test_bars_by_activity_are_refused(traded):
+    with pytest.raises(UsageError, match="only `bars` and `replay`"):
+        traded.features("sma(3)", interval="50 trades")
+
+
 def test_indicators_match_the_worked_example(loft, shared):
     worked = pl.read_csv(shared / "files/pairs/indicators/worked_502_days.csv")
     loft.write_bars(worked[:, :6], symbol="SPY")

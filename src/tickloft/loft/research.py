@@ -11,6 +11,7 @@ import polars as pl
 from tickloft.errors import StoreError, UsageError
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours, Reading
+from tickloft.market.bar_rules import bar_rule
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Moment
 from tickloft.read.selection import Selection, Symbols
@@ -244,6 +245,10 @@ class Research(Reading):
     ) -> Bars:
         from tickloft.research.series_reader import Bars
 
+        if bar_rule(interval):
+            raise UsageError(
+                f"only `bars` and `replay` build {interval!r} bars; pass an interval such as 5m"
+            )
         state, cache = self._store.state(as_of), self._store.cache
         selection = Selection.parse(state, cache, symbols, start, end, currency)
         return Bars(selection, Interval.parse(interval), adjust, hours)

@@ -47,7 +47,6 @@ from tickloft.research.trees import (
 _BATCH_ROWS = 100_000
 # A join has to go through its table each time, so it is given many rows at once.
 _JOINED_BATCH_ROWS = 4_000_000
-_REUSED_BYTES = 30 * 2**20
 
 
 def compute_features(
@@ -65,9 +64,6 @@ class Work:
     ) -> None:
         if units not in ("own", "end"):
             raise UsageError(f"units must be own or end, not {units!r}")
-        # Once it has freed a block this large, glibc reuses smaller ones. Until then it hands each
-        # temporary array back to the system, which doubles the time of a first call.
-        np.empty(_REUSED_BYTES, np.uint8)
         self._asked, self._own_dates = bars.selection.span, units == "own"
         self._require(bars, trees)
         if any(map(_remembers_comparisons, trees)):

@@ -94,15 +94,14 @@ def _parts(bars: Bars, column: Feature, index: str | None) -> list[_Part]:
         symbols = runs.symbols.to_list()
         return _Part(symbols, runs.starts, runs.stops, runs.times, runs.floats(column))
 
-    query = bars.query([column])
-    if index is not None:
-        from tickloft.read.members import Membership
+    if index is None:
+        return [decoded(runs) for runs in bars.runs([column])]
+    from tickloft.read.members import Membership
 
-        members = Membership(bars.selection.state, index)
-        query = bars._replace(selection=members.narrow(bars.selection)).query([column])
-        kept = filter(len, (members.keep(runs.gathered()) for runs in query.runs()))
-        return [decoded(Runs.of(rows)) for rows in kept]
-    return [decoded(runs) for runs in query.runs()]
+    members = Membership(bars.selection.state, index)
+    windows = bars._replace(selection=members.narrow(bars.selection)).runs([column])
+    kept = filter(len, (members.keep(runs.gathered()) for runs in windows))
+    return [decoded(Runs.of(rows)) for rows in kept]
 
 
 def _of_feature(bars: Bars, feature: Feature, index: str | None) -> list[_Part]:

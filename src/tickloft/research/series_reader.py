@@ -28,6 +28,7 @@ from tickloft.research.linking import Steps, link
 from tickloft.research.trees import Floats
 
 _ROWS_HELD = 24_000_000
+_DERIVED_AT_ONCE = 4_000_000
 # A history shorter than this is read whole, even if only its end matters.
 _SHORT_HISTORY = 1_000_000
 _SESSION_NS = 390 * MINUTE_NS
@@ -54,6 +55,14 @@ class Bars(NamedTuple):
 
     def query(self, columns: Collection[str] | None = None) -> StoredQuery | BarQuery:
         return bar_query(*self, columns)
+
+    def runs(self, columns: Collection[str]) -> list[Runs]:
+        """Each symbol's bars in a run, one window of time after another."""
+        query = self.query(columns)
+        if isinstance(query, BarQuery) and estimate_rows(self) <= _DERIVED_AT_ONCE:
+            # Days derived from minutes would come a few at a time, and each run has its cost.
+            return [Runs.of(rows)] if len(rows := query.read(in_time=False)) else []
+        return list(query.runs())
 
     def routes(self) -> Routes:
         return routes_of(self.selection.state, self.interval, self.adjust, self.hours)
@@ -83,7 +92,7 @@ class Group:
 
     def __init__(self, bars: Bars, columns: Sequence[str]) -> None:
         self._stamp_type = np.int32 if bars.shape.dated else np.int64
-        windows = list(bars.query(columns).runs())
+        windows = bars.runs(columns)
         everyone = pl.concat([pl.Series(dtype=pl.String), *(runs.symbols for runs in windows)])
         names = everyone.unique().sort()
         self.symbols: list[str] = names.to_list()
