@@ -36,6 +36,8 @@ class Feed:
     calendar: str | None = None
     conditions: str | ConditionTable | None = None  # a table, or its name or file
     vendor: str | None = None
+    # Set if the stamps were moved to fit the calendar. The store gives it back to the reader.
+    restamped: str | None = None
     # Whether symbols are today's tickers for all dates, as in a vendor's history.
     current_tickers: bool = False
     # False for ticks that are samples of a price and not trades.

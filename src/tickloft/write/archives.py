@@ -92,7 +92,7 @@ class ArchiveImport:
         cluster: Cluster | None = None,
     ) -> None:
         self._writer = writer
-        self._reading = replace(reading, calendar_of=None, intervals_of=None)
+        self._reading = replace(reading, calendar_of=None, restamped_of=None, intervals_of=None)
         self._on_bytes = on_bytes
         self._executor = cluster or writer.pool
         self._ahead = cluster.ahead if cluster else 2 * WORKERS

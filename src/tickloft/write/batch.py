@@ -26,7 +26,9 @@ class Batch:
         self.shape: Shape = feed.shape
         self.labels = Labels.of(
             feed.basis, feed.calendar, options.conditions or feed.conditions, feed.vendor
-        )._replace(came_with=None if feed.only_actions else feed.shape.table)
+        )._replace(
+            came_with=None if feed.only_actions else feed.shape.table, restamped=feed.restamped
+        )
         self.makes_bars, self.only_actions = feed.makes_bars, feed.only_actions
         self.built = feed.built
         schema = None if first is None else {**first.schema, "symbol": None}

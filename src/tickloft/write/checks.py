@@ -26,6 +26,7 @@ class Labels(NamedTuple):
     conditions: str | None = None  # a condition table's text
     vendor: str | None = None
     came_with: str | None = None  # for actions: the table of the rows beside them
+    restamped: str | None = None
 
     @staticmethod
     def of(
@@ -141,6 +142,7 @@ def remember_series(
 ) -> State:
     """Record the labels of the series written, and of those of the bars built along with them."""
     own: dict[str, str | None] = {"basis": labels.basis, "vendor": labels.vendor}
+    own["restamped"] = labels.restamped
     if shape == TICKS:
         own["conditions"] = labels.conditions
     if shape.table not in staged.keys and not (shape == TICKS and labels.conditions):

@@ -52,6 +52,15 @@ def with_zones_of(state: State, reading: ReadOptions) -> ReadOptions:
         return instruments.calendar_of.get(instruments.key_of.get(symbol, ""))
 
     known = calendar_of if any(instruments.calendar_of.values()) else None
+    moved = state.frame("series").drop_nulls("restamped") if known else None
+
+    def restamped_of(symbols: list[str]) -> set[str]:
+        assert moved is not None
+        keys = [instruments.key_of.get(symbol, "") for symbol in symbols]
+        return set(moved["restamped"].filter(moved["instrument"].is_in(keys)))
+
+    if moved is not None and moved.height:
+        reading = replace(reading, restamped_of=restamped_of)
     return replace(reading, calendar_of=known, intervals_of=intervals_of)
 
 
