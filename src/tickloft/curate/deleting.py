@@ -58,6 +58,11 @@ def delete(
             rebuild_bars(pending, gone)
         if len(gone) and shape == MINUTES and DAYS not in shapes:
             _unfix_days(pending, earlier, gone)
+        if len(gone) and shape == MINUTES and TICKS not in shapes:
+            series = pending.state.frame("series")
+            mine = (pl.col("stored_in") == MINUTES.table) & _KEY.is_in(gone["symbol"].implode())
+            holes = pl.when(mine).then(True).otherwise("has_holes")
+            pending.state = pending.state.with_frame("series", series.with_columns(has_holes=holes))
         if len(gone) and shape == DAYS:
             pending.state = mark_from_ticks(pending.state, gone["symbol"], pl.lit(False))
     if actions:

@@ -126,5 +126,5 @@ def _small(name: str, state: State) -> pl.DataFrame:
         )
         zones = [each and get_calendar(each).zone for each in markets["calendar"]]
         return markets.with_columns(zone=pl.Series(zones, dtype=pl.String)).drop_nulls("market")
-    rows = state.frame(name).drop(WRITE, "columns", "from_ticks", strict=False)
+    rows = state.frame(name).drop(WRITE, "columns", "from_ticks", "has_holes", strict=False)
     return state.instruments.show_tickers(rows.rename({"instrument": "symbol"}))
