@@ -136,7 +136,6 @@ class Machine:
         frame = self.frame(bars, name_on, actions)
         for number in range(min(2, len(frame))):
             part = frame.gather_every(2, number)
-            # Files of two layouts must still count as one import.
             (part.reverse() if number else part).write_parquet(self.files / f"{number}.parquet")
         options |= {"interval": "1d", "calendar": "XNYS", "replace": True}
         if company.bars and self.chance.random() < 0.3:
@@ -150,8 +149,7 @@ class Machine:
         kept = {day for day in company.fixed if bars.get(day) == company.bars[day]}
         assert kept == company.fixed or any("fixes" in note for note in report.notes)
         company.bars, company.fixed = bars, kept
-        # The days built from ticks went with the series, and writing those again brings them back.
-        self.world.writes = [write for write in self.world.writes if write[0] != "write_ticks"]
+        self.forget_tick_writes()
         for key in company.with_bars - company.fixed_actions - set(actions or ()):
             del company.actions[key]
             company.with_bars.remove(key)
@@ -247,7 +245,6 @@ class Machine:
         dead = [c for c in self.world.companies if c.delisted and c.delisted < on and not c.retired]
         if (ticker := dead[0].ticker if dead else self.free_ticker()) is None:
             return False
-        # Rows that stop by then and resume over a month later would be another company's.
         self.call("rename", company.symbol, ticker, on)
         if dead:
             dead[0].retired = True
@@ -269,6 +266,24 @@ class Machine:
         self.call("reuse", company.symbol)
         company.retired = True
         return self.write_bars(self.new_company(company.ticker, later[0]))
+
+    def relist(self, company):
+        if not company.delisted or company.retired:
+            return False
+        self.call("relist", company.symbol)
+        company.delisted = None
+
+    def delete_minutes(self, company):
+        """Built bars are derived from their ticks once they are gone, so no read changes."""
+        if not company.ticks:
+            return False
+        day = self.chance.choice(company.ticks)[0].date()
+        self.call("delete", company.symbol, day, day, interval="1m")
+        self.forget_tick_writes()
+
+    def forget_tick_writes(self):
+        """Writing ticks again stores any of their bars that were removed, which is a change."""
+        self.world.writes = [write for write in self.world.writes if write[0] != "write_ticks"]
 
     def delete(self, company):
         days = self.some_days(company, 3)
@@ -377,7 +392,9 @@ STEPS = {
     "rename": 3,
     "delist": 2,
     "reuse": 4,
+    "relist": 1,
     "delete": 2,
+    "delete_minutes": 1,
     "write_again": 5,
     "round_trip": 3,
     "tidy": 0.5,

@@ -165,7 +165,7 @@ def _is_given(replay: Replay, state: State, feed: Feed, chunk: pl.DataFrame) -> 
             return False
         pairs += [(ticker, symbol) for symbol in holders or [ticker]]
     tickers = pl.DataFrame(pairs, ["_ticker", "symbol"], orient="row")
-    rows = chunk.select(name for name in chunk.columns if name[0] != "_" and chunk[name].count())
+    rows = chunk.select(name for name in chunk.columns if name[0] != "_")
     rows = rows.with_columns(_SYMBOL)
     start, end = rows.select(first=pl.min("time"), last=pl.max("time")).cast(pl.String).row(0)
     interval = feed.shape.interval
@@ -194,6 +194,7 @@ def _is_given(replay: Replay, state: State, feed: Feed, chunk: pl.DataFrame) -> 
 
 def _holds(frames: Iterable[pl.DataFrame], tickers: pl.DataFrame, rows: pl.DataFrame) -> bool:
     """Whether the frames, which come in time order, hold each row as often as `rows` does."""
+    rows = rows.select(name for name in rows.columns if rows[name].count())
     last, given = rows.select(pl.max("time"))["time"], []
     for frame in frames:
         if not set(rows.columns) <= set(frame.columns):
