@@ -80,8 +80,8 @@ class Report:
             if others:
                 lines.append(f"  The same for {', '.join(others)}")
         if self.inputs:
-            others = "other is" if self.inputs == 1 else f"other {self.inputs:,} are"
-            lines.append(f"{len(self.failures):,} failed; the {others} stored.")
+            rest = "other is" if self.inputs == 1 else f"other {self.inputs:,} are"
+            lines.append(f"{len(self.failures):,} failed; the {rest} stored.")
         return "\n".join(lines)
 
     def __str__(self) -> str:

@@ -43,7 +43,7 @@ class Description:
             bases |= dict(series.group_by("instrument").agg(pl.col("basis").unique()).rows())
         ticks = state.series(TICKS).select("instrument", "conditions")
         conditions = dict(ticks.rows()) if shape == TICKS else {}
-        self._facts = {
+        self._facts: dict[str, tuple[str | None, ...]] = {
             instruments.symbol_of(key): (
                 max(*found, adjusted, key=_BASES.index),
                 instruments.calendar_of.get(key),

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, get_args
 
@@ -170,26 +170,29 @@ def _is_given(replay: Replay, state: State, feed: Feed, chunk: pl.DataFrame) -> 
     start, end = rows.select(first=pl.min("time"), last=pl.max("time")).cast(pl.String).row(0)
     interval = feed.shape.interval
     adjusted = bool(interval) and feed.basis in ("splits", "all")
-    options = {
-        "interval": str(interval or feed.shape.table),
-        "adjust": feed.basis if adjusted else "none",
-    }
+    read = partial(
+        replay,
+        interval=str(interval or feed.shape.table),
+        adjust=feed.basis if adjusted else "none",
+    )
+
+    def gives(wanted: pl.DataFrame, until: str | None, hours: str | None) -> bool:
+        mine = tickers.filter(pl.col("_ticker").is_in(wanted["symbol"].unique().implode()))
+        try:
+            return _holds(
+                read(sorted(set(mine["symbol"])), start, until, hours=hours), mine, wanted
+            )
+        except (UsageError, ConflictError):  # such a read is not possible
+            return False
+
+    # The export's `end` and `hours` are not known. One symbol rules out most guesses cheaply.
+    ends = (None, end) if adjusted or feed.shape.dated else (end,)
+    hours = (None, "all" if feed.shape.dated else "regular") if interval else (None,)
     sample = rows.filter(pl.col("symbol") == pl.lit(rows["symbol"][0]))
-    # An adjusted read applies the actions up to its end, and the export's end is not known.
-    for until in (None, end) if adjusted or feed.shape.dated else (end,):
-        for hours in (None, "all" if feed.shape.dated else "regular") if interval else (None,):
-
-            def gives(
-                wanted: pl.DataFrame, until: str | None = until, hours: str | None = hours
-            ) -> bool:
-                mine = tickers.filter(pl.col("_ticker").is_in(wanted["symbol"].unique().implode()))
-                frames = replay(sorted(set(mine["symbol"])), start, until, hours=hours, **options)
-                return _holds(frames, mine, wanted)
-
-            with suppress(UsageError, ConflictError):  # such a read is not possible
-                if gives(sample) and (len(sample) == len(rows) or gives(rows)):
-                    return True
-    return False
+    return any(
+        gives(sample, *guess) and (len(sample) == len(rows) or gives(rows, *guess))
+        for guess in product(ends, hours)
+    )
 
 
 def _holds(frames: Iterable[pl.DataFrame], tickers: pl.DataFrame, rows: pl.DataFrame) -> bool:

@@ -119,7 +119,7 @@ def _after_repeat(stored: pl.DataFrame, incoming: pl.DataFrame) -> pl.DataFrame:
     both = [n for n in incoming.columns if n[0] != "_" and n in stored and stored[n].count()]
     both = [name for name in both if name not in KEY and incoming[name].count()]
     ends = stored.select("symbol", "time", *both).rows_by_key("symbol")
-    repeats = set()
+    repeats: set[int] = set()
     for symbol, rows in incoming.select("symbol", _POSITION, *both).rows_by_key("symbol").items():
         last, first = [row[1:] for row in ends[symbol]], [row[1:] for row in rows]
         sizes = range(min(len(last), len(first)), 0, -1)
