@@ -95,7 +95,7 @@ class _Export:
         if foreign := [name for name in names if present[name] and name not in self.ledger]:
             raise ConflictError(
                 f"{self.report.target} has a table {foreign[0]} that Tickloft did not make; "
-                "export to a place of its own with `schema=`, or leave that table out with `tables=`"
+                "export to a place of its own with `schema=`, or leave it out of `tables=`"
             )
         bases = {n: self._exported(n) if present[n] and not replace else None for n in names}
         for name in names:
