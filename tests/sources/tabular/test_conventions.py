@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from tests.sources.tabular.helpers import HEADER, daily, outcomes, utc
-from tickloft import InputError
+from tickloft import ImportFailedError, InputError
 from tickloft.market.intervals import DAY, MINUTE
 from tickloft.market.schema import TICKS, Shape
 from tickloft.sources.tabular.conventions import vet
@@ -153,6 +153,28 @@ def test_a_thin_file_follows_the_others_of_its_import(write):
     paths = [write(text_of(ends), "A.csv"), write(text_of(ends[100:110]), "B.csv")]
     found = outcomes(paths, calendar="XNYS")
     assert found[str(paths[1])][1]["time"].to_list() == ends[99:109]
+
+
+@pytest.mark.parametrize("style", ["local", "UTC"])
+def test_a_short_top_up_is_asked_what_the_first_import_showed(loft, write, style):
+    bars = true_bars("XNYS", MONDAYS[0], 5, days=2)
+    stamps = [spelt(end, style, "America/New_York") for _, end in bars]
+    loft.import_files(write(text_of(stamps[:78])), calendar="XNYS")
+    top_up = write(text_of(stamps[78:90]))
+    with pytest.raises(ImportFailedError, match="`stamped=`" + " and `tz=`" * (style == "UTC")):
+        loft.import_files(top_up)
+    loft.import_files(top_up, stamped="end", tz="UTC" if style == "UTC" else None)
+    assert loft.bars(interval="5m")["time"].to_list() == [start for start, _ in bars[:90]]
+
+
+def test_one_more_date_is_asked_about_if_the_others_were_moved(loft, write):
+    early = daily(5, date(2024, 6, 2)) + daily(5, date(2024, 6, 9))
+    loft.import_files(write(HEADER + early), calendar="XTKS")
+    top_up = write(HEADER + daily(1, date(2024, 6, 16)))
+    with pytest.raises(ImportFailedError, match="`stamped="):
+        loft.import_files(top_up)
+    loft.import_files(top_up, stamped="start")
+    assert loft.bars()["time"][-1] == date(2024, 6, 17)
 
 
 def test_extended_hours_stamped_at_their_end_are_asked_about(read):

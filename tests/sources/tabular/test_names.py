@@ -103,6 +103,8 @@ def test_several_columns_for_each_ticker(read):
         ("orcl-2010-googlefinance", "orcl"),
         ("KO_1d_fixed", "KO"),
         ("CAC 40", "CAC 40"),
+        ("7203_2019", "7203"),
+        ("ESZ_2024_daily", "ESZ_2024"),
         ("CL_1", "CL_1"),
         ("ES_202403", "ES_202403"),
         ("ESH24_1min", "ESH24"),

@@ -180,6 +180,7 @@ class Reading:
         factors = kept.get(self.table.layout.share_factor or "")
         if factors is not None and shape.interval == DAY:
             self._reference.add_share_factors(rows, factors.cast(pl.Float64, strict=False))
+        self.feed.restamped = self.timeline.restamped
         names = [role for role in (*VALUES[plan.kind], *TEXTS) if role in plan.roles]
         names = [n for n in names if n not in TEXTS or plan.roles[n] not in plan.extras.values()]
         if "split" in names or "dividend" in names:

@@ -47,6 +47,10 @@ _ROOT = (
 _DATED_ROOT = re.compile(
     rf"(?:{_ROOT})[ _-](?:\d{{4}}-\d\d|20\d{{6}})(?!.*\d{{4}}).*", re.IGNORECASE
 )
+_CONTRACT = re.compile(
+    rf"(?:{_ROOT})[ _-]?(?:[FGHJKMNQUVXZ]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)"
+    r"[ _-](?:19|20)\d\d(?![\d-])"
+)
 _MARKET = re.compile("fut|spot|perp|swap|mark|index|fund|bid|ask|mid|call|put|cont|front|back")
 _JOINERS = {"to", "de", "del", "di", "du", "of"}
 
@@ -78,6 +82,8 @@ def symbol_in(file_name: str, layout: Layout) -> str | None:
             if suffix and name.endswith("suffix"):
                 symbol = f"{symbol}.{suffix.upper()}"
         return None if symbol is None or _is_generic(symbol) else symbol + layout.suffix
+    if contract := _CONTRACT.match(stem):
+        return contract[0]
     symbol = None if _DATED_ROOT.fullmatch(stem) else _without_descriptions(stem)
     return symbol and symbol + layout.suffix
 
@@ -127,6 +133,8 @@ def _without_descriptions(stem: str) -> str | None:
             noise[index] |= before[0] == "_" and not before[1].isdigit() and before[1] not in "CP"
         elif not index and re.fullmatch(r"[MH]\d+|D1|W1", word[0]):
             noise[index] = False  # a ticker, such as H78
+    if len(words) > 1 and all(_YEAR.fullmatch(word[0]) for word in words[1:]):
+        noise[1:] = [True] * len(noise[1:])  # KO_2023 and KO_2024 hold one symbol
     if not any(noise):
         phrase = (
             re.fullmatch(r"[a-z]{2,}([ _-][a-z]{2,})+", stem)
