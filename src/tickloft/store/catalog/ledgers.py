@@ -26,6 +26,7 @@ TABLES = (
             **dict.fromkeys(["instrument", "stored_in", "basis", "vendor", "conditions"], TEXT),
             "columns": pl.List(pl.String),
             "from_ticks": pl.Boolean(),  # minute bars whose every day was written along with them
+            "has_holes": pl.Boolean(),  # minute bars of which some were deleted, but not the ticks
             "restamped": TEXT,  # which kind of input had its stamps moved to fit the calendar
         },
         key=("instrument", "stored_in"),
