@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
+import numpy as np
 import polars as pl
 
 from tickloft.market.schema import BAR_VALUES, PRICES, Shape
@@ -132,9 +133,13 @@ def checked_bars(bars: pl.DataFrame, shape: Shape) -> pl.DataFrame:
         raise ValueError("a bar has no time")
     if time.dtype != pl.Date if shape.dated else not getattr(time.dtype, "time_zone", None):
         raise ValueError(f"`time` must be {'a date' if shape.dated else 'a time with a zone'}")
-    if bars.schema != schema:
-        bars = pl.concat([bars, pl.DataFrame(schema={"volume": pl.Null})], how="diagonal_relaxed")
-        bars = bars.select(pl.col(name).cast(kind) for name, kind in schema.items())
+    given = {"volume": pl.Series("volume", [None] * len(bars))} | bars.to_dict()
+    bars = pl.DataFrame([given[name].cast(kind) for name, kind in schema.items()])
+    # Nearly every reply is whole and in order one way or the other, which is quick to see.
+    if len(key) == 1 and all(np.isfinite(bars[name].to_numpy()).all() for name in BAR_VALUES):
+        steps = np.diff(time.to_physical().to_numpy())
+        if (steps > 0).all() or (steps < 0).all():
+            return bars.reverse() if len(steps) and steps[0] < 0 else bars
     bars = bars.filter(pl.any_horizontal(pl.col(PRICES).is_not_null()))
     if not bars.select(pl.all_horizontal(pl.col(BAR_VALUES).is_finite().all())).item():
         raise ValueError("a bar has a value that is not a finite number")
