@@ -56,16 +56,25 @@ def test_a_first_sync_that_failed_wholly_is_shown_and_resumed(loft, market, serv
     server.fault = lambda *_: Reply({"detail": "Invalid token."}, 403)
     failing(loft.sync)
     failures = loft.status().failures.select("job", "name", "reason").rows()
-    assert [(job, name, reason[:19]) for job, name, reason in failures] in (
-        [
-            ("tiingo 1d bars", None, "tiingo answered 403"),
-            ("tiingo 1d bars", "AAA", "tiingo answered 500"),
-            ("tiingo 1d bars", "TYPO", "tiingo answered 404"),
-        ],
-    )
+    assert [(job, name, reason[:19]) for job, name, reason in failures] == [
+        ("tiingo 1d bars", None, "tiingo answered 403"),
+        ("tiingo 1d bars", "AAA", "tiingo answered 500"),
+        ("tiingo 1d bars", "TYPO", "tiingo answered 404"),
+    ]
     server.fault = None
     loft.sync()
     assert bars(loft, "AAA") == market.daily("AAA", day("2024-06-01"))
+
+
+def test_a_command_that_never_worked_is_given_up(loft, market, serve):
+    serve("tiingo")
+    serve("fmp").fault = lambda *_: Reply("Invalid API KEY", 401)
+    loft.sync("tiingo", "AAA", "2024-06")
+    failing(loft.sync, "fmp", "BBB"), failing(loft.sync, "fmp", data="rates")
+    market.now += timedelta(6)
+    assert failing(loft.sync).job == "fmp 1d bars"
+    market.now += timedelta(2)
+    assert loft.sync().ok
 
 
 def test_the_plan_and_options_of_a_command_still_hold(loft, market, serve):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.sources.vendors.market import at, day
 from tests.sources.vendors.server import Reply
+from tests.sources.vendors.simulated import VALUES
 from tests.sync.stored import actions, bars, failing, gaps
 
 
@@ -155,6 +156,19 @@ def test_the_last_trade_is_not_a_bar(loft, market, yahoo):
     market.between = lambda *_: [*whole, (at("2024-06-07 15:02:17"), 9, 9, 9, 9, 0)]
     loft.sync("yahoo", "AAA", "2024-06-07", interval="5m")
     assert bars(loft, "AAA", "5m") == whole
+
+
+@pytest.mark.parametrize("basis", ["splits", "all"])
+def test_a_sync_tops_up_an_imported_download(loft, market, yahoo, basis):
+    market.add("AAA").splits[day("2024-06-10")] = 4
+    saved = pl.DataFrame(market.daily("AAA"), ["time", *VALUES], orient="row")
+    loft.write_bars(saved, symbol="AAA", basis=basis)
+    market.now += timedelta(7)
+    if basis == "all":
+        assert "`delete` it and sync" in failing(loft.sync, "yahoo", "AAA").failures["AAA"]
+    else:
+        loft.sync("yahoo", "AAA", "2024-06-12")
+        assert closes(loft, "AAA")[: len(saved)] == pytest.approx((saved["close"] / 4).to_list())
 
 
 def test_a_change_of_currency_is_refused(loft, market, yahoo):

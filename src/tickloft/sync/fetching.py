@@ -36,8 +36,8 @@ _SHARED_SESSIONS = 3  # of an adjusted series, fetched again to show whether it 
 def failure(vendor: Vendor, name: str, dataset: str, days: Days, error: VendorError) -> Piece:
     state = OUTSIDE_PLAN if isinstance(error, OutsidePlanError) else FAILED
     mark = Mark(*days, vendor.name, state, str(error)) if days[0] <= days[1] else None
-    unknown = isinstance(error, NotListedError)
-    return Piece(name, dataset, mark=mark, error=str(error), unknown=unknown)
+    lasting = not isinstance(error, TransientError)
+    return Piece(name, dataset, mark=mark, error=str(error), lasting=lasting)
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class SeriesFetcher:
         expected = target.sessions(need.spans[0][0], target.horizon.settled)
         if expected and not (rows or failed or target.instrument):
             cause = f"{self.vendor.name} has nothing for it; check its spelling and the dates"
-            yield Piece(target.symbol, dataset, error=cause, unknown=True)
+            yield Piece(target.symbol, dataset, error=cause, lasting=True)
 
     def _piece(self, need: Need, stretch: Stretch) -> Piece:
         target, page, days = need.target, stretch.page, (stretch.first, stretch.last)

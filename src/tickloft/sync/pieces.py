@@ -42,7 +42,7 @@ class Piece:
     action_days: Days | None = None  # the days of which `actions` has all
     mark: Mark | None = None
     error: str | None = None
-    unknown: bool = False  # whether the error is that the vendor does not know the symbol
+    lasting: bool = False  # whether another try would meet the same error
     note: str | None = None
     facts: Mapping[str, str] = field(default_factory=dict)  # columns of `instruments`
     replaces: Days | None = None  # days whose stored rows are dropped first

@@ -14,6 +14,7 @@ from tickloft.sources.vendors.refusals import (
     NotListedError,
     OutsidePlanError,
     StoppedError,
+    TransientError,
     VendorError,
 )
 from tickloft.sync.clock import ONE_DAY
@@ -39,8 +40,8 @@ def reporting(names: Sequence[str], dataset: str, fetch: Callable[[], Iterable[P
             raise
         except VendorError as error:
             for name in names:
-                unknown = isinstance(error, NotListedError)
-                yield Piece(name, dataset, error=f"{dataset}: {error}", unknown=unknown)
+                lasting = not isinstance(error, TransientError)
+                yield Piece(name, dataset, error=f"{dataset}: {error}", lasting=lasting)
 
     return task
 
@@ -94,7 +95,7 @@ def quotes(vendor: Vendor, symbols: Sequence[str]) -> Iterator[Piece]:
     for symbol in symbols:
         if (row := index.get(symbol.upper())) is None:
             cause = f"{vendor.name} has no quote for it"
-            yield Piece(symbol, "quote_snapshots", error=cause, unknown=True)
+            yield Piece(symbol, "quote_snapshots", error=cause, lasting=True)
         else:
             yield Piece(symbol, "quote_snapshots", rows=rows.slice(row, 1))
 

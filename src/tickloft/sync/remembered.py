@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from tickloft.errors import UsageError
@@ -16,12 +17,14 @@ from tickloft.market.schema import Shape
 from tickloft.sources.vendors.registry import vendor_named
 from tickloft.store.backends.folder import Folder
 from tickloft.store.store import Store
-from tickloft.sync import coverage
+from tickloft.sync import clock, coverage
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.report import Outcome
 from tickloft.sync.settings import Job, ResumedJob, parse
 
 _FILE = "runs/commands.list"
+# Symbols that were never stored are given up after this long without any progress.
+_PATIENCE = timedelta(7)
 _LOCK = "runs/commands.lock"
 
 
@@ -30,11 +33,15 @@ class Command(NamedTuple):
     plan: str | None
     symbols: list[str]
     waiting: list[str]  # the symbols of which nothing is stored yet
+    until: str  # the last day on which those are asked for
 
 
 def remember(store: Store, job: Job, plan: str | None, outcome: Outcome | None = None) -> None:
     """Call before a run, so that a killed one is resumed, and after it with its outcome."""
-    held = Holdings(store)
+    progress = outcome.rows > 0 if outcome else bool(job.symbols)
+    if not (job.symbols or progress):
+        return
+    held, until = Holdings(store), (clock.now().date() + _PATIENCE).isoformat()
     # Bars go on to the present. Ticks take too much room for that, so they keep their end.
     left_out = {"symbols"} if {"archives", "ticks"} & set(job.data) else {"symbols", "end"}
     options = job.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
@@ -46,15 +53,15 @@ def remember(store: Store, job: Job, plan: str | None, outcome: Outcome | None =
         for old in _load(store.folder):
             if _subject(old.options) == _subject(options):
                 others = [s for s in old.symbols if held.current(s) not in named]
-                old = old._replace(symbols=others, waiting=[s for s in old.waiting if s in others])
+                old = old._replace(symbols=others, waiting=sorted({*old.waiting} & {*others}))
                 if old.options == options:
                     symbols, waiting = [*others, *symbols], [*old.waiting, *waiting]
-                    plan = plan or old.plan
+                    plan, until = plan or old.plan, until if progress else old.until
                 if old.options == options or not others:
                     continue
             kept.append(old)
         if symbols or not job.symbols:
-            kept.append(Command(options, plan, symbols, waiting))
+            kept.append(Command(options, plan, symbols, waiting, until))
         store.folder.put(_FILE, json.dumps(kept).encode())
 
 
@@ -65,10 +72,12 @@ def plans(store: Store) -> dict[str, str]:
 
 def jobs(store: Store) -> Iterator[Job]:
     held, covered = Holdings(store), set[tuple[str, str, str]]()
-    for options, _, symbols, waiting in _load(store.folder):
+    today = clock.now().date().isoformat()
+    for options, _, symbols, waiting, until in _load(store.folder):
         job = _job(options, symbols)
         # A series that the user has deleted stays deleted.
-        wanted = [s for s in symbols if s in waiting or _is_held(held, job, held.current(s))]
+        new = set(waiting if today <= until else ())
+        wanted = [s for s in symbols if s in new or _is_held(held, job, held.current(s))]
         if wanted or not symbols:
             yield _job(options, wanted)
         for shape in job.shapes:

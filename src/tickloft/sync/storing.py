@@ -58,7 +58,7 @@ class Storer:
     def commit(self, pieces: Sequence[Piece]) -> None:
         for piece in pieces:
             if piece.error:
-                self.outcome.fail(piece.name, piece.error, lasting=piece.unknown)
+                self.outcome.fail(piece.name, piece.error, lasting=piece.lasting)
         self.outcome.note(*(piece.note for piece in pieces if piece.note))
         with self.writing() as writer:
             pieces = self._store_series(writer, pieces)
@@ -183,8 +183,12 @@ class Storer:
         self._unplaced = unplaced
 
     def _refuse(self, symbol: str, cause: str) -> None:
+        # A write's advice names options that a sync does not have.
+        fault, _, advice = cause.rpartition("; ")
+        if "`replace=True`" in advice:
+            cause = f"{fault}; to take {self.vendor}'s prices instead, `delete` it and sync again"
         self._refused.setdefault(symbol, cause)
-        self.outcome.fail(symbol, cause)
+        self.outcome.fail(symbol, cause, lasting=True)
 
     def _unless_refused(self, piece: Piece) -> Piece:
         if (cause := self._refused.get(piece.name)) is None:
