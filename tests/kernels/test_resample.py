@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from tests.read.frames import daily, day, instants, ns, ohlcv, random_ticks, stamps
-from tickloft.kernels.fold import Runs
 from tickloft.kernels.grid import period_grid, session_grid
 from tickloft.kernels.resample import bar_ends, divides, resample
+from tickloft.kernels.runs import Runs
 from tickloft.kernels.tick_bars import join_day_parts, tick_bars
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, Interval

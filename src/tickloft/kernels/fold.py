@@ -11,9 +11,7 @@ import polars as pl
 from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.grid import Take
 from tickloft.kernels.order import Integers, expand_ranges
-from tickloft.kernels.runs import Numbers, Stamps
-from tickloft.kernels.runs import Runs as Runs
-from tickloft.kernels.runs import floats as floats
+from tickloft.kernels.runs import Numbers, Runs, Stamps
 from tickloft.market.conditions import EVERY_USE, Use
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import BAR_VALUES, Shape

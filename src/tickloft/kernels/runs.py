@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -57,9 +56,6 @@ class Runs:
 
     def __init__(self, rows: pl.DataFrame, starts: Integers, stops: Integers) -> None:
         self._rows, self.starts, self.stops = rows, starts, stops
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.rows, self.starts, self.stops))
 
     @staticmethod
     def of(rows: pl.DataFrame) -> Runs:

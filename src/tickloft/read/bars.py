@@ -14,6 +14,7 @@ from tickloft.kernels.grid import period_grid, period_starts
 from tickloft.kernels.order import by_symbol, by_time, in_time_order, stamps
 from tickloft.kernels.resample import divides, join_parts, resample
 from tickloft.kernels.runs import Runs
+from tickloft.market.calendars import Calendar
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import TICKS, Shape
 from tickloft.read.adjust import Adjustment
@@ -69,7 +70,7 @@ class BarQuery:
             symbols = [symbol for symbol in symbols if symbol not in self._continuous]
         if not routes.groups:  # bars as they are stored need no routes, but these streams do
             routes = routes_of(selection.state, interval, "all", hours)
-        groups = routes.select(symbols) if symbols != [] else {}
+        groups = routes.within(symbols, selection.span) if symbols != [] else {}
         self.streams: list[Stream | SplicedStream] = [
             Stream(selection._replace(symbols=symbols), route, interval, adjust, hours, columns)
             for route, symbols in groups.items()
@@ -162,6 +163,7 @@ class Stream:
         self._shape = shape = Shape.bars(interval)
         self.low, self.high = selection.span.limits(shape, None if shape.dated else route.days)
         self._periodic = shape.dated and interval != DAY
+        self._weeks = route.days if interval.unit == "w" else None  # says on which day they start
         if self._periodic and columns is not None:
             columns = [*columns, *columns_to_fold(columns)]
         self._columns = columns
@@ -189,7 +191,9 @@ class Stream:
             return (self._adjusted(batch, self._shape) for batch in stored)
         cuts = self._derivation.cuts()
         if self._periodic:
-            cuts = np.unique(period_starts(np.array(cuts, np.int64), self._interval)).tolist()
+            cuts = np.unique(
+                period_starts(np.array(cuts, np.int64), self._interval, 0, self._weeks)
+            ).tolist()
         edges = [self.low, *(cut for cut in cuts if self.low < cut < self.high), self.high]
         return filter(len, (self.read(low, high) for low, high in pairwise(edges)))
 
@@ -209,7 +213,7 @@ class Stream:
         return self._adjusted(rows.read(symbols, low, high, projection=projection), shape)
 
     def _period(self, day: int, later: int = 0) -> int:
-        return int(period_starts(np.array([day]), self._interval, later)[0])
+        return int(period_starts(np.array([day]), self._interval, later, self._weeks)[0])
 
     def _adjusted(self, bars: pl.DataFrame, shape: Shape) -> pl.DataFrame:
         if self.adjustment is None:
@@ -253,13 +257,13 @@ class Stream:
             else:
                 continue
             for coarser, given in pools.items():
-                bars = _outside(bars, given, coarser)
+                bars = _outside(bars, given, coarser, self._weeks)
             if finer and len(bars):
                 pools[finer] = bars
         parts = [pools.pop(self._interval)] if self._interval in pools else []
         if pools:
             runs = Runs.of(by_symbol(pl.concat(pools.values(), how="diagonal_relaxed")))
-            grid = period_grid(first, stop - 1, self._interval)
+            grid = period_grid(first, stop - 1, self._interval, self._weeks)
             parts.append(resample(runs, DAY, grid, self._interval)[0])
         return by_time(pl.concat(parts, how="diagonal_relaxed")) if parts else pl.DataFrame()
 
@@ -269,7 +273,7 @@ class Stream:
             return pl.DataFrame()
         rows, symbols = self._rows(_DAILY), self.selection.symbols
         projection = rows.projection(symbols, columns_to_fold(self._columns))
-        grid = period_grid(first, stop - 1, self._interval)
+        grid = period_grid(first, stop - 1, self._interval, self._weeks)
 
         def fold(runs: Runs, *_: int) -> pl.DataFrame:
             if self.adjustment and not self.adjustment.idle:
@@ -280,11 +284,13 @@ class Stream:
         return join_parts(parts, self._interval) if parts else pl.DataFrame()
 
 
-def _outside(bars: pl.DataFrame, given: pl.DataFrame, interval: Interval) -> pl.DataFrame:
+def _outside(
+    bars: pl.DataFrame, given: pl.DataFrame, interval: Interval, calendar: Calendar | None
+) -> pl.DataFrame:
     """The bars that lie in none of the given periods."""
 
     def periods(rows: pl.DataFrame) -> pl.DataFrame:
-        starts = period_starts(stamps(rows).astype(np.int64), interval)
+        starts = period_starts(stamps(rows).astype(np.int64), interval, 0, calendar)
         return pl.DataFrame({"symbol": rows["symbol"], "period": starts})
 
     kept = periods(bars).with_row_index().join(periods(given), ["symbol", "period"], "anti")

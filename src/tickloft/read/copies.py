@@ -18,8 +18,7 @@ from tickloft.kernels.order import Integers, expand_ranges, is_sorted, search_ru
 from tickloft.kernels.packing import PACKINGS, Array, Decimals, Floats, Packing, Steps
 from tickloft.kernels.runs import Numbers, Runs, Stamps
 from tickloft.kernels.threads import THREADS, in_parallel
-from tickloft.read.projection import PLACE
-from tickloft.read.projection import Projection as Projection
+from tickloft.read.projection import PLACE, Projection
 from tickloft.read.wanted import Roster, Wanted
 from tickloft.store.blocks import BlockFile
 

@@ -1,9 +1,13 @@
-"""Intraday and daily bars, each session from the coarsest stored series that can give it."""
+"""Intraday and daily bars, each session from the coarsest stored series that can give it.
+
+Where that series has only part of a session, finer ones supply the rest.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from functools import partial
+from itertools import pairwise, starmap
 
 import numpy as np
 import polars as pl
@@ -19,13 +23,14 @@ from tickloft.kernels.order import (
     stamps,
 )
 from tickloft.kernels.resample import join_parts, resample
-from tickloft.kernels.runs import Runs
+from tickloft.kernels.runs import Runs, Stamps
 from tickloft.kernels.tick_bars import join_day_parts, tick_bars
 from tickloft.market.calendars import Calendar, Ints, date_of
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import TICKS, Shape
 from tickloft.read.memory import frame_bytes, require_room_for
+from tickloft.read.patching import lacking_bars
 from tickloft.read.projection import Projection
 from tickloft.read.routes import Route, lines_up, needs_calendar
 from tickloft.read.selection import Selection
@@ -119,6 +124,13 @@ class Derivation:
         low, high = max(low, first), min(high, stop)
         if low >= high:
             return pl.DataFrame(schema=self._shape.schema)
+        if not any(map(self._patchers, self._sources)):
+            return self._read(low, high)
+        # Patching holds a source's own rows in memory, so it takes a few days at a time.
+        edges = [low, *(cut for cut in self.cuts() if low < cut < high), high]
+        return pl.concat(starmap(self._read, pairwise(edges)), how="diagonal_relaxed")
+
+    def _read(self, low: int, high: int) -> pl.DataFrame:
         if self._shape.dated:
             return self._assemble(self._calendar.day_start(low), self._calendar.day_start(high))
         unit = self._shape.unit_ns
@@ -164,11 +176,7 @@ class Derivation:
             if len(bars) and (len(failed) or len(self._sources) > 1):
                 sessions = self._sessions(bars, self._shape)
                 if len(given) or len(unusable):
-                    excluded = pl.concat([given, unusable])
-                    kept = sessions.with_row_index().join(
-                        excluded, ["symbol", "day"], "anti", maintain_order="left"
-                    )
-                    bars, sessions = bars[kept["index"]], kept.drop("index")
+                    bars, sessions = self._outside(bars, sessions, pl.concat([given, unusable]))
                 given = pl.concat([given, sessions if self._shape.dated else sessions.unique()])
             if len(bars):
                 parts.append(bars)
@@ -185,10 +193,12 @@ class Derivation:
         calendar, symbols = self._calendar, self._selection.symbols
         first, stop = day_extent(rows, calendar)
         first, stop = max(first, calendar.day_of(low)), min(stop, calendar.day_of(high - 1) + 1)
+        if rows.shape in self._route.later:
+            first = max(first, self._route.later_day)
         days = np.arange(first, stop)
         if len(given) and len(days):
-            if self._regular and calendar.first_day <= first and stop <= calendar.last_day:
-                days = calendar.days[calendar.sessions(first, stop - 1)]
+            if not rows.shape.dated:
+                days = self._days_with_rows(rows, first, stop)
             if symbols is None:
                 keys = self._selection.state.series(rows.shape).select(symbol="instrument")
                 symbols = rows.instruments.show_tickers(keys)["symbol"].to_list()
@@ -201,6 +211,62 @@ class Derivation:
         start, end = calendar.day_start(int(days[0])), calendar.day_start(int(days[-1]) + 1)
         return symbols, max(low, start), min(high, end)
 
+    def _days_with_rows(self, rows: StoredRows, first: int, stop: int) -> Ints:
+        """The days on which a source has rows of any selected symbol. Only stamps are read."""
+        shape, symbols = rows.shape, self._selection.symbols
+        days = np.arange(first, stop + 1)
+        starts = self._calendar.day_starts(days) // shape.unit_ns
+
+        def held(runs: Runs, *_: int) -> Ints:
+            counts, base, step = runs.stamps
+            if counts.dtype.kind == "u" and counts.itemsize <= 2:
+                counts = np.flatnonzero(np.bincount(counts))
+            found = starts.searchsorted(Stamps(counts, base, step).integers(), "right") - 1
+            return np.bincount(found, minlength=len(days))
+
+        span, only_stamps = (int(starts[0]), int(starts[-1])), rows.projection(symbols, ())
+        found = sum(rows.each_segment(held, symbols, *span, only_stamps), np.zeros(len(days)))
+        return days[found > 0]
+
+    def _patchers(self, rows: StoredRows) -> list[StoredRows]:
+        """The finer sources that can supply what this one lacks of a session."""
+        interval, later = rows.shape.interval, self._route.later
+        if interval is None or not interval.intraday or not lines_up(rows.shape, self._interval):
+            return []
+        return [
+            finer
+            for finer in self._sources[self._sources.index(rows) + 1 :]
+            if lines_up(finer.shape, interval) and (finer.shape in later) == (rows.shape in later)
+        ]
+
+    def _patched(
+        self, rows: StoredRows, symbols: list[str] | None, low: int, high: int
+    ) -> pl.DataFrame | None:
+        """A source's bars with those that it lacks, by time. None if it lacks none."""
+        interval, unit = rows.shape.interval, rows.shape.unit_ns
+        if not (interval and (patchers := self._patchers(rows))):
+            return None
+        bars = stored = rows.read(symbols, low, high, projection=self._projection(rows))
+        for finer in patchers if len(stored) else ():
+            route = self._route._replace(sources=(finer.shape,), later=())
+            finest = Derivation(self._selection, route, interval, "all", self._columns)
+            offered, unusable = finest._from(finer, symbols, low * unit, high * unit)
+            if len(unusable):
+                offered = self._outside(offered, self._sessions(offered, rows.shape), unusable)[0]
+            if len(offered) and len(more := lacking_bars(bars, offered, interval, self._calendar)):
+                bars = by_time(pl.concat([bars, more], how="diagonal_relaxed"))
+        return None if bars is stored else bars
+
+    @staticmethod
+    def _outside(
+        bars: pl.DataFrame, sessions: pl.DataFrame, excluded: pl.DataFrame
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The bars, and their `sessions`, that are not in the excluded sessions."""
+        kept = sessions.with_row_index().join(
+            excluded, ["symbol", "day"], "anti", maintain_order="left"
+        )
+        return bars[kept["index"]], kept.drop("index")
+
     def _from(
         self, rows: StoredRows, symbols: list[str] | None, low: int, high: int
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -211,8 +277,13 @@ class Derivation:
             low, high = self._calendar.day_of(low), self._calendar.day_of(high)
         else:
             low, high = -(-low // unit), -(-high // unit)
+        patched = self._patched(rows, symbols, low, high)
+        if patched is not None and shape != self._shape:
+            return self._fold(shape, Runs.of(by_symbol(patched)), low, high)
         if shape == self._shape:
-            bars = rows.read(symbols, low, high, projection=projection)
+            bars = (
+                rows.read(symbols, low, high, projection=projection) if patched is None else patched
+            )
             if self._regular and not shape.dated and len(bars):
                 return self._regular_hours(bars, low * unit, high * unit)
             return bars, _NO_SESSIONS
@@ -247,7 +318,9 @@ class Derivation:
             bars, astride = tick_bars(runs, grid, self._interval, self._conditions), None
         else:
             bars, astride = resample(runs, shape.interval, grid, self._interval)
-        return in_time_order(bars), self._unusable(runs, shape, astride, low * unit, high * unit)
+        return in_time_order(bars), self._unusable(
+            runs, bars, shape, astride, low * unit, high * unit
+        )
 
     def _regular_hours(
         self, bars: pl.DataFrame, low: int, high: int
@@ -263,17 +336,24 @@ class Derivation:
             starts = stamps(runs.rows).take(astride)
             astride = astride[starts + own.step > own.edges[own.stretches(starts) + 1]]
         inside = pl.Series((own.takes == Take.ALL).repeat(counts))
-        return bars.filter(inside), self._unusable(runs, self._shape, astride, low, high)
+        return bars.filter(inside), self._unusable(runs, bars, self._shape, astride, low, high)
 
     def _unusable(
-        self, runs: Runs, shape: Shape, astride: Integers | None, low: int, high: int
+        self,
+        runs: Runs,
+        bars: pl.DataFrame,
+        shape: Shape,
+        astride: Integers | None,
+        low: int,
+        high: int,
     ) -> pl.DataFrame:
+        """The sessions whose `bars`, made from these runs of a source, cannot be trusted."""
         calendar, found = self._calendar, []
         if astride is not None and len(astride):
             found.append(self._sessions(runs.rows[astride], shape))
         if self._lacks_calendar or not lines_up(shape, self._interval):
-            found.append(self._sessions(runs.gathered(), shape).unique())
-        elif low < calendar.starts[0] or high > calendar.starts[-1]:
+            found.append(self._sessions(bars, self._shape).unique())
+        if low < calendar.starts[0] or high > calendar.starts[-1]:
             known = pl.col("day").is_between(calendar.first_day, calendar.last_day)
             found.append(self._sessions(runs.gathered(), shape).filter(~known).unique())
         return _stack(found)

@@ -11,25 +11,39 @@ from tickloft.kernels.resample import divides
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, MINUTE, Interval
 from tickloft.market.schema import TICKS, Basis, Shape
-from tickloft.sources.boursorama import VENDOR as BOURSORAMA
-from tickloft.store.state import State
+from tickloft.market.spans import EARLIEST, LATEST, Span
+from tickloft.read.bases import Holding, continues, mixed_bases
+from tickloft.store.state import State, per_state
 
+_RAGGED_DAYS = 14  # by which two series of one instrument may differ in where they begin
 _HOUR_NS = 3600 * 10**9
 
 
 class Route(NamedTuple):
     """All that decides how a symbol's bars are made. Symbols that share one are read together."""
 
-    sources: tuple[Shape, ...]  # the first that has a session gives it
+    sources: tuple[Shape, ...]  # the first that has a session gives it, and finer ones patch it
     basis: Basis
     calendar: str | None
     conditions: str | None
     sampled: bool  # whether the bars sum up samples of a price, with their `mean` and `std`
+    # The last few sources may be on another basis. They give only the days from `later_day` on.
+    later: tuple[Shape, ...] = ()
+    later_day: int = 0
 
     @property
     def days(self) -> Calendar:
         """The calendar, or UTC days in its absence."""
         return get_calendar(self.calendar or "24/7")
+
+
+class _Apart(NamedTuple):
+    """A symbol's rows on another basis, some of whose days cannot be joined to its main ones."""
+
+    main: Holding
+    other: Holding
+    route: Route
+    days: list[tuple[int, int]]  # [first, stop) of those that cannot
 
 
 def needs_calendar(interval: Interval) -> bool:
@@ -56,8 +70,12 @@ def check_choices(adjust: str, hours: str | None) -> None:
 
 def routes_of(state: State, interval: Interval, adjust: str, hours: str | None) -> Routes:
     check_choices(adjust, hours)
-    key = interval, hours, adjust != "none"
-    return state.memo(key, lambda: Routes(state, *key))
+    return _routes(state, interval, hours, adjust != "none")
+
+
+@per_state
+def _routes(state: State, interval: Interval, hours: str | None, adjusted: bool) -> Routes:
+    return Routes(state, interval, hours, adjusted)
 
 
 class Routes:
@@ -75,9 +93,16 @@ class Routes:
         self._shapes = {shape.table: shape for shape in finer}
 
         self.groups: dict[Route, list[str]] = {}
+        self._apart: dict[str, list[_Apart]] = {}
         if adjusted or hours == "regular" or finer not in ([], [target]):
             for facts, symbols in self._facts(state).rows():
-                self.groups.setdefault(self._route(**facts), []).extend(symbols)
+                (basis, route), *others = self._by_basis(**facts).items()
+                if not others:
+                    self.groups.setdefault(route, []).extend(symbols)
+                    continue
+                for symbol in symbols:
+                    joined = self._across_bases(state, symbol, basis, route, dict(others))
+                    self.groups.setdefault(joined, []).append(symbol)
         self.of = {symbol: route for route, symbols in self.groups.items() for symbol in symbols}
         # Symbols whose bars are more than the rows stored at this interval.
         self.derived = {
@@ -85,7 +110,66 @@ class Routes:
             for route, symbols in self.groups.items()
             if route.sources != (target,) or (hours == "regular" and interval.intraday)
             for symbol in symbols
+        }.union(self._apart)
+
+    def within(self, symbols: list[str] | None, span: Span) -> dict[Route, list[str] | None]:
+        """`select`, but a span with rows only on another basis is read from those."""
+        groups = self.select(symbols)
+        moved = {
+            symbol: route
+            for symbol in (self._apart if symbols is None else self._apart.keys() & symbols)
+            if (route := self._route_apart(symbol, span))
         }
+        if not moved:
+            return groups
+        regrouped: dict[Route, list[str]] = {}
+        for symbol in sorted(self.of) if symbols is None else symbols:
+            if route := moved.get(symbol) or self.of.get(symbol):
+                regrouped.setdefault(route, []).append(symbol)
+        return {**regrouped}
+
+    def _route_apart(self, symbol: str, span: Span) -> Route | None:
+        first, stop = (
+            span.start.day if span.start else EARLIEST,
+            span.end.day + 1 if span.end else LATEST,
+        )
+        for main, other, route, days in self._apart[symbol]:
+            for low, high in ((max(first, low), min(stop, high)) for low, high in days):
+                if low < high and not main.meets(first, stop):
+                    return route
+                if low < high and (low >= main.stop or high - low > _RAGGED_DAYS):
+                    raise mixed_bases(symbol, main, other)
+        return None
+
+    def _across_bases(
+        self, state: State, symbol: str, basis: Basis, route: Route, others: dict[Basis, Route]
+    ) -> Route:
+        """`route`, going on into later days on another basis where those are in the same units."""
+        key = state.instruments.key_of[symbol]
+        main = Holding.of(state, key, route.sources, basis, route.days)
+        for other_basis, offer in others.items():
+            other = Holding.of(state, key, offer.sources, other_basis, offer.days)
+            days = [
+                (other.first, min(main.first, other.stop)),
+                (max(main.stop, other.first), other.stop),
+            ]
+            daily = all(shape.interval == DAY or not shape.dated for shape in offer.sources)
+            if (
+                other.stop > main.stop
+                and daily
+                and not route.later
+                and continues(state, key, main, other)
+            ):
+                route = route._replace(
+                    sources=(*route.sources, *offer.sources),
+                    calendar=route.calendar or offer.calendar,
+                    conditions=route.conditions or offer.conditions,
+                    later=offer.sources,
+                    later_day=days.pop()[0],
+                )
+            if days := [(first, stop) for first, stop in days if first < stop]:
+                self._apart.setdefault(symbol, []).append(_Apart(main, other, offer, days))
+        return route
 
     def select(self, symbols: list[str] | None) -> dict[Route, list[str] | None]:
         """The sorted symbols of each route. Where all share one, None may still stand for all."""
@@ -102,10 +186,16 @@ class Routes:
 
     def _facts(self, state: State) -> pl.DataFrame:
         series = state.frame("series").filter(pl.col("stored_in").is_in(list(self._shapes)))
+        # A source that samples a price, and sees no trades, gives each day a mean and a deviation.
+        columns, keys = pl.col("columns"), ["instrument", "vendor"]
+        days = state.series(Shape.bars(DAY))
+        samplers = days.filter(columns.list.contains("mean"), columns.list.contains("std"))
+        series = series.join(samplers.select(*keys, sampled=True), keys, "left")
         if not self._interval.intraday:
-            # These ticks are samples of a price, and every day that traded has its bar already.
-            sampled = (pl.col("stored_in") == TICKS.table) & pl.col("vendor").eq_missing(BOURSORAMA)
-            series = series.filter(~sampled)
+            # Every sampled day that traded has its bar already.
+            series = series.filter(
+                (pl.col("stored_in") != TICKS.table) | pl.col("sampled").is_null()
+            )
         # Bars built from ticks are on the basis of those.
         ticks = state.series(TICKS).select("instrument", tick_basis="basis")
         series = series.join(ticks, "instrument", "left")
@@ -114,7 +204,8 @@ class Routes:
             "stored_in",
             "conditions",
             basis=pl.coalesce("basis", pl.when(built).then("tick_basis"), pl.lit("raw")),
-            sampled=pl.col("vendor").eq_missing(BOURSORAMA),
+            sampled=pl.col("sampled").is_not_null(),
+            has_holes=pl.col("has_holes"),
             from_ticks=pl.col("from_ticks"),
             built=built & pl.col("vendor").is_null(),
         )
@@ -137,22 +228,29 @@ class Routes:
         marked = TICKS.table in held and held[TICKS.table]["conditions"]
         return bool(daily and marked and held[Shape.bars(MINUTE).table]["built"])
 
-    def _route(self, series: list[dict[str, Any]], calendar: str | None) -> Route:
+    def _by_basis(self, series: list[dict[str, Any]], calendar: str | None) -> dict[Basis, Route]:
+        """A route through the series of each basis. That of the preferred source comes first."""
         interval = self._interval
         held = {one["stored_in"]: one for one in series}
         sources = [shape for table, shape in self._shapes.items() if table in held]
         if not calendar and needs_calendar(interval):
             ready = [s for s in sources if s.interval == interval or s.dated]
             sources = ready or sources
-        first = held[sources[0].table]
-        sources = [shape for shape in sources if held[shape.table]["basis"] == first["basis"]]
+        alike: dict[Basis, list[Shape]] = {}
+        for shape in sources:
+            alike.setdefault(held[shape.table]["basis"], []).append(shape)
+        return {basis: self._route(own, held, calendar) for basis, own in alike.items()}
 
-        # Ticks are written with their minutes and days, so they have no other sessions to add.
+    def _route(
+        self, sources: list[Shape], held: dict[str, dict[str, Any]], calendar: str | None
+    ) -> Route:
+        interval, first = self._interval, held[sources[0].table]
+        # Ticks are written with their minutes and days, and add nothing unless those are deleted.
         minutes, days = Shape.bars(MINUTE), Shape.bars(DAY)
         if minutes in sources and lines_up(minutes, interval):
-            spare = {TICKS}
+            spare = set() if held[minutes.table]["has_holes"] else {TICKS}
             if days in sources and self._hours != "all" and held[minutes.table]["from_ticks"]:
-                spare.add(minutes)
+                spare = {TICKS, minutes}
             elif self._needs_conditions(held) and TICKS in sources:
                 spare.clear()
                 sources.remove(TICKS)
@@ -163,7 +261,7 @@ class Routes:
         return Route(
             tuple(sources),
             basis if self._adjusted else "raw",
-            None if all(shape.dated for shape in sources) else calendar,
+            calendar if interval.unit == "w" or not all(shape.dated for shape in sources) else None,
             held[TICKS.table]["conditions"] if TICKS in sources else None,
             self._adjusted and first["sampled"],
         )

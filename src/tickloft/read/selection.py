@@ -14,7 +14,7 @@ from tickloft.market.spans import EARLIEST, LATEST, Moment, Span
 from tickloft.read.continuous import with_continuous
 from tickloft.read.stored import StoredRows
 from tickloft.store.cache import Cache
-from tickloft.store.state import State
+from tickloft.store.state import State, per_state
 
 Symbols = str | Iterable[str] | None
 
@@ -47,12 +47,10 @@ class Selection(NamedTuple):
 
     def by_calendar(self) -> dict[str | None, list[str] | None]:
         """The symbols of each calendar. Where all share one, None may still stand for all."""
-        instruments = self.state.instruments
-        calendar_of, key_of = instruments.calendar_of, instruments.key_of
-        if not calendar_of:
+        if not self.state.instruments.calendar_of:
             return {None: self.symbols}
         if self.symbols is None:
-            return self.state.memo("calendars", lambda: _group(sorted(key_of), self.state, None))
+            return _everyone_by_calendar(self.state)
         return _group(self.symbols, self.state, self.symbols)
 
     def limits(self, shape: Shape) -> list[tuple[int, int, list[str] | None]]:
@@ -65,6 +63,11 @@ class Selection(NamedTuple):
             (*self.span.limits(shape, get_calendar(name) if name else None), symbols)
             for name, symbols in self.by_calendar().items()
         ]
+
+
+@per_state
+def _everyone_by_calendar(state: State) -> dict[str | None, list[str] | None]:
+    return _group(sorted(state.instruments.key_of), state, None)
 
 
 def _group(
@@ -121,7 +124,6 @@ class StoredQuery:
         high: int = LATEST,
         *,
         in_time: bool = True,
-        visit: object = None,
     ) -> pl.DataFrame:
         """The selected rows within [low, high), sorted by (time, symbol) or (symbol, time)."""
         low, high = max(low, self.low), min(high, self.high)

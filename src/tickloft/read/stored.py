@@ -39,11 +39,6 @@ _LIGHT_ROWS = 10_000  # a piece with fewer is not worth handing to another threa
 _MOST_FILES = 8  # decoded at a time for a few symbols
 
 
-class Visit:
-    def __init__(self, *_: object) -> None:
-        self.missed = None
-
-
 class _Request(NamedTuple):
     wanted: Wanted
     share: float  # of the table's symbols
@@ -96,7 +91,6 @@ class StoredRows:
         *,
         in_time: bool = True,
         projection: Projection | None = None,
-        visit: Visit | None = None,
     ) -> pl.DataFrame:
         """The rows in [low, high), sorted by (time, symbol), or by (symbol, time)."""
         request = self._request(symbols, projection, in_time)
@@ -155,18 +149,6 @@ class StoredRows:
             one.rows * one.share_within(low, high) for one in self._segments.within(low, high)
         )
         return round(rows * self._share(symbols))
-
-    def visit(self, low: int, high: int) -> Visit:
-        return Visit()
-
-    def gathered(self, *_: object) -> None:
-        return None
-
-    def runs(self, symbols, low, high, projection, visit=None):  # type: ignore[no-untyped-def]
-        found = list(
-            self.each_segment(lambda r, *_: r, symbols, low, high, projection, packed=False)
-        )
-        return found[0] if found else Runs.of(projection.no_rows)
 
     @cached_property
     def _may_overflow(self) -> bool:
