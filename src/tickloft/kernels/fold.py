@@ -81,31 +81,36 @@ def fold(
     astride = _astride(times, stops, owners, bins, grid, width) if width else firsts[:0]
 
     prices = (Use.INTRADAY_PRICES,) * 2 if interval.intraday else (Use.DAILY_RANGE, Use.DAILY_ENDS)
-    takes, stamps = grid.takes.take(bins.stretches), bins.stamps
-    if uses is None:
-        sizes = (stops - firsts) * _is_taken(takes, np.uint8(EVERY_USE), *prices)
-        rows = None if sizes.all() else expand_ranges(firsts, firsts + sizes)
-    else:
-        taken = _is_taken(takes.repeat(stops - firsts), uses, *prices)
-        rows = None if taken.all() else np.flatnonzero(taken)
-        sizes = stops - firsts if rows is None else np.add.reduceat(taken, firsts, dtype=np.int64)
+    takes, stamps, sizes = grid.takes.take(bins.stretches), bins.stamps, stops - firsts
+    rows, wanted = None, _is_taken(takes, np.uint8(EVERY_USE), *prices)
+    if uses is not None:
+        taken = _is_taken(takes.repeat(sizes), uses, *prices)
+        if not taken.all():
+            rows, sizes = np.flatnonzero(taken), np.add.reduceat(taken, firsts, dtype=np.int64)
+        wanted = sizes > 0
+    chosen = np.flatnonzero(wanted)
+    opening = np.ones(len(chosen), np.bool_)
+    if not grid.step:
+        opening[1:] = (np.diff(stamps.take(chosen)) != 0) | (np.diff(owners.take(chosen)) != 0)
+    # Unwanted groups between bars are folded too and then dropped, which is quicker than taking
+    # their rows out. That has to be done only for those inside a bar, such as a lunch break.
+    if rows is None and (~opening[1:] & (np.diff(chosen) > 1)).any():
+        sizes = sizes * wanted
+        rows = expand_ranges(firsts, firsts + sizes)
     if rows is not None:
         numbers, uses = _taken(numbers, rows), None if uses is None else uses.take(rows)
-        kept = np.flatnonzero(sizes)
-        sizes, stamps, owners = sizes.take(kept), stamps.take(kept), owners.take(kept)
         firsts = sizes.cumsum() - sizes
-    if not grid.step:
-        opening = np.ones(len(firsts), np.bool_)
-        opening[1:] = (stamps[1:] != stamps[:-1]) | (owners[1:] != owners[:-1])
-        firsts, stamps, owners = firsts[opening], stamps[opening], owners[opening]
-
-    bars = _Bars(numbers, firsts, int(sizes.sum()), uses, prices)
+    cuts, chosen = ~wanted & (sizes > 0), chosen[opening]
+    dropping, cuts[chosen] = cuts.any(), True
+    kept = np.flatnonzero(wanted[cuts]) if dropping else slice(None)
+    bars = _Bars(numbers, firsts[cuts], int(sizes.sum()), uses, prices)
+    stamps, owners = stamps.take(chosen), owners.take(chosen)
     if interval.intraday and runs.time_type == pl.Datetime("ns", "UTC"):
         stamps = stamps // 1000
     folded = [
         as_column("time", stamps).cast(Shape.bars(interval).time_type),
         runs.symbols[as_rows(owners)].alias("symbol"),
-        *(_with_nulls(name, bars.column(name)) for name in columns),
+        *(_with_nulls(name, bars.column(name)[kept]) for name in columns),
     ]
     return pl.DataFrame(folded), astride if held is None else held.take(astride).astype(np.int64)
 

@@ -58,7 +58,7 @@ def join_parts(parts: Sequence[pl.DataFrame], interval: Interval) -> pl.DataFram
         if joined.is_empty() or (stamp := stamps(part)[0]) != stamps(joined[-1:])[0]:
             joined = joined.vstack(part)
             continue
-        before = joined["time"].to_physical().search_sorted(int(stamp))
+        before = joined["time"].search_sorted(part["time"][:1])[0]
         after = int(stamps(part).searchsorted(stamp, "right"))
         halves = by_symbol(joined[before:].vstack(part[:after]))
         values = [floats(halves, name) for name in BAR_COLUMNS]

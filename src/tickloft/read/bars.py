@@ -14,6 +14,7 @@ from tickloft.kernels.grid import period_grid, period_starts
 from tickloft.kernels.order import by_symbol, by_time, in_time_order, stamps
 from tickloft.kernels.resample import divides, join_parts, resample
 from tickloft.kernels.runs import Runs
+from tickloft.kernels.threads import THREADS, in_parallel
 from tickloft.market.calendars import Calendar
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import TICKS, Shape
@@ -29,6 +30,7 @@ from tickloft.read.spliced import SplicedStream
 from tickloft.read.stored import StoredRows
 
 _DAILY = Shape.bars(DAY)
+_THREADED_ROWS = 200_000
 
 
 def bar_query(
@@ -218,8 +220,16 @@ class Stream:
     def _adjusted(self, bars: pl.DataFrame, shape: Shape) -> pl.DataFrame:
         if self.adjustment is None:
             return bars
-        bars = self.adjustment.apply(bars, shape)
-        return pl.DataFrame([column for column in bars.get_columns() if column.name != PLACE])
+        apply = self.adjustment.apply
+
+        def scaled(part: pl.DataFrame) -> pl.DataFrame:
+            return pl.DataFrame(
+                [one for one in apply(part, shape).get_columns() if one.name != PLACE]
+            )
+
+        if len(bars) < _THREADED_ROWS:
+            return scaled(bars)
+        return pl.concat(in_parallel(scaled, list(bars.iter_slices(-(-len(bars) // THREADS)))))
 
     def _derived(self, low: int, high: int, shape: Shape) -> pl.DataFrame:
         assert self._derivation

@@ -9,6 +9,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property, partial, reduce
+from itertools import repeat
 
 import numpy as np
 import polars as pl
@@ -121,13 +122,10 @@ class Copy:
         codes = self.keys.searchsorted(keys)
         return np.where(self.keys.take(codes, mode="clip") == keys, codes, -1)
 
-    def _search(self, start: int, stop: int, low: int, high: int) -> tuple[int, int]:
+    def _span(self, start: int, stop: int, low: int, high: int) -> slice:
         """Where [low, high) lies in the rows [start, stop), which are in time order."""
         start = bisect_left(self.searchable, self.clock.count_to(low), start, stop)
-        return start, bisect_left(self.searchable, self.clock.count_to(high), start, stop)
-
-    def _span(self, start: int, stop: int, low: int, high: int) -> slice:
-        start, stop = self._search(start, stop, low, high)
+        stop = bisect_left(self.searchable, self.clock.count_to(high), start, stop)
         # A search reads unchecked stamps. It is right if those on both sides of each end are.
         self.entry.check(_TIME, start - 1, stop + 1)
         return slice(start, stop)
@@ -192,7 +190,7 @@ class SymbolCopy(Copy):
             return PackedRuns(self, wanted, projection, starts, stops, held).rows
         rows = expand_ranges(starts, stops)
         if in_time:
-            order = stable_order(self.gather(starts, stops, _TIME, rows))
+            order = stable_order(self.counts.take(rows))
             rows = rows.take(order)
         if unpacked:
             return unpacked.frame(self, projection)[as_rows(rows)]
@@ -213,17 +211,15 @@ class SymbolCopy(Copy):
             return Runs(unpacked.frame(self, projection), starts, stops)
         return PackedRuns(self, wanted, projection, starts, stops, held)
 
-    def gather(
-        self, starts: Integers, stops: Integers, array: str, rows: Integers | None = None
-    ) -> Array:
-        """These ranges of an array, which must have been checked. `rows` lists them in full."""
+    def gather(self, starts: Integers, stops: Integers, array: str) -> Array:
+        """These ranges of an array, which must have been checked."""
         values = self.entry.array(array)
         if not len(starts):
             return values[:0]
         if (starts[1:] == stops[:-1]).all():
             return values[starts[0] : stops[-1]]
         if (stops - starts).sum() < _LONG_RUN * len(starts):
-            return values.take(expand_ranges(starts, stops) if rows is None else rows)
+            return values.take(expand_ranges(starts, stops))
         ranges = zip(starts.tolist(), stops.tolist(), strict=True)
         return np.concatenate([values[start:stop] for start, stop in ranges])
 
@@ -253,11 +249,10 @@ class SymbolCopy(Copy):
         if low > self.clock.base or high < self.high:
             targets = [min(max(self.clock.count_to(at), 0), 2**64 - 1) for at in (low, high)]
             if len(codes) <= _FEW_RUNS:
-                counts, (first, last), tops = self.searchable, targets, stops.tolist()
+                runs = starts.tolist(), stops.tolist()
                 found = [
-                    [bisect_left(counts, target, *run) for run in zip(lows, tops, strict=True)]
-                    for lows in [starts.tolist()]
-                    for target in (first, last)
+                    [*map(bisect_left, repeat(self.searchable), repeat(at), *runs)]
+                    for at in targets
                 ]
                 starts, stops = np.array(found, np.int64)
             else:
@@ -394,7 +389,6 @@ class TimeCopy(Copy):
 
         def piece(start: int) -> pl.DataFrame:
             kept = chosen.take(codes[start : min(start + size, span.stop)])
-            rows, mask = frame.slice(start, len(kept)), pl.Series(kept)
-            return pl.DataFrame([column.filter(mask) for column in rows.get_columns()])
+            return frame.slice(start, len(kept))[as_rows(kept.nonzero()[0])]
 
         return reduce(pl.DataFrame.vstack, in_parallel(piece, range(span.start, span.stop, size)))

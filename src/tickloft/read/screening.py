@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import date
+from functools import lru_cache
 
 import polars as pl
 
+from tickloft.kernels.order import stamps
 from tickloft.market.bar_rules import bar_rule
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Bound, day_number
@@ -17,6 +19,18 @@ UNFINISHED = "unfinished"
 _MOST_DAYS = {"d": 1, "w": 7, "mo": 31}
 # Bars that ended this long before the newest version are not tested, so old ones cost nothing.
 _DAYS_TESTED = 14
+
+
+@lru_cache(maxsize=64)
+def _first_tested_day(written: str, interval: str) -> int | None:
+    """None unless these are days, weeks or months."""
+    if not written or interval in ("ticks", "quotes") or bar_rule(interval):
+        return None
+    length = Interval.parse(interval)
+    if length.unit not in _MOST_DAYS:
+        return None
+    day = day_number(date.fromisoformat(written[:10]))
+    return day - length.count * _MOST_DAYS[length.unit] - _DAYS_TESTED
 
 
 class Screen:
@@ -56,21 +70,14 @@ class Screen:
         return self._members.keep(rows) if self._members else rows
 
     def _first_tested_day(self) -> int | None:
-        """None unless these are days, weeks or months."""
-        written = self.selection.state.version.time
-        if not written or self._interval in ("ticks", "quotes") or bar_rule(self._interval):
-            return None
-        length = Interval.parse(self._interval)
-        if length.unit not in _MOST_DAYS:
-            return None
-        day = day_number(date.fromisoformat(written[:10]))
-        return day - length.count * _MOST_DAYS[length.unit] - _DAYS_TESTED
+        return _first_tested_day(self.selection.state.version.time, self._interval)
 
     def _has_unfinished(self, rows: pl.DataFrame) -> bool:
         if rows.is_empty() or (first := self._first_tested_day()) is None:
             return False
-        days = rows["time"].to_physical()
-        return days[-1] >= first and self._under_way(rows[days.search_sorted(first) :]).any()
+        if day_number(rows.get_column("time")[-1]) < first:
+            return False
+        return self._under_way(rows[int(stamps(rows).searchsorted(first)) :]).any()
 
     def _marked(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.with_columns(self._under_way(rows).alias(UNFINISHED))

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -118,6 +118,15 @@ class Segment:
                 return None, []
         cache.spare(name)
         return copy, added
+
+    def unpacked(self, order: str, roster: Roster) -> Copy | None:
+        """The copy, if it is complete and this process holds it unpacked."""
+        copy = self._cache.open.get(self.names[order])
+        unpacked = copy and copy.unpacked
+        if not unpacked or unpacked.roster is not roster or self._added(copy) != []:
+            return None
+        copy.last_call = self._cache.calls
+        return cast("Copy", copy)
 
     def has_room(self) -> bool:
         size = self.rows * _PACKED_BYTES * len(self._stored_columns)

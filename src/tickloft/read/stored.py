@@ -94,15 +94,9 @@ class StoredRows:
     ) -> pl.DataFrame:
         """The rows in [low, high), sorted by (time, symbol), or by (symbol, time)."""
         request = self._request(symbols, projection, in_time)
-        if self._may_overflow and symbols is None:
-            require_room_for(
-                frame_bytes(request.projection.no_rows, self.estimate_rows(None, low, high))
-            )
-        parts, size = [], 0
-        for frame in self._frames(request, low, high):
-            parts.append(frame)
-            if self._may_overflow:
-                require_room_for(size := size + frame_bytes(frame))
+        parts = self._from_memory(request, low, high)
+        if parts is None:
+            parts = self._gathered(request, low, high)
         if len(parts) < 2:
             return parts[0] if parts else request.projection.no_rows.clone()
         rows = reduce(pl.DataFrame.vstack, parts) if len(parts) < 8 else pl.concat(parts)
@@ -164,19 +158,51 @@ class StoredRows:
         projection = projection or self.projection(symbols)
         return _Request(self._roster.wanted(symbols), self._share(symbols), projection, in_time)
 
+    def _from_memory(self, request: _Request, low: int, high: int) -> list[pl.DataFrame] | None:
+        """The parts of a read whose copies are all unpacked, which needs no plan. Else None."""
+        order = self._order(request)
+        copies = [
+            segment.unpacked(order, self._roster) for segment in self._segments.within(low, high)
+        ]
+        if not all(copies):
+            return None
+        wanted, _, projection, in_time = request
+        try:
+            parts = [copy.read(wanted, low, high, projection, in_time) for copy in copies if copy]
+        except DamagedError:
+            return None
+        return [part for part in parts if part is not None]
+
+    def _gathered(self, request: _Request, low: int, high: int) -> list[pl.DataFrame]:
+        """The parts of a read, unless they are too large for memory."""
+        if not self._may_overflow:
+            return list(self._frames(request, low, high))
+        if request.share == 1:
+            rows = self.estimate_rows(None, low, high)
+            require_room_for(frame_bytes(request.projection.no_rows, rows))
+        parts, size = [], 0
+        for frame in self._frames(request, low, high):
+            parts.append(frame)
+            require_room_for(size := size + frame_bytes(frame))
+        return parts
+
+    def _order(self, request: _Request) -> str:
+        """Of the copies that serve a request best."""
+        count, share = len(request.wanted.symbols), request.share
+        if not request.in_time or count < 2:
+            return BY_SYMBOL
+        many = self._filling.repeated and count > _WIDE_SYMBOLS and share > _WIDE_UNPACKED_SHARE
+        return BY_TIME if many or share >= _WIDE_SHARE else BY_SYMBOL
+
     def _plan(self, request: _Request, low: int, high: int, *, unpack: bool) -> Iterator[_Piece]:
         """A piece for each segment."""
-        wanted, share, _, in_time = request
-        filling, count, rows_read = self._filling, len(wanted.symbols), None
-        many = filling.repeated and count > _WIDE_SYMBOLS and share > _WIDE_UNPACKED_SHARE
-        order = BY_TIME if in_time and count > 1 and (many or share >= _WIDE_SHARE) else BY_SYMBOL
-        for segment in self._segments.within(low, high) if count else ():
+        filling, share, order, rows_read = self._filling, request.share, self._order(request), None
+        for segment in self._segments.within(low, high) if request.wanted.symbols else ():
             span = max(low, segment.low), min(high, segment.high)
-            copy, added = segment.find(order)
-            if copy and not added and copy.unpacked and copy.unpacked.roster is self._roster:
-                copy.last_call = self._cache.calls
+            if copy := segment.unpacked(order, self._roster):
                 yield _Piece(*span, segment, copy)
                 continue
+            copy, added = segment.find(order)
             time, to_make = segment.share_within(low, high), None
             filling.earn(segment, share, time, cached=copy is not None)
             if copy is None or added:
