@@ -32,6 +32,7 @@ RANKS = "ranks"  # by time: the order of the codes among rows that share a stamp
 
 _FEW_RUNS = 48  # so few are searched one at a time
 _LONG_RUN = 256  # rows; such runs are copied as slices
+_DENSE_SHARE = 0.3
 _SMALLEST_PIECE = 100_000  # rows that are worth a thread
 
 
@@ -72,6 +73,11 @@ class Copy:
             extra = self.entry.whole(extra_of(column))
             packing = self._packings[column] = PACKINGS[kind](tuple(settings), extra)
         return packing
+
+    def unpacked_for(self, roster: Roster) -> Unpacked | None:
+        """What is held in memory, unless it shows the tickers of another version."""
+        unpacked = self.unpacked
+        return unpacked if unpacked and unpacked.roster is roster else None
 
     def find(self, wanted: Wanted) -> tuple[Integers, Integers]:
         """The codes of the wanted symbols that it holds, and their positions among the wanted."""
@@ -136,13 +142,16 @@ class Copy:
 
 
 class Unpacked:
-    """A whole copy as frames in memory, for a process that reads from it again and again."""
+    """A copy as frames in memory, for a process that reads it again and again.
+
+    The copy is checked whole, once. A column is unpacked when a read first needs it.
+    """
 
     def __init__(self, copy: Copy, roster: Roster) -> None:
         self.roster = roster
         self._columns: dict[str, pl.Series] = {}
         self._frames: dict[Projection, pl.DataFrame] = {}
-        copy.entry.whole(_TIME)
+        copy.entry.check_all()
         everyone = roster.everyone
         codes, places = copy.find(everyone)
         symbols = map(everyone.symbols.__getitem__, places.tolist())
@@ -185,7 +194,7 @@ class SymbolCopy(Copy):
         starts, stops, held = self._ranges(wanted, low, high)
         if not len(starts):
             return None
-        unpacked = self._unpacked(wanted)
+        unpacked = self.unpacked_for(wanted.roster)
         if not (in_time or unpacked):
             return PackedRuns(self, wanted, projection, starts, stops, held).rows
         rows = expand_ranges(starts, stops)
@@ -206,7 +215,7 @@ class SymbolCopy(Copy):
         Unless they are wanted `packed`, runs that fill much of an unpacked copy stay in place.
         """
         starts, stops, held = self._ranges(wanted, low, high)
-        unpacked = None if packed else self._unpacked(wanted)
+        unpacked = None if packed else self.unpacked_for(wanted.roster)
         if unpacked and (stops - starts).sum() * 8 > len(self.counts):
             return Runs(unpacked.frame(self, projection), starts, stops)
         return PackedRuns(self, wanted, projection, starts, stops, held)
@@ -223,12 +232,8 @@ class SymbolCopy(Copy):
         ranges = zip(starts.tolist(), stops.tolist(), strict=True)
         return np.concatenate([values[start:stop] for start, stop in ranges])
 
-    def _unpacked(self, wanted: Wanted) -> Unpacked | None:
-        unpacked = self.unpacked
-        return unpacked if unpacked and unpacked.roster is wanted.roster else None
-
     def _one(self, wanted: Wanted, low: int, high: int, shown: Projection) -> pl.DataFrame | None:
-        unpacked = self._unpacked(wanted)
+        unpacked = self.unpacked_for(wanted.roster)
         if unpacked:
             code = unpacked.code_of.get(wanted.symbols[0], -1)
         else:
@@ -350,25 +355,39 @@ class TimeCopy(Copy):
             chosen = np.zeros(len(self.keys), np.bool_)
             chosen[codes] = True
         reordered = not is_sorted(self.entry.whole(RANKS).take(codes))
-        unpacked = self.unpacked
-        if unpacked and unpacked.roster is wanted.roster and not reordered:
-            return self._filter(unpacked.frame(self, projection), span, chosen)
-
-        row_codes = self._slice(span, CODES)
-        rows = None if chosen is None else chosen.take(row_codes).nonzero()[0]
+        unpacked, frame = None if reordered else self.unpacked_for(wanted.roster), None
+        # For a few rows in each cache line, packed values are quicker even with their unpacking.
+        if unpacked and len(codes) > _DENSE_SHARE * len(self.keys):
+            frame = unpacked.frame(self, projection)
+            if chosen is None:
+                return frame.slice(span.start, span.stop - span.start)
         owner_of = np.zeros(len(self.keys), np.uint32)
         owner_of[codes] = held
-        owners = row_codes if rows is None else row_codes.take(rows)
-        if (codes != held).any():
-            owners = owner_of.take(owners)
-        if reordered and len(owners):
-            rows, owners = self._by_todays_tickers(span, rows, owners)
+        renumbered = (codes != held).any()
 
-        def pick(array: str) -> Array:
-            values = self._slice(span, array)
-            return values if rows is None else values.take(rows)
+        def part(span: slice) -> pl.DataFrame:
+            row_codes = self._slice(span, CODES)
+            rows = None if chosen is None else chosen.take(row_codes).nonzero()[0]
+            if frame is not None and rows is not None:
+                picked = as_rows(rows)
+                return pl.DataFrame(
+                    [one[picked] for one in frame.slice(span.start, len(row_codes))]
+                )
+            owners = row_codes if rows is None else row_codes.take(rows)
+            owners = owner_of.take(owners) if renumbered else owners
+            if reordered and len(owners):
+                rows, owners = self._by_todays_tickers(span, rows, owners)
+            return self.unpack(partial(self._picked, span, rows), wanted, owners, projection)
 
-        return self.unpack(pick, wanted, owners, projection)
+        if not unpacked:  # then the reader spreads whole pieces over the threads
+            return part(span)
+        size = max(-(-(span.stop - span.start) // THREADS), _SMALLEST_PIECE)
+        spans = [slice(at, min(at + size, span.stop)) for at in range(span.start, span.stop, size)]
+        return reduce(pl.DataFrame.vstack, in_parallel(part, spans))
+
+    def _picked(self, span: slice, rows: Integers | None, array: str) -> Array:
+        values = self._slice(span, array)
+        return values if rows is None else values.take(rows)
 
     def _by_todays_tickers(
         self, span: slice, rows: Integers | None, owners: Integers
@@ -380,15 +399,3 @@ class TimeCopy(Copy):
         keys |= owners
         order = keys.argsort(kind="stable")  # which is quick where nearly all are in order
         return order if rows is None else rows.take(order), owners.take(order)
-
-    def _filter(self, frame: pl.DataFrame, span: slice, chosen: Array | None) -> pl.DataFrame:
-        if chosen is None:
-            return frame.slice(span.start, span.stop - span.start)
-        codes, size = self.entry.whole(CODES), -(-(span.stop - span.start) // THREADS)
-        size = max(size, _SMALLEST_PIECE)
-
-        def piece(start: int) -> pl.DataFrame:
-            kept = chosen.take(codes[start : min(start + size, span.stop)])
-            return frame.slice(start, len(kept))[as_rows(kept.nonzero()[0])]
-
-        return reduce(pl.DataFrame.vstack, in_parallel(piece, range(span.start, span.stop, size)))

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -121,12 +121,11 @@ class Segment:
 
     def unpacked(self, order: str, roster: Roster) -> Copy | None:
         """The copy, if it is complete and this process holds it unpacked."""
-        copy = self._cache.open.get(self.names[order])
-        unpacked = copy and copy.unpacked
-        if not unpacked or unpacked.roster is not roster or self._added(copy) != []:
+        copy: Copy | None = self._cache.open.get(self.names[order])
+        if not copy or not copy.unpacked_for(roster) or self._added(copy) != []:
             return None
         copy.last_call = self._cache.calls
-        return cast("Copy", copy)
+        return copy
 
     def has_room(self) -> bool:
         size = self.rows * _PACKED_BYTES * len(self._stored_columns)

@@ -167,10 +167,7 @@ class StoredRows:
         if not all(copies):
             return None
         wanted, _, projection, in_time = request
-        try:
-            parts = [copy.read(wanted, low, high, projection, in_time) for copy in copies if copy]
-        except DamagedError:
-            return None
+        parts = [copy.read(wanted, low, high, projection, in_time) for copy in copies if copy]
         return [part for part in parts if part is not None]
 
     def _gathered(self, request: _Request, low: int, high: int) -> list[pl.DataFrame]:

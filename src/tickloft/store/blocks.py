@@ -80,6 +80,10 @@ class BlockFile:
         self.check(name, 0, len(array))
         return array
 
+    def check_all(self) -> None:
+        for name in self._places:
+            self.whole(name)
+
     def check(self, name: str, start: int, stop: int) -> None:
         """Fail unless the rows [start, stop), as far as the array has them, are sound."""
         if name in self._sound:
