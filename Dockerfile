@@ -3,7 +3,7 @@ FROM python:3.13-slim
 
 COPY pyproject.toml README.md LICENSE /build/
 COPY src /build/src
-RUN pip install --no-cache-dir "/build[dask]" \
+RUN pip install --no-cache-dir "/build[ccxt,dask,yahoo]" \
     && rm -r /build \
     && useradd --create-home --uid 1000 tickloft \
     && install -d -o tickloft /data

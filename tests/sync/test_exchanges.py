@@ -41,6 +41,15 @@ def test_bars_that_kraken_no_longer_keeps_are_not_taken_for_no_trades(loft, mark
     assert {gap[3] for gap in gaps(loft, interval="5m")} == {"outside the plan"}
 
 
+def test_nightly_syncs_keep_up_with_what_kraken_keeps(loft, market, serve):
+    serve("kraken")
+    loft.sync("kraken", "BTC/USDT", "2024-06-06", interval="5m", **FAST)
+    for _ in range(3):
+        market.now += timedelta(1)
+        assert loft.sync().outcomes[0].notes == []
+    assert bars(loft, "BTC/USDT", "5m") == market.intraday("BTC/USDT", 5, day("2024-06-06"))[:-1]
+
+
 def test_spot_and_futures_are_separate_and_an_exchanges_id_is_not_a_symbol(loft, market, serve):
     serve("binance")
     outcome = failing(loft.sync, "binance", [*market.companies, "BTCUSDT"], **FAST)

@@ -9,7 +9,7 @@ from tests.sources.vendors.server import Reply
 from tests.sync.stored import actions, bars, failing, gaps, true_actions
 from tickloft.errors import UsageError
 from tickloft.sources.vendors.registry import vendor_named
-from tickloft.sync import pieces
+from tickloft.sync import pump
 
 VENDORS = ["tiingo", "fmp", "finnhub", "yahoo", "alpaca"]
 
@@ -259,14 +259,14 @@ def test_ctrl_c_keeps_what_was_fetched_and_the_next_run_fetches_the_rest(loft, m
 
 
 def test_batches_are_committed_while_a_run_goes_on(loft, market, serve, monkeypatch):
-    monkeypatch.setattr(pieces, "BATCH_ROWS", 200)
+    monkeypatch.setattr(pump, "BATCH_ROWS", 200)
     serve("finnhub")
     assert len(loft.sync("finnhub", "AAA", "2024-01-02", interval="1h").versions) > 1
     assert bars(loft, "AAA", "1h") == market.intraday("AAA", 60)
 
 
 def test_a_dead_symbols_empty_last_days_are_remembered(loft, market, company, serve, monkeypatch):
-    monkeypatch.setattr(pieces, "BATCH_SECONDS", 0)
+    monkeypatch.setattr(pump, "BATCH_SECONDS", 0)
     company.delisted = day("2024-03-15")
     serve("finnhub").fault = lambda *_: time.sleep(0.04)
     loft.sync("finnhub", "AAA", "2024-03-01", interval="1h")

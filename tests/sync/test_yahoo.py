@@ -140,6 +140,17 @@ def test_a_funds_capital_gain_counts_once(loft, market, yahoo):
     assert [row[3] for row in actions(loft)] == [3, 2.5, 2]
 
 
+def test_a_dividend_in_another_currency_is_converted(loft, market, yahoo):
+    paid_on = day("2024-06-05")
+    market.add("AAA").dividends[paid_on], yahoo.paid_in[paid_on] = 0.01, "EUR"
+    market.add("EURUSD=X", calendar="FX")
+    assert "EURUSD" in failing(loft.sync, "yahoo", "AAA", "2024-06").failures["AAA"]
+    loft.sync("yahoo", ["AAA", "EURUSD=X"], "2024-06")
+    rate = market.daily("EURUSD=X", last=paid_on)[-1][4]
+    assert actions(loft) == [("AAA", paid_on, "dividend", pytest.approx(0.01 * rate, rel=0.02))]
+    assert loft.sync().versions == []
+
+
 def test_a_zero_that_stands_for_an_unknown_open_is_not_a_price(loft, market, yahoo):
     market.add("AAA")
     market.daily = lambda *_: [

@@ -8,29 +8,29 @@ import polars as pl
 
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.vendors.replies import ACTIONS
-from tickloft.sync.pieces import Piece
+from tickloft.sync.deliveries import Delivery
 from tickloft.write.actions import stored_actions
 from tickloft.write.writer import Writer
 
 _KEY = ["instrument", "ex_date", "kind"]
 
 
-def actions_of(inputs: Sequence[Sequence[Piece]]) -> pl.DataFrame:
+def actions_of(inputs: Sequence[Sequence[Delivery]]) -> pl.DataFrame:
     """As a feed has them. SOURCE is the index into `inputs`."""
     rows = [
-        (source, piece.name, *action)
-        for source, pieces in enumerate(inputs)
-        for piece in pieces
-        if piece.actions is not None and piece.actions.height
-        for action in piece.actions.iter_rows()
+        (source, delivery.name, *action)
+        for source, deliveries in enumerate(inputs)
+        for delivery in deliveries
+        if delivery.actions is not None and delivery.actions.height
+        for action in delivery.actions.iter_rows()
     ]
     return pl.DataFrame(rows, {SOURCE: pl.UInt32(), "symbol": pl.String(), **ACTIONS}, orient="row")
 
 
-def withdraw(writer: Writer, vendor: str, pieces: Sequence[Piece]) -> None:
-    """Drop the vendor's stored actions that lie on the days of these pieces and are not in them."""
+def withdraw(writer: Writer, vendor: str, deliveries: Sequence[Delivery]) -> None:
+    """Drop the vendor's stored actions that these deliveries should list, and do not."""
     spans = pl.DataFrame(
-        [(p.name, *p.action_days, p.size > 0) for p in pieces if p.action_days],
+        [(p.name, *p.action_days, p.size > 0) for p in deliveries if p.action_days],
         {"symbol": pl.String, "first": pl.Date, "last": pl.Date, "has_bars": pl.Boolean},
         orient="row",
     )
@@ -38,7 +38,7 @@ def withdraw(writer: Writer, vendor: str, pieces: Sequence[Piece]) -> None:
     if spans.is_empty() or state.frame("actions").is_empty():
         return
     reported = (
-        _keyed(writer, actions_of([pieces]).drop(SOURCE))
+        _keyed(writer, actions_of([deliveries]).drop(SOURCE, "currency"))
         .unpivot(index=["instrument", "ex_date"], variable_name="kind")
         .drop_nulls("value")
     )

@@ -18,8 +18,8 @@ from tickloft.sources.vendors.refusals import OutsidePlanError, StoppedError, Ve
 from tickloft.store.store import Store
 from tickloft.sync import clock
 from tickloft.sync.coverage import FAILED, FETCHED, NO_INSTRUMENT, OUTSIDE_PLAN, Days, Mark, without
+from tickloft.sync.deliveries import Delivery
 from tickloft.sync.holdings import Holdings
-from tickloft.sync.pieces import Piece
 from tickloft.sync.settings import Job
 from tickloft.sync.storing import Storer
 
@@ -84,7 +84,7 @@ def fetch_months(
                 mark = Mark(*month, vendor.name, state if cause else FETCHED, detail)
                 name = f"{month[0]:%Y-%m}"
                 storer.commit(
-                    [Piece(name, _dataset(job), mark=mark, error=detail, of_symbol=False)]
+                    [Delivery(name, _dataset(job), mark=mark, error=detail, of_symbol=False)]
                 )
         except BaseException:
             vendor.pacer.stop(StoppedError("interrupted"))

@@ -16,9 +16,9 @@ from tickloft.sources.vendors.refusals import StoppedError, TransientError, Vend
 from tickloft.sources.vendors.replies import ACTIONS, typed_actions, understood
 from tickloft.sync.clock import ONE_DAY
 from tickloft.sync.coverage import PROVISIONAL, Mark
+from tickloft.sync.deliveries import Delivery
 from tickloft.sync.fetching import SeriesFetcher, failure
 from tickloft.sync.paging import Stretch, rows_expected
-from tickloft.sync.pieces import Piece
 from tickloft.sync.planning import Need
 
 _ROWS = 100_000  # expected of one batch, which is held until its last page is in
@@ -41,10 +41,10 @@ def grouped(offer: Offer, needs: Sequence[Need]) -> list[list[Need]]:
     return groups
 
 
-def together(fetcher: SeriesFetcher, needs: Sequence[Need]) -> Iterator[Piece]:
+def together(fetcher: SeriesFetcher, needs: Sequence[Need]) -> Iterator[Delivery]:
     """Fetch one group. One bad symbol spoils a request, so a refused group is halved."""
     if len(needs) == 1:
-        yield from fetcher.pieces(needs[0])
+        yield from fetcher.deliveries(needs[0])
         return
     vendor, days = fetcher.vendor, needs[0].spans[0]
     symbols = tuple(need.target.symbol for need in needs)
@@ -67,7 +67,7 @@ def together(fetcher: SeriesFetcher, needs: Sequence[Need]) -> Iterator[Piece]:
     no_actions = None if page.actions is None else ACTIONS.to_frame()
     for symbol, need in zip(symbols, needs, strict=True):
         own = Page(bars.get(symbol, no_bars), actions.get(symbol, no_actions))
-        yield from replace(fetcher, at_hand=Stretch(*days, own)).pieces(need)
+        yield from replace(fetcher, at_hand=Stretch(*days, own)).deliveries(need)
 
 
 def _by_symbol(rows: pl.DataFrame | None) -> dict[str, pl.DataFrame]:
@@ -77,7 +77,7 @@ def _by_symbol(rows: pl.DataFrame | None) -> dict[str, pl.DataFrame]:
     return {str(symbol): part for (symbol,), part in parts.items()}
 
 
-def latest(fetcher: SeriesFetcher, needs: Sequence[Need]) -> tuple[list[Piece], list[Need]]:
+def latest(fetcher: SeriesFetcher, needs: Sequence[Need]) -> tuple[list[Delivery], list[Need]]:
     """Update daily series from the vendor's newest bars. Also gives those still to be fetched."""
     vendor = fetcher.vendor
     found: dict[tuple[str, date], int] = {}
@@ -94,7 +94,7 @@ def latest(fetcher: SeriesFetcher, needs: Sequence[Need]) -> tuple[list[Piece], 
         events = typed_actions(rows.select("split", "dividend", ex_date="time"))
         eventful = set((rows["split"].is_not_null() | rows["dividend"].is_not_null()).arg_true())
         uneventful = events.clear()
-    pieces, left = [], []
+    deliveries, left = [], []
     for need in needs:
         target, day = need.target, need.target.horizon.finished
         index, before = found.get((target.symbol.upper(), day)), target.back(day, 1)
@@ -104,8 +104,8 @@ def latest(fetcher: SeriesFetcher, needs: Sequence[Need]) -> tuple[list[Piece], 
         elif target.instrument not in fetcher.held.traded_on(before):
             left.append(need)  # a ticker that comes back may be another company's by now
         else:
-            pieces.append(
-                Piece(
+            deliveries.append(
+                Delivery(
                     target.symbol,
                     need.shape.table,
                     fetcher.kind(need),
@@ -115,4 +115,4 @@ def latest(fetcher: SeriesFetcher, needs: Sequence[Need]) -> tuple[list[Piece], 
                     mark=Mark(before + ONE_DAY, day, vendor.name, PROVISIONAL),
                 )
             )
-    return pieces, left
+    return deliveries, left

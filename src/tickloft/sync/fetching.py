@@ -23,21 +23,21 @@ from tickloft.sources.vendors.refusals import (
 from tickloft.sources.vendors.trading_days import day_of
 from tickloft.sync.clock import ONE_DAY
 from tickloft.sync.coverage import FAILED, MISREAD, OUTSIDE_PLAN, Days, Mark
+from tickloft.sync.deliveries import Delivery, Kind
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.paging import NotKeptError, Stretch, stretches
-from tickloft.sync.pieces import Kind, Piece
-from tickloft.sync.planning import Need
+from tickloft.sync.planning import Need, lacking
 
 # Ticks are never asked for twice, so an empty day counts as one only when it is this old.
 _TICKS_LATE_SESSIONS = 3
 _SHARED_SESSIONS = 3  # of an adjusted series, fetched again to show whether it was rescaled
 
 
-def failure(vendor: Vendor, name: str, dataset: str, days: Days, error: VendorError) -> Piece:
+def failure(vendor: Vendor, name: str, dataset: str, days: Days, error: VendorError) -> Delivery:
     state = OUTSIDE_PLAN if isinstance(error, OutsidePlanError) else FAILED
     mark = Mark(*days, vendor.name, state, str(error)) if days[0] <= days[1] else None
     lasting = not isinstance(error, TransientError)
-    return Piece(name, dataset, mark=mark, error=str(error), lasting=lasting)
+    return Delivery(name, dataset, mark=mark, error=str(error), lasting=lasting)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class SeriesFetcher:
     open_start: bool = False  # whether the job takes as much history as there is
     at_hand: Stretch | None = None  # this series' part of a reply for many symbols
 
-    def pieces(self, need: Need) -> Iterable[Piece]:
+    def deliveries(self, need: Need) -> Iterable[Delivery]:
         if self.vendor.offers[need.shape.table].basis == "raw":
             return self._fetch(need)
         return self._fetch_adjusted(need)
@@ -87,7 +87,7 @@ class SeriesFetcher:
         history = self.vendor.offers[need.shape.table].history
         return need.target.horizon.today - timedelta(history) if history else date.min
 
-    def _fetch(self, need: Need) -> Iterator[Piece]:
+    def _fetch(self, need: Need) -> Iterator[Delivery]:
         target, dataset = need.target, need.shape.table
         days = self.vendor.offers[dataset].days
         rows, spans, failed = 0, list(need.spans), False
@@ -97,7 +97,7 @@ class SeriesFetcher:
                 for stretch in self.stretches(need, first, last):
                     if not rows and need.fetched and need.shape != TICKS:
                         self._require_same_company(need, stretch)
-                    yield self._piece(need, stretch)
+                    yield self._delivery(need, stretch)
                     rows, last = rows + len(stretch.page.rows), stretch.first - ONE_DAY
             except StoppedError:
                 raise
@@ -111,19 +111,23 @@ class SeriesFetcher:
                     if edge >= first:
                         spans.append((first, edge))
                         first = edge + ONE_DAY
-                piece = failure(self.vendor, target.symbol, dataset, (first, last), error)
+                if isinstance(error, NotKeptError) and not lacking(
+                    target, (first, last), need.marks
+                ):
+                    continue  # those days were only asked for again, in case of revisions
+                delivery = failure(self.vendor, target.symbol, dataset, (first, last), error)
                 if isinstance(error, NotKeptError) and (rows or target.instrument):
                     note = f"{self.vendor.name} keeps only recent {dataset}: {error}"
-                    piece = replace(piece, error=None, note=note)
+                    delivery = replace(delivery, error=None, note=note)
                 elif isinstance(error, OutsidePlanError) and self.open_start and rows:
-                    piece = replace(piece, error=None)
-                yield piece
+                    delivery = replace(delivery, error=None)
+                yield delivery
         expected = target.sessions(need.spans[0][0], target.horizon.settled)
         if expected and not (rows or failed or target.instrument):
             cause = f"{self.vendor.name} has nothing for it; check its spelling and the dates"
-            yield Piece(target.symbol, dataset, error=cause, lasting=True)
+            yield Delivery(target.symbol, dataset, error=cause, lasting=True)
 
-    def _piece(self, need: Need, stretch: Stretch) -> Piece:
+    def _delivery(self, need: Need, stretch: Stretch) -> Delivery:
         target, page, days = need.target, stretch.page, (stretch.first, stretch.last)
         last, kind = stretch.last, self.kind(need, page)
         try:
@@ -136,7 +140,7 @@ class SeriesFetcher:
             mark.state == MISREAD and mark.first <= stretch.last and stretch.first <= mark.last
             for mark in need.marks
         )
-        return Piece(
+        return Delivery(
             target.symbol,
             need.shape.table,
             kind,
@@ -174,8 +178,8 @@ class SeriesFetcher:
             "renamed or delisted, or be another company's now"
         )
 
-    def _fetch_adjusted(self, need: Need) -> Iterator[Piece]:
-        """One download that reaches the newest stored bars, handed over as one piece.
+    def _fetch_adjusted(self, need: Need) -> Iterator[Delivery]:
+        """One download that reaches the newest stored bars, handed over as one delivery.
 
         The vendor rescales all old prices at a split. The shared bars show the store by how much.
         """
@@ -185,26 +189,28 @@ class SeriesFetcher:
             shared = max(target.back(stored[1], _SHARED_SESSIONS - 1), stored[0])
             whole = min(served[0][0], shared), max(served[-1][1], stored[1])
             spans = [*(span for span in spans if span[1] < whole[0]), whole]
-        pieces = list(self._fetch(replace(need, spans=spans)))
-        failed = [piece for piece in pieces if piece.mark and piece.mark.state == FAILED]
+        deliveries = list(self._fetch(replace(need, spans=spans)))
+        failed = [
+            delivery for delivery in deliveries if delivery.mark and delivery.mark.state == FAILED
+        ]
         if failed and stored:
             # The rest may not meet the stored bars, and then its scale cannot be told.
             error = VendorError(failed[0].error)
             yield failure(self.vendor, target.symbol, need.shape.table, spans[-1], error)
             return
-        if found := [piece for piece in reversed(pieces) if piece.size]:
-            rows = pl.concat(piece.rows for piece in found if piece.rows is not None)
-            actions = [piece.actions for piece in found if piece.actions is not None]
+        if found := [delivery for delivery in reversed(deliveries) if delivery.size]:
+            rows = pl.concat(delivery.rows for delivery in found if delivery.rows is not None)
+            actions = [delivery.actions for delivery in found if delivery.actions is not None]
             if stored and stored[1] < kept and self.vendor.provides("actions"):
                 # No bar is shared, so only the splits in between can show the rescaling.
                 between = stored[1] + ONE_DAY, kept - ONE_DAY
                 actions += asking.actions(self.vendor, [target.symbol], *between).values()
-            days = [day for piece in found for day in piece.action_days or ()]
+            days = [day for delivery in found for day in delivery.action_days or ()]
             yield replace(
                 found[-1],
                 rows=rows,
                 actions=pl.concat(actions) if actions else None,
                 action_days=(min(days), max(days)) if days else None,
             )
-        for piece in pieces:
-            yield replace(piece, rows=None, actions=None, action_days=None)
+        for delivery in deliveries:
+            yield replace(delivery, rows=None, actions=None, action_days=None)

@@ -17,10 +17,10 @@ from tickloft.sources.vendors.markets import US
 from tickloft.sources.vendors.registry import vendor_named
 from tickloft.sync import batches, planning, reference
 from tickloft.sync.coverage import NO_INSTRUMENT
+from tickloft.sync.deliveries import Delivery, Task
 from tickloft.sync.fetching import SeriesFetcher
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.paging import requests_needed, rows_expected
-from tickloft.sync.pieces import Piece, Task
 from tickloft.sync.planning import Need, Target
 from tickloft.sync.report import Outcome
 from tickloft.sync.settings import Job
@@ -36,7 +36,7 @@ class Fetch:
 
     names: Sequence[str]  # the symbols, or the data set, under which a failure is reported
     what: str
-    run: Callable[[Vendor], Iterable[Piece]]
+    run: Callable[[Vendor], Iterable[Delivery]]
     requests: int = 1  # an estimate
     through: date = date.min  # how far it has been fetched before
 
@@ -76,8 +76,8 @@ class Plan:
         tasks = [fetch.task(vendor) for fetch in fetches]
         if not self._in_bulk:
             return tasks
-        pieces, left = batches.latest(self._fetcher(vendor), self._in_bulk)
-        return [lambda: pieces, *(self._bars([need]).task(vendor) for need in left), *tasks]
+        deliveries, left = batches.latest(self._fetcher(vendor), self._in_bulk)
+        return [lambda: deliveries, *(self._bars([need]).task(vendor) for need in left), *tasks]
 
     def _targets(self, listings: pl.DataFrame | None) -> Iterator[Target]:
         job, held = self._job, self._held

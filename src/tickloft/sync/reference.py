@@ -19,9 +19,9 @@ from tickloft.sources.vendors.refusals import (
 )
 from tickloft.sync.clock import ONE_DAY
 from tickloft.sync.coverage import Days
+from tickloft.sync.deliveries import Delivery, Task
 from tickloft.sync.fetching import failure
 from tickloft.sync.paging import stretches
-from tickloft.sync.pieces import Piece, Task
 from tickloft.sync.planning import Need, Target
 
 RATES = Offer(days=90, since=date(1990, 1, 1))
@@ -30,10 +30,10 @@ _ALL_PERIODS = 400
 _FEW_PERIODS = 5
 
 
-def reporting(names: Sequence[str], dataset: str, fetch: Callable[[], Iterable[Piece]]) -> Task:
+def reporting(names: Sequence[str], dataset: str, fetch: Callable[[], Iterable[Delivery]]) -> Task:
     """A task whose refusal is reported, and stops no other."""
 
-    def task() -> Iterator[Piece]:
+    def task() -> Iterator[Delivery]:
         try:
             yield from fetch()
         except StoppedError:
@@ -41,12 +41,12 @@ def reporting(names: Sequence[str], dataset: str, fetch: Callable[[], Iterable[P
         except VendorError as error:
             for name in names:
                 lasting = not isinstance(error, TransientError)
-                yield Piece(name, dataset, error=f"{dataset}: {error}", lasting=lasting)
+                yield Delivery(name, dataset, error=f"{dataset}: {error}", lasting=lasting)
 
     return task
 
 
-def actions(vendor: Vendor, wanted: Sequence[tuple[Target, Days]]) -> Iterator[Piece]:
+def actions(vendor: Vendor, wanted: Sequence[tuple[Target, Days]]) -> Iterator[Delivery]:
     """All of them each time, since one may be added or corrected long after its day."""
     span = min(days[0] for _, days in wanted), max(days[1] for _, days in wanted)
     try:
@@ -59,48 +59,48 @@ def actions(vendor: Vendor, wanted: Sequence[tuple[Target, Days]]) -> Iterator[P
             yield from actions(vendor, wanted[len(wanted) // 2 :])
             return
         for target, days in wanted:
-            piece = failure(vendor, target.symbol, "actions", days, error)
-            yield replace(piece, error=f"actions: {error}")
+            delivery = failure(vendor, target.symbol, "actions", days, error)
+            yield replace(delivery, error=f"actions: {error}")
         return
     for target, (first, last) in wanted:
         symbol, rows = target.symbol, found[target.symbol]
         if (listed := vendor.listed_from.get(symbol, first)) > first:
             cause = f"the plan lists {symbol}'s splits and dividends only from {listed}"
             older = first, min(last, listed - ONE_DAY)
-            piece = failure(vendor, symbol, "actions", older, OutsidePlanError(cause))
-            yield replace(piece, error=None, note=cause)
+            delivery = failure(vendor, symbol, "actions", older, OutsidePlanError(cause))
+            yield replace(delivery, error=None, note=cause)
         rows = rows.filter(rows["ex_date"].is_between(first, last)) if len(rows) else rows
         days = max(first, listed), last
         mark = target.fetched(vendor.name, *days)
-        yield Piece(symbol, "actions", actions=rows, action_days=days, mark=mark)
+        yield Delivery(symbol, "actions", actions=rows, action_days=days, mark=mark)
 
 
-def profile(vendor: Vendor, symbol: str) -> Iterator[Piece]:
+def profile(vendor: Vendor, symbol: str) -> Iterator[Delivery]:
     rows = asking.call(vendor, vendor.profile, symbol)
     if rows.is_empty():
         raise NotListedError(f"{vendor.name} has none")
-    yield Piece(symbol, "instruments", rows=rows.head(1).with_columns(symbol=pl.lit(symbol)))
+    yield Delivery(symbol, "instruments", rows=rows.head(1).with_columns(symbol=pl.lit(symbol)))
 
 
-def directory(vendor: Vendor, kind: str) -> Iterator[Piece]:
-    yield Piece(
+def directory(vendor: Vendor, kind: str) -> Iterator[Delivery]:
+    yield Delivery(
         kind, "instruments", rows=asking.call(vendor, vendor.directory, kind), of_symbol=False
     )
 
 
-def quotes(vendor: Vendor, symbols: Sequence[str]) -> Iterator[Piece]:
+def quotes(vendor: Vendor, symbols: Sequence[str]) -> Iterator[Delivery]:
     rows = asking.call(vendor, vendor.quotes, symbols)
     index = {symbol.upper(): row for row, symbol in enumerate(rows["symbol"])}
     rows = rows.drop("symbol")
     for symbol in symbols:
         if (row := index.get(symbol.upper())) is None:
             cause = f"{vendor.name} has no quote for it"
-            yield Piece(symbol, "quote_snapshots", error=cause, lasting=True)
+            yield Delivery(symbol, "quote_snapshots", error=cause, lasting=True)
         else:
-            yield Piece(symbol, "quote_snapshots", rows=rows.slice(row, 1))
+            yield Delivery(symbol, "quote_snapshots", rows=rows.slice(row, 1))
 
 
-def statements(vendor: Vendor, target: Target, newest: date | None) -> Iterator[Piece]:
+def statements(vendor: Vendor, target: Target, newest: date | None) -> Iterator[Delivery]:
     """`newest` is the end of the last period stored. Funds and indexes have none."""
     periods = _FEW_PERIODS + (target.horizon.today - newest).days // 90 if newest else _ALL_PERIODS
     try:
@@ -109,10 +109,10 @@ def statements(vendor: Vendor, target: Target, newest: date | None) -> Iterator[
         rows = asking.call(vendor, vendor.statements, target.symbol, _FEW_PERIODS)
     if rows.is_empty() and not target.instrument:
         raise NotListedError(f"{vendor.name} has none")
-    yield Piece(target.symbol, "statements", rows=rows)
+    yield Delivery(target.symbol, "statements", rows=rows)
 
 
-def rates(vendor: Vendor, need: Need) -> Iterator[Piece]:
+def rates(vendor: Vendor, need: Need) -> Iterator[Delivery]:
     def fetch(first: date, last: date) -> Page:
         return Page(asking.call(vendor, vendor.rates, first, last))
 
@@ -120,7 +120,7 @@ def rates(vendor: Vendor, need: Need) -> Iterator[Piece]:
         try:
             for stretch in stretches(fetch, RATES, need.target.calendar, first, last):
                 mark = need.target.fetched(vendor.name, stretch.first, stretch.last)
-                yield Piece("rates", "rates", rows=stretch.page.rows, mark=mark, of_symbol=False)
+                yield Delivery("rates", "rates", rows=stretch.page.rows, mark=mark, of_symbol=False)
                 last = stretch.first - ONE_DAY
         except StoppedError:
             raise

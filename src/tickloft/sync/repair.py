@@ -21,9 +21,9 @@ from tickloft.sources.vendors.trading_days import day_of, days_of
 from tickloft.sync import reference
 from tickloft.sync.clock import ONE_DAY
 from tickloft.sync.coverage import MISREAD, PROVISIONAL, united
+from tickloft.sync.deliveries import Delivery, Task
 from tickloft.sync.fetching import SeriesFetcher
 from tickloft.sync.holdings import Holdings
-from tickloft.sync.pieces import Piece, Task
 from tickloft.sync.planning import Need, Target
 
 _NO_TRADES = "no trades"
@@ -87,15 +87,15 @@ def tasks(vendor: Vendor, held: Holdings, needs: list[Need], *, second: bool) ->
     ]
 
 
-def _refetched(fetcher: SeriesFetcher, need: Need) -> Iterator[Piece]:
-    yield from fetcher.pieces(need)
+def _refetched(fetcher: SeriesFetcher, need: Need) -> Iterator[Delivery]:
+    yield from fetcher.deliveries(need)
     if _actions_come_apart(fetcher.vendor, need):
         yield from reference.actions(
             fetcher.vendor, [(need.target, (need.spans[0][0], need.spans[-1][1]))]
         )
 
 
-def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Piece]:
+def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Delivery]:
     """The bars that a second vendor has in the holes. The record stays the first vendor's."""
     vendor, target, shape = fetcher.vendor, need.target, need.shape
     if shape.table not in vendor.offers:
@@ -140,7 +140,7 @@ def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Pie
         actions = list(asking.actions(vendor, [target.symbol], *days).values())
     filled = days_of(calendar, rows).unique().implode()
     found = pl.concat(actions).filter(pl.col("ex_date").is_in(filled)) if actions else None
-    yield Piece(target.symbol, shape.table, replace(kind, basis=basis), rows, found)
+    yield Delivery(target.symbol, shape.table, replace(kind, basis=basis), rows, found)
 
 
 def _actions_come_apart(vendor: Vendor, need: Need) -> bool:

@@ -19,9 +19,10 @@ from tickloft.store.backends.opening import open_folder
 from tickloft.store.store import MARKER, Store
 from tickloft.sync import archives, clock, database, listings, remembered, repair, run_log
 from tickloft.sync.alerts import Alerter
+from tickloft.sync.deliveries import Task
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.jobs import Plan
-from tickloft.sync.pieces import Pump, Task
+from tickloft.sync.pump import Pump
 from tickloft.sync.report import Outcome, SyncReport
 from tickloft.sync.settings import DatabaseJob, Job, Settings, by_title
 from tickloft.sync.storing import Storer

@@ -1,4 +1,4 @@
-"""Committing pieces: rows, actions and the record of them make one version."""
+"""Committing deliveries: rows, actions and the record of them make one version."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from tickloft.store.catalog import ROW_KEYS
 from tickloft.store.store import Store
 from tickloft.sync import coverage
 from tickloft.sync.actions import actions_of, withdraw
-from tickloft.sync.pieces import Kind, Piece
+from tickloft.sync.deliveries import Delivery, Kind
 from tickloft.sync.report import Outcome
 from tickloft.write.checks import Labels, market_conflicts, remember_instruments
 from tickloft.write.moving import move_rows
@@ -46,7 +46,7 @@ class Storer:
         daily = vendor_named(self.vendor).offers.get(_ONLY_ACTIONS.shape.table)
         self._action_basis = daily.basis if daily else "raw"  # dividends are in the unit of prices
         self._refused: dict[str, str] = {}  # symbols of which the store takes no more, and why
-        self._unplaced: list[Piece] = []  # marks of symbols that have no instrument yet
+        self._unplaced: list[Delivery] = []  # marks of symbols that have no instrument yet
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
@@ -55,21 +55,21 @@ class Storer:
         self.outcome.versions += filter(None, [writer.report.version])
         self.outcome.note(*writer.report.notes)
 
-    def commit(self, pieces: Sequence[Piece]) -> None:
-        for piece in pieces:
-            if piece.error:
-                self.outcome.fail(piece.name, piece.error, lasting=piece.lasting)
-        self.outcome.note(*(piece.note for piece in pieces if piece.note))
+    def commit(self, deliveries: Sequence[Delivery]) -> None:
+        for delivery in deliveries:
+            if delivery.error:
+                self.outcome.fail(delivery.name, delivery.error, lasting=delivery.lasting)
+        self.outcome.note(*(delivery.note for delivery in deliveries if delivery.note))
         with self.writing() as writer:
-            pieces = self._store_series(writer, pieces)
+            deliveries = self._store_series(writer, deliveries)
             tables = defaultdict(list)
-            for piece in pieces:
-                if piece.size and not piece.kind:
-                    tables[piece.dataset].append(piece)
+            for delivery in deliveries:
+                if delivery.size and not delivery.kind:
+                    tables[delivery.dataset].append(delivery)
             for name, group in tables.items():
                 self._store_table(writer, name, group)
-            self._store_marks(writer, pieces)
-        self.outcome.rows += sum(piece.size for piece in pieces)
+            self._store_marks(writer, deliveries)
+        self.outcome.rows += sum(delivery.size for delivery in deliveries)
         log.info("%s: %d rows stored so far", self.outcome.job, self.outcome.rows)
 
     def describe(self, writer: Writer, instruments: pl.DataFrame) -> None:
@@ -83,46 +83,52 @@ class Storer:
         claims = claims.filter(~claims[SOURCE].is_in(list(clashes)))
         writer.pending.state = remember_instruments(state, claims)
 
-    def _store_series(self, writer: Writer, pieces: Sequence[Piece]) -> list[Piece]:
-        """Gives the pieces again, with those that the store refused as failures.
+    def _store_series(self, writer: Writer, deliveries: Sequence[Delivery]) -> list[Delivery]:
+        """Gives the deliveries again, with those that the store refused as failures.
 
         A refused symbol changes nothing, so after a refusal the others are written without it.
         """
         while True:
-            pieces = [self._unless_refused(piece) for piece in pieces]
+            deliveries = [self._unless_refused(delivery) for delivery in deliveries]
             with writer.together() as undo:
-                withdraw(writer, self.vendor, pieces)
-                _drop_replaced(writer, pieces)
-                if not (refusals := self._write(writer, pieces)):
-                    return pieces
+                withdraw(writer, self.vendor, deliveries)
+                _drop_replaced(writer, deliveries)
+                if not (refusals := self._write(writer, deliveries)):
+                    return deliveries
                 undo()
             for symbol, cause in refusals.items():
                 self._refuse(symbol, cause)
 
-    def _write(self, writer: Writer, pieces: Sequence[Piece]) -> dict[str, str]:
+    def _write(self, writer: Writer, deliveries: Sequence[Delivery]) -> dict[str, str]:
         """Gives the symbols that were refused, and why."""
-        kinds: dict[Kind, dict[str, list[Piece]]] = defaultdict(lambda: defaultdict(list))
-        for piece in pieces:
-            if piece.kind and piece.size:
+        kinds: dict[Kind, dict[str, list[Delivery]]] = defaultdict(lambda: defaultdict(list))
+        for delivery in deliveries:
+            if delivery.kind and delivery.size:
                 # Stored ticks may lie between two days, so each day is an input of its own.
-                day = f" {piece.mark.last}" if piece.kind.shape == TICKS and piece.mark else ""
-                kinds[piece.kind][f"{self.vendor} {piece.name}{day}"].append(piece)
-            elif piece.actions is not None and len(piece.actions):
-                kinds[_ONLY_ACTIONS][f"{self.vendor} {piece.name}"].append(piece)
+                day = (
+                    f" {delivery.mark.last}"
+                    if delivery.kind.shape == TICKS and delivery.mark
+                    else ""
+                )
+                kinds[delivery.kind][f"{self.vendor} {delivery.name}{day}"].append(delivery)
+            elif delivery.actions is not None and len(delivery.actions):
+                kinds[_ONLY_ACTIONS][f"{self.vendor} {delivery.name}"].append(delivery)
         refusals = {}
-        # Bars go first, since the vendor of the daily bars is believed over others on actions.
-        for kind, inputs in sorted(kinds.items(), key=lambda item: item[0] is _ONLY_ACTIONS):
+        # Actions come last, since the vendor of the daily bars is believed over others. Exchange
+        # rates come first, since a dividend may be paid in another currency.
+        for kind in sorted(kinds, key=lambda kind: (kind is _ONLY_ACTIONS, kind.calendar != "FX")):
+            inputs = kinds[kind]
             for name, error in writer.write(self._feed(kind, inputs)).items():
                 refusals[inputs[name][0].name] = cause_of(name, error)
         return refusals
 
-    def _feed(self, kind: Kind, inputs: dict[str, list[Piece]]) -> Feed:
+    def _feed(self, kind: Kind, inputs: dict[str, list[Delivery]]) -> Feed:
         groups, only_actions = list(inputs.values()), kind is _ONLY_ACTIONS
         symbols = pl.Series("symbol", [group[0].name for group in groups])
         chunks: Iterable[pl.DataFrame] = []
         if not only_actions:
             rows = pl.concat(p.rows for group in groups for p in group if p.rows is not None)
-            sizes = [sum(piece.size for piece in group) for group in groups]
+            sizes = [sum(delivery.size for delivery in group) for group in groups]
             source = pl.Series(SOURCE, np.repeat(np.arange(len(groups), dtype=np.uint32), sizes))
             rows = rows.rechunk().with_columns(symbols.gather(source), source)
             chunks = rows.with_row_index(LINE, 1).iter_slices(1_000_000)
@@ -131,7 +137,7 @@ class Storer:
             for index, group in enumerate(groups)
             if group[0].facts
         ]
-        has_actions = any(piece.actions is not None for group in groups for piece in group)
+        has_actions = any(delivery.actions is not None for group in groups for delivery in group)
         return Feed(
             list(inputs),
             kind.shape,
@@ -150,14 +156,14 @@ class Storer:
             else None,
         )
 
-    def _store_table(self, writer: Writer, name: str, pieces: list[Piece]) -> None:
+    def _store_table(self, writer: Writer, name: str, deliveries: list[Delivery]) -> None:
         rows = pl.concat(
             (
-                piece.rows.with_columns(symbol=pl.lit(piece.name))
-                if piece.of_symbol
-                else piece.rows
-                for piece in pieces
-                if piece.rows is not None
+                delivery.rows.with_columns(symbol=pl.lit(delivery.name))
+                if delivery.of_symbol
+                else delivery.rows
+                for delivery in deliveries
+                if delivery.rows is not None
             ),
             how="diagonal",
         )
@@ -170,15 +176,15 @@ class Storer:
             rows = rows.select(pl.col("symbol").alias("instrument"), pl.exclude("symbol"))
         writer.pending.upsert(name, rows.sort(ROW_KEYS[name], maintain_order=True), ROW_KEYS[name])
 
-    def _store_marks(self, writer: Writer, pieces: list[Piece]) -> None:
+    def _store_marks(self, writer: Writer, deliveries: list[Delivery]) -> None:
         key_of = writer.pending.state.instruments.key_of
         marks, unplaced = defaultdict(list), []
-        for piece in (*self._unplaced, *pieces):
-            key = key_of.get(piece.name) if piece.of_symbol else coverage.NO_INSTRUMENT
-            if piece.mark and key is None:
-                unplaced.append(Piece(piece.name, piece.dataset, mark=piece.mark))
-            elif piece.mark and key is not None:
-                marks[key, piece.dataset].append(piece.mark)
+        for delivery in (*self._unplaced, *deliveries):
+            key = key_of.get(delivery.name) if delivery.of_symbol else coverage.NO_INSTRUMENT
+            if delivery.mark and key is None:
+                unplaced.append(Delivery(delivery.name, delivery.dataset, mark=delivery.mark))
+            elif delivery.mark and key is not None:
+                marks[key, delivery.dataset].append(delivery.mark)
         coverage.record(writer.pending, marks)
         self._unplaced = unplaced
 
@@ -190,20 +196,20 @@ class Storer:
         self._refused.setdefault(symbol, cause)
         self.outcome.fail(symbol, cause, lasting=True)
 
-    def _unless_refused(self, piece: Piece) -> Piece:
-        if (cause := self._refused.get(piece.name)) is None:
-            return piece
-        mark = piece.mark and piece.mark._replace(state=coverage.FAILED, detail=cause)
-        return Piece(piece.name, piece.dataset, mark=mark)
+    def _unless_refused(self, delivery: Delivery) -> Delivery:
+        if (cause := self._refused.get(delivery.name)) is None:
+            return delivery
+        mark = delivery.mark and delivery.mark._replace(state=coverage.FAILED, detail=cause)
+        return Delivery(delivery.name, delivery.dataset, mark=mark)
 
 
-def _drop_replaced(writer: Writer, pieces: Sequence[Piece]) -> None:
-    """Drop the stored rows of the days that pieces replace, except the user's fixes."""
+def _drop_replaced(writer: Writer, deliveries: Sequence[Delivery]) -> None:
+    """Drop the stored rows of the days that deliveries replace, except the user's fixes."""
     days: dict[Kind, dict[str, list[coverage.Days]]] = defaultdict(lambda: defaultdict(list))
-    for piece in pieces:
-        if piece.kind and piece.replaces:
-            instrument = writer.pending.state.instruments.key_of[piece.name]
-            days[piece.kind][instrument].append(piece.replaces)
+    for delivery in deliveries:
+        if delivery.kind and delivery.replaces:
+            instrument = writer.pending.state.instruments.key_of[delivery.name]
+            days[delivery.kind][instrument].append(delivery.replaces)
     for kind, spans in days.items():
         shape, calendar = kind.shape, calendar_or_clock(kind.calendar)
         moves = [

@@ -26,6 +26,7 @@ class Yahoo(Simulated):
 
     def __init__(self, market):
         super().__init__(market)
+        self.paid_in = {}  # the currency of a dividend, by its day
         self.crumb, self.meta, self.capital_gains = "abc", {}, {}
 
     @property
@@ -82,7 +83,10 @@ class Yahoo(Simulated):
             result["indicators"]["quote"] = [dict(zip(VALUES, columns, strict=True))]
             since = {on: self.market.split_since(symbol, on) for on in company.dividends}
             events = {
-                "dividends": {on: {"amount": x / since[on]} for on, x in company.dividends.items()},
+                "dividends": {
+                    on: {"amount": x / since[on], "currency": self.paid_in.get(on, "")}
+                    for on, x in company.dividends.items()
+                },
                 "splits": {
                     on: {"numerator": x, "denominator": 1} for on, x in company.splits.items()
                 },

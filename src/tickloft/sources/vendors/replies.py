@@ -17,7 +17,11 @@ from tickloft.sources.vendors.pacing import retry_after
 from tickloft.sources.vendors.refusals import ThrottledError, TransientError, VendorError
 
 ACTIONS = pl.Schema(
-    {"ex_date": pl.Date(), **dict.fromkeys(("split", "dividend", "factor"), pl.Float64())}
+    {
+        "ex_date": pl.Date(),
+        **dict.fromkeys(("split", "dividend", "factor"), pl.Float64()),
+        "currency": pl.String(),  # of a dividend, if it is not that of the prices
+    }
 )
 
 Refusal = Callable[[int, str], type[VendorError] | None]

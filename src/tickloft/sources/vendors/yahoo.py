@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from math import gcd
 from typing import Any, ClassVar
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -20,6 +21,7 @@ from tickloft.sources.vendors.trading_days import calendar_or_clock
 # By interval: the days that one request may span, and the days that Yahoo keeps. Each is one
 # less than its limit, which counts from the present instant and not from midnight.
 _INTRADAY = {"1m": (7, 29), **dict.fromkeys(("2m", "5m", "15m", "30m"), (59, 59)), "1h": (729, 729)}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COIN = re.compile(r"\w+-(USD[TC]?|EUR|GBP|JPY|CAD|AUD|BTC|ETH)")
 _CALENDAR_OF_TYPE = {"CURRENCY": "FX", "FUTURE": "CMES", "CRYPTOCURRENCY": "24/7"}
 _TYPES = {"EQUITY": "stock", "MUTUALFUND": "mutual fund", "CRYPTOCURRENCY": "crypto"}
@@ -59,7 +61,7 @@ class Yahoo(Vendor):
     def fetch(self, request: Request) -> Page:
         # A daily bar is stamped in the exchange's zone, which need not be the calendar's.
         margin = timedelta(2 if request.shape.dated else 0)
-        frame, meta = self._charts.history(
+        frame, chart = self._charts.history(
             request.symbol, request.interval, request.start - margin, request.end + margin
         )
         if frame is None:
@@ -71,7 +73,7 @@ class Yahoo(Vendor):
                 rows = rows.filter(pl.col("day").is_between(request.first, request.last))
             elif not _starts_a_bar(rows["time"][-1], request.length):
                 rows = rows.head(-1)
-            return Page(_bars(rows), _actions(rows), facts=_facts(meta))
+            return Page(_bars(rows), _actions(rows, chart), facts=_facts(chart["meta"]))
 
     def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
         request = Request.of(symbols[0], Shape.bars(DAY), first, last, calendar_or_clock(None))
@@ -109,12 +111,22 @@ def _bars(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _actions(rows: pl.DataFrame) -> pl.DataFrame:
+def _actions(rows: pl.DataFrame, chart: Mapping[str, Any]) -> pl.DataFrame:
     dividend, gain = (pl.col(name).fill_null(0) for name in ("dividends", "capital gains"))
     # A fund's dividend already includes that day's capital gain, unless it is the smaller.
     paid = pl.when(dividend >= gain).then(dividend).otherwise(dividend + gain)
+    # yfinance drops the currency of a dividend that is not paid in that of the prices.
+    zone = ZoneInfo(chart["meta"]["exchangeTimezoneName"])
+    currencies = {
+        (_EPOCH + timedelta(seconds=event["date"])).astimezone(zone).date(): event["currency"]
+        for event in chart.get("events", {}).get("dividends", {}).values()
+        if event.get("currency")
+    }
     return rows.select(
-        ex_date="day", split=pl.col("stock splits").replace(0, None), dividend=paid.replace(0, None)
+        ex_date="day",
+        split=pl.col("stock splits").replace(0, None),
+        dividend=paid.replace(0, None),
+        currency=pl.col("day").replace_strict(currencies, default=None, return_dtype=pl.String),
     ).filter(pl.col("split").is_not_null() | pl.col("dividend").is_not_null())
 
 

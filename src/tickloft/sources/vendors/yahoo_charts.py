@@ -46,7 +46,7 @@ class Charts:
     def history(
         self, symbol: str, interval: str, start: datetime, end: datetime
     ) -> tuple[Any, dict[str, Any]]:
-        """A pandas frame, or None if nothing traded, and what Yahoo says of the instrument."""
+        """A pandas frame, or None if nothing traded, and the chart as Yahoo sent it."""
         if _ISIN.fullmatch(symbol.upper()):  # yfinance would search for it, and take any listing
             raise refusals.NotListedError("it is an ISIN; give Yahoo's ticker, such as SAP.DE")
         first, last = int(start.timestamp()), int(end.timestamp())
@@ -78,7 +78,7 @@ class Charts:
                 self._session.expect(None, params)
 
         frame = self._pacer.retry(attempt)
-        return (None, {}) if frame is None or frame.empty else (frame, self._session.call.meta)
+        return (None, {}) if frame is None or frame.empty else (frame, self._session.call.chart)
 
 
 class _Session(Session):  # type: ignore[type-arg]
@@ -121,12 +121,12 @@ class _Session(Session):  # type: ignore[type-arg]
             call.refused, self._cookie_page = True, None
             return reply  # yfinance gets a new crumb, and asks again
         if "//consent.yahoo.com/" not in reply.url:  # a form, which yfinance fills in
-            call.meta, call.reply = _judged(reply), reply
+            call.chart, call.reply = _judged(reply), reply
         return reply
 
 
 def _judged(reply: Any) -> dict[str, Any]:
-    """The `meta` of a chart that has bars. Any other reply is raised as what it means."""
+    """A chart that has bars. Any other reply is raised as what it means."""
     document = json_object(reply.content, "chart")
     chart = document["chart"] if document and isinstance(document["chart"], dict) else {}
     reason = str(chart.get("error") or "")
@@ -137,7 +137,7 @@ def _judged(reply: Any) -> dict[str, Any]:
             (result,) = chart["result"]
             if not result.get("timestamp") and not any(result["indicators"]["quote"][0].values()):
                 raise _NoRowsError
-            return dict(result["meta"])
+            return dict(result)
     raise reply_error("yahoo", reply.status_code, reply.content, reply.headers, _refusal)
 
 

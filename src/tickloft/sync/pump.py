@@ -1,75 +1,35 @@
-"""What fetching threads hand to the one that commits, and the pump between them."""
+"""Fetching on several threads while one commits."""
 
 from __future__ import annotations
 
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 
-import polars as pl
-
-from tickloft.market.schema import Basis, Shape
 from tickloft.sources.vendors.pacing import Pacer
 from tickloft.sources.vendors.refusals import StoppedError
-from tickloft.sync.coverage import Days, Mark
+from tickloft.sync.deliveries import Delivery, Task
 
 BATCH_ROWS = 1_000_000
 BATCH_SECONDS = 30.0
 _TICK = 0.1  # seconds between reports of progress
 
 
-@dataclass(frozen=True)
-class Kind:
-    """What rows must share to be written together."""
-
-    shape: Shape
-    basis: Basis | None
-    calendar: str | None
-    conditions: str | None = None
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Something to store about `name`: a symbol, or a whole data set such as rates."""
-
-    name: str
-    dataset: str
-    kind: Kind | None = None
-    rows: pl.DataFrame | None = None  # of `kind`, or else of the small table named `dataset`
-    actions: pl.DataFrame | None = None
-    action_days: Days | None = None  # the days of which `actions` has all
-    mark: Mark | None = None
-    error: str | None = None
-    lasting: bool = False  # whether another try would meet the same error
-    note: str | None = None
-    facts: Mapping[str, str] = field(default_factory=dict)  # columns of `instruments`
-    replaces: Days | None = None  # days whose stored rows are dropped first
-    of_symbol: bool = True
-
-    @property
-    def size(self) -> int:
-        return 0 if self.rows is None else self.rows.height
-
-
-Task = Callable[[], Iterable[Piece]]
-
-
 class Pump:
-    """Runs tasks on threads, and commits their pieces in batches while they carry on."""
+    """Runs tasks on threads, and commits their deliveries in batches while they carry on."""
 
     def __init__(
         self,
         pacer: Pacer,
         threads: int,
-        commit: Callable[[list[Piece]], None],
+        commit: Callable[[list[Delivery]], None],
         advance: Callable[[int], None],
     ) -> None:
         self._threads = threads
         self._pacer, self._commit, self._advance = pacer, commit, advance
         self._changed = threading.Condition()
-        self._pieces: list[Piece] = []
+        self._deliveries: list[Delivery] = []
         self._rows = self._done = self._working = 0
         self._crash: BaseException | None = None
 
@@ -112,16 +72,16 @@ class Pump:
 
     def _flush(self) -> None:
         with self._changed:
-            pieces, self._pieces, self._rows = self._pieces, [], 0
+            deliveries, self._deliveries, self._rows = self._deliveries, [], 0
             self._changed.notify_all()
-        if pieces:
-            self._commit(pieces)
+        if deliveries:
+            self._commit(deliveries)
 
     def _work(self, waiting: deque[Task]) -> None:
         try:
             while task := self._next(waiting):
-                for piece in task():
-                    self._add(piece)
+                for delivery in task():
+                    self._add(delivery)
                 with self._changed:
                     self._done += 1
         except StoppedError as error:
@@ -138,11 +98,11 @@ class Pump:
         with self._changed:
             return waiting.popleft() if waiting and not self._pacer.stopped else None
 
-    def _add(self, piece: Piece) -> None:
+    def _add(self, delivery: Delivery) -> None:
         with self._changed:
             while self._rows >= BATCH_ROWS and not self._pacer.stopped:
                 self._changed.wait(_TICK)
-            self._pieces.append(piece)
-            self._rows += piece.size
+            self._deliveries.append(delivery)
+            self._rows += delivery.size
             if self._rows >= BATCH_ROWS:
                 self._changed.notify_all()

@@ -1,0 +1,47 @@
+"""What fetching threads hand to the one that commits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from tickloft.market.schema import Basis, Shape
+from tickloft.sync.coverage import Days, Mark
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What rows must share to be written together."""
+
+    shape: Shape
+    basis: Basis | None
+    calendar: str | None
+    conditions: str | None = None
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Something to store about `name`: a symbol, or a whole data set such as rates."""
+
+    name: str
+    dataset: str
+    kind: Kind | None = None
+    rows: pl.DataFrame | None = None  # of `kind`, or else of the small table named `dataset`
+    actions: pl.DataFrame | None = None
+    action_days: Days | None = None  # the days of which `actions` has all
+    mark: Mark | None = None
+    error: str | None = None
+    lasting: bool = False  # whether another try would meet the same error
+    note: str | None = None
+    facts: Mapping[str, str] = field(default_factory=dict)  # columns of `instruments`
+    replaces: Days | None = None  # days whose stored rows are dropped first
+    of_symbol: bool = True
+
+    @property
+    def size(self) -> int:
+        return 0 if self.rows is None else self.rows.height
+
+
+Task = Callable[[], Iterable[Delivery]]
