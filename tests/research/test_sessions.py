@@ -78,6 +78,14 @@ def test_deleting_the_rest_of_a_session_changes_no_value(tmp_path, rows):
     assert_frame_equal(cut, whole[: len(cut)], check_exact=True)
 
 
+def test_the_vwap_of_many_short_sessions(loft):
+    times = [datetime(2024, 6, day, hour, tzinfo=UTC) for day in range(3, 9) for hour in (9, 10)]
+    prices = dict.fromkeys(["high", "low", "close"], [10.0, 40.0] * 6)
+    bars = pl.DataFrame({"time": times, **prices, "volume": [2.0, 1.0] * 6})
+    loft.write_bars(bars, symbol="A", interval="1h")
+    assert loft.features("vwap()", interval="1h")["vwap()"].to_list() == [10, 20] * 6
+
+
 def test_regular_hours_start_the_vwap_at_the_open(loft):
     reading = {"start": june(4), "interval": "15m", "hours": "regular"}
     bar = stored(loft, quarters()).bars("A", **reading).row(0, named=True)

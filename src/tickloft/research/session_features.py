@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import polars as pl
 
 from tickloft.errors import UsageError
 from tickloft.kernels.order import Integers
@@ -47,11 +46,18 @@ def read_clock(
 def vwap(session: Floats, high: Floats, low: Floats, close: Floats, volume: Floats) -> Floats:
     paid = (high + low + close) / 3 * volume
     known = np.isfinite(paid)
-    rows = pl.DataFrame(
-        {"session": session, "paid": np.where(known, paid, 0), "size": np.where(known, volume, 0)}
-    )
-    sums = rows.select(pl.col("paid", "size").cum_sum().over("session"))
-    return np.where(known, sums["paid"].to_numpy() / sums["size"].to_numpy(), np.nan)
+    sums = np.where(known, [paid, volume], 0)
+    firsts = _sessions(session)[0]
+    lengths = np.diff(firsts, append=len(session))
+    # Both loops add in the same order, and the shorter one is taken.
+    if len(firsts) < lengths.max():
+        for part in np.split(sums, firsts[1:], axis=1):
+            part.cumsum(axis=1, out=part)
+    else:
+        for later in range(1, lengths.max()):
+            bars = firsts[lengths > later] + later
+            sums[:, bars] += sums[:, bars - 1]
+    return np.where(known, sums[0] / sums[1], np.nan)
 
 
 def opening_range(
