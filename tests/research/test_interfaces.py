@@ -62,6 +62,7 @@ def test_a_plot_shows_adjusted_candles_with_lines_that_fit_them(market, monkeypa
     assert list(volume.y) == bars["volume"].to_list()
     assert list(average.y) == pytest.approx(bars["close"].rolling_mean(3).to_list())
     assert (average.yaxis, strength.yaxis) == ("y", "y3")
+    assert market.plot("DDD", features="rsi(5) / 100 + 100").data[2].yaxis == "y3"
     monkeypatch.setattr("tickloft.research.display.MAX_CANDLES", 10)
     with pytest.raises(UsageError, match="longer interval"):
         market.plot("AAA")

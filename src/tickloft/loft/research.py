@@ -214,16 +214,13 @@ class Research(Reading):
             loft.plot("AAPL", "2023", features=["sma(50)", "rsi(14)"])
         """
         from tickloft.research.display import draw_candles
-        from tickloft.research.features import compute_features
         from tickloft.research.specs import parse_features
 
         if not isinstance(symbol, str):
             raise UsageError("plot draws one symbol; to compare several, plot their panel")
         bars = self._bars_read(symbol, start, end, interval, adjust, hours, None, as_of)
-        lines = (
-            None if features is None else compute_features(bars, parse_features(features), "end")
-        )
-        return draw_candles(f"{symbol}, {bars.interval}", bars.query().read(), lines)
+        trees = {} if features is None else parse_features(features)
+        return draw_candles(f"{symbol}, {bars.interval}", bars, trees)
 
     def _repr_html_(self) -> str | None:
         from tickloft.research.display import describe_store

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from html import escape
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from tickloft.errors import UsageError
+from tickloft.market.actions import price_columns
 from tickloft.market.schema import PRICES
 from tickloft.report import html_table
+from tickloft.research.features import compute_features
+from tickloft.research.series_reader import Bars
+from tickloft.research.trees import Node
+from tickloft.research.units import PRICE, degrees_of
 from tickloft.store.state import State
 
 if TYPE_CHECKING:
@@ -34,17 +40,18 @@ def describe_store(state: State) -> str:
     return html_table(caption, ["table", "rows", "symbols", "first", "last"], rows)
 
 
-def draw_candles(title: str, bars: pl.DataFrame, features: pl.DataFrame | None) -> Figure:
+def draw_candles(title: str, read: Bars, trees: Mapping[str, Node]) -> Figure:
     """Candles over volume. A feature on the scale of prices lies on them; others get a pane."""
     from plotly.subplots import make_subplots
 
+    bars = read.query().read()
     if len(bars) > MAX_CANDLES:
         raise UsageError(
             f"{len(bars):,} candles are more than the {MAX_CANDLES:,} a chart takes; "
             "give a start or a longer interval"
         )
-    lines = [] if features is None else features.get_columns()[2:]
-    apart = [line.name for line in lines if not follows_price(line, bars["close"])]
+    lines = compute_features(read, trees, "end").get_columns()[2:] if trees else []
+    apart = [line.name for line in lines if not _is_overlay(trees[line.name], line, bars["close"])]
     heights = [4, 1, *[1.5] * len(apart)]
     figure = make_subplots(len(heights), 1, True, row_heights=heights, vertical_spacing=0.03)
     # Bars sit side by side, so nights and weekends leave no gaps.
@@ -74,7 +81,9 @@ def draw_candles(title: str, bars: pl.DataFrame, features: pl.DataFrame | None) 
     return figure
 
 
-def follows_price(line: pl.Series, close: pl.Series) -> bool:
-    """Whether a line keeps near the price and moves with it, as an average or band does."""
+def _is_overlay(tree: Node, line: pl.Series, close: pl.Series) -> bool:
+    """Whether a line may be a price and keeps near the close, as an average does and an ATR not."""
+    if degrees_of(tree, price_columns(sampled=True)) not in (None, PRICE):
+        return False
     ratio = (line / close).fill_nan(None).drop_nulls()
     return bool(ratio.is_between(0.7, 1.4).sum() >= 0.9 * len(ratio))

@@ -172,13 +172,10 @@ class Evaluation:
         def column(name: str) -> Floats:
             values, is_price = batch.columns[name][span], name in batch.prices
             factor = links.price if is_price else links.volume if name == "volume" else None
-            if factor is None:
-                return values
-            if bar is None:
-                return np.multiply(values, factor, dtype=np.float64)
-            values = values * (factor[span] / factor[bar])
-            if is_price and links.shift is not None:
-                values += (links.shift[span] - links.shift[bar]) / factor[bar]
+            if factor is not None:
+                values = values * (factor if bar is None else factor[span] / factor[bar])
+            if is_price and bar is not None and links.shift is not None:
+                values += (links.shift[span] - links.shift[bar]) / links.price[bar]
             return values
 
         bounds = batch.bounds if bar is None else np.array([0, span.stop - span.start])

@@ -159,8 +159,7 @@ class Work:
         memories = [memory_of(tree) for tree in trees]
         memory = None if None in memories else max(filter(None, memories), default=0)
         # The estimate errs on the high side, and only what cannot fit is to be refused.
-        size = estimate_rows(self._bars) / THINNESS * (32 + 8 * len(trees))
-        require_memory(size, "these features", "ask for fewer symbols or a shorter span")
+        _require_room(estimate_rows(self._bars) // THINNESS, len(trees))
         parts = list(markets(self._bars, columns_of(trees)))
         for bars, calendar, prices in parts:
             history = partial(
@@ -205,6 +204,7 @@ class Work:
         for group in history.groups(columns_of(trees)):
             if not (counts := group.counts(history.low)).any():
                 continue
+            _require_room(int(counts.sum()), len(trees))
             counts = counts[:, counts.any(axis=0)]
             # Each window is sorted by one thread, so a few would leave cores idle.
             by_window = may_lie_by_window and counts.shape[1] >= 2 * THREADS
@@ -249,6 +249,11 @@ class Work:
             raise UsageError(
                 f"these bars have no numbers named {name!r}, only {', '.join(usable)}{hint}"
             )
+
+
+def _require_room(rows: int, features: int) -> None:
+    size = rows * (32 + 8 * features)
+    require_memory(size, "these features", "ask for fewer symbols or a shorter span")
 
 
 def _remembers_comparisons(tree: Node) -> bool:
