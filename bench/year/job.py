@@ -86,7 +86,7 @@ def _sql(work, symbols, span, ticks, *, bins, first, last, earlier, in_order):
         ) order by time, symbol"""
 
 
-def duckdb_frames(place, work, *job):
+def duckdb_frames(place, work, symbols, *job):
     from bench import engines
 
     db = engines.duckdb(Path(place) / "rows.duckdb", read_only=True)
@@ -96,9 +96,9 @@ def duckdb_frames(place, work, *job):
         "30m": "make_timestamp(epoch_us(time) // 1800000000 * 1800000000)",
     }
     words = {"first": "arg_min", "last": "arg_max", "earlier": "lag(close, 5)"}
-    yield from db.sql(_sql(work, *job, bins=bins, in_order=True, **words)).to_arrow_reader(
-        BATCH_ROWS
-    )
+    # A scan keeps the table's order, but a list of symbols becomes a join, which does not.
+    sql = _sql(work, symbols, *job, bins=bins, in_order=len(symbols or ()) < 2, **words)
+    yield from db.sql(sql).to_arrow_reader(BATCH_ROWS)
 
 
 def chdb_frames(place, work, *job):

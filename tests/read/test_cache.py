@@ -201,3 +201,29 @@ def test_a_result_too_large_for_memory_is_refused_and_can_be_replayed(loft, rows
             read_anew(loft, **asked)
     assert len(read_anew(loft, "S02")) == len(rows.filter(symbol="S02"))
     assert sum(map(len, tickloft.open(loft.path).replay(interval="1m"))) == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "interval", "count", "closes"),
+    [
+        ("sp500_daily_2013_2018.csv.gz", "1d", 619_040, 51_407_410.9019),
+        ("us_5m_2023_2025.csv.gz", "5m", 301_172, 130_202_453.455566),
+    ],
+)
+def test_real_files_replay_alike_from_parquet_and_from_copies(
+    loft, shared, monkeypatch, name, interval, count, closes
+):
+    loft.import_files(shared / "files/demo" / name, **({"tz": "UTC"} if interval == "5m" else {}))
+
+    def replayed(symbols=None):
+        return pl.concat(tickloft.open(loft.path).replay(symbols, interval=interval))
+
+    with monkeypatch.context() as patch:
+        patch.setenv("TICKLOFT_CACHE_GB", "0")
+        plain = replayed()
+    assert (len(plain), plain["close"].sum()) == (count, pytest.approx(closes, abs=1e-4))
+    assert plain.equals(plain.sort("time", "symbol"))
+    assert replayed().equals(plain)
+    assert len(entries(loft)) == 2
+    assert replayed().equals(plain)
+    assert replayed(["MA"]).equals(plain.filter(symbol="MA"))
