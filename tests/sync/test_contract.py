@@ -36,7 +36,7 @@ class TestTiingo(Simulated):
 
 
 class TestFmp(Simulated):
-    vendor, intervals = "fmp", ("1d", "1m")
+    vendor = "fmp"
 
 
 class TestFinnhub(Simulated):

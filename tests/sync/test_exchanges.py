@@ -1,9 +1,11 @@
 from datetime import timedelta
 
+import polars as pl
 import pytest
 
 from tests.sources.vendors.market import at, day
 from tests.sources.vendors.server import Reply
+from tests.sources.vendors.simulated import VALUES
 from tests.sync.stored import bars, failing, gaps
 
 FAST = {"plan": "9999/second"}
@@ -69,6 +71,19 @@ def test_two_exchanges_never_share_an_instrument(loft, serve, interval):
     loft.sync("binance", "binance:BTC/USDT", "2024-06", interval=interval, **FAST)
     assert sorted(loft.table("instruments")["exchange"]) == ["binance", "kraken"]
     assert loft.sync().ok
+
+
+def test_prices_of_an_unknown_exchange_are_not_added_to(loft, market, serve):
+    serve("kraken")
+    saved = pl.DataFrame(market.daily("BTC/USDT")[:5], ["time", *VALUES], orient="row")
+    loft.write_bars(saved, symbol="BTC/USDT")
+    assert (
+        "an unnamed exchange"
+        in failing(loft.sync, "kraken", "BTC/USDT", **FAST).failures["BTC/USDT"]
+    )
+    loft.write_instruments(pl.DataFrame({"symbol": ["BTC/USDT"], "exchange": ["Kraken"]}))
+    loft.sync("kraken", "BTC/USDT", **FAST)
+    assert bars(loft, "BTC/USDT") == market.daily("BTC/USDT")[:-1]
 
 
 def test_an_exchange_that_refuses_old_days_gives_the_others(loft, market, serve):

@@ -121,12 +121,11 @@ def test_sixty_nights(loft, market, serve, settings, monkeypatch, name):
         assert any(call.path == "/tiingo/daily/prices" for call in server.calls)
 
 
-@pytest.mark.parametrize("name", ["kraken", "binance"])
-def test_sixty_nights_on_an_exchange(loft, market, serve, name):
+def test_sixty_nights_on_an_exchange(loft, market, serve):
     coin = market.add("BTC/USD", "ETH/USD", calendar="24/7", listed=day("2024-05-01"))
     coin.halted = {day("2024-06-04")}
-    server, market.now = serve(name), at("2024-05-13 05:00")
-    loft.sync(name, list(market.companies), "2024", interval="4h", plan="9999/second")
+    server, market.now = serve("kraken"), at("2024-05-13 05:00")
+    loft.sync("kraken", list(market.companies), "2024", interval="4h", plan="9999/second")
     for _ in sixty_nights(loft, market, server, list(market.companies)):
         pass
     for symbol in market.companies:

@@ -8,6 +8,7 @@ import pytest
 from tests.sources.vendors.isolation import KEY
 from tests.sources.vendors.market import day
 from tests.sources.vendors.server import Reply
+from tests.store.backends.conftest import bucket, machine, s3, s3_process  # noqa: F401
 from tests.sync.stored import bars, failing
 from tickloft.errors import InputError
 from tickloft.sync.symbol_lists import read_symbols
@@ -85,6 +86,14 @@ def test_the_plan_and_options_of_a_command_still_hold(loft, market, serve):
     loft.sync()
     assert bars(loft, "^XYZ", "1h") == market.intraday("^XYZ", 60, day("2024-06-07"))
     assert "9/day is spent" in failing(loft.sync).stopped
+
+
+def test_a_store_in_a_bucket_remembers_too(machine, market, serve):  # noqa: F811
+    serve("tiingo").fault = lambda call, _: "BBB" in call.path and Reply("", 500)
+    failing(machine().sync, "tiingo", ["AAA", "BBB"], "2024-06")
+    serve("tiingo")
+    machine().sync()
+    assert bars(machine(), "BBB") == market.daily("BBB", day("2024-06-01"))
 
 
 def test_a_list_of_symbols_with_a_log(cli, loft, serve, tmp_path):

@@ -78,7 +78,7 @@ def fetch_months(
                         else [error]
                     )
                     if not all(isinstance(failure, ConflictError) for failure in failures):
-                        path.unlink()  # a fresh copy may be whole
+                        path.unlink()  # it is damaged, so the next run downloads it again
                 state = OUTSIDE_PLAN if isinstance(cause, OutsidePlanError) else FAILED
                 detail = str(cause) if cause else None
                 mark = Mark(*month, vendor.name, state if cause else FETCHED, detail)

@@ -24,10 +24,10 @@ OUTSIDE_PLAN = "outside the plan"
 MISREAD = "misread"  # stored wrongly by an earlier release, and to be replaced
 NO_INSTRUMENT = ""  # the key of rates and archives
 
-EDITION = 2  # of the rules by which rows are fetched. Marks of release 0.1 have none
+EDITION = 2  # stored with each mark, to tell it from those of release 0.1, which have none
 
 Days = tuple[date, date]  # both inclusive
-Subject = tuple[str, str]  # instrument key, dataset
+Subject = tuple[str, str]  # instrument, dataset
 
 
 class Mark(NamedTuple):

@@ -30,7 +30,7 @@ class Delivery:
     kind: Kind | None = None
     rows: pl.DataFrame | None = None  # of `kind`, or else of the small table named `dataset`
     actions: pl.DataFrame | None = None
-    action_days: Days | None = None  # the days of which `actions` has all
+    action_days: Days | None = None  # the days for which `actions` is complete
     mark: Mark | None = None
     error: str | None = None
     lasting: bool = False  # whether another try would meet the same error

@@ -38,8 +38,12 @@ class Holdings:
         return {(key, table): (basis, vendor) for key, table, basis, vendor in series.iter_rows()}
 
     @cached_property
-    def with_series(self) -> set[str | None]:
-        return {instrument for instrument, _ in self.labels}
+    def suppliers(self) -> dict[str | None, set[str]]:
+        """For each instrument that has a series, the vendors that its series name."""
+        found: dict[str | None, set[str]] = {}
+        for (instrument, _), (_, vendor) in self.labels.items():
+            found.setdefault(instrument, set()).update(filter(None, [vendor]))
+        return found
 
     @cached_property
     def listings(self) -> dict[str, tuple[date | None, date | None]]:

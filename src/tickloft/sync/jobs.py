@@ -101,7 +101,9 @@ class Plan:
     def _is_vendors(self, target: Target) -> bool:
         """An exchange adds nothing to an instrument that holds another's prices."""
         name, symbol = self._vendor.name, target.symbol
-        if not self._vendor.is_venue or target.instrument not in self._held.with_series:
+        if not self._vendor.is_venue or self._held.suppliers.get(target.instrument, {name}) == {
+            name
+        }:
             return True
         exchange = self._held.fact(symbol, "exchange")
         if str(exchange).lower() == name:

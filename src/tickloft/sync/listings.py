@@ -28,7 +28,7 @@ from tickloft.sync.settings import Job
 from tickloft.sync.storing import Storer
 
 _DAILY = Shape.bars(DAY)
-_SAME_BARS = 3  # this many identical bars among its last show a company under a new ticker
+_SAME_BARS = 3  # if two tickers share this many identical bars, they are one company
 _LAST_BARS = timedelta(30)
 _OVERRUN = timedelta(7)  # a vendor may serve an old ticker a little past its change
 
@@ -50,7 +50,7 @@ def chosen(job: Job, listings: pl.DataFrame) -> pl.DataFrame:
 
 
 def follows_changes(job: Job, vendor: type[Vendor], standing: bool) -> bool:
-    """A standing job for prices follows a vendor's renames and delistings without being told."""
+    """Whether to follow renames and delistings. A `standing` job is one that a bare sync runs."""
     unasked = (standing or vendor.announces_changes) and bool(job.shapes)
     return "changes" in job.data or (unasked and vendor.provides("renames"))
 
@@ -141,13 +141,12 @@ class Changes:
                     self._find_former_ticker(symbol, ended)
                 except StoppedError:
                     raise
-                except (
-                    VendorError
-                ) as error:  # skip it for now, or its history might be stored twice
+                except VendorError as error:
+                    # Skip it for now. If it was renamed, its history would be stored twice.
                     self.storer.outcome.fail(symbol, error)
                     listings = listings.filter(listings["symbol"] != symbol)
         held = Holdings(self.storer.store)
-        # The list may keep a renamed ticker, with the history that the new one has too.
+        # The list may still show a renamed company's old ticker. Skip it, or it is stored twice.
         former = held.state.instruments.former.join(listings, "symbol")
         moved = former.filter(pl.col("listed") <= pl.col("until"))["symbol"]
         listings = listings.filter(
@@ -157,7 +156,7 @@ class Changes:
             for symbol, last in self._reused(held, listings).items():
                 writer.note(*identity.retire(writer.pending, symbol, last))
             self.storer.describe(writer, listings.drop("last"))
-            # A long halt looks like a delisting, until it ends.
+            # A ticker that was taken for delisted during a long halt may trade again.
             stored = writer.pending.state.frame("instruments")
             live = stored["symbol"].is_in(
                 listings.filter(pl.col("delisted").is_null())["symbol"].implode()

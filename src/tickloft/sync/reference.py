@@ -47,7 +47,7 @@ def reporting(names: Sequence[str], dataset: str, fetch: Callable[[], Iterable[D
 
 
 def actions(vendor: Vendor, wanted: Sequence[tuple[Target, Days]]) -> Iterator[Delivery]:
-    """All of them each time, since one may be added or corrected long after its day."""
+    """Ask for all actions each time, since one may be added or corrected long after its day."""
     span = min(days[0] for _, days in wanted), max(days[1] for _, days in wanted)
     try:
         found = asking.actions(vendor, [target.symbol for target, _ in wanted], *span)

@@ -63,7 +63,7 @@ class Holes:
             target = Target.of(symbol, key, instruments.calendar_of.get(key), now)
             marks = held.marks(key, table)
             wanted = united(
-                # From the day after the last session, so that the record has no idle days.
+                # Include the closed days before the hole, so that the marks join up.
                 (
                     target.back(first - ONE_DAY) + ONE_DAY,
                     min(last, target.horizon.last_day(self.shape)),
@@ -96,7 +96,7 @@ def _refetched(fetcher: SeriesFetcher, need: Need) -> Iterator[Delivery]:
 
 
 def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Delivery]:
-    """The bars that a second vendor has in the holes. The record stays the first vendor's."""
+    """The bars that a second vendor has in the holes. The series keeps its first vendor."""
     vendor, target, shape = fetcher.vendor, need.target, need.shape
     if shape.table not in vendor.offers:
         raise VendorError(f"{vendor.name} has no {shape.interval} bars")

@@ -17,7 +17,7 @@ from tickloft.sources.vendors.refusals import QuotaSpentError, StoppedError
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 _SPELLING = re.compile(rf"\s*([1-9]\d{{0,8}})\s*/\s*({'|'.join(_SECONDS)})\s*")
-# Requests arrive less evenly than they leave, so each window is kept a little longer.
+# The network may bunch requests up, so each window is treated as a little longer than it is.
 _MARGIN = 1.01
 # An hourly allowance is waited for; a daily one ends the run.
 _LONGEST_WAIT = 3600 * _MARGIN + 1
