@@ -10,9 +10,11 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.describing import Describing, day_of
+from tickloft.market.actions import NO_ACTION
 from tickloft.market.schema import Shape
 from tickloft.market.spans import Bound, Moment, Span
-from tickloft.read.selection import Symbols
+from tickloft.read.continuous import with_contracts
+from tickloft.read.selection import Selection, Symbols
 from tickloft.report import Report
 from tickloft.store.versions import AsOf
 
@@ -20,6 +22,11 @@ if TYPE_CHECKING:
     from tickloft.audit.explain import Explanation
     from tickloft.audit.findings import Findings
     from tickloft.curate.deleting import Deleted
+
+
+def _stored(selection: Selection) -> Selection:
+    """A continuous future is audited through its contracts."""
+    return selection._replace(symbols=with_contracts(selection.state, selection.symbols))
 
 
 class Curating(Describing):
@@ -41,7 +48,7 @@ class Curating(Describing):
         """
         from tickloft.audit.gaps import find_gaps, shape_named
 
-        selection = self._select(symbols, start, end, as_of)
+        selection = _stored(self._select(symbols, start, end, as_of))
         with self._store.holding(selection.state):
             return find_gaps(selection, shape_named(interval)).drop("missing")
 
@@ -67,7 +74,7 @@ class Curating(Describing):
             if any(given is not None for given in (symbols, start, end, interval, as_of)):
                 raise UsageError("files checks the whole store; give nothing else with it")
             return check_files(self._store)
-        selection = self._select(symbols, start, end, as_of)
+        selection = _stored(self._select(symbols, start, end, as_of))
         shapes = [shape for shape in selection.state.shapes if shape.interval]
         if interval is not None:
             if (shape := shape_named(interval)) not in shapes:
@@ -136,8 +143,8 @@ class Curating(Describing):
     ) -> Report:
         """Correct the bar stamped `time`, or the action of that ex-date. Later writes keep it.
 
-        `values` are columns of the bar, or `split` and `dividend` (as paid); `split=1` and
-        `dividend=0` cancel an action. With no values the bar is confirmed as it stands.
+        `values` are columns of the bar, or `split`, `factor` and `dividend` (as paid); 1, or a
+        dividend of 0, cancels an action. With no values the bar is confirmed as it stands.
         """
         from tickloft.audit.explain import shape_at
         from tickloft.curate.fixing import fix_action, fix_bar
@@ -147,7 +154,7 @@ class Curating(Describing):
         if not isinstance(note, str) or not note.strip():
             raise UsageError("a fix needs a note that says why")
         day, moment, options = day_of(time), Bound.parse(time), WriteOptions(fix=True)
-        actions = {kind: values.pop(kind) for kind in ("split", "dividend") if kind in values}
+        actions = {kind: values.pop(kind) for kind in NO_ACTION if kind in values}
         with writing(
             self._store, f"fix {symbol} {time}", options, note=note, create=False
         ) as writer:
