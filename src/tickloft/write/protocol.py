@@ -28,7 +28,12 @@ from tickloft.write.unit import Unit
 def check(state: State, unit: Unit) -> dict[int, Exception]:
     """The inputs that contradict what is known of their instruments and series, by SOURCE."""
     options, names = unit.write.options, unit.write.names
-    failures = action_conflicts(state, unit.actions, names)
+    # A dividend is converted to its instrument's currency, which may come with this very unit.
+    paid_in = (
+        unit.actions is not None and "currency" in unit.actions and unit.actions["currency"].count()
+    )
+    described = remember_instruments(state, unit.claims) if paid_in else state
+    failures = action_conflicts(described, unit.actions, names)
     if options.fix or unit.spans.is_empty():
         return failures
     if not unit.shape.interval:
