@@ -15,7 +15,7 @@ from tickloft.market.schema import ORIGIN, TICKS, Origin, Shape
 from tickloft.market.spans import Bound, Span, day_from_number
 from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
-from tickloft.write.checks import mark_from_ticks
+from tickloft.write.checks import mark_from_ticks, mark_holes
 from tickloft.write.moving import Move, forget_empty_series, move_rows
 from tickloft.write.rebuilding import forget_imports, rebuild_bars
 from tickloft.write.staging import DAYS, KEY, MINUTES, STAMP
@@ -59,10 +59,7 @@ def delete(
         if len(gone) and shape == MINUTES and DAYS not in shapes:
             _unfix_days(pending, earlier, gone)
         if len(gone) and shape == MINUTES and TICKS not in shapes:
-            series = pending.state.frame("series")
-            mine = (pl.col("stored_in") == MINUTES.table) & _KEY.is_in(gone["symbol"].implode())
-            holes = pl.when(mine).then(True).otherwise("has_holes")
-            pending.state = pending.state.with_frame("series", series.with_columns(has_holes=holes))
+            pending.state = mark_holes(pending.state, gone["symbol"])
         if len(gone) and shape == DAYS:
             pending.state = mark_from_ticks(pending.state, gone["symbol"], pl.lit(False))
     if actions:

@@ -18,7 +18,9 @@ from tickloft.market.calendars import get_calendar
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.schema import Basis, Shape
 from tickloft.sources.feed import SOURCE, Failure, Feed
+from tickloft.sources.tabular import ReadOptions
 from tickloft.store.state import State
+from tickloft.write.options import WriteOptions
 from tickloft.write.recognising import holders_of
 from tickloft.write.writer import Writer
 
@@ -34,8 +36,10 @@ class Returns:
     change the store, so a chunk of rows that `replay` already gives is only counted.
     """
 
-    def __init__(self, replay: Replay | None) -> None:
-        self._replay = replay
+    def __init__(self, replay: Replay, reading: ReadOptions, options: WriteOptions) -> None:
+        # These options ask for a change even where the rows are the same.
+        changes = (options.replace, options.append, options.conditions)
+        self._replay = None if any((*changes, reading.basis, reading.calendar)) else replay
         self._changing: set[Shape] = set()  # for these, a read no longer shows what will be stored
 
     def __call__(self, writer: Writer, feed: Feed) -> list[Feed | Failure]:

@@ -9,7 +9,7 @@ from datetime import tzinfo
 from typing import TYPE_CHECKING, Literal
 
 from tickloft.errors import StoreError
-from tickloft.loft.base import Verbs
+from tickloft.loft.reading import Reading
 from tickloft.loft.writing import Duplicates
 from tickloft.market.schema import Basis
 from tickloft.report import Report
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tickloft.sources.tabular import Preview
 
 
-class Databases(Verbs):
+class Databases(Reading):
     def import_database(
         self,
         url: str,
@@ -61,11 +61,14 @@ class Databases(Verbs):
             >>> loft.import_database("postgresql://db/prices", "daily", watermark="updated")
         """
         given = locals()
+        from tickloft.export.returning import Returns
         from tickloft.write.databases import Request, import_table
         from tickloft.write.options import split_options
 
         request = Request(Address.parse(url), table, schema, watermark, look_back, order_by)
-        return import_table(self._store, request, *split_options(given))
+        reading, options = split_options(given)
+        exports = Returns(self.replay, reading, options)
+        return import_table(self._store, request, reading, options, exports)
 
     def preview_database(
         self,

@@ -98,9 +98,7 @@ class Writing(Reading):
                 if executor is not None:
                     raise UsageError("choose one of `executor=` and `cluster=`")
                 executor = stack.enter_context(connected(cluster))
-            # These options ask for a change even where the rows are the same.
-            relabels = replace or append or basis or calendar or conditions
-            exports = Returns(None if relabels else self.replay)
+            exports = Returns(self.replay, reading, options)
             return import_paths(self._store, paths, reading, options, progress, executor, exports)
 
     def preview(

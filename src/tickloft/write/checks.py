@@ -154,6 +154,8 @@ def remember_series(
     for table, built in gained.items():
         if table != shape.table:
             state = _record(state, table, built, {}, gained, staged.extras, ())
+    if shape == MINUTES and replaced:
+        state = mark_holes(state, pl.Series(replaced))
     if shape == DAYS and replaced:
         return mark_from_ticks(state, pl.Series(replaced), pl.lit(False))
     if MINUTES.table not in gained:
@@ -182,8 +184,18 @@ def mark_from_ticks(state: State, keys: pl.Series, mark: pl.Expr) -> State:
     It is true where each day of the minutes has its daily bar stored, so a daily read need not
     look through the minutes for missing days.
     """
+    return _mark_minutes(state, keys, "from_ticks", mark)
+
+
+def mark_holes(state: State, keys: pl.Series) -> State:
+    """Record that some of these keys' minutes are gone, so that reads look in their ticks."""
+    with_ticks = keys.filter(keys.is_in(state.series(TICKS)["instrument"].implode()))
+    return _mark_minutes(state, with_ticks, "has_holes", pl.lit(True))
+
+
+def _mark_minutes(state: State, keys: pl.Series, column: str, mark: pl.Expr) -> State:
     mine = (pl.col("stored_in") == MINUTES.table) & pl.col("instrument").is_in(keys.implode())
-    marked = pl.when(mine).then(mark).otherwise("from_ticks").alias("from_ticks")
+    marked = pl.when(mine).then(mark).otherwise(column).alias(column)
     return state.with_frame("series", state.frame("series").with_columns(marked))
 
 

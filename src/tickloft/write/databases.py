@@ -26,7 +26,7 @@ from tickloft.sources.tabular.preview import Preview, preview_reading
 from tickloft.sources.tabular.table import with_metadata
 from tickloft.store.activity import announcing
 from tickloft.store.store import Store
-from tickloft.write.importing import with_known_zones
+from tickloft.write.importing import Sift, with_known_zones
 from tickloft.write.options import WriteOptions
 from tickloft.write.watermarks import Watermark
 from tickloft.write.writer import writing
@@ -45,7 +45,11 @@ class Request:
 
 
 def import_table(
-    store: Store, request: Request, reading: ReadOptions, rules: WriteOptions
+    store: Store,
+    request: Request,
+    reading: ReadOptions,
+    rules: WriteOptions,
+    sift: Sift | None = None,
 ) -> Report:
     with closing(_Table(request)) as table:
         mark = None
@@ -60,7 +64,11 @@ def import_table(
                 mark.load(writer.pending)
             read = table.read(with_known_zones(writer, reading), mark, rules.replace)
             writer.on_rows = lambda _: activity.update(0, 0, table.rows_read)
-            writer.add(read.feed)
+            if sift and table.is_named_like_ours:
+                read.feed.stated = {}  # it may be an export, but nothing says so for certain
+                writer.add(*sift(writer, read.feed))
+            else:
+                writer.add(read.feed)
             writer.flush()
             writer.report.raise_failure()
             if mark and read.plan and writer.pending.state.changed:
@@ -97,6 +105,10 @@ class _Table:
             del named[SEQUENCE]
         self._header, self.columns = list(named), list(named.values())
         self._order_by = request.order_by and self.column(request.order_by, "`order_by=`")
+
+    @property
+    def is_named_like_ours(self) -> bool:
+        return bool(_NAMED_BARS.fullmatch(self._table)) or self._table in ("ticks", "quotes")
 
     def close(self) -> None:
         self._streams.close()

@@ -33,6 +33,7 @@ class Replacement:
     ) -> None:
         self._pending, self._before = pending, pending.state
         self._cleared: set[Shape] = set()
+        self._replaced: dict[Shape, set[str]] = {}
         self._fixes: dict[Shape, pl.DataFrame] = {}
         spans: dict[Shape, list[pl.DataFrame]] = {}
         again = [pl.DataFrame(schema={"symbol": pl.String, "ex_date": pl.Date})]
@@ -69,7 +70,11 @@ class Replacement:
             return replace(unit, cleared=unit.shape in self._cleared)
         if batch.built:
             return unit
-        return replace(unit, replacing=sorted(set(unit.spans["symbol"]) - set(unit.continued)))
+        done = self._replaced.get(unit.shape, ())
+        return replace(unit, replacing=sorted(set(unit.spans["symbol"]).difference(done)))
+
+    def stored(self, unit: Unit) -> None:
+        self._replaced.setdefault(unit.shape, set()).update(unit.replacing)
 
     def notes(self) -> list[str]:
         """What was lost that no input could have held."""
@@ -112,9 +117,8 @@ class Replacement:
             return
         # Stores of format 1 show where an action came from only by the write that made it.
         writes = table.collect(rows.select(pl.col(WRITE).unique()))[WRITE]
-        came = pl.col(WRITE).is_in(writes.implode())
-        if "came_with" in actions:
-            came = (came & pl.col("source").is_null()) | pl.col("came_with").eq_missing(shape.table)
+        came = pl.col(WRITE).is_in(writes.implode()) & pl.col("source").is_null()
+        came |= pl.col("came_with").eq_missing(shape.table)
         returns = pl.struct(symbol="instrument", ex_date="ex_date").is_in(
             again.to_struct().implode()
         )

@@ -289,6 +289,8 @@ class Writer:
                     unit = batch.unit(write, sources, self._written.get(batch.shape.table))
                     unit = replacement.plan(unit, batch) if replacement else unit
                     if not (failures := self._store_counted(batch, unit, sources)):
+                        if replacement:
+                            replacement.stored(unit)
                         stored.update(batch.names[source] for source in sources)
                         break
                     late |= {batch.names[source]: failures[source] for source in sorted(failures)}

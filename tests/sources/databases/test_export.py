@@ -56,6 +56,7 @@ def test_a_round_trip_gives_back_the_same_rows(loft, db, tmp_path):
     for name in ("bars_1d", "bars_1m", "ticks", "quotes"):
         back.import_database(db.url, name)
         assert_frame_equal(back.table(name), loft.table(name), check_exact=True)
+        assert loft.import_database(db.url, name).version is None
 
 
 def test_tables_are_typed_and_keyed(loft, target):
