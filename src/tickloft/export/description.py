@@ -12,6 +12,7 @@ from typing import Any
 
 import polars as pl
 
+from tickloft.errors import InputError
 from tickloft.market.bar_rules import MidPrice, bar_rule
 from tickloft.market.intervals import MINUTE, Interval
 from tickloft.market.schema import QUOTES, TICKS, Shape
@@ -113,17 +114,14 @@ class Description:
 
 def _hides_interval(first: pl.DataFrame, interval: str) -> bool:
     """Whether the first stamps of these bars would suggest another interval, or none."""
-    from tickloft.sources.tabular import cadence
+    from tickloft.sources.tabular import ReadOptions, read_frame
 
     if first.is_empty():
         return False
-    stamps, symbols = first["time"], first["symbol"].cast(pl.String).rank("dense").to_numpy()
-    if stamps.dtype == pl.Date:
-        shown = cadence.infer_from_dates(stamps.cast(pl.Int64).to_numpy(), symbols)
-    else:
-        if stamps.n_unique() <= _FEW_STAMPS:
-            return True
-        instants = stamps.dt.epoch("ns").to_numpy()
-        daily = cadence.days_apart(instants, symbols) is not None
-        shown = None if daily else cadence.infer_from_instants(instants, symbols)
-    return str(shown) != interval
+    if first["time"].dtype != pl.Date and first["time"].n_unique() <= _FEW_STAMPS:
+        return True
+    try:
+        shown = read_frame(first.select("time", "symbol", close=1.0), "bars", ReadOptions()).shape
+    except InputError:
+        return True
+    return str(shown.interval) != interval

@@ -122,6 +122,7 @@ def _mariadb(folder, port, _durable):
     shared += ["--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0"]
     serve = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
     serve += [f"--init-file={folder}/users.sql", "--default-time-zone=+09:00"]
+    serve += ["--innodb-force-primary-key"]  # as some hosted servers do
     make = [program("mariadb-install-db"), *shared, "--skip-test-db"]
     return make, [program("mariadbd"), *shared, *serve]
 
