@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterator
 from datetime import date
 
 import numpy as np
@@ -17,7 +16,16 @@ from tickloft.market.actions import SMALL_SPLITS, STEP_DAYS, shows_step
 from tickloft.market.calendars import date_of
 from tickloft.market.intervals import DAY, MINUTE
 from tickloft.market.schema import TICKS, Shape
-from tickloft.read.neighbours import DAYS, nearest_days, priced_days, with_neighbours
+from tickloft.market.spans import EARLIEST
+from tickloft.read.neighbours import (
+    DAYS,
+    LONG_WEEKEND,
+    days_around,
+    last_days,
+    nearest_days,
+    priced_days,
+    with_neighbours,
+)
 from tickloft.read.routes import Route
 from tickloft.read.steps import Actions, Steps, between
 from tickloft.read.stored import StoredRows
@@ -43,19 +51,21 @@ class Factors:
     def __init__(self, state: State, cache: Cache, route: Route) -> None:
         self.actions = actions = Actions.of(state)
         self._state, self._cache, self._route = state, cache, route
-        series = pl.concat(state.series(shape) for shape in route.sources)
-        series = state.instruments.show_tickers(series.select("basis", symbol="instrument"))
-        self._known_raw = series.filter(pl.col("basis") == "raw")["symbol"]
         # Adjusted prices hold every split, unless the user has fixed one that the vendor missed.
-        fixed = actions.frame["fixed"].fill_null(False).to_numpy()
-        lacked = np.where(actions.is_split, fixed | (route.basis == "raw"), route.basis != "all")
-        held = np.isin(actions.owners, actions.owners_of(series["symbol"]))
+        lacked = np.where(
+            actions.is_split, actions.fixed | (route.basis == "raw"), route.basis != "all"
+        )
+        ends = state.instruments.show_tickers(last_days(state, route), "instrument")
+        last_day = np.full(len(actions.symbols) + 1, EARLIEST)
+        last_day[actions.owners_of(ends["instrument"])] = ends["last_day"].to_numpy()
+        self._within = actions.days <= last_day[actions.owners]  # whether a bar follows it
+        self._asked_before = False
         count = len(actions.days)
         self._steps = Steps(
             actions.owners,
             actions.days,
             actions.kinds,
-            price=np.where(held & lacked, np.nan, 1.0),  # NaN until worked out
+            price=np.where(self._within & lacked, np.nan, 1.0),  # NaN until worked out
             add=np.zeros(count),
             volume=np.ones(count),
             paid=np.zeros(count),
@@ -78,7 +88,7 @@ class Factors:
             if len(pending := chosen[np.isnan(steps.price[chosen])]):
                 self._work_out(pending)
         if strict and len(stepless := chosen[self._stepless[chosen]]):
-            split = actions.frame.row(int(stepless[0]), named=True)
+            split = actions.rows(stepless).row(0, named=True)
             raise UsageError(
                 f"{split['symbol']} has a split of {split['amount']:g} on {date_of(split['day'])}, "
                 "but its prices show no step there. If they are adjusted already, write them "
@@ -89,13 +99,19 @@ class Factors:
 
     def _work_out(self, pending: Integers) -> None:
         actions, steps = self.actions, self._steps
-        owners = np.unique(actions.owners[pending])
-        related = np.isin(actions.owners, owners)
-        # A few daily series cost as little whole as in part. Splits set a dividend's unit.
-        few = len(owners) <= _FEW_SYMBOLS and self._route.sources == (_DAILY,)
-        related &= actions.is_split | (few & np.isnan(steps.price))
+        owned = np.isin(actions.owners, actions.owners[pending], kind="table")
+        # Whoever reads a few daily series again is likely to go on, so those are done whole.
+        few = len(np.unique(actions.owners[pending])) <= _FEW_SYMBOLS
+        whole = few and self._asked_before and self._route.sources == (_DAILY,)
+        related, self._asked_before = owned & np.isnan(steps.price) & whole, True
         related[pending] = True
-        frame = actions.frame[np.flatnonzero(related)]
+        # Two splits with no bar between them show as one step.
+        for split in pending[actions.is_split[pending]].tolist():
+            days = actions.days[split] + np.array([-STEP_DAYS, STEP_DAYS])
+            close_by = slice(*actions.days.searchsorted(days))
+            same = actions.owners[close_by] == actions.owners[split]
+            related[close_by] |= same & actions.is_split[close_by] & self._within[close_by]
+        frame = actions.rows(np.flatnonzero(related))
         frame = with_neighbours(frame.rename({"close": "own_close"}), self._days_around(frame))
         splits = frame.filter(_KIND == "split")
         price = np.ones(len(steps.price))
@@ -103,12 +119,15 @@ class Factors:
             applied = self._applied_splits(splits)
             steps.volume[applied["action"].to_numpy()] = applied["amount"].to_numpy()
             price /= steps.volume
-        others = frame.filter(_KIND == "factor", pl.col("bar_day").is_not_null())
-        price[others["action"].to_numpy()] = others["amount"].to_numpy()
+        factors = frame.filter(_KIND == "factor", pl.col("bar_day").is_not_null())
+        price[factors["action"].to_numpy()] = factors["amount"].to_numpy()
         if len(dividends := frame.filter(_KIND == "dividend")):
             dividends = self._converted(dividends).with_columns(prices=pl.lit(self._route.basis))
             today = (date.fromisoformat(self._state.version.time[:10]) - date_of(0)).days
-            splits = splits.filter(pl.col("day") <= today)
+            # Splits set a dividend's unit, wherever they lie.
+            others = np.flatnonzero(owned & actions.is_split & (actions.days <= today))
+            followed = pl.when(pl.Series(self._within[others])).then("day")
+            splits = actions.rows(others).with_columns(bar_day=followed)
             found = dividend_factors(dividends, splits)
             steps.paid[found["action"].to_numpy()] = found["paid"].to_numpy()
             if self._route.sources[0] != _DAILY and _DAILY in self._state.shapes:
@@ -142,8 +161,11 @@ class Factors:
         if self._route.basis != "raw":
             return splits.filter("fixed", "shown")
         # Prices that are known to be as traded get the benefit of any doubt.
-        known = pl.col("symbol").is_in(self._known_raw.implode())
-        absent = splits.filter(~pl.col("shown"))
+        if (absent := splits.filter(~pl.col("shown"))).is_empty():
+            return splits
+        series = pl.concat(map(self._state.series, self._route.sources)).filter(basis="raw")
+        raw = self._state.instruments.show_tickers(series, "instrument")["instrument"]
+        known = pl.col("symbol").is_in(raw.implode())
         plainly = absent.filter("large", ~known | (pl.col("hole") <= STEP_DAYS))
         self._stepless[plainly["action"].to_numpy()] = True
         doubtful = absent.filter(
@@ -171,7 +193,7 @@ class Factors:
             symbol="instrument", daily_basis=pl.col("basis").fill_null("raw")
         )
         series = self._state.instruments.show_tickers(series).filter(pl.col("daily_basis") != "all")
-        closes = pl.concat([DAYS, *self._near(_DAILY, dividends.join(series, "symbol"))])
+        closes = self._days_in(_DAILY, dividends.join(series, "symbol"))
         closes = closes.select("symbol", "bar_day", daily="close").unique().join(series, "symbol")
         return dividends.join(closes, ["symbol", "bar_day"], "left").with_columns(
             close=pl.coalesce("daily", "close"), prices=pl.coalesce("daily_basis", "prices")
@@ -182,21 +204,24 @@ class Factors:
         shapes = list(self._route.sources)
         if TICKS in shapes and len(self._state.series(minutes := Shape.bars(MINUTE))):
             shapes.insert(shapes.index(TICKS), minutes)
-        splits = actions.filter(_KIND == "split")
         found = DAYS
         for shape in shapes:
-            if shape == TICKS:  # the last resort, and the slowest
-                actions = actions.join(found, "symbol", "anti")
-            else:
-                on = {"left_on": ["symbol", "day"], "right_on": ["symbol", "bar_day"]}
-                actions = actions.join(found, how="anti", **on)  # type: ignore[arg-type]
-            before = splits.join(actions, "action", "semi")
-            parts = [*self._near(shape, actions), *self._near(shape, before, back=True)]
-            found = pl.concat([found, *parts]).unique(["symbol", "bar_day"], keep="first")
-        return found
+            # Ticks are the last resort, and the slowest.
+            key = ["symbol"] if shape == TICKS else ["symbol", "day"]
+            actions = actions.join(found.rename({"bar_day": "day"}), key, "anti")
+            found = pl.concat([found, self._days_in(shape, actions)])
+        return found.unique(["symbol", "bar_day"], keep="first")
 
-    def _near(
-        self, shape: Shape, actions: pl.DataFrame, *, back: bool = False
-    ) -> Iterator[pl.DataFrame]:
-        rows = StoredRows.of(self._state, self._cache, shape)
-        return nearest_days(rows, self._route.days, actions, back=back)
+    def _days_in(self, shape: Shape, actions: pl.DataFrame) -> pl.DataFrame:
+        """From one table: each action's day or the next with a price, and a split's day before."""
+        rows, calendar = StoredRows.of(self._state, self._cache, shape), self._route.days
+        found, splits = DAYS, actions.filter(_KIND == "split")
+        if shape == _DAILY and len(actions):
+            found = days_around(rows, actions)
+            known = with_neighbours(actions.select("symbol", "day", "kind"), found)
+            day = pl.col("day")
+            actions = known.filter(day.ne_missing(pl.col("bar_day"))).select("symbol", "day")
+            far = (day - pl.col("day_before") > LONG_WEEKEND).fill_null(True)
+            splits = known.filter(_KIND == "split", far).select("symbol", "day")
+        later = nearest_days(rows, calendar, actions, back=False)
+        return pl.concat([found, *later, *nearest_days(rows, calendar, splits, back=True)])

@@ -13,13 +13,16 @@ from tickloft.market.actions import STEP_DAYS
 from tickloft.market.calendars import Calendar
 from tickloft.market.intervals import MINUTE
 from tickloft.read.derive import day_extent, day_stamp, trading_days
+from tickloft.read.routes import Route
 from tickloft.read.stored import StoredRows
+from tickloft.store.state import State
 
 DAYS = pl.DataFrame(
     schema={"symbol": pl.String, "bar_day": pl.Int64, "open": pl.Float64, "close": pl.Float64}
 )
 _ROWS_PER_READ = 2_000_000
 _INTRADAY_REACH = 16
+LONG_WEEKEND = 4  # days
 
 
 def with_neighbours(actions: pl.DataFrame, days: pl.DataFrame) -> pl.DataFrame:
@@ -39,6 +42,30 @@ def _join(actions: pl.DataFrame, days: pl.DataFrame, on: str, back: bool) -> pl.
         allow_exact_matches=not back,
         check_sortedness=False,
     )
+
+
+def days_around(rows: StoredRows, actions: pl.DataFrame) -> pl.DataFrame:
+    """Like `DAYS`, in one pass over daily bars: each ex-date, and the days just before a split."""
+    day = pl.col("day")
+    earlier = pl.when(kind="split").then(LONG_WEEKEND).otherwise(0)
+    wanted = actions.select("symbol", bar_day=pl.int_ranges(day - earlier, day + 1))
+    wanted = wanted.explode("bar_day")
+    days = wanted["bar_day"].to_numpy()
+    return _dated(rows, wanted["symbol"], int(days.min()), int(days.max()) + 1, wanted)
+
+
+def _dated(
+    rows: StoredRows, symbols: pl.Series, low: int, high: int, wanted: pl.DataFrame | None = None
+) -> pl.DataFrame:
+    """Straight from the files, since a look-up of a few closes is no reason to fill the cache."""
+    instruments = rows.instruments
+    scan = rows.table.scan(low, high, instruments.keys(symbols.unique().sort().to_list()))
+    scan = scan.select("symbol", pl.col("time").cast(pl.Int64).alias("bar_day"), "open", "close")
+    if wanted is not None:
+        keys = {symbol: key for key, symbol in instruments.renamed.items()}
+        wanted = wanted.with_columns(pl.col("symbol").replace(keys)) if keys else wanted
+        scan = scan.join(wanted.lazy(), ["symbol", "bar_day"], "semi")
+    return instruments.show_tickers(rows.table.collect(scan).drop_nulls("close"))
 
 
 def nearest_days(
@@ -78,15 +105,15 @@ def priced_days(
     low, high = (day_stamp(day, shape, calendar) for day in (first, stop))
     if shape.dated and interval:
         low, high = period_starts(np.array([low, high]), interval, 0, calendar).tolist()
+        bars = _dated(rows, pl.Series(symbols), low, high).sort("symbol", "bar_day")
+        ends = period_starts(bars["bar_day"].to_numpy(), interval, 1, calendar) - 1
+        return bars.with_columns(bar_day=pl.Series(ends, dtype=pl.Int64))
     projection = rows.projection([], ["open", "close"] if interval else ["price"])
     bars = rows.read(symbols, low, high, in_time=False, projection=projection)
     if interval is None:
         bars = bars.with_columns(open="price", close="price")
     bars = bars.select("time", "symbol", "open", "close").drop_nulls("close")
     days = trading_days(stamps(bars), shape, calendar)
-    if shape.dated and interval:
-        days = period_starts(days, interval, 1, calendar) - 1
-        return bars.select("symbol", pl.Series("bar_day", days), "open", "close")
     grid = session_grid(calendar, first, stop - 1, MINUTE, regular=True).in_unit(shape.unit_ns)
     regular = grid.takes[grid.stretches(stamps(bars))] == Take.ALL
     close = pl.col("close")
@@ -95,3 +122,15 @@ def priced_days(
         .group_by("symbol", "bar_day", maintain_order=True)
         .agg(pl.first("open"), pl.coalesce(close.filter("regular").last(), close.last()))
     )
+
+
+def last_days(state: State, route: Route) -> pl.DataFrame:
+    """Each instrument's `last_day` among a route's sources. A week or month counts as its last."""
+    parts = []
+    for shape in route.sources:
+        extents = state.extents(shape)
+        days = trading_days(extents["last"].to_numpy(), shape, route.days)
+        if shape.dated and shape.interval:
+            days = period_starts(days, shape.interval, 1, route.days) - 1
+        parts.append(extents.select("instrument", last_day=pl.Series(days, dtype=pl.Int64)))
+    return pl.concat(parts).group_by("instrument").max() if parts[1:] else parts[0]

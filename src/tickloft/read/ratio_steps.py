@@ -13,6 +13,7 @@ from tickloft.market.actions import DIVIDEND_SLIP_DAYS, SMALL_SPLITS, nearest_sp
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 from tickloft.read.derive import trading_days
+from tickloft.read.neighbours import last_days
 from tickloft.read.routes import Route
 from tickloft.read.steps import Actions, Steps, between
 from tickloft.store.state import State
@@ -145,7 +146,7 @@ class RatioSteps:
     ) -> pl.DataFrame:
         """What is left of the changes once the stored actions are taken out, as steps."""
         raw = self._state.series(shape).filter(pl.col("basis").fill_null("raw") == "raw")
-        reach = self._reach()
+        reach = last_days(self._state, self._route).rename({"last_day": "reach"})
         changes = changes.with_columns(raw=pl.col("instrument").is_in(raw["instrument"].implode()))
         changes = changes.join(reach, "instrument").with_row_index("change")
         # As with actions, a step needs a bar after it. The last ratio stands for later actions.
@@ -173,17 +174,6 @@ class RatioSteps:
         found = pl.concat(steps)
         owners = pl.Series("owner", self._owners(found["instrument"]))
         return found.with_columns(owners).select(_NO_STEPS.columns)
-
-    def _reach(self) -> pl.DataFrame:
-        """The last day of each instrument among the route's own sources."""
-        parts = []
-        for shape in self._route.sources:
-            extents = self._state.extents(shape)
-            days = trading_days(extents["last"].to_numpy(), shape, self._route.days)
-            if shape.dated and shape.interval:
-                days = period_starts(days, shape.interval, 1, self._route.days) - 1
-            parts.append(extents.select("instrument", reach=pl.Series(days, dtype=pl.Int64)))
-        return pl.concat(parts).group_by("instrument").max()
 
 
 def _without(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:

@@ -72,20 +72,28 @@ class Actions:
         self.symbols = state.instruments.frame["symbol"].sort()
         self.owner_of = {symbol: owner for owner, symbol in enumerate(self.symbols.to_list())}
         self._enum: pl.Enum | None = None
-        stored = state.frame("actions").filter(~is_idle())
-        stored = stored.select(
-            pl.col("instrument").alias("symbol"),
-            pl.col("ex_date").cast(pl.Int64).alias("day"),
-            *("kind", "amount", "basis", "close", "fixed", "currency"),
-        )
-        stored = state.instruments.show_tickers(stored)
-        owners = self.owners_of(stored["symbol"])
+        stored = state.instruments.show_tickers(state.frame("actions"), "instrument")
+        days = stored["ex_date"].to_physical().to_numpy().astype(np.int64)
+        owners = self.owners_of(stored["instrument"])
         kinds = stored["kind"].cast(KIND).to_physical().to_numpy().astype(np.int64)
-        order = np.lexsort((kinds, owners, stored["day"].to_numpy()))
-        self.frame = stored[order].with_row_index("action")
-        self.owners, self.kinds = owners[order], kinds[order]
-        self.days = self.frame["day"].to_numpy()
+        order = np.argsort((days * (len(self.symbols) + 1) + owners) * len(KINDS) + kinds)
+        order = order[~stored.select(is_idle()).to_series().to_numpy()[order]]
+        self._stored, self._order = stored, order
+        self.days, self.owners, self.kinds = days[order], owners[order], kinds[order]
+        self.fixed = stored["fixed"].fill_null(False).to_numpy()[order]
         self.is_split = self.kinds == KINDS.index("split")
+
+    @property
+    def frame(self) -> pl.DataFrame:
+        return self.rows(np.arange(len(self.days)))
+
+    def rows(self, actions: Integers) -> pl.DataFrame:
+        """The actions at these positions, which become the column `action`."""
+        facts = "kind", "amount", "basis", "close", "fixed", "currency"
+        rows = self._stored.select(pl.col("instrument").alias("symbol"), *facts)
+        return rows[self._order[actions]].with_columns(
+            action=pl.Series(actions), day=pl.Series(self.days[actions])
+        )
 
     def owners_of(self, symbols: pl.Series) -> Integers:
         """Each symbol's position; one past the last for any that the store does not know."""
