@@ -14,6 +14,8 @@ import tickloft
 from tests.read.frames import daily, ohlcv, ticks
 from tickloft.errors import InputError, UsageError
 from tickloft.kernels.adjust import cumulate
+from tickloft.market.intervals import DAY
+from tickloft.read.applied import applied_summary
 
 MONDAY, TUESDAY, WEDNESDAY, THURSDAY = (date(2024, 6, n) for n in (3, 4, 5, 6))
 
@@ -376,3 +378,99 @@ def test_a_file_of_actions_loses_nothing_silently(loft, tmp_path, text, cause):
     (path := tmp_path / "AAA.csv").write_text(text)
     with pytest.raises(tickloft.ImportFailedError, match=cause):
         loft.import_files(path)
+
+
+def test_an_action_adds_to_the_steps_of_adj_close_and_never_doubles_one(loft):
+    loft.write_bars(daily([100, 50, 49, 49, 40], adj_close=[49.0, 49, 49, 49, 40]), calendar="XNYS")
+    hours = ticks("2024-06-03 14:30 100 1; 2024-06-04 14:30 50 1; 2024-06-05 14:30 49 1")
+    loft.write_bars(hours.select("time", "symbol", close="price"), interval="1h")
+    assert closes(loft, interval="1h") == [49, 49, 49]
+    loft.write_actions(action(date(2024, 6, 7), factor=40 / 49))
+    assert closes(loft) == [40] * 5
+    loft.write_actions(action(WEDNESDAY, dividend=1))
+    loft.write_actions(action(TUESDAY, split=2))
+    assert closes(loft) == [40] * 5
+    assert closes(loft, "splits") == [50, 50, 49, 49, 40]
+    loft.fix("AAA", WEDNESDAY, dividend=0, note="never paid")
+    loft.fix("AAA", "2024-06-07", factor=1, note="no spin-off")
+    assert closes(loft) == [50, 50, 49, 49, 40]
+
+
+def test_rounding_of_adj_close_is_no_step_where_actions_are_stored(loft):
+    prices = np.round(np.random.default_rng(1).uniform(2, 2.2, 30), 2)
+    exact = prices * np.where(np.arange(30) < 20, prices[20] / (prices[20] + 0.3), 1)
+    loft.write_bars(daily(prices, adj_close=exact.round(2)))
+    assert loft.bars(adjust="all")["close"].to_list() == pytest.approx(exact.round(2), rel=2e-6)
+    loft.write_actions(action(date(2024, 7, 1), dividend=0.3))
+    assert closes(loft) == exact.tolist()
+
+
+def test_dividends_of_one_day_add_up_and_one_that_moves_is_one(loft):
+    loft.write_bars(daily([100, 95, 95, 95]))
+    loft.write_actions(action(TUESDAY, dividend=[1.0, 4.0]))
+    assert closes(loft) == [95] * 4
+    (note,) = loft.write_actions(action(THURSDAY, dividend=5)).notes
+    assert "dividend of 2024-06-04 is reported for 2024-06-06" in note
+    assert loft.table("actions")["ex_date"].to_list() == [THURSDAY]
+    loft.fix("AAA", THURSDAY, dividend=5, note="as the company says")
+    assert loft.write_actions(action(TUESDAY, dividend=5)).version is None
+
+
+def test_a_fund_that_pays_daily_keeps_each_dividend(loft):
+    for day in (MONDAY, TUESDAY, WEDNESDAY):
+        loft.write_bars(daily([10], str(day), dividend=0.001), interval="1d")
+    assert len(loft.table("actions")) == 3
+
+
+def test_a_split_inside_a_long_hole_is_not_applied_to_adjusted_prices(loft):
+    loft.write_bars(pl.concat([daily([25]), daily([26], "2024-09-03")]), interval="1d")
+    loft.write_actions(action(THURSDAY, split=4))
+    with pytest.raises(UsageError, match="no step"):
+        loft.bars(adjust="all")
+
+
+@pytest.mark.parametrize("basis", ["splits", "all"])
+def test_a_fixed_split_that_the_vendor_missed_is_applied_while_it_shows(loft, basis):
+    loft.write_bars(daily([80, 40]), basis=basis)
+    loft.fix("AAA", TUESDAY, split=2, note="the vendor missed it")
+    assert closes(loft) == [40, 40]
+    loft.write_bars(daily([40, 40]), basis=basis, replace=True)
+    assert closes(loft) == [40, 40]
+
+
+def test_actions_and_instruments_are_read_like_any_file(loft, tmp_path):
+    text = "Opérations\nTicker;Ex Date;Dividende;Payé le\nAAA;15/03/2024;0,5;avril\n"
+    (path := tmp_path / "paid.csv").write_bytes(text.encode("cp1252"))
+    loft.write_actions(path)
+    stored = loft.table("actions")
+    assert stored.select("ex_date", "amount", "source", "details").rows() == [
+        (date(2024, 3, 15), 0.5, str(path), '{"Payé le":"avril"}')
+    ]
+    assert loft.write_actions(stored).version is None
+    path.write_bytes("symbol;name;listed\nAAA;Société Générale;03/04/2004\n".encode("cp1252"))
+    with pytest.raises(InputError, match="date_format"):
+        loft.write_instruments(path)
+    loft.write_instruments(path, date_format="%d/%m/%Y")
+    facts = loft.table("instruments").select("name", "listed").row(0)
+    assert facts == ("Société Générale", date(2004, 4, 3))
+
+
+def test_a_read_says_what_it_really_applied(loft):
+    loft.write_bars(pl.concat([daily([100, 50]), daily([100, 50], symbol="BBB")]))
+    loft.write_bars(daily([50, 50], symbol="CCC"), basis="splits")
+    loft.write_actions(action(TUESDAY, split=2, dividend=1))
+
+    def labels(adjust):
+        selection = loft._select(None, None, None, None)
+        return applied_summary(selection, DAY, adjust)["label"].to_list()
+
+    both = "adjusted for splits and dividends"
+    assert labels("all") == [both, "not adjusted", "adjusted for splits"]
+    assert labels("none") == ["not adjusted", "not adjusted", "adjusted for splits"]
+
+
+@pytest.mark.parametrize("moment", ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"])
+def test_explain_at_the_ends_of_time_finds_no_bar(loft, moment):
+    loft.write_bars(daily([1]))
+    with pytest.raises(UsageError, match="no 1h bar"):
+        loft.explain("AAA", moment, interval="1h")

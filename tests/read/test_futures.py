@@ -75,6 +75,9 @@ def test_it_works_wherever_a_symbol_does(futures, tmp_path, cli):
     assert futures.explain("X.v.0", "2024-06-04").adjustments["kind"].to_list() == ["roll"] * 2
     futures.export(tmp_path / "x.csv", "X.v.0")
     assert pl.read_csv(tmp_path / "x.csv")["close"][2] == 112
+    assert futures.latest("X.v.0")["close"].to_list() == [139]
+    assert len(futures.chart("X.v.0").bars) == 10
+    assert str(futures.check("X.v.0")) == str(futures.check())
     assert "X.v.0" not in futures.ls()["symbol"]
     arguments = "--store", futures.path, "bars", "X.v.0", "--adjust", "difference"
     assert b"X.v.0,130" in cli(*arguments, "--format", "csv").out

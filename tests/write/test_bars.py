@@ -277,3 +277,18 @@ def test_a_zone_may_be_an_object(loft, zone):
         at_minutes(0, 1).with_columns(pl.col("time").dt.replace_time_zone(None)), tz=zone
     )
     assert loft.bars(interval="1m")["time"][0] == NOON
+
+
+def test_a_supplied_bar_keeps_nothing_of_the_one_built_from_ticks(loft):
+    trade = pl.DataFrame({"time": ["2024-06-03T15:00:00Z"], "price": 10.0, "size": 100.0})
+    loft.write_ticks(trade, symbol="AAA", calendar="XNYS")
+    loft.write_bars(daily({3: 10}))
+    loft.delete("AAA", interval="ticks")
+    assert loft.bars().select("close", "vwap", "trades").rows() == [(10, None, None)]
+
+
+def test_volumes_in_lots_never_join_a_series_in_shares(loft):
+    bars = daily({day: 10 + day for day in range(3, 8)})
+    loft.write_bars(bars)
+    with pytest.raises(ConflictError, match="lots"):
+        loft.write_bars(bars.with_columns(pl.col("volume") / 100))

@@ -122,7 +122,8 @@ def explain(store: Store, selection: Selection, moment: Bound, shape: Shape) -> 
     key, history = state.instruments.key(symbol), _History(store, state)
     if moment.clock and not shape.dated:
         length = timedelta(microseconds=interval.nanoseconds // 1000 - 1)
-        earliest = Bound.parse(moment.clock - length)
+        room = moment.clock.replace(tzinfo=None) - datetime.min
+        earliest = Bound.parse(moment.clock - min(length, room))
     else:
         days = interval.count * {"d": 1, "w": 7, "mo": 31}[interval.unit]
         earliest = Bound(moment.day - days + 1)

@@ -137,6 +137,9 @@ def fix(
     dividend: Annotated[
         float | None, typer.Option(metavar="NUMBER", help="As paid; 0 cancels.")
     ] = None,
+    factor: Annotated[
+        float | None, typer.Option(metavar="NUMBER", help="On earlier prices; 1 cancels.")
+    ] = None,
 ) -> None:
     """Correct a bar or an action, so that later writes keep it.
 

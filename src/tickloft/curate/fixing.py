@@ -9,6 +9,7 @@ from datetime import date
 import polars as pl
 
 from tickloft.errors import UsageError
+from tickloft.market.actions import NO_ACTION
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import LINE, SOURCE, Feed
 from tickloft.store.catalog import ROW_KEYS, SCHEMAS
@@ -54,10 +55,10 @@ def fix_bar(
 
 
 def fix_action(writer: Writer, key: str, ex_date: date, kind: str, amount: float | None) -> None:
-    """Set a split, or a dividend as paid. A split of one or a dividend of zero cancels it."""
+    """Set a split, a factor or a dividend as paid. One, or a dividend of zero, cancels it."""
     amount = _number(kind, amount)
-    if amount is None or amount < 0 or (kind == "split" and amount == 0):
-        raise UsageError(f"a {kind} cannot be {amount}; split=1 or dividend=0 cancels one")
+    if amount is None or amount < 0 or (kind != "dividend" and amount == 0):
+        raise UsageError(f"a {kind} cannot be {amount}; {kind}={NO_ACTION[kind]:g} cancels one")
     pending = writer.pending
     if key not in pending.state.instruments.frame["instrument"]:
         raise UsageError(f"{key} is made from its contracts as it is read; fix one of those")

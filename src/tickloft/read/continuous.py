@@ -73,6 +73,15 @@ def continuous_among(state: State, symbols: list[str] | None) -> list[str]:
     return sorted(made.intersection(symbols)) if made and symbols else []
 
 
+def with_contracts(state: State, symbols: list[str] | None) -> list[str] | None:
+    """The symbols, with each continuous series replaced by its root's stored contracts."""
+    if not (names := continuous_among(state, symbols)):
+        return symbols
+    roots = {rule.root for rule in map(Rule.of, names) if rule}
+    contracts = {symbol for root in roots for symbol in contracts_of(state, root)["symbol"]}
+    return sorted(contracts.union(symbols or ()).difference(names))
+
+
 @per_state
 def _continuous(state: State) -> frozenset[str]:
     instruments = state.instruments.frame

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from tickloft.market.schema import QUOTES, Shape
+from tickloft.read.continuous import with_contracts
 from tickloft.store.state import State
 
 Extent = tuple[int, int]
 
 
 def extents_of(state: State, symbol: str) -> dict[Shape, Extent]:
-    """The first and last stamp of each series that bars can be made from."""
-    instrument = state.instruments.key_of[symbol]
-    found = {shape: state.extent(shape, instrument) for shape in state.shapes if shape != QUOTES}
-    return {shape: (extent.first, extent.last) for shape, extent in found.items() if extent}
+    """The first and last stamp of each series that bars can be made from.
+
+    A continuous future reaches as far as its contracts do.
+    """
+    keys, found = state.instruments.keys(with_contracts(state, [symbol])) or [], {}
+    for shape in (shape for shape in state.shapes if shape != QUOTES):
+        if extents := [extent for key in keys if (extent := state.extent(shape, key))]:
+            found[shape] = min(one.first for one in extents), max(one.last for one in extents)
+    return found

@@ -55,9 +55,10 @@ class Factors:
         lacked = np.where(
             actions.is_split, actions.fixed | (route.basis == "raw"), route.basis != "all"
         )
-        ends = state.instruments.show_tickers(last_days(state, route), "instrument")
         last_day = np.full(len(actions.symbols) + 1, EARLIEST)
-        last_day[actions.owners_of(ends["instrument"])] = ends["last_day"].to_numpy()
+        if len(actions.days):
+            ends = state.instruments.show_tickers(last_days(state, route), "instrument")
+            last_day[actions.owners_of(ends["instrument"])] = ends["last_day"].to_numpy()
         self._within = actions.days <= last_day[actions.owners]  # whether a bar follows it
         self._asked_before = False
         count = len(actions.days)

@@ -198,12 +198,14 @@ def _without(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
             check_sortedness=False,
         )
 
-    # An action accounts for the change on its day, else for the closest within a few days.
+    # An action accounts for the change on its day, else for one of its size within a few days.
+    drop = pl.when(kind="dividend").then(amount / pl.col("close")).otherwise(1 - amount)
+    alike = (_KIND == "split") | (drop / (1 - _PRICE)).is_between(0.5, 2)
     off = pl.max_horizontal(pl.col("since") + 1 - at, at - until, 0)
     pairs = (
         pl.concat([nearest("backward"), nearest("forward")])
         .drop_nulls("change")
-        .filter(at <= pl.col("reach"), off <= DIVIDEND_SLIP_DAYS)
+        .filter(at <= pl.col("reach"), (off == 0) | ((off <= DIVIDEND_SLIP_DAYS) & alike))
         .sort(off)
         .unique(["instrument", "at", "kind"], keep="first")
     )
@@ -217,14 +219,14 @@ def _without(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
     )
     # Vendors have counted a dividend that moved on both of its days.
     doubled = changes.join_asof(
-        actions.filter(_KIND == "dividend").select("instrument", "at"),
+        actions.filter(_KIND == "dividend").select("instrument", "at", "kind", "amount"),
         left_on="since",
         right_on="at",
         by="instrument",
         strategy="nearest",
         tolerance=DIVIDEND_SLIP_DAYS,
         check_sortedness=False,
-    ).select((at <= pl.col("reach")).fill_null(False) & _PRICE.is_between(*SMALL_SPLITS))
+    ).select(((at <= pl.col("reach")) & alike).fill_null(False))
     changes = changes.filter(~doubled.to_series()).join(known, "change", "left")
     split = pl.col("split")
     shown = pl.col("raw") & (split != 1) & shows_step(pl.lit(1.0), _PRICE, split)

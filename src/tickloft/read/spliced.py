@@ -12,12 +12,11 @@ from tickloft.kernels.order import by_time, stamps
 from tickloft.kernels.resample import resample
 from tickloft.kernels.runs import Runs
 from tickloft.market.calendars import Calendar, get_calendar
-from tickloft.market.futures import Rule
 from tickloft.market.intervals import DAY, MINUTE, Interval
 from tickloft.market.schema import TICKS, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.adjust import Scaler, read_days, stamp_days
-from tickloft.read.continuous import CONTRACT, continuous_among, contracts_of
+from tickloft.read.continuous import CONTRACT, continuous_among, with_contracts
 from tickloft.read.merging import side_by_side
 from tickloft.read.rolls import BarReader, held_within, roll_steps
 from tickloft.read.routes import Route
@@ -108,9 +107,7 @@ class SplicedRows:
         self._selection, self._query, self._reader = selection, query, reader
         self._names = continuous_among(selection.state, selection.symbols)
         self._others = [name for name in selection.symbols or () if name not in self._names]
-        roots = {rule.root for rule in map(Rule.of, self._names) if rule}
-        contracts = {s for root in roots for s in contracts_of(selection.state, root)["symbol"]}
-        everyone = selection._replace(symbols=sorted({*contracts, *self._others}))
+        everyone = selection._replace(symbols=with_contracts(selection.state, selection.symbols))
         self.schema = {**query(everyone).schema, CONTRACT: pl.String()}
 
     def read(self) -> pl.DataFrame:

@@ -256,6 +256,7 @@ class Table:
             list(places),
             schema={name: TYPES[kind].stored for name, kind in self.columns.items()},
             missing_columns="insert",
+            extra_columns="ignore",  # extents are also derived from a later version's files
             row_index_name=row_index,
             glob=False,
             hive_partitioning=False,
