@@ -9,10 +9,17 @@ import polars as pl
 
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import by_symbol, run_starts, stamps
-from tickloft.market.actions import DIVIDEND_SLIP_DAYS, SMALL_SPLITS, nearest_split, shows_step
+from tickloft.market.actions import (
+    DIVIDEND_SLIP_DAYS,
+    SMALL_SPLITS,
+    STEP_DAYS,
+    nearest_split,
+    shows_step,
+)
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
-from tickloft.read.derive import trading_days
+from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.read.derive import day_stamp, trading_days
 from tickloft.read.neighbours import last_days
 from tickloft.read.routes import Route
 from tickloft.read.steps import Actions, Steps, between
@@ -21,7 +28,6 @@ from tickloft.store.state import State
 _DAILY = Shape.bars(DAY)
 _ROWS_PER_READ = 4_000_000
 _FLOAT_NOISE = 1e-6  # vendors pass prices through 32-bit floats
-_MOST_ROUNDING = 0.0101  # what rounding two prices to cents can come to
 _SPLIT_TOLERANCE = 1e-3
 _NO_END = 2**31
 _NO_STEPS = pl.DataFrame(
@@ -33,7 +39,7 @@ _PRICE, _KIND = pl.col("price"), pl.col("kind")
 
 
 class RatioSteps:
-    """For one route. A symbol's steps are found from its whole history when first needed."""
+    """For one route. A symbol's steps are found when first needed, from the day asked for on."""
 
     def __init__(self, state: State, route: Route) -> None:
         self._state, self._route, self._actions = state, route, Actions.of(state)
@@ -43,23 +49,28 @@ class RatioSteps:
         dated = [shape for shape in route.sources if shape.dated]
         shapes = [*dated, _DAILY, *(shape for shape in route.sources if shape.interval)]
         self._shapes = list(dict.fromkeys(shapes)) if route.basis != "all" else []
-        # For each owner, the index of the shape that its ratios are still to be read from.
-        self._unread = np.full(len(self._actions.symbols) + 1, -1)
+        # For each owner, the index of the shape that has its ratios, and the day they are read from.
+        self._source = np.full(len(self._actions.symbols) + 1, -1)
+        self._since = np.full(len(self._source), LATEST)
         for index, shape in reversed(list(enumerate(self._shapes))):
             if shape in state.shapes and "adj_close" in state.table(shape.table).schema:
                 series = state.series(shape).filter(
                     pl.col("columns").list.contains("adj_close"), pl.col("basis").ne_missing("all")
                 )
-                self._unread[self._owners(series["instrument"])] = index
+                self._source[self._owners(series["instrument"])] = index
 
     def steps(self, wanted: np.ndarray, first_day: int, last_day: int, adjust: str) -> Steps:
         """The steps of the `wanted` owners after `first_day` and up to `last_day`."""
         with self._lock:
-            for index in np.unique(self._unread[wanted & (self._unread >= 0)]).tolist():
-                owners = np.flatnonzero(wanted & (self._unread == index))
-                self._steps = self._steps.joined(self._find(self._shapes[index], owners))
-                self._unread[owners] = -1
-        steps = self._steps
+            lacking = wanted & (self._source >= 0) & (first_day < self._since)
+            for index in np.unique(self._source[lacking]).tolist():
+                due = lacking & (self._source == index)
+                # Whoever comes back for earlier days is likely to do so again.
+                since = first_day if (self._since[due] == LATEST).all() else EARLIEST
+                found = self._find(self._shapes[index], np.flatnonzero(due), since)
+                self._steps = self._steps.take(~due[self._steps.owners]).joined(found)
+                self._since[due] = since
+            steps = self._steps
         steps = steps.take(between(steps.days, steps.owners, wanted, first_day, last_day))
         return steps.take(steps.is_split) if adjust == "splits" else steps
 
@@ -67,7 +78,7 @@ class RatioSteps:
         shown = self._state.instruments.show_tickers(keys.to_frame("symbol"))
         return self._actions.owners_of(shown["symbol"])
 
-    def _find(self, shape: Shape, owners: np.ndarray) -> Steps:
+    def _find(self, shape: Shape, owners: np.ndarray, since: int) -> Steps:
         state, table = self._state, self._state.table(shape.table)
         keys = state.instruments.keys(self._actions.symbols.gather(owners).to_list()) or []
         rows = max(table.rows, 1)
@@ -75,18 +86,20 @@ class RatioSteps:
         ratio = pl.col("adj_close").cast(pl.Float64, strict=False) / pl.col("close")
         usable = pl.when(ratio.is_finite() & (ratio > 0)).then(ratio)
         stored = state.frame("actions").with_columns(at=pl.col("ex_date").cast(pl.Int64))
-        found = [_NO_STEPS]
+        found, low = [_NO_STEPS], EARLIEST
+        if since > 0:  # the margin holds the bar before, of a week or month too
+            low = day_stamp(since - 2 * STEP_DAYS, shape, self._route.days)
         for at in range(0, len(keys), together):
             some = keys[at : at + together]
-            scan = table.scan(keys=some).select("symbol", "time", "close", ratio=usable)
+            scan = table.scan(low, keys=some).select("symbol", "time", "close", ratio=usable)
             bars = by_symbol(table.collect(scan))
             if bars["ratio"].count():
                 actions = stored.filter(pl.col("instrument").is_in(some))
-                changes = self._changes(bars, shape, actions["instrument"].unique())
+                changes = self._changes(bars, shape, actions.filter(kind="dividend")["instrument"])
                 found.append(self._unexplained(changes, shape, actions))
         return Steps.of(pl.concat(found))
 
-    def _changes(self, bars: pl.DataFrame, shape: Shape, with_actions: pl.Series) -> pl.DataFrame:
+    def _changes(self, bars: pl.DataFrame, shape: Shape, paying: pl.Series) -> pl.DataFrame:
         """Where the ratio changes: instrument, day and price, and the days it lies between.
 
         A change lies after the day `since` and up to `until`. One more, with no `until`, takes
@@ -104,29 +117,20 @@ class RatioSteps:
         last = np.append(owner[1:] != owner[:-1], True)
         following = np.where(last, 1.0, np.roll(ratios, -1))
         change = following / ratios - 1
-        moved = np.flatnonzero((np.abs(change) > _FLOAT_NOISE) & ~last)
-
-        # Dividends only ever raise the ratio, so its small falls measure the vendor's rounding.
-        # That is left out where actions are stored, as they are more exact.
-        size = change[moved] * np.abs(bars["close"].to_numpy()[rows[moved]]) * ratios[moved]
-        falls = np.where((size < 0) & (size >= -_MOST_ROUNDING), -size, 0.0)
-        rounding = np.zeros(len(starts))
-        np.maximum.at(rounding, owner[moved], falls)
-        rounding *= keys.is_in(with_actions.implode()).to_numpy()
-        cut = last.copy()
-        cut[moved[np.abs(size) > 2 * rounding[owner[moved]]]] = True
-
-        # Each stretch counts with its first ratio, so that rounding errors cancel and never add up.
-        at = np.flatnonzero(cut)
-        level = ratios[np.append(0, at[:-1] + 1)]
+        at = np.flatnonzero(np.abs(change) > _FLOAT_NOISE)
+        # Stored dividends are exact, so beside them the vendor's rounding would only add noise.
+        closes, pair = bars["close"].to_numpy(), np.stack([at, np.minimum(at + 1, len(rows) - 1)])
+        adjusted = np.abs(closes[rows[pair]]) * ratios[pair]
+        noise = np.abs(change[at]) * adjusted[0] <= 2 * _last_digit(adjusted)
+        at = at[~(noise & keys.is_in(paying.implode()).to_numpy()[owner[at]])]
         row, final = rows[at], last[at]
-        price, later = level / following[at], rows[np.minimum(at + 1, len(rows) - 1)]
+        price, later = ratios[at] / following[at], rows[np.minimum(at + 1, len(rows) - 1)]
         next_row = np.minimum(row + 1, len(bars) - 1)
         # Across bars without a ratio, a large step lies where the close shows it best.
         large = (price <= SMALL_SPLITS[0]) | (price >= SMALL_SPLITS[1])
         for hole in np.flatnonzero(large & ~final & (later > next_row)).tolist():
-            closes = bars["close"][int(row[hole]) : int(later[hole]) + 1]
-            misses = (closes / closes.shift() / price[hole]).log().abs()
+            around = bars["close"][int(row[hole]) : int(later[hole]) + 1]
+            misses = (around / around.shift() / price[hole]).log().abs()
             next_row[hole] = row[hole] + (misses.arg_min() or 1)
         followed = (next_row > row) & (series[next_row] == series[row])
         return pl.DataFrame(
@@ -174,6 +178,15 @@ class RatioSteps:
         found = pl.concat(steps)
         owners = pl.Series("owner", self._owners(found["instrument"]))
         return found.with_columns(owners).select(_NO_STEPS.columns)
+
+
+def _last_digit(prices: np.ndarray) -> np.ndarray:
+    """For each column of prices: a unit of the decimal they are rounded to, cents at most, or 0."""
+    unit = np.zeros(prices.shape[1])
+    for digits in range(6, 1, -1):
+        whole = np.abs(prices - prices.round(digits)) <= prices * 1e-14
+        unit[whole.all(axis=0)] = 10.0**-digits
+    return unit
 
 
 def _without(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:

@@ -97,6 +97,8 @@ class Comparison:
 
     def _measured(self, piece: Piece, shared: Shared) -> tuple[Scale, bool]:
         """A piece's units by its shared bars, and whether it is the older download."""
+        if all(old == new for old, new in shared.pairs):
+            return SAME, False
         price, certain = shared.price()
         extends = self.stored_last is None or self.pieces[-1].tail.stamp > self.stored_last
         if abs(price - 1) <= shared.rounding or self.basis == "raw":
