@@ -433,6 +433,7 @@ def test_a_split_inside_a_long_hole_is_not_applied_to_adjusted_prices(loft):
 def test_a_fixed_split_that_the_vendor_missed_is_applied_while_it_shows(loft, basis):
     loft.write_bars(daily([80, 40]), basis=basis)
     loft.fix("AAA", TUESDAY, split=2, note="the vendor missed it")
+    assert loft.check().ok
     assert closes(loft) == [40, 40]
     loft.write_bars(daily([40, 40]), basis=basis, replace=True)
     assert closes(loft) == [40, 40]

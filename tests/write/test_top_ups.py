@@ -129,6 +129,14 @@ def test_a_rescaling_that_no_action_explains_is_refused(loft, basis, times, shar
     assert closes(loft, "none") == prices[:-1]
 
 
+@pytest.mark.parametrize(("basis", "times"), [("all", 0.98 / 4), ("splits", 1 / 119.05)])
+def test_shared_bars_show_actions_that_nobody_listed(loft, basis, times):
+    loft.write_bars(daily([500, 510, 520]), basis=basis)
+    volume = 1000.0 if basis == "all" else 1000 / times
+    loft.write_bars(daily([520 * times, 5], "2024-06-05", volume=volume), basis=basis)
+    assert closes(loft) == [500 * times, 510 * times, 520 * times, 5]
+
+
 @pytest.mark.parametrize("basis", ["splits", "all"])
 def test_a_corrected_or_finished_bar_rescales_nothing(loft, basis):
     loft.write_bars(daily([100, 101, 102]), basis=basis)
@@ -136,6 +144,13 @@ def test_a_corrected_or_finished_bar_rescales_nothing(loft, basis):
     finished = daily([101, 103], "2024-06-05").with_columns(open=102.0, high=103.0)
     loft.write_bars(finished, basis=basis)
     assert closes(loft) == [100, 99, 101, 103]
+
+
+def test_a_revised_volume_is_not_taken_for_a_split(loft):
+    loft.write_bars(daily([100, 101], volume=1234.0), basis="all")
+    loft.write_bars(daily([101 * 0.99, 100], "2024-06-04", volume=1217.0), basis="all")
+    assert closes(loft) == [99, 99.99, 100]
+    assert loft.bars()["volume"][0] == 1234
 
 
 def test_a_hole_that_hid_a_dividend_is_mended_when_it_is_filled(loft, tmp_path):

@@ -19,7 +19,8 @@ from tickloft.kernels.threads import ahead
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, SECOND_NS
 from tickloft.market.schema import BAR_VALUES, ORIGIN, PRICES, Origin, Shape
-from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.market.spans import EARLIEST, LATEST, Span
+from tickloft.read.applied import applied_steps
 from tickloft.read.selection import Selection
 from tickloft.store.days import stamps_after
 from tickloft.store.tables import FILE_ROWS
@@ -58,7 +59,7 @@ class PriceCheck:
         self._columns = [*BAR_VALUES]
         if self._table.schema.get("adj_close") == pl.Float64:
             self._columns.append("adj_close")
-        self._actions = self._load_actions()
+        self._actions = self._load_actions(selection)
         self.bars = 0
         # What the last window left off with.
         count = len(self.series)
@@ -101,17 +102,19 @@ class PriceCheck:
             numbers = period_starts(numbers.astype(np.int64), interval)
         return stamps_after(self._state.instruments, keys, pl.Series(numbers - 1), self._shape)
 
-    def _load_actions(self) -> pl.DataFrame:
-        """The actions that each series' prices should show, with the first stamp they bear on."""
-        lanes = self.series.select("instrument", prices="basis").with_row_index("lane")
-        is_split, prices, amount = pl.col("kind") == "split", pl.col("prices"), pl.col("amount")
-        actions = self._state.frame("actions").join(lanes, on="instrument")
-        actions = actions.filter((prices == "raw") | ((prices == "splits") & ~is_split))
-        return actions.select(
+    def _load_actions(self, selection: Selection) -> pl.DataFrame:
+        """The steps that each series' prices should show, with the first stamp they bear on."""
+        assert self._shape.interval
+        lanes = self.series.select("instrument", "symbol").with_row_index("lane")
+        # The days before `start` that are screened may have steps too.
+        selection = selection._replace(span=Span(None, selection.span.end))
+        steps = applied_steps(selection, self._shape.interval, strict=False).join(lanes, "symbol")
+        paid = pl.col("kind") == "dividend"
+        return steps.select(
             "lane",
-            cut=self._first_stamps(actions["instrument"], actions["ex_date"]),
-            split=pl.when(is_split).then(amount).when(kind="factor").then(1 / amount).otherwise(1),
-            dividend=pl.when(kind="dividend").then(amount).otherwise(0.0),
+            cut=self._first_stamps(steps["instrument"], steps["ex_date"]),
+            split=pl.when(paid).then(1.0).otherwise(1 / pl.col("price")),
+            dividend="paid",
         )
 
     def _screen(self, window: tuple[int, int]) -> Screened | None:

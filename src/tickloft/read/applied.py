@@ -79,8 +79,9 @@ def applied_summary(
             listed = " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
             label = f"adjusted for {listed}" if words else "not adjusted"
             rows.append((symbol, route.basis, applied, label))
-    schema = {"symbol": pl.String, "basis": pl.String, "applied": pl.List(pl.String)}
-    return pl.DataFrame(rows, schema | {"label": pl.String}, orient="row")
+    text = pl.String()
+    schema = {"symbol": text, "basis": text, "applied": pl.List(text), "label": text}
+    return pl.DataFrame(rows, schema, orient="row")
 
 
 def _listed(steps: Steps, symbols: pl.Series) -> pl.DataFrame:

@@ -173,8 +173,8 @@ class RatioSteps:
             rest.select("instrument", "day", kind=pl.lit("adj_close"), price=_PRICE, volume=1.0)
         ]
         if self._route.basis == "raw":
-            split = {"kind": pl.lit("split"), "price": 1 / pl.col("volume"), "volume": "volume"}
-            steps.append(splits.select("instrument", "day", **split))
+            kind, price = pl.lit("split").alias("kind"), (1 / pl.col("volume")).alias("price")
+            steps.append(splits.select("instrument", "day", kind, price, "volume"))
         found = pl.concat(steps)
         owners = pl.Series("owner", self._owners(found["instrument"]))
         return found.with_columns(owners).select(_NO_STEPS.columns)

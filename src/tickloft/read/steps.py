@@ -91,7 +91,7 @@ class Actions:
         """The actions at these positions, which become the column `action`."""
         facts = "kind", "amount", "basis", "close", "fixed", "currency"
         rows = self._stored.select(pl.col("instrument").alias("symbol"), *facts)
-        return rows[self._order[actions]].with_columns(
+        return rows.select(pl.all().gather(self._order[actions])).with_columns(
             action=pl.Series(actions), day=pl.Series(self.days[actions])
         )
 

@@ -51,7 +51,9 @@ def read_actions(
     if "basis" in rows.columns:
         table.refuse(~rows["basis"].is_in(["raw", "splits"]), "basis must be raw or splits")
     amounts = (
-        (pl.col(kind).fill_nan(None) if kind in rows.columns else pl.lit(None, float)).alias(kind)
+        (pl.col(kind).fill_nan(None) if kind in rows.columns else pl.lit(None, pl.Float64)).alias(
+            kind
+        )
         for kind in NO_ACTION
     )
     actions = _with_details(table, rows).with_columns(*amounts, pl.lit(0, pl.UInt32).alias(SOURCE))

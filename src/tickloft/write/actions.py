@@ -124,7 +124,7 @@ def add_actions(
     )
     rows = _with_closes(pending.state, rows, labels)
     turn = pl.int_range(pl.len()).over(_KEY)
-    notes = []
+    notes: list[str] = []
     for kind in NO_ACTION:  # splits go first, since dividends are compared through them
         reports = rows.filter(kind == _KIND).sort(WRITE).with_columns(turn=turn)
         for part in reports.sort("turn").partition_by("turn", include_key=False):

@@ -139,7 +139,8 @@ class Comparison:
                 )
             return Scale(adj=shared.ratio_moved()), False
         if self.basis == "splits":
-            price = 1 / split
+            exact = abs(price * split - 1) <= shared.rounding
+            price, split = (1 / split, split) if exact else (price, 1 / price)
         unscaled = volume is not None and abs(volume - 1) < abs(volume / split - 1)
         return Scale(price, price * shared.ratio_moved(), 1.0 if unscaled else split, split), older
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import polars as pl
 
@@ -129,10 +130,10 @@ def _compared(
         )
         new = new.filter(_PRICED, pl.col("symbol").is_in(keys))
         ends.append(_ends(new, 1))
-        old = table.scan(*window, stored_keys)
+        scan = table.scan(*window, stored_keys)
         if ORIGIN in table.schema:
-            old = old.filter(pl.col(ORIGIN) != Origin.FIXED)
-        old = table.collect(old.select("symbol", *_values(table.schema)).filter(_PRICED))
+            scan = scan.filter(pl.col(ORIGIN) != Origin.FIXED)
+        old = table.collect(scan.select("symbol", *_values(table.schema)).filter(_PRICED))
         both = new.join(old, ["symbol", "stamp"], maintain_order="left")
         shared.append(_ends(both, _SHARED_BARS))
         closes.append(
@@ -149,7 +150,9 @@ def _compared(
     return _ends(pl.concat(ends), 1), _ends(pl.concat(shared), _SHARED_BARS), before
 
 
-def _neighbours(state: State, shape: Shape, spans: pl.DataFrame, side: str) -> Iterator[tuple]:  # type: ignore[type-arg]
+def _neighbours(
+    state: State, shape: Shape, spans: pl.DataFrame, side: str
+) -> Iterator[tuple[Any, ...]]:
     """SOURCE, key and the values of the stored bar just before or after each span."""
     first, last = pl.col("stored_first"), pl.col("stored_last")
     assert shape.interval

@@ -15,6 +15,8 @@ from tickloft.market.likeness import SAME_VENDOR
 
 _FLOAT_NOISE = 1e-6  # vendors pass prices through 32-bit floats
 _LARGEST_UNREPORTED_SPLIT = 50  # a ratio of 100 is far more often pence for pounds
+_FORWARD_SPLITS = (1.5, *range(2, _LARGEST_UNREPORTED_SPLIT + 1))
+_COMMON_SPLITS = (*_FORWARD_SPLITS, *(1 / split for split in _FORWARD_SPLITS))
 _PLAIN_JUMP = 1.6  # a move that prices within one download hardly ever make
 _LONG_WEEKEND_DAYS = 5
 _CLEARLY_CLOSER = 0.1  # in logarithms
@@ -145,20 +147,25 @@ def explaining_split(
         return least - slack <= price * split <= 1 + slack
 
     volume_moved = volume is not None and abs(volume - 1) > 0.005
-    by_volume = [nearest_split(volume, 0.002) or volume] if volume and volume_moved else []
     reported = [split for split in _runs(splits) if fits(split)]
     if reported and volume and volume_moved:
         return min(reported, key=lambda split: abs(math.log(volume / split)))
     if reported and not (fits(1.0) and volume and price > SMALL_SPLITS[0]):
         return min(reported, key=lambda split: abs(math.log(price * split)))
-    # Volumes are also revised, so they vouch for a split only if it leaves little to dividends.
-    for split in by_volume:
-        if fits(split, max(least_dividends, 0.97)) or (fits(split) and not fits(1.0)):
-            return 1 / price if least_dividends == 1 and split == volume else split
-    usual = nearest_split(1 / price, slack if volume or least_dividends == 1 else 0.03)
-    if usual and max(usual, 1 / usual) <= _LARGEST_UNREPORTED_SPLIT and fits(usual):
+    # Volumes are also revised. Where dividends could explain the prices, only a round one counts.
+    if volume and volume_moved:
+        exact = [one for one in (nearest_split(volume, 2e-5), round(volume, 2)) if one]
+        exact = [one for one in exact if abs(one / volume - 1) <= 2e-5]
+        if fits(split := (*exact, volume)[0]) and (exact or not fits(1.0)):
+            return split
+    usual = nearest_split(1 / price, slack)
+    if usual and max(usual, 1 / usual) <= _LARGEST_UNREPORTED_SPLIT:
         return usual
-    return 1.0 if fits(1.0) else None
+    if fits(1.0):
+        return 1.0
+    return max(
+        (one for one in _COMMON_SPLITS if fits(one, max(least_dividends, 0.94))), default=None
+    )
 
 
 def _runs(splits: Sequence[float]) -> list[float]:
