@@ -21,11 +21,11 @@ def retired_name(ticker: str, delisted: date) -> str:
     return f"{ticker}@{delisted}"
 
 
-_MANY = 500
+_MANY = 500  # from this many symbols on, sorting by position beats sorting text
 
 
-class Roster:
-    """All tickers in order. Sorting and looking up thousands goes by their places in it."""
+class _SortedTickers:
+    """All tickers in order, so that a long list of them can be sorted by position."""
 
     def __init__(self, tickers: list[str]) -> None:
         self.tickers = np.array(tickers, object)
@@ -35,14 +35,13 @@ class Roster:
         chosen = np.zeros(len(self.tickers), np.bool_)
         chosen[np.fromiter(itemgetter(*symbols)(self._place_of), np.intp, len(symbols))] = True
         picked = Picked(self.tickers[chosen].tolist())
-        picked.roster, picked.places = self, chosen.nonzero()[0]
+        picked.places = chosen.nonzero()[0]
         return picked
 
 
 class Picked(list[str]):
-    """Sorted tickers that know their places in a roster."""
+    """Sorted tickers, with their positions among all the store's sorted tickers."""
 
-    roster: Roster
     places: NDArray[np.intp]
 
 
@@ -120,8 +119,8 @@ class Instruments:
                 return [symbols]
             symbols = [symbols]
         if isinstance(symbols, list) and len(symbols) > _MANY:
-            with suppress(KeyError, TypeError):  # the plain way says what is wrong
-                return self._roster.pick(symbols)
+            with suppress(KeyError, TypeError):  # the code below names a bad symbol
+                return self._sorted.pick(symbols)
         try:
             wanted = set(symbols)
         except TypeError:
@@ -131,8 +130,8 @@ class Instruments:
         return sorted(wanted)
 
     @cached_property
-    def _roster(self) -> Roster:
-        return Roster(self.frame["symbol"].sort().to_list())
+    def _sorted(self) -> _SortedTickers:
+        return _SortedTickers(self.frame["symbol"].sort().to_list())
 
     def keys(self, symbols: list[str] | None) -> list[str] | None:
         """The sorted keys of resolved tickers."""

@@ -108,13 +108,6 @@ class State:
         """One series' row of `extents`. None if it has no rows."""
         return _extent(self, shape, instrument)
 
-    def memo(self, key: Hashable, build: Callable[[], T]) -> T:
-        """What `build` derives from this state, built once."""
-        if key not in self._memo:
-            self._memo[key] = build()
-        result: T = self._memo[key]
-        return result
-
     def with_table(self, table: Table) -> State:
         state = self._branch(table.name)
         state._tables[table.name] = table
