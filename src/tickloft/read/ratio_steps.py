@@ -39,7 +39,7 @@ _PRICE, _KIND = pl.col("price"), pl.col("kind")
 
 
 class RatioSteps:
-    """For one route. A symbol's steps are found when first needed, from the day asked for on."""
+    """For one route. A symbol's steps are found when first needed, from the day asked for."""
 
     def __init__(self, state: State, route: Route) -> None:
         self._state, self._route, self._actions = state, route, Actions.of(state)
@@ -49,7 +49,7 @@ class RatioSteps:
         dated = [shape for shape in route.sources if shape.dated]
         shapes = [*dated, _DAILY, *(shape for shape in route.sources if shape.interval)]
         self._shapes = list(dict.fromkeys(shapes)) if route.basis != "all" else []
-        # For each owner, the index of the shape that has its ratios, and the day they are read from.
+        # For each owner: the index of the shape with its ratios, and the day they are read from.
         self._source = np.full(len(self._actions.symbols) + 1, -1)
         self._since = np.full(len(self._source), LATEST)
         for index, shape in reversed(list(enumerate(self._shapes))):
