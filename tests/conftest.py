@@ -40,6 +40,8 @@ SMALL_SIZES = {
     "store.upkeep.compaction.SMALL_ROWS": 250,
     "read.segments.SEGMENT_ROWS": 4500,
     "read.filling._SMALLEST_COPY": 50,
+    "kernels.columns._MANY_ROWS": 500,
+    "read.decoding._BULK_ROWS": 8000,
     "read.stored._WIDE_SYMBOLS": 4,
     "read.stored._PIECE_ROWS": 500,
     "read.stored._LIGHT_ROWS": 500,

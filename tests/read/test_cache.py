@@ -227,3 +227,21 @@ def test_real_files_replay_alike_from_parquet_and_from_copies(
     assert len(entries(loft)) == 2
     assert replayed().equals(plain)
     assert replayed(["MA"]).equals(plain.filter(symbol="MA"))
+
+
+def test_wide_reads_of_parquet_give_every_type_and_the_columns_that_older_files_lack(
+    loft, rows, monkeypatch
+):
+    monkeypatch.setenv("TICKLOFT_CACHE_GB", "0")
+    later = minutes(sorted(set(rows["symbol"])), [4]).with_columns(
+        seen=pl.col("time").dt.cast_time_unit("ns"),
+        late=pl.col("close") > 50,
+        codes=pl.concat_list("note"),
+        **{"a.b": pl.col("time").dt.date()},
+    )
+    loft.write_bars(later, append=True)
+    whole = read_anew(loft)
+    assert whole.width == later.width
+    for symbol in ("S00", "S18"):  # which are decoded another way
+        monkeypatch.setattr("tickloft.read.decoding._BULK_SHARE", 1)
+        assert bits(read_anew(loft, symbol)) == bits(whole.filter(symbol=symbol))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -68,7 +67,7 @@ def run_starts(column: pl.Series) -> Integers:
     if column.dtype == pl.String:
         changes = column.slice(1).ne(column.slice(0, len(column) - 1)).to_numpy()
     else:
-        values = column.to_physical().to_numpy()
+        values = (column if column.dtype.is_integer() else column.to_physical()).to_numpy()
         changes = values[1:] != values[:-1]
     return np.concatenate(([0], changes.nonzero()[0] + 1))
 
@@ -113,19 +112,23 @@ def symbol_order(codes: Integers, times: Integers) -> Integers | None:
     return order.take(stable_order(codes.take(order)))
 
 
-def symbol_runs(
-    symbols: pl.Series, times: Integers, renamed: Mapping[str, str] | None = None
+def sorted_run_starts(symbols: pl.Series, times: Integers) -> Integers:
+    """Where each run of one symbol's rows in time order begins."""
+    opening = np.append(True, times[1:] < times[:-1])
+    opening[run_starts(symbols)] = True
+    return np.flatnonzero(opening)
+
+
+def sort_runs(
+    symbols: pl.Series, starts: Integers, times: Integers
 ) -> tuple[Integers | None, pl.Series, Integers]:
     """`symbol_order`, the sorted distinct symbols, and where each one's rows then start.
 
-    This is for the rows of sorted files, which come in long runs: only the runs are sorted.
-    Symbols are first replaced by their `renamed` ones.
+    The rows come in runs from `starts`, each one of the `symbols` in time order, as they do in
+    sorted files. Only the runs need sorting.
     """
-    opening = np.append(True, times[1:] < times[:-1])
-    opening[run_starts(symbols)] = True
-    starts = np.flatnonzero(opening)
-    names, stops = symbols[as_rows(starts)], np.append(starts[1:], len(times))
-    codes, distinct = encode_symbols(names.replace(renamed) if renamed else names)
+    codes, distinct = encode_symbols(symbols)
+    stops = np.append(starts[1:], len(times))
     order = None
     if (runs := symbol_order(codes, times.take(starts))) is not None:
         codes, starts, stops = codes.take(runs), starts.take(runs), stops.take(runs)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tickloft.kernels.order import expand_ranges, stable_order, stamps, symbol_runs
+from tickloft.kernels.order import expand_ranges, sort_runs, stable_order, stamps
 from tickloft.kernels.packing import Array, narrowest, pack
 from tickloft.read.copies import (
     BY_SYMBOL,
@@ -26,12 +26,13 @@ from tickloft.read.copies import (
     extra_of,
     values_of,
 )
+from tickloft.read.decoding import decode, is_bulk
 from tickloft.read.wanted import Roster, encode_keys
 from tickloft.store.blocks import DamagedError
 from tickloft.store.cache import Cache
 from tickloft.store.tables import FILE_ROWS, DataFile, Table
 from tickloft.store.upkeep.compaction import SMALL_ROWS
-from tickloft.store.windows import exceeds, stable_edges
+from tickloft.store.windows import exceeds, rows_within, stable_edges
 
 SEGMENT_ROWS = FILE_ROWS * 9 // 2  # four full files, and room for some late rows
 _ERA_FILES = 1024
@@ -102,7 +103,7 @@ class Segment:
     @cached_property
     def rows(self) -> int:
         """An estimate."""
-        return round(sum(file.rows * _share(file, self.low, self.high) for file in self.files))
+        return round(rows_within(self.files, self.low, self.high))
 
     def share_within(self, low: int, high: int) -> float:
         return max(min(high, self.end) - max(low, self.low), 0) / (self.end - self.low)
@@ -137,10 +138,12 @@ class Segment:
         table, low, high = self._table, self.low, self.high
         if exceeds(table, 2 * segment_rows(table), low, high, None):
             return None
-        rows = table.collect(table.scan(low, high).select("symbol", *self._stored_columns))
-        if rows.is_empty():
+        bulk = is_bulk(table, table.rows, 1)
+        decoded = decode(table, self.files, (low, high), None, self._stored_columns, bulk=bulk)
+        if decoded is None:
             return None
-        order, keys, starts = symbol_runs(rows["symbol"], stamps(rows))
+        rows = decoded.rows
+        order, keys, starts = sort_runs(decoded.keys, decoded.starts, stamps(rows))
         arrays = {KEYS: encode_keys(keys.to_list()), STARTS: np.append(starts, len(rows))}
         order, columns = None if order is None else order.astype(np.intp), {}
         for name in self._stored_columns:
@@ -207,7 +210,3 @@ class Segment:
         files, facts = [file.name for file in self.files], {"high": self.end, "columns": columns}
         copy = self._open(order, cache.save(name, files, facts, arrays))
         return copy if copy and self._added(copy) == [] else None
-
-
-def _share(file: DataFile, low: int, high: int) -> float:
-    return (min(high, file.last + 1) - max(low, file.first)) / (file.last + 1 - file.first)

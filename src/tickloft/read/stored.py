@@ -7,19 +7,25 @@ from functools import cached_property, reduce
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 import polars as pl
 
-from tickloft.kernels.columns import as_column, as_rows
-from tickloft.kernels.order import by_symbol, by_time, stable_order, stamps, symbol_runs
+from tickloft.kernels.columns import as_rows
+from tickloft.kernels.order import (
+    by_symbol,
+    by_time,
+    sort_runs,
+    sorted_run_starts,
+    stamps,
+)
 from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import ahead
 from tickloft.market.schema import Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.copies import BY_SYMBOL, BY_TIME, Copy, SymbolCopy, TimeCopy
+from tickloft.read.decoding import DecodedRuns, decode, is_bulk
 from tickloft.read.filling import Filling
 from tickloft.read.memory import fits_in_memory, frame_bytes, require_room_for, reuse_freed_memory
-from tickloft.read.projection import PLACE, Projection, Projections
+from tickloft.read.projection import Projection, Projections
 from tickloft.read.segments import Segment, Segments
 from tickloft.read.wanted import Roster, Wanted
 from tickloft.store.blocks import DamagedError
@@ -44,6 +50,7 @@ class _Request(NamedTuple):
     share: float  # of the table's symbols
     projection: Projection
     in_time: bool
+    span: tuple[int, int]  # [low, high)
 
 
 class _Piece(NamedTuple):
@@ -93,7 +100,7 @@ class StoredRows:
         projection: Projection | None = None,
     ) -> pl.DataFrame:
         """The rows in [low, high), sorted by (time, symbol), or by (symbol, time)."""
-        request = self._request(symbols, projection, in_time)
+        request = self._request(symbols, projection, in_time, (low, high))
         parts = self._from_memory(request, low, high)
         if parts is None:
             parts = self._gathered(request, low, high)
@@ -106,7 +113,9 @@ class StoredRows:
         self, symbols: list[str] | None, low: int, high: int, projection: Projection
     ) -> Iterator[pl.DataFrame]:
         """`read` in time order, as frames of bounded size that are made ahead on all cores."""
-        return self._frames(self._request(symbols, projection, True), low, high, bounded=True)
+        return self._frames(
+            self._request(symbols, projection, True, (low, high)), low, high, bounded=True
+        )
 
     def each_segment(
         self,
@@ -123,7 +132,7 @@ class StoredRows:
         The parts do not depend on what is cached, and so neither do sums over them. Runs that are
         not wanted `packed` may lie scattered in a larger frame.
         """
-        request = self._request(symbols, projection, False)
+        request = self._request(symbols, projection, False, (low, high))
 
         def run(piece: _Piece) -> T:
             return work(self._runs(request, self._filled(piece), packed), piece.low, piece.high)
@@ -152,11 +161,17 @@ class StoredRows:
         return 1 if symbols is None else min(len(symbols) / self._series_count, 1)
 
     def _request(
-        self, symbols: list[str] | None, projection: Projection | None, in_time: bool
+        self,
+        symbols: list[str] | None,
+        projection: Projection | None,
+        in_time: bool,
+        span: tuple[int, int],
     ) -> _Request:
         self._filling.note_call()
         projection = projection or self.projection(symbols)
-        return _Request(self._roster.wanted(symbols), self._share(symbols), projection, in_time)
+        return _Request(
+            self._roster.wanted(symbols), self._share(symbols), projection, in_time, span
+        )
 
     def _from_memory(self, request: _Request, low: int, high: int) -> list[pl.DataFrame] | None:
         """The parts of a read whose copies are all unpacked, which needs no plan. Else None."""
@@ -166,7 +181,7 @@ class StoredRows:
         ]
         if not all(copies):
             return None
-        wanted, _, projection, in_time = request
+        wanted, _, projection, in_time, _ = request
         parts = [copy.read(wanted, low, high, projection, in_time) for copy in copies if copy]
         return [part for part in parts if part is not None]
 
@@ -284,62 +299,52 @@ class StoredRows:
 
     def _frame(self, request: _Request, piece: _Piece) -> pl.DataFrame | None:
         low, high, _, copy, added, _ = piece
-        if copy is None:
-            return self._decode(request, low, high)
+        rows, in_time = None, request.in_time
         try:
-            rows = copy.read(request.wanted, low, high, request.projection, request.in_time)
+            if copy:
+                rows = copy.read(request.wanted, low, high, request.projection, in_time)
         except DamagedError:
-            self._cache.discard(copy.name)
-            return self._decode(request, low, high)
-        if not added or (more := self._decode(request, low, high, added)) is None:
-            return rows
-        return (
-            more if rows is None else (by_time if request.in_time else by_symbol)(rows.vstack(more))
+            self._discard(copy)
+            copy = None
+        runs = (
+            self._decode(request, low, high, added if copy else None) if added or not copy else None
         )
+        if runs is None:
+            return rows
+        more = runs.in_time_order() if in_time else runs.rows
+        return more if rows is None else (by_time if in_time else by_symbol)(rows.vstack(more))
 
     def _runs(self, request: _Request, piece: _Piece, packed: bool) -> Runs:
-        copy, projection = piece.copy, request.projection
-        if isinstance(copy, SymbolCopy) and not piece.added:
-            try:
-                return copy.runs(request.wanted, piece.low, piece.high, projection, packed=packed)
-            except DamagedError:
-                self._cache.discard(copy.name)
-                piece = piece._replace(copy=None)
-        rows = self._frame(request, piece)
-        return Runs.of(projection.no_rows if rows is None else rows)
+        low, high, _, copy, added, _ = piece
+        if added and copy:
+            rows = self._frame(request, piece)
+            return Runs.of(request.projection.no_rows if rows is None else rows)
+        try:
+            if isinstance(copy, SymbolCopy):
+                return copy.runs(request.wanted, low, high, request.projection, packed=packed)
+        except DamagedError:
+            self._discard(copy)
+        return self._decode(request, low, high) or Runs.of(request.projection.no_rows)
+
+    def _discard(self, damaged: Copy | None) -> None:
+        if damaged:
+            self._cache.discard(damaged.name)
 
     def _keys(self, wanted: Wanted) -> list[str] | None:
         return None if wanted.is_everyone else self.instruments.keys(wanted.symbols)
 
     def _decode(
         self, request: _Request, low: int, high: int, among: Sequence[DataFile] | None = None
-    ) -> pl.DataFrame | None:
+    ) -> DecodedRuns | None:
         """The rows in [low, high) from Parquet: of all files, or of those `among` these."""
-        wanted, _, projection, in_time = request
-        table, keys = self.table, self._keys(wanted)
+        table, keys, projection = self.table, self._keys(request.wanted), request.projection
         files = table.overlapping(low, high, keys)
-        if not (files := [file for file in files if among is None or file in among]):
-            return None
-        scan = table.scan(low, high, keys, files=files)
-        rows = table.collect(scan.select(stored for stored, _, _ in projection.columns))
-        if rows.is_empty():
-            return None
-        renamed, times = self.instruments.renamed, stamps(rows)
-        order, symbols, starts = symbol_runs(rows.drop_in_place("symbol"), times, renamed)
-        owners = np.arange(len(starts), dtype=np.uint32).repeat(np.diff(starts, append=len(times)))
-        if in_time and len(starts) > 1:
-            by_stamp = stable_order(times if order is None else times.take(order))
-            order, owners = (
-                by_stamp if order is None else order.take(by_stamp),
-                owners.take(by_stamp),
-            )
-        if order is not None:
-            rows = rows.rechunk()[as_rows(order)]
-        rows = projection.of(rows.hstack([symbols[as_rows(owners)].alias("symbol")]))
-        if not projection.numbered:
-            return rows
-        places = self._roster.wanted(symbols.to_list()).places.astype(np.uint32)
-        return rows.hstack([as_column(PLACE, places.take(owners))])
+        if among is not None:
+            files = [*filter(set(among).__contains__, files)]
+        columns = [stored for stored, _, _ in projection.columns if stored != "symbol"]
+        bulk = is_bulk(table, self.estimate_rows(None, *request.span), request.share)
+        decoded = decode(table, files, (low, high), keys, columns, bulk=bulk) if files else None
+        return None if decoded is None else DecodedRuns(decoded, projection, self.instruments)
 
 
 @per_state
@@ -350,7 +355,10 @@ def _stored_rows(state: State, cache: Cache, table: str) -> StoredRows:
 
 
 def _by_symbol(rows: pl.DataFrame) -> pl.DataFrame:
-    order, _, _ = symbol_runs(rows["symbol"], stamps(rows))
+    """`by_symbol`, for parts that are each sorted so."""
+    symbols, times = rows["symbol"], stamps(rows)
+    starts = sorted_run_starts(symbols, times)
+    order, _, _ = sort_runs(symbols[as_rows(starts)], starts, times)
     return rows if order is None else rows[as_rows(order)]
 
 

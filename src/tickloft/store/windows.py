@@ -98,6 +98,14 @@ def bounded_windows(
             yield from _halve(table, 4 * rows, max(start, low), min(stop, high), keys)
 
 
+def rows_within(files: Sequence[DataFile], low: int, high: int) -> float:
+    """An estimate for files that all reach into [low, high), from their spans."""
+    return sum(
+        file.rows * (min(high, file.last + 1) - max(low, file.first)) / (file.last + 1 - file.first)
+        for file in files
+    )
+
+
 def exceeds(table: Table, rows: int, low: int, high: int, keys: Sequence[str] | None) -> bool:
     """Whether [low, high) holds more than `rows`. Counts only if the files' sizes allow it."""
     files = table.overlapping(low, high, keys)

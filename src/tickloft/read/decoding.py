@@ -1,0 +1,181 @@
+"""Rows from a table's Parquet files, with the symbol once for each run and not for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tickloft.errors import StoreError
+from tickloft.kernels.columns import Arrangement, as_rows
+from tickloft.kernels.order import (
+    Integers,
+    run_starts,
+    sort_runs,
+    sorted_run_starts,
+    stable_order,
+    stamps,
+)
+from tickloft.kernels.packing import Floats
+from tickloft.kernels.runs import Runs
+from tickloft.kernels.threads import in_parallel
+from tickloft.read.projection import PLACE, Projection
+from tickloft.read.wanted import Roster
+from tickloft.store.file_list import DataFile
+from tickloft.store.instruments import Instruments
+from tickloft.store.tables import Table
+from tickloft.store.windows import rows_within
+
+# PyArrow decodes whole files in half the time that Polars takes. But it must first be imported,
+# and it cannot skip the pages of unwanted symbols. So it serves reads of this many stored rows,
+# that want this share of the symbols.
+_BULK_ROWS, _BULK_SHARE = 4_000_000, 0.05
+
+
+class Decoded(NamedTuple):
+    """Rows in which each run, from one of `starts` to the next, is one key's in time order."""
+
+    rows: pl.DataFrame
+    keys: pl.Series
+    starts: Integers
+
+
+def is_bulk(table: Table, rows: float, share: float) -> bool:
+    """Whether a read of this `share` of so many stored rows should decode whole files."""
+    return rows >= _BULK_ROWS and share >= _BULK_SHARE and table.folder.storage_options is None
+
+
+def decode(
+    table: Table,
+    files: Sequence[DataFile],
+    span: tuple[int, int],
+    keys: list[str] | None,
+    columns: Sequence[str],
+    *,
+    bulk: bool,
+) -> Decoded | None:
+    """These columns, `time` among them, of the sorted `keys` in [low, high). None if no rows."""
+    # Small files are not worth a call each, nor are those that mostly lie outside the span.
+    least = max(len(files) * _BULK_ROWS / 100, sum(file.rows for file in files) / 2)
+    if not bulk or rows_within(files, *span) < least:
+        rows = table.collect(table.scan(*span, keys, files=files).select("symbol", *columns))
+        if rows.is_empty():
+            return None
+        symbols = rows.drop_in_place("symbol")
+        starts = sorted_run_starts(symbols, stamps(rows))
+        return Decoded(rows, symbols[as_rows(starts)], starts)
+    found = in_parallel(partial(_decode_file, table, span, keys, columns), files)
+    if not (parts := [part for part in found if len(part.rows)]):
+        return None
+    offsets = np.cumsum([0, *(len(part.rows) for part in parts[:-1])])
+    return Decoded(
+        pl.concat([part.rows for part in parts]),
+        pl.concat([part.keys for part in parts], rechunk=True),
+        np.concatenate([part.starts + at for part, at in zip(parts, offsets, strict=True)]),
+    )
+
+
+def _decode_file(
+    table: Table,
+    span: tuple[int, int],
+    keys: list[str] | None,
+    columns: Sequence[str],
+    file: DataFile,
+) -> Decoded:
+    rows, names, starts = _whole_file(table, file, columns)
+    lengths, kept = np.diff(starts, append=len(rows)), None
+    if keys is not None:
+        kept = names.is_in(pl.Series(keys, dtype=pl.String).implode()).to_numpy().repeat(lengths)
+    if file.first < span[0] or file.last >= span[1]:
+        times = stamps(rows).astype(np.int64, copy=False)
+        inside = (times >= span[0]) & (times < span[1])
+        kept = inside if kept is None else kept & inside
+    if kept is None:
+        return Decoded(rows, names, starts)
+    lengths, mask = np.add.reduceat(kept, starts, dtype=np.int64), pl.Series(kept)
+    held = np.flatnonzero(lengths)
+    rows = pl.DataFrame([column.filter(mask) for column in rows])
+    return Decoded(rows, names[as_rows(held)], (lengths.cumsum() - lengths).take(held))
+
+
+def _whole_file(table: Table, file: DataFile, columns: Sequence[str]) -> Decoded:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    (path,) = table.reach([file], narrow=False)
+    try:
+        with pq.ParquetFile(path, memory_map=True, read_dictionary=["symbol"]) as parquet:
+            stored = parquet.schema_arrow.names
+            present = [name for name in ("symbol", *columns) if name in stored]
+            found = parquet.read(present, use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        cause = table.folder.explain(error)
+        raise StoreError(f"{table.folder}: cannot read table {table.name}: {cause}") from None
+    symbols = found["symbol"].combine_chunks()
+    codes = pl.Series(symbols.indices)
+    starts = run_starts(codes)
+    names = pl.Series(symbols.dictionary)[codes[as_rows(starts)]]
+    rows = [
+        pl.Series(found[name]).alias(name).cast(table.schema[name])
+        if name in present
+        else pl.Series(name, dtype=table.schema[name]).clear(len(codes))
+        for name in columns
+    ]
+    return Decoded(pl.DataFrame(rows), names, starts)
+
+
+class DecodedRuns(Runs):
+    """Decoded rows, sorted by today's tickers. A column is put in order when it is asked for."""
+
+    def __init__(self, decoded: Decoded, projection: Projection, instruments: Instruments) -> None:
+        self._decoded, self._projection, self._instruments = decoded.rows, projection, instruments
+        self._stored = {shown: stored for stored, shown, _ in projection.columns}
+        self._times = stamps(decoded.rows)
+        renamed = instruments.renamed
+        symbols = decoded.keys.replace(renamed) if renamed else decoded.keys
+        self._order, self._symbols, self.starts = sort_runs(symbols, decoded.starts, self._times)
+        self.stops = np.append(self.starts[1:], len(self._times))
+        self._by_symbol = Arrangement(self._order)
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        return self._frame(self._by_symbol, self._owners())
+
+    def in_time_order(self) -> pl.DataFrame:
+        if len(self.starts) == 1:
+            return self.rows
+        by_stamp = stable_order(self.times)
+        order = by_stamp if self._order is None else self._order.take(by_stamp)
+        return self._frame(Arrangement(order), self._owners().take(by_stamp))
+
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return self._projection.schema
+
+    @property
+    def symbols(self) -> pl.Series:
+        return self._symbols.alias("symbol")
+
+    @cached_property
+    def times(self) -> Integers:
+        return self._times if self._order is None else self._times.take(self._order)
+
+    def floats(self, name: str) -> Floats:
+        if name not in self._stored:
+            return np.empty(0)
+        column = self._by_symbol.of(self._decoded.get_column(self._stored[name]))
+        return column.cast(pl.Float64).to_numpy()
+
+    def _owners(self) -> Integers:
+        return np.arange(len(self.starts), dtype=np.uint32).repeat(self.stops - self.starts)
+
+    def _frame(self, arrangement: Arrangement, owners: Integers) -> pl.DataFrame:
+        columns = [self.symbols[as_rows(owners)], *map(arrangement.of, self._decoded)]
+        rows = self._projection.of(pl.DataFrame(columns))
+        if not self._projection.numbered:
+            return rows
+        places = Roster.of(self._instruments).wanted(self._symbols.to_list()).places
+        return rows.hstack([as_rows(places.take(owners)).alias(PLACE)])
