@@ -50,14 +50,14 @@ def rows(loft, small_files):
 @pytest.fixture
 def decoded(monkeypatch):
     """Collects the Parquet files of minutes that are opened."""
-    opened, scan = set(), Table.scan
+    opened, reach = set(), Table.reach
 
-    def watched(table, *span, files=None, **options):
+    def watched(table, files, **options):
         if table.name == "bars_1m":
-            opened.update(table.overlapping(*span) if files is None else files)
-        return scan(table, *span, files=files, **options)
+            opened.update(files)
+        return reach(table, files, **options)
 
-    monkeypatch.setattr(Table, "scan", watched)
+    monkeypatch.setattr(Table, "reach", watched)
     return opened
 
 

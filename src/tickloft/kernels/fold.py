@@ -82,7 +82,8 @@ def fold(
 
     prices = (Use.INTRADAY_PRICES,) * 2 if interval.intraday else (Use.DAILY_RANGE, Use.DAILY_ENDS)
     takes, stamps, sizes = grid.takes.take(bins.stretches), bins.stamps, stops - firsts
-    rows, wanted = None, _is_taken(takes, np.uint8(EVERY_USE), *prices)
+    rows: Integers | None = None
+    wanted = _is_taken(takes, np.uint8(EVERY_USE), *prices)
     if uses is not None:
         taken = _is_taken(takes.repeat(sizes), uses, *prices)
         if not taken.all():
@@ -189,7 +190,7 @@ def _astride(times: Stamps, stops: Ints, owners: Ints, bins: _Bins, grid: Grid, 
     harmless |= (end == grid.edges[stretch + 1]) & (
         ((time - anchor) % width == 0) | followed | alike
     )
-    return stops[late[~harmless]] - 1
+    return stops.take(late[~harmless]) - 1
 
 
 class _Bars:

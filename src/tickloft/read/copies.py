@@ -367,7 +367,7 @@ class TimeCopy(Copy):
 
         def part(span: slice) -> pl.DataFrame:
             row_codes = self._slice(span, CODES)
-            rows = None if chosen is None else chosen.take(row_codes).nonzero()[0]
+            rows: Integers | None = None if chosen is None else chosen.take(row_codes).nonzero()[0]
             if frame is not None and rows is not None:
                 picked = as_rows(rows)
                 return pl.DataFrame(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,10 +21,12 @@ _USABLE_SHARE = 0.8
 @cache
 def memory_bytes() -> int:
     """The memory of this machine, or of this container if that is less."""
-    if not hasattr(os, "sysconf"):
-        import psutil
+    if sys.platform == "win32":
+        import ctypes
 
-        return int(psutil.virtual_memory().total)
+        kilobytes = ctypes.c_ulonglong()
+        known = ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
+        return kilobytes.value * 1024 if known else sys.maxsize  # some virtual machines do not say
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # no such file, or it says "max"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import polars as pl
 
 from tickloft.kernels.order import stamps
@@ -24,7 +25,7 @@ def lacking_bars(
         return offered
 
     def spans(bars: pl.DataFrame) -> pl.DataFrame:
-        starts = stamps(bars) * Shape.bars(interval).unit_ns
+        starts = stamps(bars).astype(np.int64) * Shape.bars(interval).unit_ns
         ends = bar_ends(bars["time"], interval, calendar).to_physical()
         days = calendar.days_of(starts)
         return pl.DataFrame({"symbol": bars["symbol"], "day": days, "start": starts, "end": ends})

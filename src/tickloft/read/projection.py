@@ -100,5 +100,5 @@ class Projections:
         listed = self._series["columns"].list.join("\0").fill_null("").to_list()
         kinds = {names: frozenset(names.split("\0")) for names in set(listed)}
         keys = self._series["instrument"].to_list()
-        symbols = map(self._renamed.get, keys, keys)
+        symbols = [self._renamed.get(key, key) for key in keys]
         return dict(zip(symbols, map(kinds.__getitem__, listed), strict=True)), set(kinds.values())

@@ -278,7 +278,7 @@ class StoredRows:
                     yield piece
                     continue
                 edges = [piece.low, *(at for at in cuts if piece.low < at < piece.high), piece.high]
-                yield from (_Piece(*span, *piece[2:]) for span in pairwise(edges))
+                yield from (piece._replace(low=low, high=high) for low, high in pairwise(edges))
 
     def _cuts(self, request: _Request, piece: _Piece, bounded: bool) -> list[int]:
         copy = piece.copy
