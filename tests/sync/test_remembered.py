@@ -54,6 +54,7 @@ def test_a_first_sync_that_failed_wholly_is_shown_and_resumed(loft, market, serv
     server = serve("tiingo")
     server.fault = lambda call, _: "TYPO" not in call.path and Reply("Oops", 500)
     failing(loft.sync, "tiingo", ["AAA", "TYPO"], "2024-06", **FAST)
+    market.now += timedelta(minutes=1)
     server.fault = lambda *_: Reply({"detail": "Invalid token."}, 403)
     failing(loft.sync)
     failures = loft.status().failures.select("job", "name", "reason").rows()
