@@ -24,7 +24,7 @@ class Pump:
         pacer: Pacer,
         threads: int,
         commit: Callable[[list[Delivery]], None],
-        advance: Callable[[int], None],
+        advance: Callable[[int, int], None],  # takes the tasks done, and the rows not yet stored
     ) -> None:
         self._threads = threads
         self._pacer, self._commit, self._advance = pacer, commit, advance
@@ -63,7 +63,7 @@ class Pump:
             with self._changed:
                 self._changed.wait_for(lambda: not self._working or self._rows >= BATCH_ROWS, _TICK)
                 over, full = not self._working, self._rows >= BATCH_ROWS
-            self._advance(self._done)
+            self._advance(self._done, self._rows)
             if over or full or time.monotonic() - flushed > BATCH_SECONDS:
                 self._flush()
                 flushed = time.monotonic()

@@ -232,11 +232,11 @@ class Runner:
             raise vendor.pacer.stopped
 
     @contextmanager
-    def _showing(self, outcome: Outcome, total: int) -> Iterator[Callable[[int], None]]:
+    def _showing(self, outcome: Outcome, total: int) -> Iterator[Callable[..., None]]:
         """Report progress to the caller, and in the store for the dashboard."""
 
-        def advance(done: int) -> None:
-            activity.update(done, total, outcome.rows)
+        def advance(done: int, waiting_rows: int = 0) -> None:
+            activity.update(done, total, outcome.rows + waiting_rows)
             if self.progress:
                 self.progress(outcome.job, done, total)
 
