@@ -146,6 +146,12 @@ def test_a_corrected_or_finished_bar_rescales_nothing(loft, basis):
     assert closes(loft) == [100, 99, 101, 103]
 
 
+def test_a_split_shows_although_the_last_stored_bar_was_under_way(loft):
+    loft.write_bars(daily([100, 102, 104]), basis="splits")
+    loft.write_bars(daily([51, 53, 54], "2024-06-04"), basis="splits")
+    assert closes(loft) == [50, 51, 53, 54]
+
+
 def test_a_revised_volume_is_not_taken_for_a_split(loft):
     loft.write_bars(daily([100, 101], volume=1234.0), basis="all")
     loft.write_bars(daily([101 * 0.99, 100], "2024-06-04", volume=1217.0), basis="all")

@@ -109,7 +109,9 @@ class Shared(NamedTuple):
         middle = median_low(ratio for ratio, _, _ in moves)
         alike = [(ratio, new) for ratio, slack, new in moves if abs(ratio / middle - 1) <= slack]
         if 2 * len(alike) <= len(moves):
-            return 1.0, False
+            # Of two bars, the later may have been under way. One that stayed shows a correction.
+            stayed = any(abs(ratio - 1) <= slack for ratio, slack, _ in moves)
+            return 1.0 if stayed or len(moves) > 2 else moves[0][0], False
         distinct = {price for _, new in alike for price in new.prices if price}
         return sum(ratio for ratio, _ in alike) / len(alike), len(alike) > 1 or len(distinct) > 1
 
