@@ -18,6 +18,7 @@ from tickloft.kernels.threads import THREADS, in_parallel
 from tickloft.market.calendars import Calendar
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import TICKS, Shape
+from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.adjust import Adjustment
 from tickloft.read.continuous import CONTRACT, continuous_among
 from tickloft.read.conversion import Conversion
@@ -86,9 +87,12 @@ class BarQuery:
         if selection.currency is not None:
             self._conversion = Conversion(selection, interval, hours)
 
-    def read(self, *, in_time: bool = True) -> pl.DataFrame:
-        """The bars, sorted by (time, symbol) or by (symbol, time)."""
-        bars = self._merge([stream.read(stream.low, stream.high) for stream in self.streams])
+    def read(
+        self, low: int = EARLIEST, high: int = LATEST, *, in_time: bool = True
+    ) -> pl.DataFrame:
+        """The selected bars within [low, high), sorted by (time, symbol) or by (symbol, time)."""
+        parts = [one.read(max(low, one.low), min(high, one.high)) for one in self.streams]
+        bars = self._merge(parts)
         return bars if in_time else by_symbol(bars)
 
     def runs(self) -> Iterator[Runs]:
