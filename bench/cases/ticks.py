@@ -196,6 +196,6 @@ def _case(name, title, keep_ticks, reach):
 
 
 CASES = [
-    _case("1", "A tick archive to stored 1m bars", False, 4),
+    _case("1", "A tick archive to stored 1m bars", False, 5),
     _case("2", "The same, ticks stored too", True, 3),
 ]

@@ -230,3 +230,12 @@ def test_a_built_day_follows_a_fixed_minute(loft, keep_ticks):
         assert ohlcv(loft.bars()) == [(10, 12, 9, 9, 4)]
         loft.delete("AAA", NOON, NOON, interval="1m")
         assert ohlcv(loft.bars()) == [(10, 99, 9, 9, 54)]
+
+
+def test_ticks_written_after_their_minutes_were_deleted_hide_no_earlier_ones(loft):
+    loft.write_ticks(trades((0, 1), (86_400, 2)), calendar="XNYS")
+    loft.delete("AAA", interval="1m")
+    loft.delete("AAA", interval="1d")
+    loft.write_ticks(trades((86_400 + 600, 3)))
+    assert loft.bars(interval="5m")["close"].to_list() == [1, 2, 3]
+    assert loft.bars()["close"].to_list() == [1, 3]

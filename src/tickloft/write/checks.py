@@ -149,7 +149,7 @@ def remember_series(
         # Nothing of it was stored, so only series that exist take the labels.
         keys = keys.filter(keys.is_in(state.series(shape)["instrument"].implode()))
     gained = {table: pl.concat(keys) for table, keys in staged.keys.items()}
-    earlier = state.series(MINUTES)["instrument"]
+    earlier, had_ticks = (state.series(each)["instrument"] for each in (MINUTES, TICKS))
     state = _record(state, shape.table, keys, own, gained, staged.extras, replaced)
     for table, built in gained.items():
         if table != shape.table:
@@ -161,8 +161,14 @@ def remember_series(
     if MINUTES.table not in gained:
         return state
     key = pl.col("instrument")
-    unbroken = pl.col("from_ticks").fill_null(False) | ~key.is_in(earlier.implode())
     written = gained[MINUTES.table]
+    # A series of minutes that begins after its ticks were stored lacks their earlier days.
+    late = had_ticks.filter(~had_ticks.is_in(earlier.implode()))
+    if len(late):
+        state = mark_holes(state, late.filter(late.is_in(written.implode())))
+    unbroken = pl.col("from_ticks").fill_null(False) | ~key.is_in(
+        pl.concat([earlier, late]).implode()
+    )
     with_days = _with_sessions(state, written) if shape == TICKS else written.clear()
     return mark_from_ticks(state, written, unbroken & key.is_in(with_days.implode()))
 

@@ -19,7 +19,12 @@ from tickloft.write.checks import (
     remember_series,
 )
 from tickloft.write.keys import listing_conflicts
-from tickloft.write.rebuilding import follow_fixed_minutes, follow_new_labels, forget_imports
+from tickloft.write.rebuilding import (
+    fill_deleted_minutes,
+    follow_fixed_minutes,
+    follow_new_labels,
+    forget_imports,
+)
 from tickloft.write.staging import MINUTES, Staged
 from tickloft.write.ticks import TickWrite
 from tickloft.write.unit import Unit
@@ -65,6 +70,7 @@ def apply(pending: Transaction, unit: Unit, staged: Staged, mapper: Mapper = map
         forget_imports(pending)
     if unit.shape == TICKS and unit.makes_bars:
         notes += follow_new_labels(pending, before, unit)
+        fill_deleted_minutes(pending, before, unit)
     if unit.shape == MINUTES and options.fix:
         follow_fixed_minutes(pending, before, unit.spans)
     if (actions := unit.actions if staged.actions is None else staged.actions) is not None:

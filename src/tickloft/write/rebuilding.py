@@ -90,7 +90,8 @@ def _build(pending: Transaction, spans: pl.DataFrame, shapes: Sequence[Shape]) -
             staged.extend(minutes)
         else:
             minutes.discard(state)
-    staged.extend(builder.stage_days())
+    if DAYS in shapes:
+        staged.extend(builder.stage_days())
     for error in staged.failures.values():
         staged.discard(state)
         raise error
@@ -124,6 +125,29 @@ def follow_new_labels(pending: Transaction, before: State, unit: Unit) -> list[s
             forget_imports(pending)
             notes.append("Bars built earlier from stored ticks now follow this condition table.")
     return notes
+
+
+def fill_deleted_minutes(pending: Transaction, before: State, unit: Unit) -> None:
+    """Build all the minutes of a day whose minutes were deleted, once a unit has built some.
+
+    Reads derive a day from its ticks only while it has no minutes at all.
+    """
+    series = pending.state.series(MINUTES)
+    if not series["has_holes"].any() or not unit.write.options.keep_ticks:
+        return
+    holed = series.filter("has_holes").select(symbol="instrument")
+    minutes, days = before.table(MINUTES.table), set[tuple[str, int, int]]()
+    for key, *ends in unit.spans.join(holed, "symbol").select("symbol", "first", "last").rows():
+        calendar = get_calendar(pending.state.instruments.calendar_of.get(key, "24/7"))
+        for day in map(calendar.day_of, ends):
+            low, high = calendar.day_start(day), calendar.day_start(day + 1)
+            stored = minutes.scan(low // MINUTES.unit_ns, high // MINUTES.unit_ns, [key])
+            had_ticks = before.table(TICKS.table).overlapping(low, high, [key])
+            if had_ticks and minutes.collect(stored.head(1)).is_empty():
+                days.add((key, low, high - 1))
+    schema = ["symbol", "first", "last"]
+    for spans in pl.DataFrame(sorted(days), schema, orient="row").partition_by("first"):
+        rebuild_bars(pending, spans, also_unbuilt=True, shapes=(MINUTES,))
 
 
 def follow_fixed_minutes(pending: Transaction, before: State, spans: pl.DataFrame) -> None:
