@@ -99,7 +99,11 @@ class PriceCheck:
         """The stamp of the first bar that holds any of each key's day."""
         numbers, interval = days.to_physical().fill_null(0).to_numpy(), self._shape.interval
         if interval and not interval.intraday:
-            numbers = period_starts(numbers.astype(np.int64), interval)
+            numbers, calendar_of = numbers.astype(np.int64), self._state.instruments.calendar_of
+            names = np.array([calendar_of.get(key) or "" for key in keys], str)
+            for name in set(names.tolist()):
+                own, calendar = names == name, get_calendar(name) if name else None
+                numbers[own] = period_starts(numbers[own], interval, 0, calendar)
         return stamps_after(self._state.instruments, keys, pl.Series(numbers - 1), self._shape)
 
     def _load_actions(self, selection: Selection) -> pl.DataFrame:
