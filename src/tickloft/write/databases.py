@@ -25,6 +25,7 @@ from tickloft.sources.tabular.plan import find_columns
 from tickloft.sources.tabular.preview import Preview, preview_reading
 from tickloft.sources.tabular.table import with_metadata
 from tickloft.store.activity import announcing
+from tickloft.store.failed_imports import noting_failure
 from tickloft.store.store import Store
 from tickloft.write.importing import Sift, with_known_zones
 from tickloft.write.options import WriteOptions
@@ -59,7 +60,11 @@ def import_table(
         elif request.look_back is not None:
             raise UsageError("a look-back needs a column to count from; name it with `watermark=`")
         source, rules = f"import {table.name}", replace(rules, whole_stamps=True)
-        with writing(store, source, rules) as writer, announcing(store.folder, source) as activity:
+        with (
+            noting_failure(store.folder, source),
+            writing(store, source, rules) as writer,
+            announcing(store.folder, source) as activity,
+        ):
             if mark:
                 mark.load(writer.pending)
             read = table.read(with_known_zones(writer, reading), mark, rules.replace)

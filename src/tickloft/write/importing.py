@@ -19,6 +19,7 @@ from tickloft.sources.discover import Input, discover
 from tickloft.sources.feed import Failure, Feed
 from tickloft.sources.tabular import ReadOptions, read_files
 from tickloft.store.activity import announcing
+from tickloft.store.failed_imports import noting_failure
 from tickloft.store.state import State
 from tickloft.store.store import Store
 from tickloft.write.archives import ArchiveImport
@@ -75,24 +76,25 @@ def import_paths(
 ) -> Report:
     """Import files, folders and globs. Raises `ImportFailedError` if any input fails."""
     inputs = discover(paths)
-    missing = [item for item in inputs if isinstance(item, Failure)]
-    if len(missing) == len(inputs):  # a mistyped path must not leave an empty store behind
-        failures = {printable(f.name): respelt(f.error, printable) for f in missing}
-        raise ImportFailedError(Report(failures=failures))
     more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-    source = printable(f"import {os.fspath(paths[0])}{more}")
-    # The import is announced until its last commit is made.
-    with ExitStack() as announcement, writing(store, source, options) as writer:
-        activity = announcement.enter_context(announcing(store.folder, source))
+    source = printable(f"import {os.fspath(paths[0]) if paths else ''}{more}")
+    with noting_failure(store.folder, source):
+        missing = [item for item in inputs if isinstance(item, Failure)]
+        if len(missing) == len(inputs):  # a mistyped path must not leave an empty store behind
+            failures = {printable(f.name): respelt(f.error, printable) for f in missing}
+            raise ImportFailedError(Report(failures=failures))
+        # The import is announced until its last commit is made.
+        with ExitStack() as announcement, writing(store, source, options) as writer:
+            activity = announcement.enter_context(announcing(store.folder, source))
 
-        def advance(at: Progress) -> None:
-            activity.update(*at)
-            if progress:
-                progress(at)
+            def advance(at: Progress) -> None:
+                activity.update(*at)
+                if progress:
+                    progress(at)
 
-        _import_inputs(writer, inputs, reading, advance, executor, sift)
-    if writer.report.failures:
-        raise ImportFailedError(writer.report)
+            _import_inputs(writer, inputs, reading, advance, executor, sift)
+        if writer.report.failures:
+            raise ImportFailedError(writer.report)
     return writer.report
 
 
