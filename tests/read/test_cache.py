@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
@@ -245,3 +246,35 @@ def test_wide_reads_of_parquet_give_every_type_and_the_columns_that_older_files_
     for symbol in ("S00", "S18"):  # which are decoded another way
         monkeypatch.setattr("tickloft.read.decoding._BULK_SHARE", 1)
         assert bits(read_anew(loft, symbol)) == bits(whole.filter(symbol=symbol))
+
+
+def test_batches_of_one_busy_symbol_stay_small(loft, small_files, monkeypatch):
+    monkeypatch.setenv("TICKLOFT_CACHE_GB", "0")
+    times = [FIRST + timedelta(seconds=second) for second in range(9000)]
+    symbols = [f"THIN{n}" if n < 60 else "BUSY" for n in range(9000)]
+    loft.write_ticks(pl.DataFrame({"time": times, "symbol": symbols, "price": 1.0, "size": 1.0}))
+    sizes = [len(batch) for batch in tickloft.open(loft.path).replay("BUSY", interval="ticks")]
+    assert sum(sizes) == 8940
+    assert max(sizes) < 2000
+
+
+def test_threads_that_share_a_handle_get_the_same_rows_while_the_cache_fills(loft, rows):
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda _: bits(loft.bars(interval="1m", columns="close")), range(12))
+    assert set(found) == {bits(rows.select("time", "symbol", "close"))}
+
+
+def test_columns_are_chosen_in_order_and_an_unknown_one_is_refused(loft, rows, cli):
+    for options in ({"interval": "1m"}, {"interval": "1w", "adjust": "all"}):
+        chosen = loft.bars(**options, columns=iter(["volume", "time", "open"]))
+        assert chosen.equals(loft.bars(**options).select("time", "symbol", "volume", "open"))
+    assert loft.bars(columns=[]).columns == ["time", "symbol"]
+    with pytest.raises(UsageError, match="no column 'Close' in these rows; they have time, symbol"):
+        loft.replay(columns=["Close"])
+    printed = cli("--store", loft.path, "bars", "S02", "--columns", "close, low").out
+    assert printed.splitlines()[0] == b"time,symbol,close,low"
+
+
+def test_deriving_bars_does_not_load_numba(loft, rows):
+    code = "import sys, tickloft; tickloft.open(sys.argv[1]).bars(); exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code, loft.path], check=False).returncode == 0

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tickloft.kernels.columns import as_rows
 
+_CHUNK = 2**15  # rows that stay in the processor's cache over several passes
 _SORTED_AS_TEXT = 16_384  # for so few symbols, sorting is quicker than making a dictionary
 
 Integers = NDArray[np.integer[Any]]
@@ -37,11 +38,15 @@ def coarsen(values: Integers) -> tuple[NDArray[np.uint64], int, int]:
     spread = int(values.max()) - base
     offsets = np.subtract(values, base, dtype=np.int64).view(np.uint64)
     step = np.gcd.reduce(offsets[:: len(offsets) // 257 + 1], initial=np.uint64(spread))
-    if step > 1 and spread < 2**63:
-        counts = offsets // step
-        if (counts * step == offsets).all():
-            return counts, base, int(step)
-    return offsets, base, 1
+    if step < 2 or spread >= 2**63:
+        return offsets, base, 1
+    for start in range(0, len(offsets), _CHUNK):
+        chunk = offsets[start : start + _CHUNK]
+        if ((counts := chunk // step) * step != chunk).any():
+            offsets[:start] *= step
+            return offsets, base, 1
+        chunk[:] = counts
+    return offsets, base, int(step)
 
 
 def stable_order(values: Integers) -> Integers:
@@ -76,20 +81,20 @@ def encode_symbols(symbols: pl.Series) -> tuple[Integers, pl.Series]:
     """Each row's index into the sorted distinct symbols, and those symbols."""
     starts = run_starts(symbols)
     in_runs = len(starts) * 4 < len(symbols)
-    sample = symbols.gather(starts) if in_runs else symbols
+    sample = symbols[as_rows(starts)] if in_runs else symbols
     if sample.dtype == pl.String and sample.is_sorted():
         codes = np.repeat(
             np.arange(len(starts), dtype=np.uint32), np.diff(starts, append=len(symbols))
         )
-        return codes, sample if in_runs else symbols.gather(starts)
+        return codes, sample if in_runs else symbols[as_rows(starts)]
     if sample.dtype == pl.String and not in_runs and len(sample) <= _SORTED_AS_TEXT:
         order = sample.arg_sort()
-        starts = run_starts(sample := sample.gather(order))
+        starts = run_starts(sample := sample[order])
         codes = np.empty(len(sample), np.uint32)
         codes[order.to_numpy()] = np.repeat(
             np.arange(len(starts)), np.diff(starts, append=len(codes))
         )
-        return codes, sample.gather(starts)
+        return codes, sample[as_rows(starts)]
     sample = sample.cast(pl.Categorical)
     distinct = sample.unique()
     distinct = distinct.gather(distinct.cast(pl.String).arg_sort())
@@ -143,7 +148,7 @@ def sort_runs(
 def by_symbol(frame: pl.DataFrame) -> pl.DataFrame:
     """Sorted by (symbol, time), with ties left in order."""
     order = symbol_order(encode_symbols(frame["symbol"])[0], stamps(frame))
-    return frame if order is None else frame[order]
+    return frame if order is None else frame[as_rows(order)]
 
 
 def by_time(frame: pl.DataFrame) -> pl.DataFrame:
@@ -152,7 +157,7 @@ def by_time(frame: pl.DataFrame) -> pl.DataFrame:
     if len(symbols) < 2:
         return in_time_order(frame)
     order = symbol_order(stamps(frame), codes)
-    return frame if order is None else frame[order]
+    return frame if order is None else frame[as_rows(order)]
 
 
 def in_time_order(frame: pl.DataFrame) -> pl.DataFrame:

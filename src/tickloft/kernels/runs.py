@@ -103,4 +103,4 @@ class Runs:
         whole = (self.stops - self.starts).sum() == len(self.rows)
         if whole and (self.starts[1:] == self.stops[:-1]).all():
             return self.rows
-        return self.rows[expand_ranges(self.starts, self.stops)]
+        return self.rows[as_rows(expand_ranges(self.starts, self.stops))]

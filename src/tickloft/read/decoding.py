@@ -88,14 +88,16 @@ def _decode_file(
     rows, names, starts = _whole_file(table, file, columns)
     lengths, kept = np.diff(starts, append=len(rows)), None
     if keys is not None:
-        kept = names.is_in(pl.Series(keys, dtype=pl.String).implode()).to_numpy().repeat(lengths)
+        wanted = names.is_in(pl.Series(keys, dtype=pl.String).implode()).to_numpy()
+        lengths, kept = lengths * wanted, wanted.repeat(lengths)
     if file.first < span[0] or file.last >= span[1]:
         times = stamps(rows).astype(np.int64, copy=False)
         inside = (times >= span[0]) & (times < span[1])
         kept = inside if kept is None else kept & inside
+        lengths = np.add.reduceat(kept, starts, dtype=np.int64)
     if kept is None:
         return Decoded(rows, names, starts)
-    lengths, mask = np.add.reduceat(kept, starts, dtype=np.int64), pl.Series(kept)
+    mask = pl.Series(kept)
     held = np.flatnonzero(lengths)
     rows = pl.DataFrame([column.filter(mask) for column in rows])
     return Decoded(rows, names[as_rows(held)], (lengths.cumsum() - lengths).take(held))

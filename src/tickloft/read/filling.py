@@ -71,21 +71,27 @@ class Filling:
 
     def consider_unpacking(self, copy: Copy, roster: Roster, rows_read: float) -> None:
         """Unpack a copy that an earlier call read too, if all that this call reads could be."""
-        call, earlier = self._cache.calls, copy.last_call
-        copy.last_call = call
-        if not self.repeated or not 0 <= earlier < call:
+        call, (earlier, earlier_roster) = self._cache.calls, copy.last_read
+        copy.last_read = call, roster
+        if not self.repeated or earlier == call or earlier_roster is not roster:
             return
+        if copy.unpacked and copy.unpacked.last_call > call - _REPEATED_CALLS:
+            return  # reads of a version with other tickers are using it
         copy.unpacked = None
         room, size = min(_UNPACKED_BYTES, memory_bytes() * _UNPACKED_SHARE), _unpacked_size(copy)
         if size * rows_read / len(copy.counts) > room:
             return
         others = [other for other in list(self._cache.open.values()) if other.unpacked]
         room -= size + sum(map(_unpacked_size, others))
-        for other in sorted(others, key=lambda other: other.last_call):
-            if room < 0 and other.last_call < call - _IDLE_CALLS:
+        for other in sorted(others, key=_last_use):
+            if room < 0 and _last_use(other) < call - _IDLE_CALLS:
                 other.unpacked, room = None, room + _unpacked_size(other)
         if room >= 0:
-            copy.unpacked = Unpacked(copy, roster)
+            copy.unpacked = Unpacked(copy, roster, call)
+
+
+def _last_use(copy: Copy) -> int:
+    return unpacked.last_call if (unpacked := copy.unpacked) else 0
 
 
 def _unpacked_size(copy: Copy) -> int:

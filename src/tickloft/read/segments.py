@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tickloft.kernels.order import expand_ranges, sort_runs, stable_order, stamps
+from tickloft.kernels.order import expand_ranges, search_runs, sort_runs, stable_order, stamps
 from tickloft.kernels.packing import Array, narrowest, pack
 from tickloft.read.copies import (
     BY_SYMBOL,
@@ -21,12 +22,12 @@ from tickloft.read.copies import (
     RANKS,
     STARTS,
     Copy,
-    SymbolCopy,
-    TimeCopy,
     extra_of,
     values_of,
 )
 from tickloft.read.decoding import decode, is_bulk
+from tickloft.read.symbol_copy import SymbolCopy
+from tickloft.read.time_copy import TimeCopy
 from tickloft.read.wanted import Roster, encode_keys
 from tickloft.store.blocks import DamagedError
 from tickloft.store.cache import Cache
@@ -35,6 +36,7 @@ from tickloft.store.upkeep.compaction import SMALL_ROWS
 from tickloft.store.windows import exceeds, rows_within, stable_edges
 
 SEGMENT_ROWS = FILE_ROWS * 9 // 2  # four full files, and room for some late rows
+_SLAB_ROWS = 2**17
 _ERA_FILES = 1024
 _USUAL_COLUMNS = 16  # a table with more has shorter segments
 _PACKED_BYTES = 4  # of a value, as a rule
@@ -123,9 +125,9 @@ class Segment:
     def unpacked(self, order: str, roster: Roster) -> Copy | None:
         """The copy, if it is complete and this process holds it unpacked."""
         copy: Copy | None = self._cache.open.get(self.names[order])
-        if not copy or not copy.unpacked_for(roster) or self._added(copy) != []:
+        if not copy or not (unpacked := copy.unpacked_for(roster)) or self._added(copy) != []:
             return None
-        copy.last_call = self._cache.calls
+        unpacked.last_call = self._cache.calls
         return copy
 
     def has_room(self) -> bool:
@@ -133,8 +135,28 @@ class Segment:
         cache = self._cache
         return cache.writable and size < cache.capacity and cache.make_room(size)
 
-    def copy_by_symbol(self) -> Copy | None:
-        """Make and save it, from Parquet."""
+    def make(self, order: str, source: Copy | None, roster: Roster) -> Copy | None:
+        """Make the copy in this order, from a complete copy by symbol or else from Parquet.
+
+        Gives the best that there then is, which is `source` if another thread is making it.
+        """
+        making, name = self._cache.making, self.names[BY_SYMBOL]
+        if making.setdefault(name, thread := threading.get_ident()) != thread:
+            return source
+        try:
+            copy = source or self._copy_by_symbol()
+            if isinstance(copy, SymbolCopy) and order == BY_TIME and self.has_room():
+                copy = self._copy_by_time(copy, roster) or copy
+        except DamagedError:
+            self._cache.discard(name)
+            return None
+        finally:
+            del making[name]
+        if copy:
+            copy.last_read = self._cache.calls, roster
+        return copy
+
+    def _copy_by_symbol(self) -> Copy | None:
         table, low, high = self._table, self.low, self.high
         if exceeds(table, 2 * segment_rows(table), low, high, None):
             return None
@@ -154,20 +176,34 @@ class Segment:
                 arrays[extra_of(name)] = packing.extra
         return self._save(BY_SYMBOL, columns, arrays)
 
-    def copy_by_time(self, source: SymbolCopy, roster: Roster) -> Copy | None:
-        """Make and save it, from the copy by symbol."""
+    def _copy_by_time(self, source: SymbolCopy, roster: Roster) -> Copy | None:
         codes, _ = source.find(roster.everyone)
-        starts, stops = source.starts.take(codes), source.starts.take(codes + 1)
-        rows, entry = expand_ranges(starts, stops), source.entry
-        order = stable_order(entry.whole(values_of("time")).take(rows))
-        ranks = np.zeros(len(source.keys), np.int64)
+        entry, ranks = source.entry, np.zeros(len(source.keys), np.int64)
+        entry.check_all()
         ranks[codes] = np.arange(len(codes))
-        row_codes = codes.astype(narrowest(len(source.keys))).repeat(stops - starts).take(order)
-        arrays = {KEYS: source.keys, RANKS: ranks, CODES: row_codes}
-        rows = rows.take(order).astype(np.intp)
-        for name in source.columns:
-            arrays[values_of(name)] = entry.whole(values_of(name)).take(rows)
-            arrays[extra_of(name)] = entry.whole(extra_of(name))
+        sources = {values_of(name): entry.array(values_of(name)) for name in source.columns}
+        arrays = {name: np.empty_like(values) for name, values in sources.items()}
+        arrays[CODES] = np.empty(len(source.counts), narrowest(len(source.keys)))
+
+        # A slab of time is sorted within the processor's cache, three times as fast as the whole.
+        slabs = len(source.counts) // _SLAB_ROWS + 1
+        sample = np.sort(source.counts[:: len(source.counts) // (64 * slabs) + 1])
+        starts, stops = source.starts.take(codes), source.starts.take(codes + 1)
+        cuts, done = search_runs(source.counts, starts, stops, sample[64::64]), 0
+        for firsts, lasts in pairwise([starts, *cuts, stops]):
+            rows = expand_ranges(firsts, lasts).astype(np.intp)
+            order, slab = (
+                stable_order(source.counts.take(rows)).astype(np.intp),
+                slice(done, done + len(rows)),
+            )
+            arrays[CODES][slab] = codes.repeat(lasts - firsts).take(order)
+            for name, values in sources.items():
+                arrays[name][slab] = values.take(rows).take(order)
+            done = slab.stop
+        if done < len(source.counts):  # it has rows of a key that is no instrument's
+            return None
+        arrays |= {extra_of(name): entry.array(extra_of(name)) for name in source.columns}
+        arrays |= {KEYS: source.keys, RANKS: ranks}
         return self._save(BY_TIME, source.columns, arrays)
 
     @cached_property

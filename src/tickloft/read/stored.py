@@ -1,4 +1,8 @@
-"""The one reader: a table's rows as they are stored, from cached copies or else from Parquet."""
+"""The one reader: a table's rows as they are stored, from cached copies or else from Parquet.
+
+A read is planned as a piece for each segment. Missing copies are made where that pays, the pieces
+are cut to the size that suits their source, and then they are read ahead on all cores.
+"""
 
 from __future__ import annotations
 
@@ -21,12 +25,14 @@ from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import ahead
 from tickloft.market.schema import Shape
 from tickloft.market.spans import EARLIEST, LATEST
-from tickloft.read.copies import BY_SYMBOL, BY_TIME, Copy, SymbolCopy, TimeCopy
+from tickloft.read.copies import BY_SYMBOL, BY_TIME, Copy
 from tickloft.read.decoding import DecodedRuns, decode, is_bulk
 from tickloft.read.filling import Filling
 from tickloft.read.memory import fits_in_memory, frame_bytes, require_room_for, reuse_freed_memory
 from tickloft.read.projection import Projection, Projections
 from tickloft.read.segments import Segment, Segments
+from tickloft.read.symbol_copy import SymbolCopy
+from tickloft.read.time_copy import TimeCopy
 from tickloft.read.wanted import Roster, Wanted
 from tickloft.store.blocks import DamagedError
 from tickloft.store.cache import Cache
@@ -113,9 +119,12 @@ class StoredRows:
         self, symbols: list[str] | None, low: int, high: int, projection: Projection
     ) -> Iterator[pl.DataFrame]:
         """`read` in time order, as frames of bounded size that are made ahead on all cores."""
-        return self._frames(
-            self._request(symbols, projection, True, (low, high)), low, high, bounded=True
-        )
+        request = self._request(symbols, projection, True, (low, high))
+        if symbols and self.table.known and self.table.rows > FILE_ROWS:
+            # One busy symbol can hold most of the rows, so here they are counted.
+            extents = self.table.extents_of(self.instruments.keys(symbols) or ())
+            request = request._replace(share=max(int(extents["rows"].sum()), 1) / self.table.rows)
+        return self._frames(request, low, high, bounded=True)
 
     def each_segment(
         self,
@@ -236,17 +245,8 @@ class StoredRows:
         low, high, segment, copy, added, to_make = piece
         if not to_make:
             return piece
-        if copy is None or added:
-            copy = segment.copy_by_symbol()
-        if isinstance(copy, SymbolCopy) and to_make == BY_TIME and segment.has_room():
-            try:
-                copy = segment.copy_by_time(copy, self._roster) or copy
-            except DamagedError:
-                self._cache.discard(segment.names[BY_SYMBOL])
-                copy = None
-        if copy:
-            copy.last_call = self._cache.calls
-        return _Piece(low, high, segment, copy)
+        made = segment.make(to_make, None if added else copy, self._roster)
+        return _Piece(low, high, segment, made)
 
     def _frames(
         self, request: _Request, low: int, high: int, *, bounded: bool = False

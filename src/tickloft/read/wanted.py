@@ -65,6 +65,8 @@ class Wanted:
     def places(self) -> Integers:
         if self.is_everyone:
             return np.arange(len(self.symbols))
-        if isinstance(self.symbols, Picked):
+        if isinstance(self.symbols, Picked) and len(self.symbols.roster.tickers) == len(
+            self.roster.key_of
+        ):
             return self.symbols.places
         return np.array([*map(self.roster.place_of.__getitem__, self.symbols)], np.intp)

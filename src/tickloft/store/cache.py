@@ -33,6 +33,7 @@ class Cache:
         self.calls = 0  # how many verbs have read through this handle
         self.open: dict[str, Any] = {}  # what readers made of the entries in use
         self.usage: dict[str, Any] = {}  # what readers remember about each table
+        self.making: dict[str, int] = {}  # the thread that is making each of these entries
         self._last_call: dict[str, int] = {}
 
     @property

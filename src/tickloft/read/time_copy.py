@@ -1,0 +1,87 @@
+"""The cached copy of a segment that is sorted by time."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+import numpy as np
+import polars as pl
+
+from tickloft.kernels.columns import as_rows
+from tickloft.kernels.order import Integers, is_sorted
+from tickloft.kernels.packing import Array
+from tickloft.kernels.threads import THREADS, in_parallel
+from tickloft.read.copies import CODES, RANKS, Copy
+from tickloft.read.projection import Projection
+from tickloft.read.wanted import Wanted
+
+_DENSE_SHARE = 0.3  # of the symbols, from which on unpacked rows are the quicker to pick
+_SMALLEST_PIECE = 100_000  # rows that are worth a thread
+
+
+class TimeCopy(Copy):
+    """Rows sorted by time, then by the tickers they had when it was made."""
+
+    def owners_of_rows(self, wanted: Wanted) -> Integers:
+        return self.owners(wanted).take(self.entry.whole(CODES))
+
+    def cuts(self, rows: int) -> list[int]:
+        """Ascending stamps about so many rows apart. They are unchecked, since any will do."""
+        return sorted(set(self.clock.integers(self.counts[rows::rows]).tolist()))
+
+    def read(
+        self, wanted: Wanted, low: int, high: int, projection: Projection, in_time: bool
+    ) -> pl.DataFrame | None:
+        span = self._span(0, len(self.counts), low, high)
+        codes, held = self.find(wanted)
+        if span.start == span.stop or not len(codes):
+            return None
+        chosen = None
+        if len(codes) < len(self.keys):
+            chosen = np.zeros(len(self.keys), np.bool_)
+            chosen[codes] = True
+        reordered = not is_sorted(self.entry.whole(RANKS).take(codes))
+        unpacked, frame = None if reordered else self.unpacked_for(wanted.roster), None
+        # For a few rows in each cache line, packed values are quicker even with their unpacking.
+        if unpacked and len(codes) > _DENSE_SHARE * len(self.keys):
+            frame = unpacked.frame(self, projection)
+            if chosen is None:
+                return frame.slice(span.start, span.stop - span.start)
+        owner_of = np.zeros(len(self.keys), np.uint32)
+        owner_of[codes] = held
+        renumbered = (codes != held).any()
+
+        def part(span: slice) -> pl.DataFrame:
+            row_codes = self._slice(span, CODES)
+            rows: Integers | None = None if chosen is None else chosen.take(row_codes).nonzero()[0]
+            if frame is not None and rows is not None:
+                picked = as_rows(rows)
+                return pl.DataFrame(
+                    [one[picked] for one in frame.slice(span.start, len(row_codes))]
+                )
+            owners = row_codes if rows is None else row_codes.take(rows)
+            owners = owner_of.take(owners) if renumbered else owners
+            if reordered and len(owners):
+                rows, owners = self._by_todays_tickers(span, rows, owners)
+            return self.unpack(partial(self._picked, span, rows), wanted, owners, projection)
+
+        if not unpacked:  # then the reader spreads whole pieces over the threads
+            return part(span)
+        size = max(-(-(span.stop - span.start) // THREADS), _SMALLEST_PIECE)
+        spans = [slice(at, min(at + size, span.stop)) for at in range(span.start, span.stop, size)]
+        return reduce(pl.DataFrame.vstack, in_parallel(part, spans))
+
+    def _picked(self, span: slice, rows: Integers | None, array: str) -> Array:
+        values = self._slice(span, array)
+        return values if rows is None else values.take(rows)
+
+    def _by_todays_tickers(
+        self, span: slice, rows: Integers | None, owners: Integers
+    ) -> tuple[Integers, Integers]:
+        counts = self.counts[span] if rows is None else self.counts[span].take(rows)
+        keys = np.zeros(len(counts), np.int64)
+        np.cumsum(counts[1:] != counts[:-1], out=keys[1:])
+        keys <<= 32
+        keys |= owners
+        order = keys.argsort(kind="stable")  # which is quick where nearly all are in order
+        return order if rows is None else rows.take(order), owners.take(order)
