@@ -278,3 +278,13 @@ def test_columns_are_chosen_in_order_and_an_unknown_one_is_refused(loft, rows, c
 def test_deriving_bars_does_not_load_numba(loft, rows):
     code = "import sys, tickloft; tickloft.open(sys.argv[1]).bars(); exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, loft.path], check=False).returncode == 0
+
+
+def test_hundreds_of_symbols_are_picked_alike_on_every_call(loft):
+    symbols = [f"S{number}" for number in range(700)]
+    rows = pl.DataFrame({"symbol": symbols * 2, "close": np.arange(1400.0)})
+    rows = rows.with_columns(time=pl.date(2024, 3, 4 + pl.col("close").cast(int) // 700))
+    loft.write_bars(rows)
+    expected = rows.filter(pl.col("symbol").is_in(symbols[90:])).sort("time", "symbol")
+    for _ in range(5):
+        assert loft.bars(symbols[90:]).select(rows.columns).equals(expected)

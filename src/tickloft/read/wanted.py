@@ -65,8 +65,6 @@ class Wanted:
     def places(self) -> Integers:
         if self.is_everyone:
             return np.arange(len(self.symbols))
-        if isinstance(self.symbols, Picked) and len(self.symbols.roster.tickers) == len(
-            self.roster.key_of
-        ):
+        if isinstance(self.symbols, Picked):
             return self.symbols.places
         return np.array([*map(self.roster.place_of.__getitem__, self.symbols)], np.intp)
