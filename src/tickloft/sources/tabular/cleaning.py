@@ -85,7 +85,10 @@ class Cleaner:
         symbol = self._symbol(chunk)
         if symbol.has_nulls():
             unnamed = symbol.is_null() if idle is None else symbol.is_null() & ~idle
-            faults.append((unnamed, lambda _: "the symbol is missing"))
+            lasting = self._table.layout.lasting_id
+            hint = f'; name all rows with `columns={{"symbol": "{lasting}"}}`'
+            cause = "the symbol is missing" + hint * (lasting in self._plan.extras)
+            faults.append((unnamed, lambda _: cause))
         texts = {
             role: self._text(chunk[cell(self._plan.roles[role])])
             for role in TEXTS
@@ -95,6 +98,10 @@ class Cleaner:
             f"_{n}": self._extra(name, chunk[cell(i)])
             for n, (name, i) in enumerate(self._plan.extras.items())
         }
+        counts = {self._plan.roles.get(role): role for role in ("trades", "open_interest")}
+        for n, at in enumerate(self._plan.extras.values()):
+            if at in counts:  # its copy under the input's own name holds no marker either
+                extras[f"_{n}"] = values[counts[at]]
         if self.keeps_signs:
             extras[SIGNED_SIZE] = written["size"]
         named = {**stamps, "symbol": symbol, **values, **texts, **extras}

@@ -177,9 +177,7 @@ class Reading:
             if self._total.applies:
                 kept.setdefault("running_volume", totals)
                 remark(self.feed, "the volumes are running totals, so each row got its own part")
-        factors = kept.get(self.table.layout.share_factor or "")
-        if factors is not None and shape.interval == DAY:
-            self._reference.add_share_factors(rows, factors.cast(pl.Float64, strict=False))
+        kept |= self._apply_share_factors(plan, rows, kept)
         self.feed.restamped = self.timeline.restamped
         names = [role for role in (*VALUES[plan.kind], *TEXTS) if role in plan.roles]
         names = [n for n in names if n not in TEXTS or plan.roles[n] not in plan.extras.values()]
@@ -205,6 +203,21 @@ class Reading:
             ]
         )
 
+    def _apply_share_factors(
+        self, plan: Plan, rows: pl.DataFrame, kept: dict[str, pl.Series]
+    ) -> dict[str, pl.Series]:
+        """Days give splits. Longer bars show no ex-dates, so they get an adjusted close."""
+        layout, shape = self.table.layout, self.feed.shape
+        if layout.share_factor not in kept or not shape.dated:
+            return {}
+        factors = kept[layout.share_factor].cast(pl.Float64, strict=False)
+        if shape.interval == DAY:
+            securities = kept.get(layout.lasting_id or "", rows["symbol"])
+            self._reference.add_share_factors(rows, factors, securities)
+        elif "adj_close" not in plan.roles:
+            return {"adj_close": rows["close"] / factors.set((factors <= 0).fill_null(False), None)}
+        return {}
+
     def _with_live_rows_folded(self, rows: pl.DataFrame) -> pl.DataFrame:
         folded, sources = fold_live_rows(rows)
         if len(sources):
@@ -218,6 +231,14 @@ class Reading:
         for sources in self._rows.left_out:
             self._cleaner.count_skipped(sources)
         self._cleaner.report_bad_rows()
+        if reused := self._reference.reused_tickers():
+            remark(
+                self.feed,
+                f"more than one security had the ticker {', '.join(reused[:5])}"
+                + f" and {len(reused) - 5:,} others" * (len(reused) > 5)
+                + "; to keep them apart, mark each change with `reuse`, or import with "
+                f'`columns={{"symbol": "{self.table.layout.lasting_id}"}}`',
+            )
         if not (self.feed.shape.dated and self.feed.shape.interval != DAY):
             self.feed.actions = self._reference.actions()
         self.feed.instruments = self._reference.instruments(self.table.facts)

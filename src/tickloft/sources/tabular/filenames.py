@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import unquote
 
 from tickloft.errors import UsageError
@@ -51,6 +52,13 @@ _CONTRACT = re.compile(
     rf"(?:{_ROOT})[ _-]?(?:[FGHJKMNQUVXZ]|JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)"
     r"[ _-](?:19|20)\d\d(?![\d-])"
 )
+# After a country or the name of a rate, 10Y is the bond's term and not the length of a history.
+_TENOR = re.compile(
+    r"(?:(?:US|UK|GB|DE|FR|IT|JP|CN|EU|CA|AU|NZ|CH|IN|KR|BR)[ _-]\d\d?(?:Y|y|YR|yr)"
+    r"|(?i:(?:UST|BUND|GILT|JGB|SOFR|SONIA|[A-Z]{1,4}IBOR|T-?BILL|TREASURY)[ _-]\d\d?(?:[WMY]|YR)))"
+    r"(?![A-Za-z\d])"
+)
+_COUNTER = re.compile(r"\d\d?")  # of a week, a month or a part
 _MARKET = re.compile("fut|spot|perp|swap|mark|index|fund|bid|ask|mid|call|put|cont|front|back")
 _JOINERS = {"to", "de", "del", "di", "du", "of"}
 
@@ -82,15 +90,21 @@ def symbol_in(file_name: str, layout: Layout) -> str | None:
             if suffix and name.endswith("suffix"):
                 symbol = f"{symbol}.{suffix.upper()}"
         return None if symbol is None or _is_generic(symbol) else symbol + layout.suffix
-    if contract := _CONTRACT.match(stem):
+    if contract := _CONTRACT.match(stem) or _TENOR.match(stem):
         return contract[0]
+    if _COUNTER.fullmatch(stem):
+        return None
     symbol = None if _DATED_ROOT.fullmatch(stem) else _without_descriptions(stem)
     return symbol and symbol + layout.suffix
 
 
-def partition_symbol(path: str) -> str | None:
-    """The symbol in a path such as symbol=KO/part-0.parquet, which Spark and DuckDB write."""
-    match = re.search(r"(?:^|[/\\:])(?:symbol|ticker)=([^/\\]+)", path, re.IGNORECASE)
+def folder_symbol(path: str, layout: Layout) -> str | None:
+    """The symbol in a layout's folders, or in symbol=KO/part-0.parquet, as Spark writes it."""
+    match = None
+    if "=" in path:
+        match = re.search(r"(?:^|[/\\:])(?:symbol|ticker)=([^/\\]+)", path, re.IGNORECASE)
+    elif layout.symbol_folder:
+        match = re.search(layout.symbol_folder, Path(path).absolute().as_posix().replace(":", "/"))
     return unquote(match[1]) if match else None
 
 

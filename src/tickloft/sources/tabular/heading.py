@@ -96,7 +96,10 @@ def _first_lines(data: bytes, name: str) -> tuple[list[bytes], list[str]]:
     raw = [match[0] for match, _ in zip(_LINE.finditer(data), range(_LINES), strict=False)]
     lines = [line.decode(errors="replace").lstrip("\ufeff") for line in raw]
     if any("\0" in line for line in lines[:5]):
-        raise InputError(f"{name} is not CSV, Parquet, Arrow, JSON or a workbook")
+        raise InputError(
+            f"{name} is not CSV, Parquet, Arrow, JSON or a workbook; if it is UTF-16 text without "
+            'a byte-order mark, give `encoding="utf-16-le"`'
+        )
     for number, line in enumerate(lines):
         check_width(f"{name}, line {number + 1},", max(map(line.count, _SEPARATORS[:-1])) + 1)
     return raw, lines

@@ -32,6 +32,7 @@ class Layout:
     # Finds `symbol` and the interval, `every`, in the stem, if they are there. A group whose
     # name ends in `suffix` extends the symbol.
     naming: str | None = None
+    symbol_folder: str | None = None  # searched in the path; its group is the symbol
     suffix: str = ""  # extends every symbol that comes from a file's name
     series: str | None = None  # a column whose values other than EQ extend the symbol
     base_currency: str = ""  # of a table with a column of rates for each other currency
@@ -69,6 +70,7 @@ class Layout:
     more_volume: str | None = None  # a column that is added to the volume
     midpoints: bool = False  # a negative close is the midpoint of a day without trades
     share_factor: str | None = None  # a column that falls by each split's ratio
+    lasting_id: str | None = None  # a column that names a security whatever its ticker is
 
 
 PLAIN = Layout("plain")

@@ -132,7 +132,13 @@ _CRSP = Layout(
     date_order="mdy",
     kind="bars",
     midpoints=True,
+    lasting_id="permno",
     vendor="crsp",
+)
+_FXCM = Layout("fxcm", zone="UTC", stamped="start")
+# The downloads are named after a week or a year: EURUSD/2022/1.csv.gz or EURUSD/2022.csv.gz.
+_FXCM_DOWNLOAD = replace(
+    _FXCM, date_order="mdy", symbol_folder=r"/([A-Z]{6})/20\d\d(?:/\d\d?)?\.csv(?:\.gz)?$"
 )
 _TRADESTATION = Layout("tradestation", stamped="end", stamped_at_end=".*", date_order="mdy")
 _NINJATRADER = Layout(
@@ -212,7 +218,18 @@ LAYOUTS = (
     replace(_MASSIVE_BARS, path="/us_stocks_sip/minute_aggs", interval="1m", calendar="XNYS"),
     replace(_MASSIVE_BARS, path="/us_stocks_sip/day_aggs", interval="1d", calendar="XNYS"),
     replace(_MASSIVE_BARS, path="/minute_aggs", interval="1m"),
+    replace(_MASSIVE_BARS, path="/(us_indices|us_options_opra)/day_aggs", interval="1d"),
+    # A future's session starts on the evening before its day.
+    replace(
+        _MASSIVE_BARS,
+        header=_has("ticker", "window_start", "session_end_date"),
+        path="/session_aggs",
+        roles={"time": "session_end_date", "trades": "transactions"},
+        interval="1d",
+    ),
     _MASSIVE_BARS,
+    replace(_MASSIVE, header=_has("ticker", "timestamp", "session_end_date")),
+    replace(_MASSIVE, header=_has("ticker", "sip_timestamp", "bid_price", "tape"), calendar="XNYS"),
     replace(
         _MASSIVE,
         header=_has("ticker", "sip_timestamp", "price", "tape"),
@@ -230,6 +247,12 @@ LAYOUTS = (
         _has("timestamp", "close", "trade_count", "vwap"),
         roles={"trades": "trade_count"},
         stamped="start",
+    ),
+    Layout("alpaca", _has("t", "p", "s", "i"), roles={"time": "t", "price": "p", "size": "s"}),
+    Layout(
+        "alpaca",
+        _has("t", "bp", "bs", "ap", "as"),
+        roles={"time": "t", "bid": "bp", "bid_size": "bs", "ask": "ap", "ask_size": "as"},
     ),
     replace(
         _CRSP,
@@ -249,6 +272,13 @@ LAYOUTS = (
         },
         share_factor="dlycumfacpr",
     ),
+    replace(
+        _CRSP,
+        header=_has("mthcaldt", "mthprc"),
+        roles={"time": "mthcaldt", "close": "mthprc", "volume": "mthvol"},
+        interval="1mo",
+        share_factor="mthcumfacpr",
+    ),
     replace(_TRADESTATION, header=_has("date", "time", "close", "up", "down", "volume|vol")),
     replace(
         _TRADESTATION,
@@ -260,12 +290,15 @@ LAYOUTS = (
     replace(_NINJATRADER, cells="(S|D)N{5}", columns=f"time,{_OHLC},volume", rows="^[^,]*;"),
     replace(_NINJATRADER_TICKS, cells="(S|N)NN", columns="time,price,size", rows=r"^\d{8} "),
     replace(_NINJATRADER_TICKS, cells="NNNNN", columns="time,price,bid,ask,size", rows=r"^\d{8} "),
-    Layout(
-        "interactive brokers",
-        _has("date|time", "close", "average|wap", "barcount"),
-        roles={"vwap": "average", "trades": "barcount"},
-        basis="splits",
-        stamped="start",
+    *(
+        Layout(
+            "interactive brokers",
+            _has("date|time|datetime", "close", average, "barcount"),
+            roles={"vwap": average, "trades": "barcount"},
+            basis="splits",
+            stamped="start",
+        )
+        for average in ("average", "wap")
     ),
     Layout(
         "coinmarketcap",
@@ -276,7 +309,9 @@ LAYOUTS = (
         calendar="24/7",
     ),
     Layout("ecb", "^,date,usd,jpy,", stem="eurofxref.*", base_currency="EUR"),
-    Layout("fxcm", _has("bidopen", "bidclose", "askclose"), zone="UTC", stamped="start"),
+    replace(_FXCM_DOWNLOAD, header="^,datetime,bid,ask,$", path=_FXCM_DOWNLOAD.symbol_folder),
+    replace(_FXCM_DOWNLOAD, header="^,datetime,bidopen,bidhigh,bidlow,bidclose,askopen,"),
+    replace(_FXCM, header=_has("bidopen", "bidclose", "askclose")),
     replace(
         _STOOQ,
         header=_has("<ticker>", "<per>", "<openint>"),

@@ -59,13 +59,20 @@ def _forms(market: Layout, symbol: str, month: str, whole: str) -> Iterator[Layo
         kind="ticks",
         conditions="lean-us" if market is _EQUITIES else None,
     )
-    yield replace(ticks, stem=stem.replace("SIDE", "quote"), columns=_QUOTES, kind="quotes")
+    quotes = replace(ticks, stem=stem.replace("SIDE", "quote"), kind="quotes")
+    # Currencies' quotes have no sizes.
+    yield replace(quotes, cells="NNN", columns="time,bid,ask", rows=r"\A[^,]+,[^,]+,[^,\n]+$")
+    yield replace(quotes, columns=_QUOTES)
 
 
 _CONTRACT = r"_\d{6}(\d\d|_\d{8})?"
 _WHOLE_BARS = _STAMP + r"(,\d+){5}\r?$"
 _LONG_EQUITIES = replace(_EQUITIES, cells="SN{5}", columns=_BARS, rows=_WHOLE_BARS)
 _CRYPTO = replace(_LEAN, path="/crypto/", zone="UTC", calendar="24/7")
+_LONG_CRYPTO = r"/crypto/[^/]+/(daily|hour)/(?P<own>[a-z0-9]+)_trade\.zip/(?P=own)\.csv$"
+_OANDA = replace(_LEAN, path="/forex/oanda/", zone="UTC", calendar="FX")
+_FXCM = replace(_OANDA, path="/forex/fxcm/", zone="-05:00")
+_OTHER = replace(_LEAN, fixed_point=0)  # a market whose zone and scale are not known here
 _DATED_TICKER = r"[a-z0-9.-]{1,8}"
 
 LAYOUTS = (
@@ -79,9 +86,14 @@ LAYOUTS = (
         interval="1d",
     ),
     *_forms(_FUTURES, "[a-z0-9]+", _CONTRACT, ""),
-    *_forms(_CRYPTO, "[a-z0-9]+", "", ""),
+    *(form for market in (_CRYPTO, _OANDA, _FXCM) for form in _forms(market, "[a-z0-9]+", "", "")),
+    replace(_CRYPTO, path=_LONG_CRYPTO, cells="SN{5}", columns=_BARS, rows=_STAMP),
+    *(
+        replace(market, stem="[a-z0-9]+", cells="SN{10}", columns=_QUOTE_BARS, suffix=".BID")
+        for market in (_CRYPTO, _OANDA, _FXCM)
+    ),
     *_forms(_EQUITIES, r"[a-zA-Z]{1,5}(\.[a-zA-Z0-9]+)?", "", r"\A[\d.]+,\d*,\d*(,|$)"),
-    *_forms(_LEAN, "[a-z0-9]{6,}", "", ""),
+    *_forms(_OTHER, "[a-z0-9]+", "", ""),
     replace(_LONG_EQUITIES, path=r"/equity/usa/(daily|hour)/"),
     replace(_LONG_EQUITIES, path=rf"{_EQUITIES.path}.*/(?P<own>[a-z.]{{1,5}})\.zip/(?P=own)\.csv$"),
     # Perhaps one of those under another name, or else a market whose prices are whole numbers.

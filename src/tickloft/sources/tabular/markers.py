@@ -60,6 +60,8 @@ def _of_bars(values: Values) -> Values:
             idle = (values["volume"] <= 0).fill_null(len(prices) > 1)
             for marker in (0, -1):
                 marked = _all(idle, *((values[name] == marker).fill_null(True) for name in prices))
+                if "close" in values and "low" in values:  # the rest repeats an earlier day
+                    marked |= _all(idle, values["close"] == marker, values["low"] > 0)
                 values = _blanked(values, marked, *prices, *ADJUSTED[:4], "vwap")
         if len(prices) == len(PRICES):
             # No range of nothing but zeros can hold a close above it.
@@ -113,7 +115,9 @@ def _of_quotes(values: Values) -> Values:
                 absent = (
                     price.is_in([0.0, -1.0]) & (price < values.get(other, price)) & (side == "ask")
                 )
-            values = _blanked(values, absent, side, size)
+            values = _blanked(values, absent, side)
+            if size in values:  # the 0 tells a side that was withdrawn from one left unchanged
+                values = values | {size: values[size].set(absent.fill_null(False), 0)}
         if _reaches(values, size, -1):
             values = _blanked(values, values[size] == -1, size)
     return values

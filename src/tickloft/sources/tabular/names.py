@@ -53,13 +53,13 @@ _SPELLINGS = {
     "| stucke stuecke stuck volumen volumi wolumen wol volym volum hac hacim объем",
     "size": "size tradesize lastsize qty quantity shares lastqty lastquantity 现手 체결량 "
     "| quantite menge cantidad quantita",
-    "bid": "bid bidprice bidpx bidpx00 bestbid bestbidprice bidprice1 bid1 买一价 | geld",
+    "bid": "bid bidprice bidpx bidpx00 bestbid bestbidprice bidprice1 bid1 pricebid 买一价 | geld",
     "ask": "ask askprice askpx askpx00 bestask bestaskprice offer offerprice askprice1 ask1 卖一价 "
-    "| brief",
+    "priceask | brief",
     "bid_size": "bidsize bidvolume bidvol bidqty bidsz bidsz00 bestbidqty bidquantity bidamount "
-    "bidsiz bestbidsize bidvolume1 bidsize1 买一量",
+    "bidsiz bestbidsize bidvolume1 bidsize1 sizebid 买一量",
     "ask_size": "asksize askvolume askvol askqty asksz asksz00 bestaskqty askquantity askamount "
-    "asksiz bestasksize offersize askvolume1 asksize1 卖一量",
+    "asksiz bestasksize offersize askvolume1 asksize1 sizeask 卖一量",
     **{name: f"adj{name[4:]} adjusted{name[4:]} {name[4:]}adj" for name in ADJUSTED},
     "vwap": "vwap vw",
     "trades": "trades tradecount numberoftrades numtrades nooftrades ntrades totaltrades "

@@ -22,7 +22,7 @@ from tickloft.sources.tabular.columns import (
     locate,
     map_columns,
 )
-from tickloft.sources.tabular.filenames import partition_symbol, symbol_in
+from tickloft.sources.tabular.filenames import folder_symbol, symbol_in
 from tickloft.sources.tabular.names import names_date
 from tickloft.sources.tabular.numbers import (
     hints_at_comma,
@@ -311,7 +311,7 @@ def _symbols(table: Table, options: ReadOptions, has_column: bool) -> list[str] 
     if table.symbols:
         return table.symbols
     found = [
-        ("=" in path and partition_symbol(path)) or symbol_in(name, table.layout) or ""
+        folder_symbol(path, table.layout) or symbol_in(name, table.layout) or ""
         for name, path in zip(table.file_names, table.names, strict=False)
     ]
     if not found:

@@ -9,6 +9,7 @@ from tickloft.sources.tabular.columns import ACTIONS
 
 _NO_ACTION = {"split": [0.0, 1.0], "dividend": [0.0], "factor": [1.0]}
 _SERIES = (SOURCE, "symbol")
+_SECURITY = (SOURCE, "security")
 
 
 def lacks_actions(values: dict[str, pl.Series]) -> pl.Series:
@@ -38,12 +39,26 @@ class Reference:
         symbol = pl.col("symbol").cast(pl.String)
         self._actions.append(actions.select(SOURCE, symbol, "ex_date", *amounts, *currency))
 
-    def add_share_factors(self, rows: pl.DataFrame, factors: pl.Series) -> None:
-        """Takes a factor for each day, by which prices are divided to make them comparable."""
-        days = rows.select(*_SERIES, ex_date="time", shares=factors).filter(pl.col("shares") > 0)
-        shares = pl.col("shares")
-        changes = shares.ne_missing(shares.shift().over(_SERIES))
-        self._share_factors.append(days.sort("ex_date").filter(changes))
+    def add_share_factors(
+        self, rows: pl.DataFrame, factors: pl.Series, securities: pl.Series
+    ) -> None:
+        """Takes a factor for each day, by which prices are divided to make them comparable.
+
+        Factors are compared within one of `securities`, since a ticker may pass to another.
+        """
+        shares, symbol = pl.col("shares"), pl.col("symbol")
+        days = rows.select(*_SERIES, ex_date="time", shares=factors, security=securities)
+        changes = pl.any_horizontal(
+            each.ne_missing(each.shift().over(_SECURITY)) for each in (shares, symbol)
+        )
+        self._share_factors.append(days.filter(shares > 0).sort("ex_date").filter(changes))
+
+    def reused_tickers(self) -> list[str]:
+        """The tickers under which the share factors had more than one security."""
+        if not self._share_factors:
+            return []
+        held = pl.concat(self._share_factors).select("symbol", "security").unique()["symbol"]
+        return sorted(set(held.filter(held.is_duplicated())))
 
     def add_facts(self, rows: pl.DataFrame, names: list[str]) -> None:
         self._facts.append(rows.select(*_SERIES, *names).unique(maintain_order=True))
@@ -52,7 +67,7 @@ class Reference:
         """Empty, and not None, if the table has columns for actions and reports none."""
         if self._share_factors:
             days = pl.concat(self._share_factors).sort("ex_date")
-            ratio = pl.col("shares").shift().over(_SERIES) / pl.col("shares")
+            ratio = pl.col("shares").shift().over(_SECURITY) / pl.col("shares")
             self.add_actions(days.with_columns(split=ratio.round_sig_figs(6)), days["ex_date"])
         if not self._actions:
             return None

@@ -26,6 +26,10 @@ _FIELD = re.compile(
     r"OPN|OP|HI|HGH|LO|LW|CLS|CLO|PRC|PX|RET|CHG|BID|ASK|MID|ADJ|EPS|RSI|ID|(.+_)?(PX|PRICE|PCT)(_.+)?"
 )
 
+# Tickers that are also names of a time column in some language.
+_TIME_LIKE_TICKERS = ("DAY", "DT", "TS", "ORA", "DATA", "TID")
+_FIELD_TICKERS = (*"OLCVTP", "LOW", "OPEN", *_TIME_LIKE_TICKERS)
+
 
 def rewritten(table: Table, options: ReadOptions) -> Table:
     if table.layout.rewrite:
@@ -37,6 +41,8 @@ def _unstacked(table: Table, options: ReadOptions) -> Table:
     """A row for each symbol, from a table that has a column or several for each."""
     header = table.header
     times = [at for at, name in enumerate(header) if role_of(name) == "time" and len(name) > 1]
+    if times and (times[0] == 0 or not header[0].strip()):
+        times = [at for at in times if at == 0 or header[at].strip() not in _TIME_LIKE_TICKERS]
     rest = [at for at, name in enumerate(header) if name.strip() and at not in times]
     plain = table.layout is PLAIN or table.layout.base_currency
     if not plain or not rest or len(rest) == len(header):
@@ -80,9 +86,13 @@ def _lists_tickers(table: Table, names: list[str], options: ReadOptions) -> bool
         return True
     # C, V and LOW are tickers as well as fields, so a few such names may be among the others.
     fields = [name for name in names if role_of(name) or not _is_ticker(name) or name == "VALUE"]
-    if 3 * len(fields) > len(names) or not all(
+    if len(fields) == len(names) or not all(
         TICKER_NAME.fullmatch(name) and len(name) <= 4 for name in fields
     ):
+        return False
+    if {"H", "HIGH"}.isdisjoint(names):  # with no high, even many of these are no bar's fields
+        fields = [name for name in fields if name not in _FIELD_TICKERS]
+    if 3 * len(fields) > len(names):
         return False
     if len(names) == 1:  # in KO.csv, a column named otherwise may hold anything
         return bool(options.symbol) or not own
@@ -105,7 +115,7 @@ def _lean(table: Table) -> Table:
         files = [lean.named(stem_of(name)) for name in table.file_names]
     except ValueError as error:
         raise table.error(f"its name holds no valid date: {error}") from None
-    table = replace(table, symbols=[each.symbol for each in files])
+    table = replace(table, symbols=[each.symbol + table.layout.suffix for each in files])
     if all(each.root for each in files):
         contracts = pl.DataFrame(files, lean.Named._fields, orient="row")
         table.facts = contracts.select("root", "expiry").with_row_index(SOURCE)

@@ -275,16 +275,16 @@ class Timeline:
                     interval_given=bool(self._options.interval or self._table.layout.interval),
                 )
                 self._day_shifts[source, calendar] = shift = stamps.shift()
-                if (
-                    shift > 0
-                    and not self._stamped
-                    and (part[0] + shift) // DAY_NS > part[0] // DAY_NS
-                ):
-                    if not (part % DAY_NS).any() and calendar and calendar.name != "24/7":
-                        self._moved.add("stamped")
-                    elif utc is None and not self._given_zone:
+                if (part[0] + shift) // DAY_NS > part[0] // DAY_NS:
+                    bare_dates = not (part % DAY_NS).any()
+                    if bare_dates and calendar and calendar.name != "24/7":
+                        self._moved.add("stamped")  # a short top-up must be moved too
+                    elif utc is None and not (self._given_zone or self._stamped):
                         self._moved.add("tz")
-                    self._remark("the stamps lie on the eve of their trading days, and were moved")
+                    if not self._stamped:
+                        self._remark(
+                            "the stamps lie on the eve of their trading days, and were moved"
+                        )
             days[members] = (part + self._day_shifts[source, calendar]) // DAY_NS
         return pl.Series(days).cast(pl.Date)
 

@@ -71,13 +71,14 @@ class DayStamps:
         closed = closed_days(days, calendar)
         if closed < 0.1 * days.size:
             return as_written
-        # Dates cut from UTC stamps are a day early only where the day begins before UTC's does.
+        # Where the day begins before UTC's does, dates cut from UTC stamps are a day early.
+        # Elsewhere nothing explains such dates, and the calendar itself may be the wrong one.
         early = calendar.day_start(int(days[0])) < days[0] * DAY_NS
         for step, side in ((1, "start"), (-1, "end")):
             fits = closed_days(days + step, calendar) <= closed // 10
-            if not fits or (step == 1 and not early) or self.stamped not in (None, side):
+            if not fits or self.stamped not in (None, side):
                 continue
-            if self.stamped or (closed >= 2 and step == 1):
+            if self.stamped or (closed >= 2 and step == 1 and early):
                 return as_written + step * DAY_NS
             raise DoubtError(
                 f"its dates miss sessions of {calendar_label(calendar.name)} that they would hit "
@@ -92,6 +93,8 @@ class DayStamps:
         wall = self.wall[clocked]
         instants = _placed(wall, calendar.zone) if instants is None else instants
         in_next_day = (calendar.days_of(instants.astype(np.int64)) > wall // DAY_NS).mean() >= 0.5
+        # A date that was held as UTC midnight reads as the evening before in the Americas.
+        in_next_day |= _are_midnights(instants, "UTC") and bool((instants > wall).all())
         as_written = rolled = 0
         if self.interval.unit != "mo":
             as_written = closed_days(wall // DAY_NS, calendar)
@@ -101,7 +104,9 @@ class DayStamps:
             in_next_day or (early and wall.size >= FEWEST_TELLING_DAYS)
         ):
             return True
-        if not in_next_day or (2 * as_written < rolled and self.stamped is None):
+        # Friday's close ends one week, and some vendors begin the next with it.
+        ends_days = 2 * as_written < rolled and self.interval.unit != "w"
+        if not in_next_day or (ends_days and self.stamped is None):
             return False
         if side := self.stamped or self.usually_stamped:
             return side == "start"
