@@ -187,10 +187,11 @@ class Routes:
     def _facts(self, state: State) -> pl.DataFrame:
         series = state.frame("series").filter(pl.col("stored_in").is_in(list(self._shapes)))
         # A source that samples a price, and sees no trades, gives each day a mean and a deviation.
-        columns, keys = pl.col("columns"), ["instrument", "vendor"]
+        columns = pl.col("columns")
         days = state.series(Shape.bars(DAY))
         samplers = days.filter(columns.list.contains("mean"), columns.list.contains("std"))
-        series = series.join(samplers.select(*keys, sampled=True), keys, "left")
+        # By vendor, since a symbol that never traded has samples and no days.
+        series = series.join(samplers.select("vendor", sampled=True).unique(), "vendor", "left")
         if not self._interval.intraday:
             # Every sampled day that traded has its bar already.
             series = series.filter(
