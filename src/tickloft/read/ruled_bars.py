@@ -91,6 +91,28 @@ def _routes(selection: Selection, source: Shape) -> list[tuple[Route, list[str]]
     ]
 
 
+def _mids(quotes: pl.DataFrame) -> pl.DataFrame:
+    """The mid price and spread after each quote that leaves both sides standing."""
+    quotes = quotes.with_columns(pl.col("bid", "ask").fill_nan(None))
+    if quotes["bid"].has_nulls() or quotes["ask"].has_nulls():
+        day, whole = ("symbol", "day"), pl.col("bid").is_not_null() & pl.col("ask").is_not_null()
+        # A feed that sends one side at a time may write the other's size as 0. In a feed of
+        # both sides, that says that the side is gone.
+        quotes = quotes.with_columns(whole=whole, two_sided=whole.cum_max().over(day))
+        quotes = quotes.with_columns(
+            pl.col(side)
+            .fill_null(pl.when(pl.col("two_sided"), pl.col(f"{side}_size") == 0).then(np.nan))
+            .forward_fill()
+            .over(day)
+            .fill_nan(None)
+            for side in ("bid", "ask")
+        )
+        # A side that the other has moved through no longer stands.
+        quotes = quotes.filter(pl.col("whole") | (pl.col("bid") <= pl.col("ask")))
+    bid, ask = pl.col("bid"), pl.col("ask")
+    return quotes.select("time", "symbol", price=(bid + ask) / 2, spread=ask - bid).drop_nulls()
+
+
 class _Market:
     """The symbols that share a calendar, a basis and a condition table."""
 
@@ -156,12 +178,7 @@ class _Market:
     def _mid_bars(
         self, quotes: pl.DataFrame, rule: MidPrice, first: int, last: int
     ) -> pl.DataFrame:
-        # A quote may give one side only. The other then stands, but not overnight.
-        bid, ask = (
-            pl.col(side).fill_nan(None).forward_fill().over("symbol", "day")
-            for side in ("bid", "ask")
-        )
-        mids = quotes.select("time", "symbol", price=(bid + ask) / 2, spread=ask - bid).drop_nulls()
+        mids = _mids(quotes)
         if mids.is_empty():
             return mids
         grid = session_grid(self._calendar, first, last, rule.interval, regular=self._regular)
