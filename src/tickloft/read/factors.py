@@ -207,9 +207,7 @@ class Factors:
             shapes.insert(shapes.index(TICKS), minutes)
         found = DAYS
         for shape in shapes:
-            # Ticks are the last resort, and the slowest.
-            key = ["symbol"] if shape == TICKS else ["symbol", "day"]
-            actions = actions.join(found.rename({"bar_day": "day"}), key, "anti")
+            actions = actions.join(found.rename({"bar_day": "day"}), ["symbol", "day"], "anti")
             found = pl.concat([found, self._days_in(shape, actions)])
         return found.unique(["symbol", "bar_day"], keep="first")
 
