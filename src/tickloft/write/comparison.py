@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -121,13 +122,20 @@ class Comparison:
             until = max([self.pieces[-1].tail.day, *(one.day for one in known)])
             least = 0.75 * 0.9 ** ((until - day) / 365)
             least *= max(1 - 2 * paid / abs(shared.pairs[0][1].close), 0.2)
-        volume = shared.moved("volume")
-        as_newer = explaining_split(price, volume, splits, least, shared.rounding)
+        volume, precision = shared.moved("volume"), (shared.rounding, shared.steady_volume)
+        as_newer = explaining_split(price, volume, splits, least, *precision)
         as_older = None
         if not extends or piece is not self.pieces[-1]:
             inverse = 1 / volume if volume else None
-            as_older = explaining_split(1 / price, inverse, splits, least, shared.rounding)
-        older = as_older is not None and (as_newer is None or (as_older != 1 and bool(splits)))
+            as_older = explaining_split(1 / price, inverse, splits, least, *precision)
+        older = as_older is not None and as_newer is None
+        if as_older and as_newer:
+            # Either way round explains the prices. Volumes decide, else which download ends sooner.
+            lead = 0.0
+            if volume:
+                lead = abs(math.log(as_newer / volume)) - abs(math.log(as_older * volume))
+            behind = self.pieces[-1].tail.stamp < (self.stored_last or 0)
+            older = lead > 0 if abs(lead) > SAME_VENDOR else behind or bool(splits)
         split = 1 / as_older if as_older and older else as_newer
         if split is None:
             if certain and abs(price - 1) > SAME_VENDOR:

@@ -17,6 +17,7 @@ _FLOAT_NOISE = 1e-6  # vendors pass prices through 32-bit floats
 _LARGEST_UNREPORTED_SPLIT = 50  # a ratio of 100 is far more often pence for pounds
 _FORWARD_SPLITS = (1.5, *range(2, _LARGEST_UNREPORTED_SPLIT + 1))
 _COMMON_SPLITS = (*_FORWARD_SPLITS, *(1 / split for split in _FORWARD_SPLITS))
+_ORDINARY_DIVIDENDS = 0.94  # the factor that a year or two of them come to
 _PLAIN_JUMP = 1.6  # a move that prices within one download hardly ever make
 _LONG_WEEKEND_DAYS = 5
 _CLEARLY_CLOSER = 0.1  # in logarithms
@@ -121,6 +122,11 @@ class Shared(NamedTuple):
         known = [ratio for ratio in ratios if ratio]
         return median_low(known) if known else None
 
+    @property
+    def steady_volume(self) -> bool:
+        ratios = [r for old, new in self.pairs if (r := _ratio(new.volume, old.volume))]
+        return len(ratios) > 1 and max(ratios) / min(ratios) - 1 < 1e-4
+
     def ratio_moved(self) -> float:
         """How `adj_close / close` moved on the first of these bars that has it."""
         for old, new in self.pairs:
@@ -136,37 +142,44 @@ def explaining_split(
     splits: Sequence[float],
     least_dividends: float,
     slack: float,
+    steady: bool,
 ) -> float | None:
     """The split that, with dividends, turns an older download's prices into a newer one's.
 
     One stands for dividends alone, and None for no explanation. `price` and `volume` are how
     those moved, `splits` the known ones since, and `least_dividends` the lowest factor that
-    dividends could come to.
+    dividends could come to. `steady` is whether the volumes of several bars moved alike.
     """
     slack = max(slack, SAME_VENDOR)
 
     def fits(split: float, least: float = least_dividends) -> bool:
         return least - slack <= price * split <= 1 + slack
 
-    volume_moved = volume is not None and abs(volume - 1) > 0.005
     reported = [split for split in _runs(splits) if fits(split)]
-    if reported and volume and volume_moved:
-        return min(reported, key=lambda split: abs(math.log(volume / split)))
-    if reported and not (fits(1.0) and volume and price > SMALL_SPLITS[0]):
+    if volume and abs(volume - 1) > 0.005:
+        # Volumes are also revised, so a ratio that is a known or a round split counts most.
+        candidates = *reported, nearest_split(volume, 2e-5), round(volume, 2)
+        for split in candidates:
+            if split and abs(split / volume - 1) <= 2e-5 and fits(split):
+                return split
+        if steady and fits(volume):
+            return volume
+        if reported:
+            return min(reported, key=lambda split: abs(math.log(volume / split)))
+        if fits(volume) and not (price > _ORDINARY_DIVIDENDS and fits(1.0)):
+            return volume
+    elif reported and not (fits(1.0) and volume and price > SMALL_SPLITS[0]):
         return min(reported, key=lambda split: abs(math.log(price * split)))
-    # Volumes are also revised. Where dividends could explain the prices, only a round one counts.
-    if volume and volume_moved:
-        exact = [one for one in (nearest_split(volume, 2e-5), round(volume, 2)) if one]
-        exact = [one for one in exact if abs(one / volume - 1) <= 2e-5]
-        if fits(split := (*exact, volume)[0]) and (exact or not fits(1.0)):
-            return split
     usual = nearest_split(1 / price, slack)
     if usual and max(usual, 1 / usual) <= _LARGEST_UNREPORTED_SPLIT:
         return usual
     if fits(1.0):
         return 1.0
+    if volume and not SMALL_SPLITS[0] < volume < SMALL_SPLITS[1]:
+        return None  # volumes show a split, and it does not fit
     return max(
-        (one for one in _COMMON_SPLITS if fits(one, max(least_dividends, 0.94))), default=None
+        (one for one in _COMMON_SPLITS if fits(one, max(least_dividends, _ORDINARY_DIVIDENDS))),
+        default=None,
     )
 
 
