@@ -34,7 +34,13 @@ def test_diff_lists_added_changed_and_removed_rows(loft):
     loft.delete("A", end="2024-06-03")
     split(loft, 2)
     assert loft.diff("before").rows() == [
-        ("actions", "added", "A", "2024-06-05", "kind split, amount 2, basis raw, fixed false"),
+        (
+            "actions",
+            "added",
+            "A",
+            "2024-06-05",
+            "kind split, amount 2, basis raw, fixed false, source the frame",
+        ),
         ("bars_1d", "removed", "A", "2024-06-03", "open 10, high 10, low 10, close 10, volume 100"),
         ("bars_1d", "changed", "A", "2024-06-04", "close 11 -> 11.1"),
         ("bars_1d", "added", "A", "2024-06-05", "close 12"),

@@ -225,12 +225,12 @@ def test_facts_come_from_files_and_frames_and_nulls_say_nothing(loft, tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("symbol,listed\nA,2024-01-02\nB,1/2/2024", "line 3: listed"),
+        ("symbol,listed\nA,2024-01-02\nB,1/2/2024", "line 3: .* listed"),
         ("symbol,calendar\nA,XNYZ", "line 2: calendar 'XNYZ'"),
         ("symbol,listed,delisted\nA,2024-01-02,2023-01-02", "listed is after delisted"),
-        ("symbol,name\n,x", "symbol is empty"),
-        ("name\nx", "need a column symbol"),
-        ("", "cannot be read"),
+        ("symbol,name\n,x", "symbol is missing"),
+        ("name\nx", "needs a column symbol"),
+        ("", "is empty"),
         ("symbol,name\nA,x\nA,y", "A is described twice"),
     ],
 )
