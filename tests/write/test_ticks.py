@@ -239,3 +239,12 @@ def test_ticks_written_after_their_minutes_were_deleted_hide_no_earlier_ones(lof
     loft.write_ticks(trades((86_400 + 600, 3)))
     assert loft.bars(interval="5m")["close"].to_list() == [1, 2, 3]
     assert loft.bars()["close"].to_list() == [1, 3]
+
+
+def test_a_split_applies_when_only_ticks_follow_it(loft):
+    loft.write_bars(daily({-3: 40}), calendar="XNYS")
+    loft.write_ticks(trades((0, 10)))
+    loft.write_actions(pl.DataFrame({"symbol": "AAA", "ex_date": [NOON.date()], "split": 4}))
+    loft.delete("AAA", NOON.date(), interval="1m")
+    loft.delete("AAA", NOON.date(), interval="1d")
+    assert loft.bars(adjust="all")["close"].to_list() == [10, 10]
