@@ -92,10 +92,17 @@ class Company:
                 if kind == "split":
                     factor, volume = factor / amount, volume * amount
                 else:
-                    close = next(bar[3] for when, bar in daily.items() if when >= ex_date)
+                    close = self.close_from(daily, ex_date)
                     factor *= close / (close + amount)
             result[day] = (*(price * factor for price in prices), volume)
         return result
+
+    def close_from(self, daily, ex_date):
+        """The first close from an ex-date on, in the shares of that date."""
+        day, close = next((day, bar[3]) for day, bar in daily.items() if day >= ex_date)
+        for (when, kind), amount in self.actions.items():
+            close *= amount if kind == "split" and ex_date < when <= day else 1
+        return close
 
     def weekly(self):
         return grouped(self.adjusted().items(), lambda day: day - timedelta(day.weekday()))
