@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
@@ -46,6 +46,12 @@ class Grid:
         """This grid of nanoseconds, for times counted in a larger unit."""
         edges = np.concatenate([[_DAWN], self.edges[1:-1] // unit_ns, [_DUSK]])
         return Grid(edges, self.anchors // unit_ns, self.days, self.takes, self.step // unit_ns)
+
+    def through_breaks(self) -> Grid:
+        """This grid of days, taking all rows from each day's open to its close."""
+        takes, taken = self.takes.copy(), self.takes == Take.ALL
+        takes[1:-1][taken[:-2] & taken[2:] & (self.days[:-2] == self.days[2:])] = Take.ALL
+        return replace(self, takes=takes)
 
     def stretches(self, times: Integers) -> Ints:
         return self.edges[:-1].searchsorted(times, "right") - 1

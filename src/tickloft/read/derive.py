@@ -36,6 +36,7 @@ from tickloft.read.routes import Route, lines_up, needs_calendar
 from tickloft.read.selection import Selection
 from tickloft.read.stored import StoredRows
 
+_HOUR_NS = 3600 * 10**9
 _NO_SESSIONS = pl.DataFrame(schema={"symbol": pl.String, "day": pl.Int64})
 
 
@@ -170,6 +171,8 @@ class Derivation:
             if start >= stop:
                 continue
             bars, unusable = self._from(rows, symbols, start, stop)
+            if self._shape.dated and rows.shape in self._route.one_venue and "volume" in bars:
+                bars = bars.with_columns(volume=pl.lit(None, pl.Float64))
             if len(unusable):
                 table = pl.lit(rows.shape.table).alias("table")
                 failed = pl.concat([failed, unusable.with_columns(table)], how="diagonal")
@@ -314,6 +317,8 @@ class Derivation:
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         unit = shape.unit_ns
         grid = self._grid(low * unit, high * unit)
+        if self._shape.dated and shape.interval and shape.interval.nanoseconds >= _HOUR_NS:
+            grid = grid.through_breaks()  # hours run on through lunch, as Tokyo's 12:00 bar does
         if shape.interval is None:
             bars, astride = tick_bars(runs, grid, self._interval, self._conditions), None
         else:

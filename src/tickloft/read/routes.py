@@ -17,6 +17,7 @@ from tickloft.store.state import State, per_state
 
 _RAGGED_DAYS = 14  # by which two series of one instrument may differ in where they begin
 _HOUR_NS = 3600 * 10**9
+_ONE_VENUE_INTRADAY = ["tiingo"]  # vendors whose intraday volume is that of a single exchange
 
 
 class Route(NamedTuple):
@@ -30,6 +31,7 @@ class Route(NamedTuple):
     # The last few sources may be on another basis. They give only the days from `later_day` on.
     later: tuple[Shape, ...] = ()
     later_day: int = 0
+    one_venue: tuple[Shape, ...] = ()  # sources whose volume does not add up to the market's day
 
     @property
     def days(self) -> Calendar:
@@ -165,6 +167,7 @@ class Routes:
                     calendar=route.calendar or offer.calendar,
                     conditions=route.conditions or offer.conditions,
                     later=offer.sources,
+                    one_venue=(*route.one_venue, *offer.one_venue),
                     later_day=days.pop()[0],
                 )
             if days := [(first, stop) for first, stop in days if first < stop]:
@@ -209,6 +212,7 @@ class Routes:
             has_holes=pl.col("has_holes"),
             from_ticks=pl.col("from_ticks"),
             built=built & pl.col("vendor").is_null(),
+            one_venue=pl.col("vendor").is_in(_ONE_VENUE_INTRADAY),
         )
         facts = pl.struct("series", "calendar")
         return (
@@ -265,4 +269,5 @@ class Routes:
             calendar if interval.unit == "w" or not all(shape.dated for shape in sources) else None,
             held[TICKS.table]["conditions"] if TICKS in sources else None,
             self._adjusted and first["sampled"],
+            one_venue=tuple(s for s in sources if held[s.table]["one_venue"] and not s.dated),
         )
