@@ -158,8 +158,8 @@ def _case(name, width, calls, reach, by_symbol):
 
 CASES = [
     _case("4", 1, 40, 3, {"duckdb", "polars", "chdb", "hdf5", "pandas"}),
-    _case("5", 16, 20, 5, {"duckdb", "polars", "chdb", "hdf5"}),
-    _case("6", 256, 10, 5, {"chdb", "hdf5"}),
-    _case("7", 1024, 6, 5, set()),
-    _case("8", 4096, 6, 5, set()),
+    _case("5", 16, 20, 3, {"duckdb", "polars", "chdb", "hdf5"}),
+    _case("6", 256, 10, 3, {"chdb", "hdf5"}),
+    _case("7", 1024, 6, 3, set()),
+    _case("8", 4096, 6, 3, set()),
 ]

@@ -7,7 +7,6 @@ from functools import partial, reduce
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, is_sorted
 from tickloft.kernels.packing import Array
 from tickloft.kernels.threads import THREADS, in_parallel
@@ -53,12 +52,14 @@ class TimeCopy(Copy):
 
         def part(span: slice) -> pl.DataFrame:
             row_codes = self._slice(span, CODES)
-            rows: Integers | None = None if chosen is None else chosen.take(row_codes).nonzero()[0]
-            if frame is not None and rows is not None:
-                picked = as_rows(rows)
-                return pl.DataFrame(
-                    [one[picked] for one in frame.slice(span.start, len(row_codes))]
-                )
+            rows: Integers | None = None
+            if chosen is not None and unpacked:
+                picked = unpacked.rows_with(self, chosen, span)
+                if frame is not None:
+                    return pl.DataFrame([column[picked] for column in frame.get_columns()])
+                rows = np.subtract(picked.to_numpy(), span.start, dtype=np.intp)
+            elif chosen is not None:
+                rows = chosen.take(row_codes).nonzero()[0]
             owners = row_codes if rows is None else row_codes.take(rows)
             owners = owner_of.take(owners) if renumbered else owners
             if reordered and len(owners):
