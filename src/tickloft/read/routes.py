@@ -12,12 +12,12 @@ from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, MINUTE, Interval
 from tickloft.market.schema import TICKS, Basis, Shape
 from tickloft.market.spans import EARLIEST, LATEST, Span
+from tickloft.market.venues import ONE_VENUE_INTRADAY
 from tickloft.read.bases import Holding, continues, mixed_bases
 from tickloft.store.state import State, per_state
 
 _RAGGED_DAYS = 14  # by which two series of one instrument may differ in where they begin
 _HOUR_NS = 3600 * 10**9
-_ONE_VENUE_INTRADAY = ["tiingo"]  # vendors whose intraday volume is that of a single exchange
 
 
 class Route(NamedTuple):
@@ -212,7 +212,7 @@ class Routes:
             has_holes=pl.col("has_holes"),
             from_ticks=pl.col("from_ticks"),
             built=built & pl.col("vendor").is_null(),
-            one_venue=pl.col("vendor").is_in(_ONE_VENUE_INTRADAY),
+            one_venue=pl.col("vendor").is_in(ONE_VENUE_INTRADAY),
         )
         facts = pl.struct("series", "calendar")
         return (
