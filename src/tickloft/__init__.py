@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
+import tickloft
 from tickloft.errors import (
     ClusterError,
     ConflictError,
@@ -20,10 +21,33 @@ from tickloft.errors import (
     UsageError,
     VendorError,
 )
-from tickloft.report import Report
+from tickloft.report import Change, Progress, Report
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from plotly.graph_objects import Figure
+
+    from tickloft.audit.explain import Explanation
+    from tickloft.audit.findings import Findings
+    from tickloft.curate.deleting import Deleted
+    from tickloft.export.databases import Exported
     from tickloft.loft import Loft
+    from tickloft.loft.describing import Choice
+    from tickloft.loft.reading import Adjust, Columns, Hours
+    from tickloft.loft.sql import Parameters
+    from tickloft.loft.syncing import JobProgress, SettingsFile
+    from tickloft.loft.writing import DaskClient, Duplicates
+    from tickloft.market.schema import Basis
+    from tickloft.market.spans import Moment
+    from tickloft.read.frames import AnyFrame, Frames, TableSource, Zone
+    from tickloft.read.selection import Symbols
+    from tickloft.research.dataset import Dataset, Split
+    from tickloft.research.events import Action, Bar, Event, Events, Quote, Trade
+    from tickloft.research.factor_report import FactorReport
+    from tickloft.research.forecast import Forecast
+    from tickloft.research.specs import Feature, Features
+    from tickloft.sources.feed import Failure
+    from tickloft.sources.tabular.preview import Preview
     from tickloft.sources.vendors.base import Offer, Page, Request, Vendor
     from tickloft.sources.vendors.refusals import (
         NotListedError,
@@ -32,66 +56,165 @@ if TYPE_CHECKING:
         ThrottledError,
         TransientError,
     )
-    from tickloft.sync.report import SyncReport
+    from tickloft.store.activity import Activity
+    from tickloft.store.upkeep.backup import Copied
+    from tickloft.store.upkeep.pruning import Pruned
+    from tickloft.store.versions import AsOf
+    from tickloft.sync.report import Outcome, SyncReport
     from tickloft.sync.status import Status
+    from tickloft.views.chart import Chart
 
-# These are imported on first use, so that `tickloft --help` need not wait for Polars.
+# These are imported on first use, so that `tickloft --help` need not wait for Polars. A type hint
+# that names one as `tickloft.Dataset` therefore resolves, and costs nothing until it does.
 _LAZY = {
-    "loft": ["Loft"],
-    "sources.vendors.base": ["Offer", "Page", "Request", "Vendor"],
-    "sources.vendors.refusals": [
+    "plotly.graph_objects": ["Figure"],
+    ".audit.explain": ["Explanation"],
+    ".audit.findings": ["Findings"],
+    ".curate.deleting": ["Deleted"],
+    ".export.databases": ["Exported"],
+    ".loft": ["Loft"],
+    ".loft.describing": ["Choice"],
+    ".loft.reading": ["Adjust", "Columns", "Hours"],
+    ".loft.sql": ["Parameters"],
+    ".loft.syncing": ["JobProgress", "SettingsFile"],
+    ".loft.writing": ["DaskClient", "Duplicates"],
+    ".market.schema": ["Basis"],
+    ".market.spans": ["Moment"],
+    ".read.frames": ["AnyFrame", "Frames", "TableSource", "Zone"],
+    ".read.selection": ["Symbols"],
+    ".research.dataset": ["Dataset", "Split"],
+    ".research.events": ["Action", "Bar", "Event", "Events", "Quote", "Trade"],
+    ".research.factor_report": ["FactorReport"],
+    ".research.forecast": ["Forecast"],
+    ".research.specs": ["Feature", "Features"],
+    ".sources.feed": ["Failure"],
+    ".sources.tabular.preview": ["Preview"],
+    ".sources.vendors.base": ["Offer", "Page", "Request", "Vendor"],
+    ".sources.vendors.refusals": [
         "NotListedError",
         "OutsidePlanError",
         "StoppedError",
         "ThrottledError",
         "TransientError",
     ],
-    "sync.report": ["SyncReport"],
-    "sync.status": ["Status"],
+    ".store.activity": ["Activity"],
+    ".store.upkeep.backup": ["Copied"],
+    ".store.upkeep.pruning": ["Pruned"],
+    ".store.versions": ["AsOf"],
+    ".sync.report": ["Outcome", "SyncReport"],
+    ".sync.status": ["Status"],
+    ".views.chart": ["Chart"],
 }
 
 __all__ = [
+    "Action",
+    "Activity",
+    "Adjust",
+    "AnyFrame",
+    "AsOf",
+    "Bar",
+    "Basis",
+    "Change",
+    "Chart",
+    "Choice",
     "ClusterError",
+    "Columns",
     "ConflictError",
+    "Copied",
+    "DaskClient",
     "DatabaseError",
+    "Dataset",
+    "Deleted",
+    "Duplicates",
+    "Event",
+    "Events",
+    "Explanation",
+    "Exported",
+    "FactorReport",
+    "Failure",
+    "Feature",
+    "Features",
+    "Figure",
+    "Findings",
+    "Forecast",
+    "Frames",
+    "Hours",
     "ImportFailedError",
     "InputError",
+    "JobProgress",
     "Loft",
     "MissingPricesWarning",
+    "Moment",
     "NotListedError",
     "Offer",
+    "Outcome",
     "OutsidePlanError",
     "Page",
+    "Parameters",
+    "Preview",
+    "Progress",
+    "Pruned",
+    "Quote",
     "Report",
     "Request",
+    "SettingsFile",
+    "Split",
     "Status",
     "StoppedError",
     "StoreError",
+    "Symbols",
     "SyncFailedError",
     "SyncReport",
+    "TableSource",
     "ThrottledError",
     "TickloftError",
+    "Trade",
     "TransientError",
     "UnknownSymbolError",
     "UsageError",
     "Vendor",
     "VendorError",
+    "Zone",
     "open",
 ]
 
 
-def open(store: str | os.PathLike[str] | None = None) -> Loft:
-    """The store in a folder or at an `s3://` URL: `store`, else `TICKLOFT_STORE`, else `./loft`.
+@overload
+def open(
+    store: str | os.PathLike[str] | None = None, *, frames: Literal["polars"] = "polars"
+) -> Loft: ...
+@overload
+def open(
+    store: str | os.PathLike[str] | None = None, *, frames: Literal["pandas"]
+) -> Loft[pd.DataFrame]: ...
+def open(
+    store: str | os.PathLike[str] | None = None, *, frames: tickloft.Frames = "polars"
+) -> tickloft.Loft[Any]:
+    """Open a store. The first write creates it, and each read sees the newest version.
 
-    The first write creates it. Each read sees the newest version, whoever wrote it.
+    Args:
+        store: A folder or an `s3://` URL. By default `TICKLOFT_STORE`, or else `./loft`.
+        frames: What reads give: Polars frames, or pandas frames indexed by time.
+
+    Example:
+        >>> loft = tickloft.open("tickloft-demo", frames="pandas")
+        >>> loft.bars("FAKE").loc["2023", "close"].pct_change()
     """
     from tickloft.loft import Loft
 
-    return Loft(store or os.environ.get("TICKLOFT_STORE") or "loft")
+    if store is None or (isinstance(store, str) and not store):
+        store = os.environ.get("TICKLOFT_STORE") or "loft"
+    return Loft(store, frames=frames)
 
 
-def __getattr__(name: str) -> Any:
-    for module, names in _LAZY.items():
-        if name in names:
-            return getattr(import_module(f"tickloft.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # a type checker would take it to mean that every name exists
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(import_module(module, __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

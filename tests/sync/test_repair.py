@@ -82,7 +82,7 @@ def test_a_series_from_a_file_needs_a_vendor_named(loft, market, company, serve,
     lines = [",".join(map(str, bar)) for bar in market.daily("AAA", START) if bar[0] != HOLE]
     (tmp_path / "a.csv").write_text("\n".join(["date,open,high,low,close,volume", *lines]))
     loft.import_files(tmp_path / "a.csv", symbol="AAA", calendar="XNYS")
-    assert "--from" in failing(loft.repair, "AAA").failures["AAA"]
+    assert "`source=`" in failing(loft.repair, "AAA").failures["AAA"]
     loft.repair(source="fmp")
     assert bars(loft, "AAA") == market.daily("AAA", START)
 

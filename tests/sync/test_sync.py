@@ -301,7 +301,7 @@ def test_intraday_bars_of_an_unknown_zone_need_one(loft, market, serve):
         (("tiingo", "AAA"), {"interval": "4h"}, "tiingo has no 4h bars; use 1d, 1m"),
         (("tiingo", "AAA"), {"data": "ticks"}, "tiingo has no 'ticks'"),
         (("tiingo", "AAA", "2024-02-30"), {}, "start"),
-        (("tiingo", "AAA", 2020), {}, "start"),
+        (("tiingo", "AAA", 2020.5), {}, "start"),
         (("tiingo", "AAA", "2024-02-02", "2024-02-01"), {}, "is after end"),
         (("fmp", "AAA"), {"tz": "Mars"}, "tz"),
         ((None, "AAA"), {}, "name a vendor"),

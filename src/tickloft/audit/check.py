@@ -37,7 +37,7 @@ _NOTES = (
     "no calendar, so trading days are inferred from the bars.",
     "many quiet bars, so only whole missing sessions count; `gaps` lists every missing bar.",
     "adjusted prices that release 0.1 topped up. If a dividend was paid since the first load, "
-    "import the whole history again with `replace`.",
+    "import the whole history again with `replace=True`.",
 )
 
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
+
+from tickloft.read.frames import Frame, HoldsFrames
 
 DAMAGED_FILE = "damaged file"
 IMPOSSIBLE = "impossible bar"
@@ -46,12 +49,12 @@ _HEADINGS = {
     UNLISTED: "Bars outside the listing span",
     GAP: "Gaps",
 }
-_AGAIN = "import the whole history again with `replace`"
+_AGAIN = "import the whole history again with `replace=True`"
 _REMEDIES = {
     STALE_ADJUSTMENT: f"download it anew, and {_AGAIN}",
     DOUBLED_HISTORY: "`delete` these days of the first symbol named",
     DOUBLED_DIVIDEND: "`fix` the dividend of the wrong day to 0, or `fix` either to confirm both",
-    EARLY_DAYS: f"{_AGAIN} and its `calendar`",
+    EARLY_DAYS: f"{_AGAIN} and its `calendar=`",
     LOST_EVENING: "`delete` these days and the Mondays after them, then `sync` those days again",
     ZERO_PRINT: f"{_AGAIN}, or `fix` each bar",
     VOLUME_UNIT: "write one side again in the other's unit; if it is real, `fix` confirms the bar",
@@ -76,11 +79,11 @@ def spell(times: pl.Expr, dated: bool) -> pl.Expr:
     return times.dt.to_string("%Y-%m-%d" if dated else "%Y-%m-%dT%H:%M:%S%.fZ")
 
 
-@dataclass(repr=False)
-class Findings:
-    """`frame` has every finding, worst first within its kind. `str` gives a short report."""
+@dataclass(frozen=True, repr=False)
+class Findings(HoldsFrames[Frame]):
+    """What `check` found. `str` gives a short report."""
 
-    frame: pl.DataFrame
+    _frame: pl.DataFrame
     checked: str
     notes: list[str] = field(default_factory=list)
 
@@ -90,23 +93,28 @@ class Findings:
         order = [pl.col("kind").cast(pl.Enum(list(_HEADINGS))), -pl.col(WEIGHT), "symbol", "start"]
         return Findings(rows.sort(order, maintain_order=True).drop(WEIGHT), checked, notes or [])
 
+    @cached_property
+    def frame(self) -> Frame:
+        """Every finding, worst first within its kind."""
+        return self._convert(self._frame)
+
     @property
     def ok(self) -> bool:
-        return self.frame.is_empty()
+        return self._frame.is_empty()
 
     @property
     def cut(self) -> bool:
         """Whether the report may leave findings out."""
-        return bool((self.frame["kind"].unique_counts() > _LINES).any())
+        return bool((self._frame["kind"].unique_counts() > _LINES).any())
 
     @property
     def remedies(self) -> dict[str, str]:
         """How to mend each kind of finding in `frame`, where there is one way."""
-        kinds = self.frame["kind"].unique(maintain_order=True)
+        kinds = self._frame["kind"].unique(maintain_order=True)
         return {kind: _REMEDIES[kind] for kind in kinds if kind in _REMEDIES}
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return len(self._frame)
 
     def summary(self) -> str:
         count = "no findings" if self.ok else _count(len(self), "finding")
@@ -114,8 +122,8 @@ class Findings:
 
     def __str__(self) -> str:
         lines = [self.summary()]
-        several = self.frame["interval"].drop_nulls().n_unique() > 1
-        for rows in self.frame.partition_by("kind"):
+        several = self._frame["interval"].drop_nulls().n_unique() > 1
+        for rows in self._frame.partition_by("kind"):
             heading = f"{_HEADINGS[rows['kind'][0]]}: {len(rows):,}"
             if (symbols := rows["symbol"].n_unique()) > 1:
                 heading += f", in {_count(symbols, 'symbol')}"

@@ -43,6 +43,9 @@ AsOf = Annotated[
 Index = Annotated[
     str | None, typer.Option(metavar="NAME", help="Only an index's members, while they are.")
 ]
+Tz = Annotated[
+    str | None, typer.Option(metavar="ZONE", help="Show times in this zone, like America/New_York.")
+]
 Format = Annotated[
     Literal["table", "csv", "json", "parquet", "arrow", "xlsx", "hdf5"] | None,
     typer.Option(
@@ -107,9 +110,10 @@ def _for_terminal(message: object) -> str:
     text = re.sub(CONTROL_CHARACTERS, "?", str(message))
     if "`" not in text:
         return text
-    from tickloft.cli.spelling import as_flags
+    from tickloft.cli.spelling import as_commands, as_flags
 
     group = typer.main.get_command(app)
     assert isinstance(group, Group)
     options = [option for command in group.commands.values() for option in command.params]
-    return as_flags(text, {flag for one in options for flag in (*one.opts, *one.secondary_opts)})
+    flags = {flag for one in options for flag in (*one.opts, *one.secondary_opts)}
+    return as_flags(as_commands(text, group.commands), flags)

@@ -12,6 +12,7 @@ from tickloft.cli.app import (
     Output,
     Start,
     Symbols,
+    Tz,
     app,
     open_loft,
     say,
@@ -71,6 +72,7 @@ def gaps(
     interval: Annotated[str, _interval("1m, 1d, ..., or ticks or quotes.")] = "1d",
     start: Start = None,
     end: End = None,
+    tz: Tz = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -79,7 +81,9 @@ def gaps(
     from tickloft.audit.gaps import NO_TRADES
     from tickloft.cli.output import emit
 
-    found = open_loft(context).gaps(symbols or None, start, end, interval=interval, as_of=as_of)
+    found = open_loft(context).gaps(
+        symbols or None, start, end, interval=interval, tz=tz, as_of=as_of
+    )
     if found.is_empty() and sys.stdout.isatty() and not (format or output):
         say("No gaps.")
     else:
@@ -93,7 +97,8 @@ def diff(
     old: Annotated[str, typer.Argument(help="A version number, snapshot or instant.")],
     new: Annotated[str | None, typer.Argument(help="By default the newest version.")] = None,
     symbols: Annotated[
-        list[str] | None, typer.Option("--symbol", metavar="SYMBOL", help="May be repeated.")
+        list[str] | None,
+        typer.Option("--symbol", "--symbols", metavar="SYMBOL", help="May be repeated."),
     ] = None,
     table: Annotated[str | None, typer.Option(metavar="NAME", help="bars_1d, actions, ...")] = None,
     format: Format = None,

@@ -1,7 +1,7 @@
 """Commands about instruments."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -9,6 +9,10 @@ from tickloft.cli.app import AsOf, Format, Index, Output, app, open_loft, say
 
 _Symbol = Annotated[str, typer.Argument(metavar="SYMBOL")]
 _Text = Annotated[str | None, typer.Option(metavar="TEXT")]
+_File = Annotated[Path, typer.Argument(metavar="FILE")]
+_DateFormat = Annotated[
+    str | None, typer.Option(metavar="PATTERN", help="Of the file's dates, as in %d/%m/%Y.")
+]
 _Choices = Annotated[list[str] | None, typer.Option(metavar="TEXT", help="May be repeated.")]
 
 
@@ -20,9 +24,7 @@ def describe(
         Path | None,
         typer.Option("--from", metavar="FILE", help="A file with symbol and these facts."),
     ] = None,
-    date_format: Annotated[
-        str | None, typer.Option(metavar="PATTERN", help="Of the file's dates, as in %d/%m/%Y.")
-    ] = None,
+    date_format: _DateFormat = None,
     name: _Text = None,
     exchange: _Text = None,
     currency: _Text = None,
@@ -51,6 +53,27 @@ def describe(
         raise typer.BadParameter("give symbols and facts such as --calendar, or only --from FILE")
     rows = file or [{"symbol": symbol, **facts} for symbol in symbols or ()]
     say(open_loft(context).write_instruments(rows, date_format=date_format))
+
+
+@app.command("write-instruments")
+def write_instruments(context: typer.Context, file: _File, date_format: _DateFormat = None) -> None:
+    """Store facts about instruments from a file."""
+    say(open_loft(context).write_instruments(file, date_format=date_format))
+
+
+@app.command("write-actions")
+def write_actions(
+    context: typer.Context,
+    file: _File,
+    symbol: Annotated[str | None, typer.Option(metavar="TEXT", help="Of all rows.")] = None,
+    basis: Annotated[
+        Literal["raw", "splits"] | None,
+        typer.Option(help="splits, if dividends are divided by later splits."),
+    ] = None,
+    date_format: _DateFormat = None,
+) -> None:
+    """Store splits and dividends from a file."""
+    say(open_loft(context).write_actions(file, symbol=symbol, basis=basis, date_format=date_format))
 
 
 @app.command()

@@ -36,7 +36,9 @@ def export(
         bool, typer.Option("--per-symbol", help="Write a file for each symbol.")
     ] = False,
     to: Annotated[str | None, option("URL", "postgresql://, mysql:// or a .duckdb file.")] = None,
-    table: Annotated[list[str] | None, option("NAME", "With --to: only these tables.")] = None,
+    table: Annotated[
+        list[str] | None, option("NAME", "With --to: only these tables.", "--table", "--tables")
+    ] = None,
     schema: Annotated[str | None, option("NAME", "With --to: where the tables go.")] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="With --to: send every row again.")

@@ -48,7 +48,18 @@ def _write(batches: Iterator[pl.DataFrame], format: str, file: IO[bytes]) -> Non
         file.write(f"{as_table(pl.concat(batches))}\n".encode())
         file.flush()
     else:
-        write_frames(batches, format, file)
+        is_text = format in ("csv", "json", "xlsx")
+        write_frames(map(_with_offsets, batches) if is_text else batches, format, file)
+
+
+def _with_offsets(rows: pl.DataFrame) -> pl.DataFrame:
+    """Local times as text with their offset, where an export would turn them into UTC."""
+    local = [name for name, kind in rows.schema.items() if _is_local(kind)]
+    return rows.with_columns(rows[name].dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z") for name in local)
+
+
+def _is_local(kind: pl.DataType) -> bool:
+    return isinstance(kind, pl.Datetime) and kind.time_zone not in (None, "UTC")
 
 
 def _show_ends(batches: Iterator[pl.DataFrame]) -> None:
@@ -125,7 +136,8 @@ def _aligned(columns: list[pl.Series], types: list[pl.DataType]) -> str:
 
 def _as_text(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.Datetime):
-        return column.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + ("Z" if column.dtype.time_zone else ""))
+        zone = "%:z" if _is_local(column.dtype) else "Z" if column.dtype.time_zone else ""
+        return column.dt.to_string(f"%Y-%m-%d %H:%M:%S%.f{zone}")
     if column.dtype.is_float():
         # Ten digits hide the noise of division; one count of decimals lines the points up.
         values = [

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tickloft.write.importing import Progress
+    from tickloft.report import Progress
 
 
 @contextmanager

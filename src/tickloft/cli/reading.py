@@ -15,6 +15,7 @@ from tickloft.cli.app import (
     Output,
     Start,
     Symbols,
+    Tz,
     app,
     open_loft,
 )
@@ -43,6 +44,7 @@ def bars(
         str | None, typer.Option(metavar="CODE", help="Convert prices to this.")
     ] = None,
     columns: Columns = None,
+    tz: Tz = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -58,6 +60,7 @@ def bars(
         "index": index,
         "currency": currency,
         "columns": _names(columns),
+        "tz": tz,
         "as_of": as_of,
     }
     emit(loft.replay(*rows, **options), format, output, lambda: loft.bars(*rows, **options))
@@ -71,6 +74,7 @@ def ticks_or_quotes(
     start: Start = None,
     end: End = None,
     columns: Columns = None,
+    tz: Tz = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -80,10 +84,10 @@ def ticks_or_quotes(
     loft, rows, kind = open_loft(context), (symbols or None, start, end), str(context.info_name)
     read = loft.ticks if kind == "ticks" else loft.quotes
     emit(
-        loft.replay(*rows, interval=kind, columns=_names(columns), as_of=as_of),
+        loft.replay(*rows, interval=kind, columns=_names(columns), tz=tz, as_of=as_of),
         format,
         output,
-        lambda: read(*rows, columns=_names(columns), as_of=as_of),
+        lambda: read(*rows, columns=_names(columns), tz=tz, as_of=as_of),
     )
 
 
@@ -102,9 +106,41 @@ def ls(
 
 
 @app.command()
+def search(
+    context: typer.Context,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="WORD", help="In the symbol, name or ISIN.")
+    ] = None,
+    market: Annotated[str | None, typer.Option(metavar="NAME", help="Only this market.")] = None,
+    tag: Annotated[str | None, typer.Option(metavar="NAME", help="Only with this tag.")] = None,
+    format: Format = None,
+    output: Output = None,
+) -> None:
+    """Find instruments, best match first."""
+    from tickloft.cli.output import emit
+
+    emit(open_loft(context).search(" ".join(words or ()), market=market, tag=tag), format, output)
+
+
+@app.command()
+def latest(
+    context: typer.Context,
+    symbols: Symbols = None,
+    as_of: AsOf = None,
+    format: Format = None,
+    output: Output = None,
+) -> None:
+    """Show each symbol's last daily bar, and its change."""
+    from tickloft.cli.output import emit
+
+    emit(open_loft(context).latest(symbols or None, as_of=as_of), format, output)
+
+
+@app.command()
 def table(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="instruments, actions, ...")],
+    tz: Tz = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -112,4 +148,4 @@ def table(
     """Show a whole table, such as instruments or actions."""
     from tickloft.cli.output import emit
 
-    emit(open_loft(context).table(name, as_of=as_of), format, output)
+    emit(open_loft(context).table(name, tz=tz, as_of=as_of), format, output)

@@ -17,6 +17,7 @@ from tickloft.cli.app import (
     Output,
     Start,
     Symbols,
+    Tz,
     app,
     open_loft,
     say,
@@ -25,6 +26,7 @@ from tickloft.errors import UsageError
 
 _FEATURE = typer.Option(
     "--feature",
+    "--features",
     "-f",
     metavar="SPEC",
     help="Like 'sma(20)' or 'trend=close/sma(50)'. Repeat for more.",
@@ -51,6 +53,7 @@ def features(
     ] = "own",
     index: Index = None,
     currency: Currency = None,
+    tz: Tz = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -69,6 +72,7 @@ def features(
         units=units,
         index=index,
         currency=currency,
+        tz=tz,
         as_of=as_of,
     )
     emit(rows, format, output)
@@ -90,6 +94,7 @@ def panel(
     fill: Annotated[bool, typer.Option("--fill", help="Carry values over holes.")] = False,
     index: Index = None,
     currency: Currency = None,
+    tz: Tz = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -108,6 +113,7 @@ def panel(
         fill=fill,
         index=index,
         currency=currency,
+        tz=tz,
         as_of=as_of,
     )
     emit(rows, format, output)
@@ -178,6 +184,7 @@ def dataset(
     hours: Hours = None,
     index: Index = None,
     currency: Currency = None,
+    tz: Tz = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -200,6 +207,7 @@ def dataset(
         hours=hours,
         index=index,
         currency=currency,
+        tz=tz,
         as_of=as_of,
     )
     if not (report or plot):
@@ -260,3 +268,15 @@ def forecast(
     emit(result.scores.with_columns(pl.col(pl.Float64).round_sig_figs(5)), format, output)
     result.plot(plot)
     say(f"{result.verdict}\nThe plot is in {plot}.")
+
+
+@app.command("store-derived")
+def store_derived(
+    context: typer.Context,
+    symbols: Symbols = None,
+    interval: Interval = "1d",
+    specs: Annotated[list[str] | None, _FEATURE] = None,
+) -> None:
+    """Store features or derived bars for other tools."""
+    version = open_loft(context).store_derived(interval, specs or (), symbols or None)
+    say(f"Stored, as version {version}." if version else "The table is current.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tickloft.cli.app import AsOf, End, Format, Output, Start, app, open_loft, option
+from tickloft.cli.app import AsOf, End, Format, Output, Start, Tz, app, open_loft, option
 from tickloft.errors import UsageError
 
 
@@ -15,13 +15,20 @@ def sql(
     query: Annotated[str, typer.Argument(help="DuckDB SQL, or - to read it from stdin.")],
     parameters: Annotated[
         list[str] | None,
-        typer.Option("--param", "-p", metavar="NAME=VALUE", help="Text for $NAME in the query."),
+        typer.Option(
+            "--param",
+            "--parameters",
+            "-p",
+            metavar="NAME=VALUE",
+            help="Text for $NAME in the query.",
+        ),
     ] = None,
     symbols: Annotated[
         list[str] | None, option("SYMBOL", "Only its prices. Repeat for more.", "--symbols", "-s")
     ] = None,
     start: Start = None,
     end: End = None,
+    tz: Tz = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -34,6 +41,6 @@ def sql(
     values = dict(given.split("=", 1) for given in parameters or ())
     text = sys.stdin.read() if query == "-" else query
     batches = open_loft(context).sql_batches(
-        text, values or None, symbols=symbols or None, start=start, end=end, as_of=as_of
+        text, values or None, symbols=symbols or None, start=start, end=end, tz=tz, as_of=as_of
     )
     emit(batches, format, output)

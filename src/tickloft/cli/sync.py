@@ -76,7 +76,9 @@ def sync(
     ] = None,
     plan: Plan = None,
     settings: Settings = None,
-    job: Annotated[list[str] | None, option("NAME", "Only this job of the settings file.")] = None,
+    job: Annotated[
+        list[str] | None, option("NAME", "Only this job of the settings file.", "--job", "--jobs")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the requests and time needed.")
     ] = False,
@@ -167,7 +169,9 @@ def repair(
     start: Start = None,
     end: End = None,
     interval: Interval = "1d",
-    source: Annotated[str | None, option("VENDOR", "Fill from a second vendor.", "--from")] = None,
+    source: Annotated[
+        str | None, option("VENDOR", "Fill from a second vendor.", "--source", "--from")
+    ] = None,
     plan: Plan = None,
     settings: Settings = None,
     verbose: Verbose = False,

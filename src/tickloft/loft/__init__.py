@@ -15,21 +15,22 @@ from tickloft.loft.syncing import Syncing
 from tickloft.loft.tables import Tables
 from tickloft.loft.viewing import Viewing
 from tickloft.loft.writing import Writing
+from tickloft.read.frames import Frame
 
 
 class Loft(
-    Backups,
-    Curating,
-    Databases,
-    Exporting,
-    History,
-    Joining,
-    Sql,
-    Tables,
-    Research,
-    Syncing,
+    Backups[Frame],
+    Curating[Frame],
+    Databases[Frame],
+    Exporting[Frame],
+    History[Frame],
+    Joining[Frame],
+    Sql[Frame],
+    Tables[Frame],
+    Research[Frame],
+    Syncing[Frame],
     Viewing,
-    Writing,
-    Reading,
+    Writing[Frame],
+    Reading[Frame],
 ):
     """A warehouse of market data. Get one from `tickloft.open`."""

@@ -5,18 +5,22 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+import tickloft
 from tickloft.errors import StoreError
 from tickloft.loft.base import Verbs
+from tickloft.read.frames import (
+    Frame,
+)
 from tickloft.store.backends.opening import open_folder
 
 if TYPE_CHECKING:
-    from tickloft.store.upkeep.backup import Copied
+    pass
 
 
-class Backups(Verbs):
+class Backups(Verbs[Frame]):
     def backup(
         self, dest: str | os.PathLike[str], *, verify: bool = False, prune: bool = False
-    ) -> Copied:
+    ) -> tickloft.Copied:
         """Copy every version and snapshot to a folder or `s3://` URL; only what it lacks.
 
         Writers carry on meanwhile. Damaged files of the backup are replaced. In a bucket only
@@ -34,7 +38,7 @@ class Backups(Verbs):
 
     def restore(
         self, source: str | os.PathLike[str], *, repair: bool = False, partial: bool = False
-    ) -> Copied:
+    ) -> tickloft.Copied:
         """Create this store from a backup, checking each file's checksum.
 
         With `repair` the store must exist, and only its damaged or missing data files are

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import partial, wraps
+from inspect import isfunction
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
+
+import polars as pl
 
 from tickloft.errors import StoreError
+from tickloft.loft.arguments import checked
 from tickloft.market.spans import Moment
+from tickloft.read.frames import Frame, Frames, Zone, converter, zone_named
 from tickloft.read.selection import Selection, Symbols
 from tickloft.store.backends.folder import is_url
 from tickloft.store.backends.opening import open_folder
@@ -26,10 +31,7 @@ def outlasting_prunes(verb: Verb) -> Verb:
     """
 
     @wraps(verb)
-    def read(self: Verbs, /, *arguments: Any, **options: Any) -> Any:
-        for value in (*arguments, *options.values()):
-            if hasattr(value, "__next__"):  # an iterator would be empty on a second try
-                return read(self, *map(_kept, arguments), **_each_kept(options))
+    def read(self: Verbs[Any], /, *arguments: Any, **options: Any) -> Any:
         store, pinned = self._store, options.get("as_of") is not None
         seen = 0 if pinned else store.last_seen
         try:
@@ -44,20 +46,22 @@ def outlasting_prunes(verb: Verb) -> Verb:
     return cast("Verb", read)
 
 
-def _kept(value: Any) -> Any:
-    return list(value) if hasattr(value, "__next__") else value
-
-
-def _each_kept(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: _kept(value) for name, value in options.items()}
-
-
 def _has_stream(value: object) -> bool:
     return isinstance(value, Mapping) and any(hasattr(one, "__next__") for one in value.values())
 
 
-class Verbs:
-    def __init__(self, store: str | os.PathLike[str]) -> None:
+class Verbs(Generic[Frame]):
+    def __init_subclass__(cls) -> None:
+        """Every verb has its arguments checked, so that none can forget to."""
+        super().__init_subclass__()
+        if cls.__module__.startswith("tickloft."):  # a user's subclass may have any hints
+            for name, member in list(vars(cls).items()):
+                if isfunction(member) and not name.startswith("_"):
+                    setattr(cls, name, checked(member))
+
+    @checked
+    def __init__(self, store: str | os.PathLike[str], *, frames: Frames = "polars") -> None:
+        self._frames = frames
         self._store: Store
         self.path: Path | str  # a URL, for a store in object storage
         if is_url(store):
@@ -71,12 +75,34 @@ class Verbs:
             self.path = self._store.folder.root
 
     def __repr__(self) -> str:
-        return f"tickloft.open({str(self.path)!r})"
+        frames = "" if self._frames == "polars" else f", frames={self._frames!r}"
+        return f"tickloft.open({str(self.path)!r}{frames})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path,)
+        return partial(type(self), frames=self._frames), (self.path,)
 
     def _select(
-        self, symbols: Symbols, start: Moment | None, end: Moment | None, as_of: AsOf | None
+        self,
+        symbols: Symbols,
+        start: Moment | None,
+        end: Moment | None,
+        as_of: AsOf | None,
+        tz: Zone | None = None,
+        currency: str | None = None,
     ) -> Selection:
-        return Selection.parse(self._store.state(as_of), self._store.cache, symbols, start, end)
+        state, cache = self._store.state(as_of), self._store.cache
+        chosen = Selection.parse(state, cache, symbols, start, end, currency)
+        return chosen if tz is None else chosen._replace(span=chosen.span.in_zone(zone_named(tz)))
+
+    def _converter(self, tz: Zone | None = None) -> Callable[[pl.DataFrame], Frame]:
+        return converter(self._frames, tz)
+
+    def _shown(self, rows: pl.DataFrame, tz: Zone | None = None) -> Frame:
+        """A result as the caller wants it."""
+        return self._converter(tz)(rows)
+
+    def _in_polars(self) -> Any:
+        """This loft, for a verb that works on what another verb gives."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _frames="polars")
+        return twin

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import polars as pl
 
+import tickloft
 from tickloft.errors import UsageError
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.describing import Describing, day_of
@@ -14,14 +15,16 @@ from tickloft.market.actions import NO_ACTION
 from tickloft.market.schema import Shape
 from tickloft.market.spans import Bound, Moment, Span
 from tickloft.read.continuous import with_contracts
+from tickloft.read.frames import (
+    Frame,
+    Zone,
+)
 from tickloft.read.selection import Selection, Symbols
 from tickloft.report import Report
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from tickloft.audit.explain import Explanation
-    from tickloft.audit.findings import Findings
-    from tickloft.curate.deleting import Deleted
+    pass
 
 
 def _stored(selection: Selection) -> Selection:
@@ -29,7 +32,7 @@ def _stored(selection: Selection) -> Selection:
     return selection._replace(symbols=with_contracts(selection.state, selection.symbols))
 
 
-class Curating(Describing):
+class Curating(Describing[Frame]):
     @outlasting_prunes
     def gaps(
         self,
@@ -38,8 +41,9 @@ class Curating(Describing):
         end: Moment | None = None,
         *,
         interval: str = "1d",
+        tz: Zone | None = None,
         as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """Missing bars, against the calendar and the listing span: symbol, start, end, reason.
 
         `start` and `end` are the stamps of the first and last bar missing. The reason is
@@ -48,9 +52,9 @@ class Curating(Describing):
         """
         from tickloft.audit.gaps import find_gaps, shape_named
 
-        selection = _stored(self._select(symbols, start, end, as_of))
+        selection = _stored(self._select(symbols, start, end, as_of, tz))
         with self._store.holding(selection.state):
-            return find_gaps(selection, shape_named(interval)).drop("missing")
+            return self._shown(find_gaps(selection, shape_named(interval)).drop("missing"), tz)
 
     @outlasting_prunes
     def check(
@@ -62,7 +66,7 @@ class Curating(Describing):
         interval: str | None = None,
         files: bool = False,
         as_of: AsOf | None = None,
-    ) -> Findings:
+    ) -> tickloft.Findings[Frame]:
         """Look for gaps and suspect prices in the stored bars of one interval, or of all.
 
         With `files`, verify instead the checksums and logs of the whole store. Changes nothing.
@@ -72,8 +76,8 @@ class Curating(Describing):
 
         if files:
             if any(given is not None for given in (symbols, start, end, interval, as_of)):
-                raise UsageError("files checks the whole store; give nothing else with it")
-            return check_files(self._store)
+                raise UsageError("`files=True` checks the whole store; give nothing else with it")
+            return self._found(check_files(self._store))
         selection = _stored(self._select(symbols, start, end, as_of))
         shapes = [shape for shape in selection.state.shapes if shape.interval]
         if interval is not None:
@@ -82,7 +86,10 @@ class Curating(Describing):
                 raise UsageError(f"check reads stored bars, not {interval}; the store has {stored}")
             shapes = [shape]
         with self._store.holding(selection.state):
-            return check_series(selection, shapes)
+            return self._found(check_series(selection, shapes))
+
+    def _found(self, findings: tickloft.Findings) -> tickloft.Findings[Frame]:
+        return cast("tickloft.Findings[Frame]", findings.shown_by(self._converter()))
 
     @outlasting_prunes
     def diff(
@@ -92,14 +99,15 @@ class Curating(Describing):
         symbols: Symbols = None,
         *,
         table: str | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """The rows added, removed and changed from one version to another, or to the newest.
 
         The columns are table, change, symbol, time and detail.
         """
         from tickloft.audit.diff import SCHEMA
 
-        return pl.concat([SCHEMA.to_frame(), *self.diff_batches(old, new, symbols, table=table)])
+        batches = self._in_polars().diff_batches(old, new, symbols, table=table)
+        return self._shown(pl.concat([SCHEMA.to_frame(), *batches]))
 
     def diff_batches(
         self,
@@ -108,19 +116,19 @@ class Curating(Describing):
         symbols: Symbols = None,
         *,
         table: str | None = None,
-    ) -> Iterator[pl.DataFrame]:
+    ) -> Iterator[Frame]:
         """The rows of `diff` as a series of frames, in bounded memory."""
         from tickloft.audit.diff import Diff
 
         wanted = [symbols] if isinstance(symbols, str) else None if symbols is None else [*symbols]
         before, after = self._store.state(old), self._store.state(new)
         with self._store.holding(before), self._store.holding(after):
-            yield from Diff(before, after, wanted).batches(table)
+            yield from map(self._shown, Diff(before, after, wanted).batches(table))
 
     @outlasting_prunes
     def explain(
         self, symbol: str, time: Moment, *, interval: str | None = None, as_of: AsOf | None = None
-    ) -> Explanation:
+    ) -> tickloft.Explanation:
         """The source, revisions and adjustments of the bar that holds a date or an instant.
 
         Without `interval`, a date means the daily bar and an instant the finest one stored.
@@ -151,7 +159,7 @@ class Curating(Describing):
         from tickloft.write.options import WriteOptions
         from tickloft.write.writer import writing
 
-        if not isinstance(note, str) or not note.strip():
+        if not note.strip():
             raise UsageError("a fix needs a note that says why")
         day, moment, options = day_of(time), Bound.parse(time), WriteOptions(fix=True)
         actions = {kind: values.pop(kind) for kind in NO_ACTION if kind in values}
@@ -177,7 +185,7 @@ class Curating(Describing):
         *,
         interval: str | None = None,
         note: str | None = None,
-    ) -> Deleted:
+    ) -> tickloft.Deleted:
         """Delete stored rows, as a new version. Earlier versions keep them until they are pruned.
 
         `interval` is that of bars, or "ticks", "quotes" or "actions"; by default it is all bars,

@@ -5,23 +5,26 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import tzinfo
 from typing import TYPE_CHECKING, Literal
 
+import tickloft
 from tickloft.errors import StoreError
 from tickloft.loft.reading import Reading
 from tickloft.loft.writing import Duplicates
 from tickloft.market.schema import Basis
+from tickloft.read.frames import (
+    Frame,
+    Zone,
+)
 from tickloft.report import Report
 from tickloft.sources.databases.address import Address
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from tickloft.export.databases import Exported
-    from tickloft.sources.tabular import Preview
+    pass
 
 
-class Databases(Reading):
+class Databases(Reading[Frame]):
     def import_database(
         self,
         url: str,
@@ -33,7 +36,7 @@ class Databases(Reading):
         order_by: str | None = None,
         symbol: str | None = None,
         interval: str | None = None,
-        tz: str | tzinfo | None = None,
+        tz: Zone | None = None,
         calendar: str | None = None,
         basis: Basis | None = None,
         conditions: str | os.PathLike[str] | None = None,
@@ -67,7 +70,7 @@ class Databases(Reading):
 
         request = Request(Address.parse(url), table, schema, watermark, look_back, order_by)
         reading, options = split_options(given)
-        exports = Returns(self.replay, reading, options)
+        exports = Returns(self._in_polars().replay, reading, options)
         return import_table(self._store, request, reading, options, exports)
 
     def preview_database(
@@ -78,7 +81,7 @@ class Databases(Reading):
         schema: str | None = None,
         symbol: str | None = None,
         interval: str | None = None,
-        tz: str | tzinfo | None = None,
+        tz: Zone | None = None,
         calendar: str | None = None,
         basis: Basis | None = None,
         conditions: str | os.PathLike[str] | None = None,
@@ -94,7 +97,7 @@ class Databases(Reading):
         skip_bad_rows: bool = False,
         decimal: Literal[".", ","] | None = None,
         price_scale: float | None = None,
-    ) -> Preview:
+    ) -> tickloft.Preview:
         """How `import_database` would understand the whole table. Stores nothing."""
         given = locals()
         from tickloft.write.databases import Request, preview_table
@@ -114,7 +117,7 @@ class Databases(Reading):
         schema: str | None = None,
         as_of: AsOf | None = None,
         replace: bool = False,
-    ) -> Exported:
+    ) -> tickloft.Exported:
         """Make tables in PostgreSQL, MySQL or a DuckDB file equal the store's, in one transaction.
 
         Only what changed since the last export is sent. `replace` sends every row again, also

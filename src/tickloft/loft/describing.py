@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
 from tickloft.market.spans import Bound, Moment, day_from_number
+from tickloft.read.frames import (
+    Frame,
+    TableSource,
+)
 from tickloft.report import Change
 from tickloft.store.versions import AsOf
 
@@ -26,8 +30,8 @@ def day_of(moment: Moment) -> date:
     return day_from_number(first.day)
 
 
-class Describing(Verbs):
-    def write_instruments(self, frame: Any, *, date_format: str | None = None) -> Change:
+class Describing(Verbs[Frame]):
+    def write_instruments(self, frame: TableSource, *, date_format: str | None = None) -> Change:
         """Store facts about instruments, from a frame or the path of a file.
 
         It has `symbol` and any of name, exchange, currency, type, isin, sector, industry,
@@ -51,6 +55,50 @@ class Describing(Verbs):
         if unknown:
             change.notes.append(f"These columns are not kept: {', '.join(unknown)}.")
         return change
+
+    def describe(
+        self,
+        symbols: str | Iterable[str],
+        *,
+        name: str | None = None,
+        exchange: str | None = None,
+        currency: str | None = None,
+        type: str | None = None,
+        isin: str | None = None,
+        sector: str | None = None,
+        industry: str | None = None,
+        calendar: str | None = None,
+        tags: str | Iterable[str] | None = None,
+        listed: Moment | None = None,
+        delisted: Moment | None = None,
+        root: str | None = None,
+        expiry: Moment | None = None,
+        multiplier: float | None = None,
+    ) -> Change:
+        """Store the same facts about one or more instruments. What is left out stays as it is.
+
+        Args:
+            symbols: One ticker, or several.
+            name, exchange, type, isin, sector, industry: Any text.
+            currency: That of its prices, such as "USD" or "GBp".
+            calendar: Its market's calendar, such as "XNYS" or "24/7".
+            tags: These take the place of the tags that it has.
+            listed, delisted: Its first and last day.
+            root, expiry, multiplier: A future's product, its last day, and what one point of its
+                price is worth.
+
+        Example:
+            >>> loft.describe(["FAKE", "MOCK"], sector="Industrials")
+        """
+        facts = {fact: value for fact, value in locals().items() if value is not None}
+        del facts["self"], facts["symbols"]
+        if not facts:
+            raise UsageError('give a fact to store, such as `calendar="XNYS"`')
+        facts |= {
+            day: day_of(facts[day]) for day in facts.keys() & {"listed", "delisted", "expiry"}
+        }
+        names = [symbols] if isinstance(symbols, str) else symbols
+        return self.write_instruments([{"symbol": symbol, **facts} for symbol in names])
 
     def rename(self, old: str, new: str, on: Moment) -> Change:
         """Record that `old` trades as `new` from the day `on`. Its whole history reads as `new`.
@@ -112,7 +160,7 @@ class Describing(Verbs):
         from tickloft.read.universe import find_universe
 
         if (top is not None and top < 1) or not 1 <= lookback <= 36_500:
-            raise UsageError("top must be at least 1, and lookback from 1 to 36,500 days")
+            raise UsageError("`top=` must be at least 1, and `lookback=` from 1 to 36,500 days")
         filters = {"exchange": exchange, "type": type, "currency": currency, "sector": sector}
         filters |= {"industry": industry, "tags": tag}
         wanted = {column: values for column, values in filters.items() if values is not None}

@@ -11,12 +11,15 @@ import polars as pl
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours, Reading
 from tickloft.market.spans import Moment
+from tickloft.read.frames import (
+    Frame,
+)
 from tickloft.read.selection import Symbols
 from tickloft.sources.databases.address import refuse_database_urls
 from tickloft.store.versions import AsOf
 
 
-class Exporting(Reading):
+class Exporting(Reading[Frame]):
     @outlasting_prunes
     def export(
         self,
@@ -48,12 +51,12 @@ class Exporting(Reading):
         from tickloft.export.files import export_each, export_file, or_empty
         from tickloft.export.formats import choose_format
 
-        refuse_database_urls((path,), "export --to URL, or export_database(url)")
+        refuse_database_urls((path,), "export_database(url), or the command export --to URL")
         target = Path(path).expanduser()
         chosen = choose_format(format or ("csv" if per_symbol else None), target)
         state, _, names, *_ = self._select(symbols, None, None, as_of)
         as_of = state.version.number
-        frames = self.replay(
+        frames = self._in_polars().replay(
             names, start, end, interval=interval, adjust=adjust, hours=hours, as_of=as_of
         )
         description = Description(state, interval, adjust)

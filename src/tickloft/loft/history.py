@@ -5,32 +5,34 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import polars as pl
-
+import tickloft
 from tickloft.errors import ConflictError, UsageError
 from tickloft.loft.base import Verbs
 from tickloft.market.spans import Bound
 from tickloft.read.contents import list_versions
+from tickloft.read.frames import (
+    Frame,
+)
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from tickloft.store.upkeep.pruning import Pruned
+    pass
 
 
-class History(Verbs):
+class History(Verbs[Frame]):
     @property
     def version(self) -> int:
         """The number of the newest version."""
         return self._store.state().version.number
 
-    def log(self, limit: int | None = None) -> pl.DataFrame:
+    def log(self, limit: int | None = None) -> Frame:
         """The versions, newest first, with their source and the rows each table gained.
 
         `limit` keeps only the newest so many.
 
             loft.log(10)
         """
-        return list_versions(self._store, limit)
+        return self._shown(list_versions(self._store, limit))
 
     def snapshot(self, name: str, *, as_of: AsOf | None = None) -> int:
         """Name the newest version, or another, so that pruning spares it. Gives its number.
@@ -88,7 +90,7 @@ class History(Verbs):
                     pending.state = pending.state.with_table(table.rearranged(compacted.file_list))
         return pending.committed
 
-    def prune(self, keep: int = 1) -> Pruned:
+    def prune(self, keep: int = 1) -> tickloft.Pruned:
         """Delete all versions but the newest `keep` and those that snapshots name, for good.
 
         The files of a running replay are spared until the next prune.
@@ -98,5 +100,5 @@ class History(Verbs):
         from tickloft.store.upkeep.pruning import prune
 
         if keep < 1:
-            raise UsageError("keep must be at least 1")
+            raise UsageError("`keep=` must be at least 1")
         return prune(self._store, keep)

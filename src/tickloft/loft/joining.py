@@ -8,24 +8,32 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+import polars as pl
+
+import tickloft
 from tickloft.errors import UsageError
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Hours, Reading
 from tickloft.market.bar_rules import MidPrice, bar_rule
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import LATEST, Moment
+from tickloft.read.frames import (
+    Frame,
+    HasColumns,
+)
 from tickloft.read.selection import Symbols
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from tickloft.research.events import Events
+    pass
 
-Rows = TypeVar("Rows")  # a Polars or pandas frame; the result is of the same kind
+# A Polars or pandas frame. A join gives the kind that it was given.
+Rows = TypeVar("Rows", bound=pl.DataFrame | HasColumns)
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
-class Joining(Reading):
+class Joining(Reading[Frame]):
     @outlasting_prunes
     def join(
         self,
@@ -59,15 +67,13 @@ class Joining(Reading):
         from tickloft.research.rows import beside, join_keys
         from tickloft.store.own_tables import own_table
 
-        if hours not in (None, "regular", "all"):
-            raise UsageError(f"hours must be regular or all, not {hours!r}")
         state = self._store.state(as_of)
         own = own_table(state, table)
         keys = join_keys(rows, need_symbols=own.has_symbols)
         names = (
             [columns] if isinstance(columns, str) else own.schema if columns is None else columns
         )
-        if not isinstance(names, Iterable) or not (names := list(dict.fromkeys(names))):
+        if not (names := list(dict.fromkeys(names))):
             raise UsageError(f"`columns=` takes names of the table's columns, not {columns!r}")
         join = AsOfJoin(state, keys, _length(interval), hours, _nanoseconds(tolerance))
         return beside(rows, join.table(own, names), own.name)
@@ -154,7 +160,7 @@ class Joining(Reading):
         *,
         hours: Hours | None = None,
         as_of: AsOf | None = None,
-    ) -> Events:
+    ) -> tickloft.Events[Frame]:
         """Several streams in the order they became known: a bar at its end, prices unadjusted.
 
         Iterate for single events, or call `.batches()` for frames. A bar whose period is not over
@@ -171,7 +177,8 @@ class Joining(Reading):
 
         selection = self._select(symbols, start, end, as_of)
         names = [streams] if isinstance(streams, str) else list(streams)
-        return Events(selection, names, hours, partial(self._held, selection.state))
+        hold = partial(self._held, selection.state)
+        return Events(selection, names, hours, hold, self._converter())
 
 
 def _length(interval: str | None) -> Interval | None:

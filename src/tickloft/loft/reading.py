@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal
-
-import polars as pl
+from typing import Any, Literal, TypeVar
 
 from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
@@ -15,6 +13,10 @@ from tickloft.market.spans import Moment
 from tickloft.read.bars import bar_query
 from tickloft.read.contents import list_series
 from tickloft.read.continuous import continuous_among
+from tickloft.read.frames import (
+    Frame,
+    Zone,
+)
 from tickloft.read.screening import Screen
 from tickloft.read.selection import Query, Selection, StoredQuery, Symbols
 from tickloft.read.spliced import across_rolls
@@ -24,19 +26,14 @@ from tickloft.store.versions import AsOf
 Adjust = Literal["none", "splits", "all", "difference"]
 Hours = Literal["regular", "all"]
 Columns = str | Iterable[str] | None
+Batch = TypeVar("Batch")
 
 
 def _with_columns(columns: Columns, query: Callable[..., Query], *arguments: Any) -> Query:
     """`query(*arguments)`, for just these columns, which it must have."""
     if columns is None:
         return query(*arguments)
-    names = (
-        list(columns)
-        if isinstance(columns, Iterable) and not isinstance(columns, str)
-        else [columns]
-    )
-    if not all(isinstance(name, str) for name in names):
-        raise UsageError(f"`columns=` takes names, such as ['close', 'volume'], not {columns!r}")
+    names = [columns] if isinstance(columns, str) else list(columns)
     chosen = query(*arguments, names)
     if lacking := [name for name in names if name not in chosen.schema]:
         known = ", ".join(query(*arguments).schema)
@@ -58,7 +55,7 @@ def _any_bars(selection: Selection, interval: str, *options: Any) -> Query:
     return bar_query(selection, interval, *options)
 
 
-class Reading(Verbs):
+class Reading(Verbs[Frame]):
     @outlasting_prunes
     def bars(
         self,
@@ -72,8 +69,9 @@ class Reading(Verbs):
         index: str | None = None,
         currency: str | None = None,
         columns: Columns = None,
+        tz: Zone | None = None,
         as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """Bars sorted by (time, symbol), each stamped with its start.
 
         If a day, week or month is still under way, a column `unfinished` marks it.
@@ -96,10 +94,10 @@ class Reading(Verbs):
         Example:
             >>> loft.bars(["FAKE", "MOCK"], "2024-03", interval="1h", columns=["close"])
         """
-        selection = self._select(symbols, start, end, as_of)._replace(currency=currency)
+        selection = self._select(symbols, start, end, as_of, tz, currency)
         screen = Screen(selection, interval, hours, index)
         query = _with_columns(columns, _any_bars, screen.selection, interval, adjust, hours)
-        return screen.whole(query.read())
+        return self._shown(screen.whole(query.read()), tz)
 
     @outlasting_prunes
     def ticks(
@@ -109,8 +107,9 @@ class Reading(Verbs):
         end: Moment | None = None,
         *,
         columns: Columns = None,
+        tz: Zone | None = None,
         as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """Trades sorted by (time, symbol). Those that share both keep their source order.
 
         The arguments are those of `bars`.
@@ -118,8 +117,8 @@ class Reading(Verbs):
         Example:
             >>> loft.ticks("FAKE", "2024-03-08T14:30:00Z", "2024-03-08T14:35:00Z")
         """
-        selection = self._select(symbols, start, end, as_of)
-        return _with_columns(columns, _stored_rows, selection, TICKS).read()
+        selection = self._select(symbols, start, end, as_of, tz)
+        return self._shown(_with_columns(columns, _stored_rows, selection, TICKS).read(), tz)
 
     @outlasting_prunes
     def quotes(
@@ -129,15 +128,16 @@ class Reading(Verbs):
         end: Moment | None = None,
         *,
         columns: Columns = None,
+        tz: Zone | None = None,
         as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """Bids and asks, in the order of `ticks`. The arguments are those of `bars`.
 
         Example:
             >>> loft.quotes("FAKE", "2024-03-08", columns=["bid", "ask"])
         """
-        selection = self._select(symbols, start, end, as_of)
-        return _with_columns(columns, _stored_rows, selection, QUOTES).read()
+        selection = self._select(symbols, start, end, as_of, tz)
+        return self._shown(_with_columns(columns, _stored_rows, selection, QUOTES).read(), tz)
 
     @outlasting_prunes
     def replay(
@@ -152,8 +152,9 @@ class Reading(Verbs):
         index: str | None = None,
         currency: str | None = None,
         columns: Columns = None,
+        tz: Zone | None = None,
         as_of: AsOf | None = None,
-    ) -> Iterator[pl.DataFrame]:
+    ) -> Iterator[Frame]:
         """The rows of `bars` as a series of frames, in bounded memory.
 
         No timestamp is split across frames, and writes made meanwhile are not seen. The arguments
@@ -163,7 +164,7 @@ class Reading(Verbs):
             >>> for batch in loft.replay(interval="1m", columns=["close"]):
             ...     print(batch["time"][0], len(batch))
         """
-        selection = self._select(symbols, start, end, as_of)._replace(currency=currency)
+        selection = self._select(symbols, start, end, as_of, tz, currency)
         screen = Screen(selection, interval, hours, index)
         selection = screen.selection
         if interval not in (TICKS.table, QUOTES.table):
@@ -175,20 +176,21 @@ class Reading(Verbs):
         else:
             shape = TICKS if interval == TICKS.table else QUOTES
             query = _with_columns(columns, _stored_rows, selection, shape)
-        return self._held(selection.state, screen.batches(query.batches()))
+        batches = screen.batches(query.batches())
+        return self._held(selection.state, map(self._converter(tz), batches))
 
     @outlasting_prunes
-    def ls(self, symbols: Symbols = None, *, as_of: AsOf | None = None) -> pl.DataFrame:
+    def ls(self, symbols: Symbols = None, *, as_of: AsOf | None = None) -> Frame:
         """Each stored series: symbol, interval, rows, first, last, basis and calendar."""
         state = self._store.state(as_of)
-        return list_series(state, state.instruments.resolve(symbols))
+        return self._shown(list_series(state, state.instruments.resolve(symbols)))
 
-    def _held(self, state: State, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    def _held(self, state: State, batches: Iterable[Batch]) -> Iterator[Batch]:
         """`batches`, safe from pruning from now until the iterator ends or is dropped."""
 
-        def hold() -> Iterator[pl.DataFrame]:
+        def hold() -> Iterator[Any]:
             with self._store.holding(state):
-                yield pl.DataFrame()
+                yield None
                 yield from batches
 
         iterator = hold()

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-import polars as pl
-
+import tickloft
 from tickloft.errors import StoreError, UsageError
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours, Reading
 from tickloft.market.bar_rules import bar_rule
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Moment
-from tickloft.read.selection import Selection, Symbols
+from tickloft.read.frames import (
+    Frame,
+    Zone,
+)
+from tickloft.read.selection import Symbols
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
-
-    from tickloft.research.dataset import Dataset
-    from tickloft.research.forecast import Forecast
     from tickloft.research.series_reader import Bars
-    from tickloft.research.specs import Feature, Features
 
 
-class Research(Reading):
+class Research(Reading[Frame]):
     @outlasting_prunes
     def features(
         self,
-        features: Features,
+        features: tickloft.Features,
         symbols: Symbols = None,
         start: Moment | None = None,
         end: Moment | None = None,
@@ -41,8 +39,9 @@ class Research(Reading):
         units: Literal["own", "end"] = "own",
         index: str | None = None,
         currency: str | None = None,
+        tz: Zone | None = None,
         as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """Time, symbol and a column for each feature, for the rows of `bars`.
 
         Bars before `start` warm the features up. The arguments not listed are those of `bars`.
@@ -61,13 +60,13 @@ class Research(Reading):
         from tickloft.research.features import compute_features
         from tickloft.research.specs import parse_features
 
-        bars = self._bars_read(symbols, start, end, interval, adjust, hours, currency, as_of)
-        return compute_features(bars, parse_features(features), units, index)
+        bars = self._bars_read(symbols, start, end, interval, adjust, hours, currency, as_of, tz)
+        return self._shown(compute_features(bars, parse_features(features), units, index), tz)
 
     @outlasting_prunes
     def panel(
         self,
-        column: Feature = "close",
+        column: tickloft.Feature = "close",
         symbols: Symbols = None,
         start: Moment | None = None,
         end: Moment | None = None,
@@ -78,8 +77,9 @@ class Research(Reading):
         fill: bool | int = False,
         index: str | None = None,
         currency: str | None = None,
+        tz: Zone | None = None,
         as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """Time, then a column for each symbol in the order given, of a bar column or a feature.
 
         The arguments not listed are those of `features`.
@@ -95,22 +95,20 @@ class Research(Reading):
         """
         from tickloft.research.panel import has_column, make_panel
 
-        if isinstance(symbols, Iterable) and not isinstance(symbols, str):
-            symbols = list(symbols)
         bars = self._bars_read(
-            symbols, start, end, interval, adjust or "none", hours, currency, as_of
+            symbols, start, end, interval, adjust or "none", hours, currency, as_of, tz
         )
         if adjust is None and not has_column(bars, column):
             bars = bars._replace(adjust="all")
         order = (
             list(dict.fromkeys(symbols)) if isinstance(symbols, list) else bars.selection.symbols
         )
-        return make_panel(bars, column, order, fill, index)
+        return self._shown(make_panel(bars, column, order, fill, index), tz)
 
     @outlasting_prunes
     def dataset(
         self,
-        features: Features,
+        features: tickloft.Features,
         label: str = "fwd_ret(5)",
         symbols: Symbols = None,
         start: Moment | None = None,
@@ -121,8 +119,9 @@ class Research(Reading):
         hours: Hours | None = None,
         index: str | None = None,
         currency: str | None = None,
+        tz: Zone | None = None,
         as_of: AsOf | None = None,
-    ) -> Dataset:
+    ) -> tickloft.Dataset[Frame]:
         """Features beside a forward return, with `.splits()` to train on and a factor `.report()`.
 
         The arguments not listed are those of `features`.
@@ -136,13 +135,14 @@ class Research(Reading):
         """
         from tickloft.research.dataset import make_dataset
 
-        bars = self._bars_read(symbols, start, end, interval, adjust, hours, currency, as_of)
-        return make_dataset(bars, features, label, index)
+        bars = self._bars_read(symbols, start, end, interval, adjust, hours, currency, as_of, tz)
+        data = make_dataset(bars, features, label, index)
+        return cast("tickloft.Dataset[Frame]", data.shown_by(self._converter(tz)))
 
     @outlasting_prunes
     def forecast(
         self,
-        features: Features | None = None,
+        features: tickloft.Features | None = None,
         label: str = "fwd_ret(5)",
         symbols: Symbols = None,
         start: Moment | None = None,
@@ -157,7 +157,7 @@ class Research(Reading):
         index: str | None = None,
         currency: str | None = None,
         as_of: AsOf | None = None,
-    ) -> Forecast:
+    ) -> tickloft.Forecast[Frame]:
         """Train XGBoost on each split of `dataset`, and score it beside naive baselines.
 
         Needs the `ml` extra. The arguments not listed are those of `dataset`.
@@ -177,7 +177,8 @@ class Research(Reading):
         require_xgboost()
         bars = self._bars_read(symbols, start, end, interval, adjust, hours, currency, as_of)
         data = make_dataset(bars, DEFAULT_FEATURES if features is None else features, label, index)
-        return walk_forward(data, folds, embargo, model)
+        result = walk_forward(data, folds, embargo, model)
+        return cast("tickloft.Forecast[Frame]", result.shown_by(self._converter()))
 
     def store_derived(
         self, interval: str = "1d", features: Sequence[str] = (), symbols: Symbols = None
@@ -200,12 +201,12 @@ class Research(Reading):
         start: Moment | None = None,
         end: Moment | None = None,
         *,
-        features: Features | None = None,
+        features: tickloft.Features | None = None,
         interval: str = "1d",
         adjust: Adjust = "all",
         hours: Hours | None = None,
         as_of: AsOf | None = None,
-    ) -> Figure:
+    ) -> tickloft.Figure:
         """Candles, volume and any features, as a Plotly figure.
 
         The arguments are those of `features`, for one symbol.
@@ -216,8 +217,6 @@ class Research(Reading):
         from tickloft.research.display import draw_candles
         from tickloft.research.specs import parse_features
 
-        if not isinstance(symbol, str):
-            raise UsageError("plot draws one symbol; to compare several, plot their panel")
         bars = self._bars_read(symbol, start, end, interval, adjust, hours, None, as_of)
         trees = {} if features is None else parse_features(features)
         return draw_candles(f"{symbol}, {bars.interval}", bars, trees)
@@ -239,6 +238,7 @@ class Research(Reading):
         hours: str | None,
         currency: str | None,
         as_of: AsOf | None,
+        tz: Zone | None = None,
     ) -> Bars:
         from tickloft.research.series_reader import Bars
 
@@ -246,6 +246,5 @@ class Research(Reading):
             raise UsageError(
                 f"only `bars` and `replay` build {interval!r} bars; pass an interval such as 5m"
             )
-        state, cache = self._store.state(as_of), self._store.cache
-        selection = Selection.parse(state, cache, symbols, start, end, currency)
+        selection = self._select(symbols, start, end, as_of, tz, currency)
         return Bars(selection, Interval.parse(interval), adjust, hours)

@@ -6,18 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-import polars as pl
-
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Reading
 from tickloft.market.spans import Moment
+from tickloft.read.frames import (
+    AnyFrame,
+    Frame,
+    Zone,
+)
 from tickloft.read.selection import Symbols
 from tickloft.store.versions import AsOf
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 
-class Sql(Reading):
+class Sql(Reading[Frame]):
     @outlasting_prunes
     def sql(
         self,
@@ -27,9 +30,10 @@ class Sql(Reading):
         symbols: Symbols = None,
         start: Moment | None = None,
         end: Moment | None = None,
-        frames: Mapping[str, Any] | None = None,
+        frames: Mapping[str, AnyFrame] | None = None,
+        tz: Zone | None = None,
         as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """Run DuckDB SQL on the store's tables, `bars_<interval>` and `bars_<interval>_adjusted`.
 
         Args:
@@ -45,7 +49,10 @@ class Sql(Reading):
         """
         from tickloft.sql.session import Session
 
-        return Session(self._select(symbols, start, end, as_of), frames).read(query, parameters)
+        return self._shown(
+            Session(self._select(symbols, start, end, as_of, tz), frames).read(query, parameters),
+            tz,
+        )
 
     @outlasting_prunes
     def sql_batches(
@@ -56,9 +63,10 @@ class Sql(Reading):
         symbols: Symbols = None,
         start: Moment | None = None,
         end: Moment | None = None,
-        frames: Mapping[str, Any] | None = None,
+        frames: Mapping[str, AnyFrame] | None = None,
+        tz: Zone | None = None,
         as_of: AsOf | None = None,
-    ) -> Iterator[pl.DataFrame]:
+    ) -> Iterator[Frame]:
         """The result of `sql` as a series of frames, without holding all of it.
 
         Args:
@@ -69,6 +77,7 @@ class Sql(Reading):
         """
         from tickloft.sql.session import Session
 
-        selection = self._select(symbols, start, end, as_of)
-        batches = self._held(selection.state, Session(selection, frames).batches(query, parameters))
+        selection = self._select(symbols, start, end, as_of, tz)
+        results = Session(selection, frames).batches(query, parameters)
+        batches = self._held(selection.state, map(self._converter(tz), results))
         return chain([next(batches)], batches)  # a bad query fails here

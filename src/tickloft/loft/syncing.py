@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import tickloft
 from tickloft.errors import SyncFailedError, UsageError
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.writing import Writing
+from tickloft.read.frames import (
+    Frame,
+)
 from tickloft.read.selection import Symbols
 
 if TYPE_CHECKING:
     from tickloft.sync.report import SyncReport
     from tickloft.sync.runner import Runner
-    from tickloft.sync.status import Status
 
 SettingsFile = str | os.PathLike[str] | None
-Progress = Callable[[str, int, int], None]
+JobProgress = Callable[[str, int, int], None]
 
 
-class Syncing(Writing):
+class Syncing(Writing[Frame]):
     def sync(
         self,
         vendor: str | None = None,
@@ -34,7 +37,7 @@ class Syncing(Writing):
         symbols_from: str | os.PathLike[str] | None = None,
         interval: str | None = None,
         data: str | Iterable[str] | None = None,
-        universe: dict[str, list[str]] | None = None,
+        universe: Mapping[str, str | Iterable[str]] | None = None,
         calendar: str | None = None,
         tz: str | None = None,
         exchange: str | None = None,
@@ -42,10 +45,10 @@ class Syncing(Writing):
         revise: int | None = None,
         plan: str | None = None,
         settings: SettingsFile = None,
-        jobs: Iterable[str] | None = None,
+        jobs: str | Iterable[str] | None = None,
         dry_run: bool = False,
-        progress: Progress | None = None,
-    ) -> SyncReport:
+        progress: JobProgress | None = None,
+    ) -> tickloft.SyncReport:
         """Fetch what the store lacks from a vendor.
 
         Without `vendor`, run the jobs of the settings file or, if there are none, bring up to
@@ -116,9 +119,9 @@ class Syncing(Writing):
         self,
         settings: SettingsFile = None,
         *,
-        jobs: Iterable[str] | None = None,
-        progress: Progress | None = None,
-    ) -> Iterator[SyncReport]:
+        jobs: str | Iterable[str] | None = None,
+        progress: JobProgress | None = None,
+    ) -> Iterator[tickloft.SyncReport]:
         """Run what a bare `sync` would, and the backup, now and then on schedule, for ever.
 
         Yields each run's report. A failure is alerted and retried, not raised.
@@ -137,7 +140,10 @@ class Syncing(Writing):
         from tickloft.sync.watch import Duty, schedule_of, watch
 
         runner = self._runner(settings, progress)
-        alerter, chosen = runner.alerter(), runner.standing_jobs(jobs)
+        alerter, chosen = (
+            runner.alerter(),
+            runner.standing_jobs(jobs),
+        )
         for vendor in {job.vendor for job in chosen.values() if isinstance(job, Job)}:
             runner.check(vendor)
         duties = [
@@ -162,8 +168,8 @@ class Syncing(Writing):
         source: str | None = None,
         settings: SettingsFile = None,
         plan: str | None = None,
-        progress: Progress | None = None,
-    ) -> SyncReport:
+        progress: JobProgress | None = None,
+    ) -> tickloft.SyncReport:
         """Fetch the holes that `gaps` finds again, but for those confirmed to have no trades.
 
         Args:
@@ -196,7 +202,7 @@ class Syncing(Writing):
         return _unless_failed(SyncReport(runner.repair(holes)))
 
     @outlasting_prunes
-    def status(self, *, runs: int = 20) -> Status:
+    def status(self, *, runs: int = 20) -> tickloft.Status[Frame]:
         """Four frames: `freshness` by data set, each `series`, the last `runs`, their `failures`.
 
         Args:
@@ -205,14 +211,14 @@ class Syncing(Writing):
         Example:
             >>> loft.status().failures
         """
-        from tickloft.sync.status import status
+        from tickloft.sync.status import Status, status
 
-        return status(self._store.state(), runs)
+        return Status(*map(self._shown, vars(status(self._store.state(), runs)).values()))
 
     def _runner(
         self,
         settings: SettingsFile,
-        progress: Progress | None,
+        progress: JobProgress | None,
         plan: str | None = None,
     ) -> Runner:
         from tickloft.sync.runner import Runner

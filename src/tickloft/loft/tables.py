@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -10,6 +10,11 @@ from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
 from tickloft.loft.describing import day_of
 from tickloft.market.spans import Moment, Span
+from tickloft.read.frames import (
+    Frame,
+    TableSource,
+    Zone,
+)
 from tickloft.read.selection import Selection, Symbols
 from tickloft.report import Change, Report
 from tickloft.store.versions import AsOf
@@ -18,11 +23,11 @@ if TYPE_CHECKING:
     from tickloft.store.state import State
 
 
-class Tables(Verbs):
+class Tables(Verbs[Frame]):
     def write_table(
         self,
         name: str,
-        frame: Any,
+        frame: TableSource,
         *,
         known_at: str | None = None,
         period: str | None = None,
@@ -57,7 +62,6 @@ class Tables(Verbs):
         from tickloft.write.own_tables import checked_name, write_table
 
         name = checked_name(name)
-        _require_flag(replace)
         state = self._state_if_any()
         if state and (stored := own_tables(state).get(name)) and not (replace and known_at):
             known_at, period = known_at or stored.known_at, period or stored.period
@@ -106,7 +110,7 @@ class Tables(Verbs):
         return Change(pending.committed, [told])
 
     @outlasting_prunes
-    def tables(self, *, as_of: AsOf | None = None) -> pl.DataFrame:
+    def tables(self, *, as_of: AsOf | None = None) -> Frame:
         """Your own tables: name, rows, known_at, period and columns.
 
         Args:
@@ -117,10 +121,10 @@ class Tables(Verbs):
         """
         from tickloft.read.whole_tables import list_own_tables
 
-        return list_own_tables(self._store.state(as_of))
+        return self._shown(list_own_tables(self._store.state(as_of)))
 
     @outlasting_prunes
-    def table(self, name: str, *, as_of: AsOf | None = None) -> pl.DataFrame:
+    def table(self, name: str, *, tz: Zone | None = None, as_of: AsOf | None = None) -> Frame:
         """A whole table, with today's tickers as `symbol`.
 
         Args:
@@ -132,12 +136,12 @@ class Tables(Verbs):
         """
         from tickloft.read.whole_tables import read_table
 
-        return read_table(self._store.state(as_of), self._store.cache, name)
+        return self._shown(read_table(self._store.state(as_of), self._store.cache, name), tz)
 
     def write_members(
         self,
         index: str,
-        frame: Any,
+        frame: TableSource,
         *,
         date_format: str | None = None,
         replace: bool = False,
@@ -161,7 +165,6 @@ class Tables(Verbs):
         from tickloft.store.transaction import transaction
         from tickloft.write.members import read_spells, write_members
 
-        _require_flag(replace)
         spells = read_spells(frame, date_format)
         with transaction(self._store, f"write_members {index}", note) as pending:
             report = write_members(pending, index, spells, replace)
@@ -198,7 +201,7 @@ class Tables(Verbs):
         start: Moment | None = None,
         end: Moment | None = None,
         as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """An index's spells: symbol, ticker, added, removed and has_prices.
 
         `symbol` is today's, and `ticker` that of the spell. `has_prices` says whether the stored
@@ -219,14 +222,11 @@ class Tables(Verbs):
             if start is not None or end is not None:
                 raise UsageError("give `on=`, or `start=` and `end=`, but not both")
             start = end = day_of(on)
-        return Membership(self._store.state(as_of), index).report(Span.parse(start, end))
+        return self._shown(
+            Membership(self._store.state(as_of), index).report(Span.parse(start, end))
+        )
 
     def _state_if_any(self) -> State | None:
         from tickloft.store.store import MARKER
 
         return self._store.state() if self._store.folder.exists(MARKER) else None
-
-
-def _require_flag(replace: object) -> None:
-    if not isinstance(replace, bool):
-        raise UsageError(f"`replace=` takes True or False, not {replace!r}")

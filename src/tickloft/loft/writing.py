@@ -6,30 +6,40 @@ import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack, suppress
-from datetime import tzinfo
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast, runtime_checkable
 
+import tickloft
 from tickloft.errors import StoreError, UsageError
 from tickloft.loft.reading import Reading
 from tickloft.market.schema import Basis
+from tickloft.read.frames import (
+    AnyFrame,
+    Frame,
+    TableSource,
+    Zone,
+)
 from tickloft.report import Progress, Report
 from tickloft.sources.databases.address import refuse_database_urls
 from tickloft.sources.feed import Failure
 
 if TYPE_CHECKING:
-    from tickloft.sources.tabular import Preview
     from tickloft.sources.tabular.options import Kind
 
 Duplicates = Literal["error", "first", "last"]
 
 
-class Writing(Reading):
+@runtime_checkable
+class DaskClient(Protocol):
+    def get_executor(self) -> Any: ...
+
+
+class Writing(Reading[Frame]):
     def import_files(
         self,
         *paths: str | os.PathLike[str],
         symbol: str | None = None,
         interval: str | None = None,
-        tz: str | tzinfo | None = None,
+        tz: Zone | None = None,
         calendar: str | None = None,
         basis: Basis | None = None,
         conditions: str | os.PathLike[str] | None = None,
@@ -47,7 +57,7 @@ class Writing(Reading):
         price_scale: float | None = None,
         encoding: str | None = None,
         progress: Callable[[Progress], None] | None = None,
-        executor: Executor | None = None,
+        executor: Executor | DaskClient | None = None,
         cluster: str | None = None,
     ) -> Report:
         """Import price files and tick archives, by file, folder, glob or `s3://` URL.
@@ -98,15 +108,16 @@ class Writing(Reading):
                 if executor is not None:
                     raise UsageError("choose one of `executor=` and `cluster=`")
                 executor = stack.enter_context(connected(cluster))
-            exports = Returns(self.replay, reading, options)
-            return import_paths(self._store, paths, reading, options, progress, executor, exports)
+            exports = Returns(self._in_polars().replay, reading, options)
+            workers = cast("Executor | None", executor)
+            return import_paths(self._store, paths, reading, options, progress, workers, exports)
 
     def preview(
         self,
         *paths: str | os.PathLike[str],
         symbol: str | None = None,
         interval: str | None = None,
-        tz: str | tzinfo | None = None,
+        tz: Zone | None = None,
         calendar: str | None = None,
         basis: Basis | None = None,
         conditions: str | os.PathLike[str] | None = None,
@@ -123,7 +134,7 @@ class Writing(Reading):
         decimal: Literal[".", ","] | None = None,
         price_scale: float | None = None,
         encoding: str | None = None,
-    ) -> list[Preview | Failure]:
+    ) -> list[tickloft.Preview | Failure]:
         """How `import_files` would understand each input, or why it would fail. Stores nothing.
 
         It takes the options of `import_files`, and does not look for conflicts with stored rows.
@@ -145,11 +156,11 @@ class Writing(Reading):
 
     def write_bars(
         self,
-        frame: Any,
+        frame: AnyFrame,
         *,
         symbol: str | None = None,
         interval: str | None = None,
-        tz: str | tzinfo | None = None,
+        tz: Zone | None = None,
         calendar: str | None = None,
         basis: Basis | None = None,
         replace: bool = False,
@@ -175,10 +186,10 @@ class Writing(Reading):
 
     def write_ticks(
         self,
-        frame: Any,
+        frame: AnyFrame,
         *,
         symbol: str | None = None,
-        tz: str | tzinfo | None = None,
+        tz: Zone | None = None,
         calendar: str | None = None,
         basis: Basis | None = None,
         conditions: str | os.PathLike[str] | None = None,
@@ -204,10 +215,10 @@ class Writing(Reading):
 
     def write_quotes(
         self,
-        frame: Any,
+        frame: AnyFrame,
         *,
         symbol: str | None = None,
-        tz: str | tzinfo | None = None,
+        tz: Zone | None = None,
         calendar: str | None = None,
         basis: Basis | None = None,
         replace: bool = False,
@@ -231,7 +242,7 @@ class Writing(Reading):
 
     def write_actions(
         self,
-        frame: Any,
+        frame: TableSource,
         *,
         symbol: str | None = None,
         basis: Basis | None = None,

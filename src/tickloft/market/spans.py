@@ -110,6 +110,16 @@ class Span(NamedTuple):
             raise UsageError(f"start ({start}) is after end ({end})")
         return Span(first, last)
 
+    def in_zone(self, zone: ZoneInfo) -> Span:
+        """This span, with its clock times that name no zone read in this one."""
+
+        def placed(bound: Bound | None) -> Bound | None:
+            if bound is None or bound.clock is None or bound.clock.tzinfo:
+                return bound
+            return bound._replace(clock=datetime.combine(bound.clock, bound.clock.time(), zone))
+
+        return Span(placed(self.start), placed(self.end))
+
     def limits(self, shape: Shape, calendar: Calendar | None = None) -> tuple[int, int]:
         """The first stamp within the span and the first after it, in the shape's units."""
         start, end = self

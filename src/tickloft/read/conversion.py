@@ -47,8 +47,8 @@ class Conversion:
             symbol = own["symbol"][0]
             if currency is None:
                 raise UsageError(
-                    f"{symbol} has no currency to convert from; give it one with "
-                    f"`write_instruments`, or `tickloft describe {symbol} --currency CODE`"
+                    f"{symbol} has no currency to convert from; give it one, as in "
+                    f"`loft.describe({symbol!r}, currency='USD')`"
                 )
             ends = known_at(self._state, own, self._interval, self._hours)
             starts = run_starts(ends)  # many symbols share each end

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Generic, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.kernels.order import Integers
 from tickloft.market.calendars import get_calendar
+from tickloft.read.frames import Frame, HoldsFrames
 from tickloft.read.timing import finished, known_at
 from tickloft.research.factor_report import FactorReport, report_factors
 from tickloft.research.features import Work
@@ -27,26 +29,35 @@ _LABEL = re.compile(
 )
 
 
-class Split(NamedTuple):
-    train: pl.DataFrame
-    test: pl.DataFrame
+class Split(NamedTuple, Generic[Frame]):
+    train: Frame
+    test: Frame
 
 
 @dataclass(frozen=True)
-class Dataset:
-    """`frame` has time, symbol, the features, the label and `label_end`, with no nulls.
+class Dataset(HoldsFrames[Frame]):
+    """Features beside a forward return."""
 
-    `label_end` is the stamp of the last bar that a row's label uses. `latest` has the features of
-    the last time, whose labels are still to come.
-    """
-
-    frame: pl.DataFrame
-    latest: pl.DataFrame
+    _frame: pl.DataFrame
+    _latest: pl.DataFrame
     features: list[str]
     label: str
     horizon: int
 
-    def splits(self, folds: int = 5, embargo: int | None = None) -> list[Split]:
+    @cached_property
+    def frame(self) -> Frame:
+        """Time, symbol, the features, the label and `label_end`, with no nulls.
+
+        `label_end` is the stamp of the last bar that a row's label uses.
+        """
+        return self._convert(self._frame)
+
+    @cached_property
+    def latest(self) -> Frame:
+        """The features of the last time, whose labels are still to come."""
+        return self._convert(self._latest)
+
+    def splits(self, folds: int = 5, embargo: int | None = None) -> list[Split[Frame]]:
         """Walk forward: cut time into `folds + 1` equal stretches, and test on all but the first.
 
         Each fold trains on the rows whose label was complete more than `embargo` stamps before
@@ -55,7 +66,7 @@ class Dataset:
         embargo = self.horizon if embargo is None else embargo
         if folds < 1 or embargo < 0:
             raise UsageError("folds must be at least 1, and embargo at least 0")
-        times = self.frame["time"]
+        times = self._frame["time"]
         stamps = times.unique(maintain_order=True)
         short = UsageError(
             f"{len(stamps):,} times are too few for {folds:,} folds with a horizon of "
@@ -67,25 +78,26 @@ class Dataset:
         rows = [*times.search_sorted(stamps.gather(edges[:-1]), "left"), len(times)]
         splits = []
         for edge, (start, stop) in zip(edges, pairwise(rows), strict=False):
-            train = self.frame[:start].filter(pl.col(LABEL_END) < stamps[edge - embargo])
+            train = self._frame[:start].filter(pl.col(LABEL_END) < stamps[edge - embargo])
             if train.is_empty():
                 raise short
-            splits.append(Split(train, self.frame[start:stop]))
+            splits.append(Split(self._convert(train), self._convert(self._frame[start:stop])))
         return splits
 
-    def report(self, quantiles: int = 5) -> FactorReport:
+    def report(self, quantiles: int = 5) -> FactorReport[Frame]:
         """How well each feature orders the symbols: rank IC, returns by quantile, and turnover.
 
         Example:
             loft.dataset("ret(60)", "fwd_ret(open, 20)").report().plot("momentum.html")
         """
-        return report_factors(self.frame, self.features, self.label, self.horizon, quantiles)
+        report = report_factors(self._frame, self.features, self.label, self.horizon, quantiles)
+        return cast("FactorReport[Frame]", report.shown_by(self._convert))
 
     def __repr__(self) -> str:
-        return f"Dataset of {len(self.features)} features and {self.label}\n{self.frame}"
+        return f"Dataset of {len(self.features)} features and {self.label}\n{self._frame}"
 
     def _repr_html_(self) -> str:
-        return self.frame._repr_html_()
+        return self._frame._repr_html_()
 
 
 def make_dataset(bars: Bars, features: Features, label: str, index: str | None = None) -> Dataset:

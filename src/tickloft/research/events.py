@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,7 @@ from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import BAR_VALUES, QUOTE_VALUES, QUOTES, TICK_VALUES, TICKS
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.bars import bar_query
+from tickloft.read.frames import Frame
 from tickloft.read.routes import routes_of
 from tickloft.read.selection import Query, Selection, StoredQuery
 from tickloft.read.spliced import across_rolls
@@ -111,7 +112,7 @@ class _Stream(NamedTuple):
     chunks: Callable[[], Iterator[_Chunk]]
 
 
-class Events:
+class Events(Generic[Frame]):
     """Iterate for one event at a time, or call `batches` for frames. Each pass starts anew."""
 
     def __init__(
@@ -120,7 +121,9 @@ class Events:
         names: Sequence[str],
         hours: str | None,
         hold: Callable[[Iterable[Any]], Iterator[Any]],
+        convert: Callable[[pl.DataFrame], Frame],
     ) -> None:
+        self._convert = convert
         self._streams, self._hold = _streams(selection, names, hours), hold
         kinds = {stream.kind for stream in self._streams}
         self.schema = dict(_COMMON)
@@ -130,13 +133,14 @@ class Events:
     def __iter__(self) -> Iterator[Event]:
         return chain.from_iterable(self._hold(self._events()))
 
-    def batches(self) -> Iterator[pl.DataFrame]:
+    def batches(self) -> Iterator[Frame]:
         """Frames with the columns of every stream. No instant is split between two."""
-        return self._hold(map(self._batch, self._rounds()))
+        return self._hold(map(self._convert, map(self._batch, self._rounds())))
 
-    def frame(self) -> pl.DataFrame:
+    def frame(self) -> Frame:
         """All events at once."""
-        return pl.concat([pl.DataFrame(schema=self.schema), *self.batches()])
+        batches = self._hold(map(self._batch, self._rounds()))
+        return self._convert(pl.concat([pl.DataFrame(schema=self.schema), *batches]))
 
     def _rounds(self) -> Iterator[list[pl.DataFrame]]:
         """Each stream's events, in rounds that end at a time up to which all streams are read."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from tickloft.errors import UsageError
+from tickloft.read.frames import Frame, HoldsFrames
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -24,34 +26,52 @@ _COLOURS = ("#2563eb", "#ea580c", "#16a34a", "#9333ea", "#dc2626", "#0891b2", "#
 
 
 @dataclass(frozen=True, repr=False)
-class FactorReport:
+class FactorReport(HoldsFrames[Frame]):
     """Each feature of a data set against its label. Quantile 1 has the lowest values."""
 
     label: str
     horizon: int
     quantiles: int
-    ic: pl.DataFrame  # feature, time, symbols, ic
-    by_quantile: pl.DataFrame  # feature, time, quantile, symbols, return, turnover
+    _ic: pl.DataFrame
+    _by_quantile: pl.DataFrame
+
+    @cached_property
+    def ic(self) -> Frame:
+        """Feature, time, symbols and ic."""
+        return self._convert(self._ic)
+
+    @cached_property
+    def by_quantile(self) -> Frame:
+        """Feature, time, quantile, symbols, return and turnover."""
+        return self._convert(self._by_quantile)
+
+    @cached_property
+    def returns(self) -> Frame:
+        """Feature, quantile, and the means over time of its return and turnover."""
+        return self._convert(self._returns)
 
     @property
-    def returns(self) -> pl.DataFrame:
-        """Feature, quantile, and the means over time of its return and turnover."""
-        means = self.by_quantile.group_by("feature", "quantile", maintain_order=True)
+    def _returns(self) -> pl.DataFrame:
+        means = self._by_quantile.group_by("feature", "quantile", maintain_order=True)
         return means.agg(pl.mean("return", "turnover")).sort(pl.col("feature").rle_id(), "quantile")
 
-    @property
-    def scores(self) -> pl.DataFrame:
+    @cached_property
+    def scores(self) -> Frame:
         """A row a feature: its mean IC, and the returns and turnover of its outer quantiles."""
+        return self._convert(self._scores)
+
+    @property
+    def _scores(self) -> pl.DataFrame:
         ic, length = pl.col("ic").drop_nulls(), _HORIZONS_PER_BLOCK * self.horizon
         blocks = (
-            self.ic.drop_nulls("ic")
+            self._ic.drop_nulls("ic")
             .group_by("feature", block=pl.int_range(pl.len()).over("feature") // length)
             .agg(pl.mean("ic"), pl.len())
             .filter(pl.col("len") == length)
             .group_by("feature")
             .agg(t_stat=ic.mean() / ic.std() * pl.len().sqrt())
         )
-        scores = self.ic.group_by("feature", maintain_order=True).agg(
+        scores = self._ic.group_by("feature", maintain_order=True).agg(
             times=pl.len(), symbols=pl.mean("symbols"), ic=ic.mean(), ic_std=ic.std()
         )
         outer = self._outer().group_by("feature").agg(pl.exclude("time").mean())
@@ -65,7 +85,7 @@ class FactorReport:
         def of(quantile: int, column: str) -> pl.Expr:
             return pl.col(column).filter(pl.col("quantile") == quantile).first()
 
-        return self.by_quantile.group_by("feature", "time", maintain_order=True).agg(
+        return self._by_quantile.group_by("feature", "time", maintain_order=True).agg(
             bottom=of(1, "return"),
             top=of(self.quantiles, "return"),
             spread=of(self.quantiles, "return") - of(1, "return"),
@@ -85,12 +105,12 @@ class FactorReport:
             f"Turnover of the top quantile over {self.horizon} bars, moving mean",
         ]
         figure = make_subplots(2, 2, subplot_titles=titles, vertical_spacing=0.14)
-        returns, outer = self.returns, self._outer()
-        for at, feature in enumerate(self.ic["feature"].unique(maintain_order=True)):
+        returns, outer = self._returns, self._outer()
+        for at, feature in enumerate(self._ic["feature"].unique(maintain_order=True)):
             name, colour = escape(feature, quote=False), _COLOURS[at % len(_COLOURS)]
             own = pl.col("feature") == pl.lit(feature)
             style = {"name": name, "legendgroup": name, "marker_color": colour}
-            means, ic, sides = returns.filter(own), self.ic.filter(own), outer.filter(own)
+            means, ic, sides = returns.filter(own), self._ic.filter(own), outer.filter(own)
             figure.add_bar(x=means["quantile"].to_list(), y=means["return"].to_list(), **style)
             lines = {
                 (1, 2): ic["ic"].rolling_mean(points),
@@ -117,10 +137,10 @@ class FactorReport:
 
     def __repr__(self) -> str:
         with pl.Config(tbl_cols=-1, tbl_width_chars=160, float_precision=4):
-            return f"Features against {self.label}, in {self.quantiles} quantiles\n{self.scores}"
+            return f"Features against {self.label}, in {self.quantiles} quantiles\n{self._scores}"
 
     def _repr_html_(self) -> str:
-        return self.scores._repr_html_()
+        return self._scores._repr_html_()
 
 
 def report_factors(

@@ -62,8 +62,6 @@ class Work:
     def __init__(
         self, bars: Bars, trees: Sequence[Node], units: str = "own", index: str | None = None
     ) -> None:
-        if units not in ("own", "end"):
-            raise UsageError(f"units must be own or end, not {units!r}")
         self._asked, self._own_dates = bars.selection.span, units == "own"
         self._require(bars, trees)
         if any(map(_remembers_comparisons, trees)):

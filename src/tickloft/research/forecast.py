@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
+from tickloft.read.frames import Frame, HoldsFrames
 from tickloft.research.dataset import Dataset
 
 if TYPE_CHECKING:
@@ -34,15 +36,31 @@ _CHANCE = 0.05
 
 
 @dataclass(frozen=True, repr=False)
-class Forecast:
+class Forecast(HoldsFrames[Frame]):
+    """What a walk-forward model predicted, and how well."""
+
     label: str
     horizon: int
-    predictions: pl.DataFrame  # time, symbol, fold, actual, model, no_change, mean
-    latest: pl.DataFrame  # time, symbol, forecast: from a model that saw every label
+    _predictions: pl.DataFrame
+    _latest: pl.DataFrame
+
+    @cached_property
+    def predictions(self) -> Frame:
+        """Time, symbol, fold, actual, model, no_change and mean."""
+        return self._convert(self._predictions)
+
+    @cached_property
+    def latest(self) -> Frame:
+        """Time, symbol and forecast, from a model that saw every label."""
+        return self._convert(self._latest)
+
+    @cached_property
+    def scores(self) -> Frame:
+        """Root mean squared errors, and how often the sign was right, by fold and in all."""
+        return self._convert(self._scores)
 
     @property
-    def scores(self) -> pl.DataFrame:
-        """Root mean squared errors, and how often the sign was right, by fold and in all."""
+    def _scores(self) -> pl.DataFrame:
         actual = pl.col("actual")
         measures = [
             pl.min("time").alias("first"),
@@ -52,14 +70,14 @@ class Forecast:
             ((pl.col("model") > 0) == (actual > 0)).mean().alias("sign_model"),
             (actual > 0).mean().alias("sign_always_up"),
         ]
-        rows = self.predictions.with_columns(pl.col("fold").cast(pl.String))
+        rows = self._predictions.with_columns(pl.col("fold").cast(pl.String))
         by_fold = rows.group_by("fold", maintain_order=True).agg(measures)
         return pl.concat([by_fold, rows.select(pl.lit("all").alias("fold"), *measures)])
 
     @property
     def verdict(self) -> str:
         """The model against the better baseline, in a sentence."""
-        overall = self.scores.row(-1, named=True)
+        overall = self._scores.row(-1, named=True)
         rival = min(_BASELINES, key=lambda name: overall[f"rmse_{name}"])
         ours, theirs = overall["rmse_model"], overall[f"rmse_{rival}"]
         errors = f"out-of-sample RMSE of {self.label} is {ours:.5g}, against {theirs:.5g}"
@@ -73,7 +91,7 @@ class Forecast:
 
     def _gains(self, rival: str) -> pl.DataFrame:
         gain = (_squared_error(rival) - _squared_error("model")).mean().alias("gain")
-        return self.predictions.group_by("time", maintain_order=True).agg(gain)
+        return self._predictions.group_by("time", maintain_order=True).agg(gain)
 
     def _chance(self, rival: str) -> float:
         """A one-sided t-test. Symbols and overlapping labels move together, so it counts blocks."""
@@ -96,7 +114,7 @@ class Forecast:
         figure = make_subplots(
             2, 1, shared_xaxes=True, subplot_titles=titles, vertical_spacing=0.12
         )
-        means = self.predictions.group_by("time", maintain_order=True).agg(
+        means = self._predictions.group_by("time", maintain_order=True).agg(
             pl.mean("actual", "model")
         )
         times = means["time"].to_numpy()
@@ -117,10 +135,10 @@ class Forecast:
 
     def __repr__(self) -> str:
         with pl.Config(tbl_cols=-1, tbl_width_chars=160, float_precision=5):
-            return f"{self.scores}\n{self.verdict}"
+            return f"{self._scores}\n{self.verdict}"
 
     def _repr_html_(self) -> str:
-        return f"{self.scores._repr_html_()}<p>{escape(self.verdict)}</p>"
+        return f"{self._scores._repr_html_()}<p>{escape(self.verdict)}</p>"
 
 
 def _squared_error(name: str) -> pl.Expr:

@@ -16,8 +16,6 @@ _RATES_POSTED, _RATES_ZONE = time(18), "America/New_York"
 
 
 def statement_records(state: State, statement: str, period: str) -> Records:
-    if period not in _PERIODS:
-        raise UsageError(f"period must be quarter or annual, not {period!r}")
     stored = _table(state, "statements")
     kinds = stored["statement"].unique().sort().to_list()
     if statement not in kinds:

@@ -27,7 +27,7 @@ MAX_SPARSE_CELLS = 100_000_000
 _LEAST_FILLED = 0.05
 _STREAM_INSTEAD = (
     "`replay` streams the same bars with a row each, and `features` gives rows too; or ask for "
-    "fewer symbols, a shorter span or a longer `interval`"
+    "fewer symbols, a shorter span or a longer `interval=`"
 )
 
 
@@ -59,7 +59,7 @@ def make_panel(
 ) -> pl.DataFrame:
     """`symbols` gives the columns and their order; None takes those that have rows."""
     if not isinstance(fill, int) or fill < 0:
-        raise UsageError(f"fill must be true, false or a number of rows, not {fill!r}")
+        raise UsageError(f"`fill=` must be True, False or a number of rows, not {fill!r}")
     parts = _parts(bars, column, index)
     if symbols is None:
         symbols = sorted(set().union(*(part.symbols for part in parts)))

@@ -8,13 +8,14 @@ from typing import Any, TypeVar, cast
 import polars as pl
 
 from tickloft.errors import UsageError
+from tickloft.read.frames import is_pandas, to_pandas
 
 Rows = TypeVar("Rows")
 
 
 def join_keys(rows: Any, *, need_symbols: bool = True) -> pl.DataFrame:
     """The `time` of each row, as dates or zoned instants, and its `symbol` if it has one."""
-    if _is_pandas(rows):
+    if is_pandas(rows):
         keys = _pandas_keys(rows)
     elif isinstance(rows, pl.DataFrame):
         keys = rows.select(name for name in ("time", "symbol") if name in rows.schema)
@@ -44,19 +45,15 @@ def join_keys(rows: Any, *, need_symbols: bool = True) -> pl.DataFrame:
 def beside(rows: Rows, added: pl.DataFrame, suffix: str) -> Rows:
     """`rows` with the added columns. A name that is taken gets the suffix."""
     given: Any = rows
-    taken = {*given.columns, *(given.index.names if _is_pandas(given) else ())}
+    taken = {*given.columns, *(given.index.names if is_pandas(given) else ())}
     names = [f"{name}_{suffix}" if name in taken else name for name in added.columns]
     if clashes := [name for name in names if name in taken or names.count(name) > 1]:
         raise UsageError(f"the rows already have a column {clashes[0]!r}; rename or drop it")
     added = added.rename(dict(zip(added.columns, names, strict=True)))
-    if not _is_pandas(given):
+    if not is_pandas(given):
         return cast("Rows", given.hstack(added.get_columns()))
-    both = [given, added.to_pandas().set_axis(given.index)]
+    both = [given, to_pandas(added).set_axis(given.index)]
     return cast("Rows", sys.modules["pandas"].concat(both, axis=1))
-
-
-def _is_pandas(rows: object) -> bool:
-    return "pandas" in sys.modules and isinstance(rows, sys.modules["pandas"].DataFrame)
 
 
 def _pandas_keys(rows: Any) -> pl.DataFrame:

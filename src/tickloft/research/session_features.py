@@ -68,7 +68,7 @@ def opening_range(
     if (inside & ((from_open < 0) | (to_end > minutes))).any():
         raise UsageError(
             f"these bars do not begin at the open and end {minutes} minutes after it; "
-            "pass an `interval` that divides the opening range"
+            "pass an `interval=` that divides the opening range"
         )
     firsts, numbers = _sessions(session)
     extreme = np.fmax if side == "high" else np.fmin

@@ -17,6 +17,7 @@ import polars as pl
 import pyarrow as pa
 
 from tickloft.errors import StoreError, UsageError
+from tickloft.read.frames import with_index_as_columns
 from tickloft.read.selection import Selection
 from tickloft.sql.scans import Run, TooLargeError
 from tickloft.sql.views import Views, view_names
@@ -80,7 +81,7 @@ class Session:
                 try:
                     db.execute("set timezone = 'UTC'; set enable_progress_bar = false")
                     for name, frame in self._frames.items():
-                        db.register(name, frame)
+                        db.register(name, with_index_as_columns(frame))
                     views = Views(workspace, self._selection)
                     views.make(query, parameters, self._frames, only_reads=lone)
                     result = db.sql(query, params=parameters)

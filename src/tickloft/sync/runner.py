@@ -38,12 +38,12 @@ def _leave(symbols: list[str], holes: repair.Holes, outcome: Outcome) -> None:
     """Imported series have no vendor to ask, which is a failure only if they were named."""
     if holes.selection.symbols:
         for symbol in symbols:
-            outcome.fail(symbol, "it has no vendor to ask; name one with --from")
+            outcome.fail(symbol, "it has no vendor to ask; name one with `source=`")
     else:
         more = f" and {len(symbols) - 3:,} more" if len(symbols) > 3 else ""
         outcome.note(
             f"The holes of {', '.join(symbols[:3])}{more} stay, as no sync supplied those series; "
-            "--from names a vendor to fill them"
+            "`source=` names a vendor to fill them"
         )
 
 
@@ -67,8 +67,9 @@ class Runner:
             self._plans = remembered.plans(self.store) | self._plans
         if not jobs:
             raise UsageError(
-                "nothing has been synced yet; name a vendor and symbols, as in `tickloft sync "
-                "yahoo AAPL`, or list them in a settings file: `tickloft init` writes one"
+                "nothing has been synced yet; name a vendor and symbols, as in "
+                "`loft.sync('yahoo', 'AAPL')`, or list them in a settings file, which the command "
+                "`tickloft init` writes"
             )
         names = [names] if isinstance(names, str) else list(names or jobs)
         if unknown := [name for name in names if name not in jobs]:

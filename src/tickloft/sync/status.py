@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import date, datetime
+from typing import Generic
 
 import polars as pl
 
+from tickloft.read.frames import Frame
 from tickloft.sources.vendors import trading_days
 from tickloft.store.state import State
 from tickloft.sync import clock, coverage, run_log
@@ -27,12 +29,14 @@ _STATES = ("current", "behind", coverage.FAILED, coverage.OUTSIDE_PLAN, "deliste
 
 
 @dataclass(frozen=True)
-class Status:
-    freshness: pl.DataFrame  # dataset, vendor, through, then how many series are in each state
-    series: pl.DataFrame  # symbol, dataset, vendor, through, behind (sessions), state, detail
-    runs: pl.DataFrame  # newest first
+class Status(Generic[Frame]):
+    """How fresh the synced series are, and how the last runs went."""
+
+    freshness: Frame  # dataset, vendor, through, then how many series are in each state
+    series: Frame  # symbol, dataset, vendor, through, behind (sessions), state, detail
+    runs: Frame  # newest first
     # What failed in those runs: started, job, vendor, name (null if the whole run), reason.
-    failures: pl.DataFrame
+    failures: Frame
 
 
 def status(state: State, runs: int) -> Status:

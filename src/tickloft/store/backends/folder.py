@@ -53,7 +53,7 @@ class Folder:
         """What to raise when a write has failed."""
         cause = self.explain(error)
         if os.strerror(errno.ENOSPC) in cause:
-            cause += "; make room, or run `tickloft prune` to delete old versions and leftovers"
+            cause += "; make room, or delete old versions and leftovers with `loft.prune(keep=1)`"
         return StoreError(f"cannot write to {self}: {cause}")
 
     def exists(self, name: str) -> bool:
