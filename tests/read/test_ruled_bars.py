@@ -127,6 +127,23 @@ def test_mid_prices_keep_the_side_that_a_quote_leaves_out_until_the_day_ends(lof
     assert loft.bars("A", "2024-03-04T14:31Z", interval="1m mid")["close"].to_list() == [12.5, 21]
 
 
+@pytest.mark.parametrize(
+    ("sides", "mids"),
+    [
+        # The bid is withdrawn, and stays so while only the ask is sent.
+        ([(10, 1, 12, 1), (0, 0, 14, 1), (None, None, 16, 1), (12, 1, 14, 1)], [11, 13]),
+        # A feed of one side at a time writes zeros for the other.
+        ([(10, 1, 0, 0), (0, 0, 12, 1), (11, 1, 0, 0)], [11, 11.5]),
+        ([(10, 1, 12, 1), (20, 1, None, None), (None, None, 22, 1)], [11, 21]),
+    ],
+)
+def test_a_side_that_no_longer_stands_makes_no_mid_price(loft, sides, mids):
+    quotes = pl.DataFrame(sides, ["bid", "bid_size", "ask", "ask_size"], orient="row")
+    times = [OPEN + timedelta(minutes=minute) for minute in range(len(sides))]
+    loft.write_quotes(quotes.with_columns(time=pl.Series(times)), symbol="A")
+    assert loft.bars("A", interval="1m mid")["close"].to_list() == mids
+
+
 @pytest.mark.parametrize("interval", ["0 trades", "1w mid", "5 parsecs"])
 def test_senseless_rules_are_refused(traded, interval):
     with pytest.raises(UsageError):

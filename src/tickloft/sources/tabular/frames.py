@@ -36,7 +36,9 @@ def frame_table(frame: Any) -> Table:
             )
         if isinstance(frame, pl.DataFrame):
             rows, header = frame, frame.columns
-        elif type(frame).__module__.partition(".")[0] == "pandas" and hasattr(frame, "columns"):
+        elif type(frame).__module__.partition(".")[0] == "pandas" and hasattr(frame, "iloc"):
+            if frame.ndim == 1:  # a Series is named after its field or its ticker
+                frame = frame.to_frame("close" if frame.name is None else frame.name)
             rows, header, labels = _from_pandas(frame)
         elif hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "__arrow_c_array__"):
             rows = pl.DataFrame(frame)

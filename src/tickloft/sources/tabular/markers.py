@@ -60,11 +60,13 @@ def _of_bars(values: Values) -> Values:
             idle = (values["volume"] <= 0).fill_null(len(prices) > 1)
             for marker in (0, -1):
                 marked = _all(idle, *((values[name] == marker).fill_null(True) for name in prices))
-                if "close" in values and "low" in values:  # the rest repeats an earlier day
+                if (
+                    "close" in values and "low" in values
+                ):  # a halted day may repeat old highs and lows
                     marked |= _all(idle, values["close"] == marker, values["low"] > 0)
                 values = _blanked(values, marked, *prices, *ADJUSTED[:4], "vwap")
         if len(prices) == len(PRICES):
-            # No range of nothing but zeros can hold a close above it.
+            # An open, high and low of 0 beside a positive close are missing values.
             flat = _all(*(values[name] == 0 for name in PRICES[:3]), values["close"] > 0)
             values = _blanked(values, flat, *PRICES[:3], *ADJUSTED[:3])
             unopened = _all(values["open"] == 0, values["low"] > 0, values["high"] >= values["low"])

@@ -12,10 +12,12 @@ import polars as pl
 
 from tickloft.kernels.grid import period_starts
 from tickloft.market.calendars import Calendar, get_calendar
-from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, SECOND_NS, Interval
+from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, Interval
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE
+from tickloft.sources.tabular.bar_ends import bar_starts, end_a_moment_early
 from tickloft.sources.tabular.cadence import WEEK, Integers
+from tickloft.sources.tabular.nights import dated_by_session, has_evenings, on_their_evenings
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.repeated_hour import LATER, clock_text, place_by_order
 from tickloft.sources.tabular.session_fit import (
@@ -39,6 +41,8 @@ from tickloft.sources.tabular.zones import to_utc, to_wall
 # Given rows, which are bad, and why the one at an index is: fails, or returns the good ones.
 Reject = Callable[[pl.DataFrame, pl.Series, Callable[[int], str]], pl.DataFrame]
 Members = Integers | slice  # some rows of a chunk
+_NIGHTS = "nights"  # remembered beside the names of options, though no option says it
+_FEWEST_LATE_OPENS = 3  # fewer sessions cannot show that a stored series' stamps have changed
 
 
 class Timeline:
@@ -58,6 +62,7 @@ class Timeline:
         self._given_zone = options.tz or table.layout.zone
         self._calendar = options.calendar or table.layout.calendar
         self._at_end = False
+        self._nights_of: set[Calendar] = set()  # the markets whose nights are dated by session
         self._day_shifts: dict[tuple[int, Calendar | None], int] = {}
         self._week_shifts: dict[tuple[int, Calendar | None], int] = {}
         self._spans_sessions: list[bool] = []  # as written, for each group of rows
@@ -79,7 +84,7 @@ class Timeline:
 
     def _require_as_before(self, rows: pl.DataFrame, settled: set[str]) -> None:
         """A top-up may be too short to show what the longer inputs before it showed."""
-        if unsettled := self._moved_before(rows) - settled - self._moved:
+        if unsettled := self._moved_before(rows) - {*settled, *self._moved, _NIGHTS}:
             raise self._table.error(
                 "the stamps of an earlier input with these columns had to be moved to fit the "
                 "calendar, and these are too few to tell; say what they are with "
@@ -138,19 +143,30 @@ class Timeline:
         layout, interval = self._table.layout, shape.interval
         usual_end = re.fullmatch(layout.stamped_at_end or "", str(interval)) is not None
         side = self._stamped or ("end" if usual_end else None)
-        if side is None and interval and _end_a_moment_early(rows[WALL], interval):
+        if side is None and interval and end_a_moment_early(rows[WALL], interval):
             side = "end"
         self._at_end = bool(interval) and side == "end"
         if rows.is_empty() or rows[WALL].dtype == pl.Date or self._table.is_export:
             return
+        self._settle_nights(rows)
+        rows = self._with_nights_dated(rows)
         side_known = bool(side or layout.stamped == "start" or not interval)
+        samples = self._samples(rows)
         with self._naming_doubts():
             verdicts = [
                 self._judge(rows[members], calendar, interval, side_known)
-                for calendar, members in self._samples(rows)
+                for calendar, members in samples
             ]
         if not verdicts:
             return
+        if interval and any(at_end for _, at_end in verdicts):
+            self._refuse_late_open(rows, interval)
+        # What an option had to say of this input, a short top-up will need too.
+        if interval and self._options.stamped == "end":
+            self._moved.add("stamped")
+        zones = {None, *(calendar.zone for calendar, _ in samples)}
+        if self._options.tz not in zones and UTC not in rows:
+            self._moved.add("tz")
         # A thinly traded file may show nothing, and then follows the import's others of its kind.
         shown = self._options.restamped.setdefault(tuple(self._table.header), (set(), set()))
         in_utc, at_end = (
@@ -169,6 +185,48 @@ class Timeline:
         if not (self._spans_sessions and all(self._spans_sessions)):
             known = {"tz": self._given_zone or UTC in rows, "stamped": side_known}
             self._require_as_before(rows, {name for name, given in known.items() if given})
+
+    def _refuse_late_open(self, rows: pl.DataFrame, interval: Interval) -> None:
+        """A day that opens late and has a bar for its closing auction looks like end stamps."""
+        intervals_of = self._options.intervals_of
+        sessions = rows.select("symbol", pl.col(WALL) // DAY_NS).n_unique()
+        if (
+            sessions < _FEWEST_LATE_OPENS
+            and intervals_of
+            and interval in intervals_of(rows["symbol"].unique().to_list())
+            and "stamped" not in self._moved_before(rows)
+        ):
+            raise self._table.error(
+                "its stamps look like the ends of bars, unlike those of the stored series, but a "
+                'late open looks the same; say which they are with `stamped="end"` or '
+                '`stamped="start"`'
+            )
+
+    def _settle_nights(self, rows: pl.DataFrame) -> None:
+        if UTC in rows:
+            return
+        for calendar, members in self._calendars(rows).items():
+            if not calendar or self._given_zone not in (None, calendar.zone):
+                continue
+            own = rows[members]
+            if not has_evenings(calendar, own[WALL][0] // DAY_NS):
+                continue
+            symbols = own["symbol"].cast(pl.Categorical).to_physical()
+            series = own[SOURCE].cast(pl.Int64) * 2**32 + symbols
+            shown = dated_by_session(own[WALL].to_numpy(), series.to_numpy(), calendar)
+            if shown or (shown is None and _NIGHTS in self._moved_before(own)):
+                self._nights_of.add(calendar)
+                self._moved.add(_NIGHTS)
+                self._remark("night sessions carry the date of their trading day, and were moved")
+
+    def _with_nights_dated(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if not self._nights_of or rows.is_empty():
+            return rows
+        wall = as_nanoseconds(rows[WALL]).to_numpy().copy()
+        for calendar, members in self._calendars(rows).items():
+            if calendar and calendar in self._nights_of:
+                wall[members] = on_their_evenings(wall[members], calendar)
+        return rows.with_columns(pl.Series(WALL, wall))
 
     def _samples(self, rows: pl.DataFrame) -> list[tuple[Calendar, Members]]:
         """Of joined files whose days begin and end alike, the longest stands for all."""
@@ -312,7 +370,7 @@ class Timeline:
                     stamps, calendar, self._stamped, usual
                 )
             within = numbers[members] + self._week_shifts[source, calendar]
-            numbers[members] = period_starts(within, WEEK, calendar=calendar)
+            numbers[members] = period_starts(within, WEEK, 0, calendar)
         return pl.Series(numbers).cast(pl.Date)
 
     def unsettled_tail(self, rows: pl.DataFrame) -> int:
@@ -327,11 +385,12 @@ class Timeline:
         return rows.height - (settled[-1] + 1 if len(settled) else 0)
 
     def with_instants(self, rows: pl.DataFrame, shape: Shape, reject: Reject) -> pl.DataFrame:
+        rows = self._with_nights_dated(rows)
         if rows.height and (UTC not in rows or rows[UTC].has_nulls()):
             rows = self._localised(rows, shape, reject)
         instants = rows[UTC] if UTC in rows else as_nanoseconds(rows[WALL])
         if shape.interval and self._at_end:
-            instants = _starts(instants, rows, shape.interval.nanoseconds)
+            instants = bar_starts(instants, rows, shape.interval.nanoseconds)
         if shape.unit_ns > 1:
             instants //= shape.unit_ns
         return rows.hstack([instants.cast(shape.time_type).alias("time")])
@@ -362,24 +421,3 @@ class Timeline:
             ),
         )
         return place_by_order(self._table, rows, repeats=shape.interval is None).drop(LATER)
-
-
-def _end_a_moment_early(wall: pl.Series, interval: Interval) -> bool:
-    """Some vendors stamp a minute with its last second or millisecond, as in 09:30:59.999."""
-    if wall.dtype == pl.Date or wall.is_empty() or interval.nanoseconds % MINUTE_NS:
-        return False
-    return bool((wall.head(1000) % MINUTE_NS >= MINUTE_NS - SECOND_NS).all())
-
-
-def _starts(ends: pl.Series, rows: pl.DataFrame, length: int) -> pl.Series:
-    """A bar starts one length before its end, or where the one before ends, if that is later."""
-    step = SECOND_NS if length % MINUTE_NS else MINUTE_NS
-    ends = (ends + SECOND_NS - (step == SECOND_NS)) // step * step
-    if length <= MINUTE_NS:
-        return ends - length
-    end = pl.col("end")
-    before = end.shift().over(SOURCE, "symbol", order_by="end")
-    # A repeated bar must get the start of its twin.
-    start = pl.max_horizontal(end - length, pl.when(before < end).then(before))
-    starts = rows.select(SOURCE, "symbol", end=ends).with_columns(start=start)
-    return starts.select(pl.col("start").max().over(SOURCE, "symbol", "end")).to_series()

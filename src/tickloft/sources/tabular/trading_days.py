@@ -47,7 +47,7 @@ class DayStamps:
         clock = int(np.median(self.wall[clocked] % DAY_NS))
         if clock < 11 * HOUR_NS:
             return 0
-        # Three hours to spare take summer time, and leave an early stamp on its own day.
+        # Move the usual stamp to 03:00 on the next day. The three hours allow for summer time.
         onward = DAY_NS + 3 * HOUR_NS - clock
         instants = self._instants(clocked)
         zone = self.calendar.zone if self.calendar else self.zone
@@ -63,7 +63,7 @@ class DayStamps:
         return None if self.zone is None else _placed(self.wall[which], self.zone)
 
     def _of_dates(self) -> int:
-        """Dates are as written, unless they keep missing sessions that their neighbours hit."""
+        """Dates are as written, unless they fit the sessions only a day later or earlier."""
         as_written = -1 if self.stamped == "end" and not self.dated else 0
         days, calendar = (self.wall + as_written) // DAY_NS, self.calendar
         if not calendar or self.interval != DAY or days.size < FEWEST_TELLING_DAYS:

@@ -1,0 +1,29 @@
+"""Intraday bars that are stamped with their end."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from tickloft.market.intervals import MINUTE_NS, SECOND_NS, Interval
+from tickloft.sources.feed import SOURCE
+
+
+def end_a_moment_early(wall: pl.Series, interval: Interval) -> bool:
+    """Some vendors stamp a minute with its last second or millisecond, as in 09:30:59.999."""
+    if wall.dtype == pl.Date or wall.is_empty() or interval.nanoseconds % MINUTE_NS:
+        return False
+    return bool((wall.head(1000) % MINUTE_NS >= MINUTE_NS - SECOND_NS).all())
+
+
+def bar_starts(ends: pl.Series, rows: pl.DataFrame, length: int) -> pl.Series:
+    """A bar starts one length before its end, or where the one before ends, if that is later."""
+    step = SECOND_NS if length % MINUTE_NS else MINUTE_NS
+    ends = (ends + SECOND_NS - (step == SECOND_NS)) // step * step
+    if length <= MINUTE_NS:
+        return ends - length
+    end = pl.col("end")
+    before = end.shift().over(SOURCE, "symbol", order_by="end")
+    # A repeated bar must get the start of its twin.
+    start = pl.max_horizontal(end - length, pl.when(before < end).then(before))
+    starts = rows.select(SOURCE, "symbol", end=ends).with_columns(start=start)
+    return starts.select(pl.col("start").max().over(SOURCE, "symbol", "end")).to_series()
