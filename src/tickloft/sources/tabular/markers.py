@@ -60,9 +60,7 @@ def _of_bars(values: Values) -> Values:
             idle = (values["volume"] <= 0).fill_null(len(prices) > 1)
             for marker in (0, -1):
                 marked = _all(idle, *((values[name] == marker).fill_null(True) for name in prices))
-                if (
-                    "close" in values and "low" in values
-                ):  # a halted day may repeat old highs and lows
+                if "close" in values and "low" in values:  # a halted day may repeat an old range
                     marked |= _all(idle, values["close"] == marker, values["low"] > 0)
                 values = _blanked(values, marked, *prices, *ADJUSTED[:4], "vwap")
         if len(prices) == len(PRICES):
