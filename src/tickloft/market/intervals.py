@@ -68,6 +68,11 @@ class Interval:
         """The length of an intraday interval."""
         return self.count * _CLOCK_SECONDS[self.unit] * SECOND_NS
 
+    @property
+    def most_days(self) -> int:
+        """The greatest length of a day, week or month, or of a multiple of one."""
+        return self.count * {"d": 1, "w": 7, "mo": 31}[self.unit]
+
     def __str__(self) -> str:
         return f"{self.count}{self.unit}"
 

@@ -19,7 +19,7 @@ _ROWS_PER_SORT = 4096
 class Markets:
     """When the bars of each calendar end."""
 
-    of_symbol: Integers  # each symbol's calendar; -1 without one
+    of_symbol: Integers  # the number of each symbol's calendar
     ends: Callable[[int, Integers], Integers]  # from a calendar and some stamps
 
 
@@ -48,7 +48,7 @@ class Comparison:
             return result
         # A market is not compared with one that closes after it.
         markets = self.markets.of_symbol.take(block.owners)
-        present = np.unique(markets[markets >= 0]).tolist()
+        present = np.unique(markets).tolist()
         ends = {market: self.markets.ends(market, block.times[firsts]) for market in present}
         for market in present:
             late = np.zeros(len(values), np.bool_)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
 from tickloft.kernels.order import Integers, stamps
-from tickloft.read.joins import table_column
+from tickloft.market.calendars import get_calendar
+from tickloft.read.joins import AsOfJoin, table_column
 from tickloft.read.timing import known_at
 from tickloft.research.comparing import Markets as Markets
 from tickloft.research.evaluation import Batch
+from tickloft.research.indicators import find_indicator
 from tickloft.research.series_reader import Bars
 from tickloft.research.tape import Block, Flags, Tape
 from tickloft.research.trees import Floats, TableColumn
+from tickloft.store.own_tables import own_table
 
 # These change with what befalls an instrument later, or tell no two apart.
 _NOT_GROUPS = ("instrument", "symbol", "tags", "delisted")
@@ -40,19 +43,24 @@ def from_start(bars: Bars, tape: Tape) -> Flags:
 def markets_of(bars: Bars, tape: Tape) -> Markets | None:
     """None unless the tape's symbols have several calendars."""
     calendars = bars.of(sorted(tape.symbols)).selection.by_calendar()
-    named = [symbols for calendar, symbols in calendars.items() if calendar and symbols]
-    if len(named) < 2:
+    markets = {name: list(symbols) for name, symbols in calendars.items() if symbols}
+    # A symbol without a calendar may close as late as any exchange, and the Americas close last.
+    late = sorted(name for name in markets if name and get_calendar(name).zone[:8] == "America/")
+    if late and None in markets:
+        markets["XNYS" if "XNYS" in late else late[0]] += markets.pop(None)
+    if len(members := list(markets.values())) < 2:
         return None
-    of_symbol = np.full(len(tape.symbols), -1)
-    for market, symbols in enumerate(named):
+    of_symbol = np.empty(len(tape.symbols), np.int64)
+    for market, symbols in enumerate(members):
         of_symbol[[tape.place_of[symbol] for symbol in symbols]] = market
-    return Markets(of_symbol, lambda market, times: bar_ends(bars, named[market][0], times))
+    return Markets(of_symbol, lambda market, times: bar_ends(bars, members[market][0], times))
 
 
 def groups(bars: Bars, tape: Tape, by: str | TableColumn) -> Callable[[Block], Integers]:
     """Gives the number of each row's group, or -1 where that is not known."""
     if isinstance(by, TableColumn):
-        of_row = _numbered(_table_column(bars, tape.frame(), by))
+        state, rows = bars.selection.state, tape.frame()
+        of_row = _numbered(table_column(state, rows, by.table, by.name, bars.interval, bars.hours))
         return lambda block: block.take(of_row)
     known = bars.selection.state.instruments.frame
     facts = [name for name in known.columns if name not in _NOT_GROUPS]
@@ -79,17 +87,38 @@ def _numbered(values: pl.Series) -> Integers:
     return numbers.to_numpy().repeat(lengths.to_numpy())
 
 
-def table_numbers(bars: Bars, batch: Batch, column: TableColumn) -> Floats:
-    values = _table_column(bars, pl.DataFrame([batch.row_times, batch.row_symbols]), column)
+def table_numbers(
+    bars: Bars, batch: Batch, column: TableColumn, *, own_dates: bool = True
+) -> Floats:
+    state = bars.selection.state
+    table = own_table(state, column.table)
+    rows = pl.DataFrame([batch.row_times, batch.row_symbols])
+    names = dict.fromkeys([column.name, *([table.known_at] if column.per_share else [])])
+    found = AsOfJoin(state, rows, batch.shape.interval, bars.hours).table(table, list(names))
+    values = found[column.name]
     if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
         name = f"{column.table}.{column.name}"
         raise UsageError(f"{name} holds no numbers; it can name groups, as in rank(x, by={name})")
-    return values.cast(pl.Float64).to_numpy()
+    numbers: Floats = values.cast(pl.Float64).to_numpy()
+    if not column.per_share:
+        return numbers
+    from tickloft.research.per_share import in_price_units
+
+    return in_price_units(bars, batch, numbers, found[table.known_at], own_dates=own_dates)
 
 
-def _table_column(bars: Bars, rows: pl.DataFrame, column: TableColumn) -> pl.Series:
-    state = bars.selection.state
-    return table_column(state, rows, column.table, column.name, bars.interval, bars.hours)
+def require_columns(names: Iterable[str], schema: Mapping[str, pl.DataType]) -> None:
+    """Refuse a column that these bars lack, or that knows the future."""
+    usable = [n for n, kind in schema.items() if kind.is_numeric() and not n.startswith("adj_")]
+    for name in names:
+        if name in usable:
+            continue
+        if name.startswith("adj_"):
+            raise UsageError(f"{name} holds later actions; use {name[4:]}, which is adjusted")
+        hint = f"; for the function, write {name}()" if find_indicator(name.lower()) else ""
+        raise UsageError(
+            f"these bars have no numbers named {name!r}, only {', '.join(usable)}{hint}"
+        )
 
 
 def benchmark(bars: Bars, returns: pl.DataFrame) -> Callable[[Batch], Floats]:

@@ -21,7 +21,6 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.kernels.order import Integers, expand_ranges
 from tickloft.market.calendars import Calendar
-from tickloft.market.intervals import Interval
 from tickloft.market.schema import Shape
 from tickloft.research.session_features import read_clock
 from tickloft.research.tape import Flags
@@ -33,6 +32,7 @@ from tickloft.research.trees import (
     Expression,
     Floats,
     Node,
+    is_per_share,
     looks_back,
     mixes_tables,
 )
@@ -57,7 +57,7 @@ class Batch:
     times: Integers
     columns: dict[str, Floats]
     prices: Collection[str]  # the columns that actions scale
-    interval: Interval
+    shape: Shape
     calendar: Calendar | None
     links: Links | None = None
     # The bars of dividend days, which precede the close that `links` rests on, and links that
@@ -77,7 +77,7 @@ class Batch:
 
     @cached_property
     def row_times(self) -> pl.Series:
-        return pl.Series("time", self.times).cast(Shape.bars(self.interval).time_type)
+        return pl.Series("time", self.times).cast(self.shape.time_type)
 
 
 class Evaluation:
@@ -85,7 +85,7 @@ class Evaluation:
 
     def __init__(self, batch: Batch, outside: Callable[[Batch, Node], Floats]) -> None:
         self.batch, self._outside = batch, outside
-        self._plain = _Stretch(self, slice(None), batch.bounds, batch.columns.__getitem__)
+        self._plain = _Stretch(self, slice(None), batch.bounds, batch.columns.__getitem__, 1.0)
         self._linked: dict[int, _Stretch] = {}
         self._given: dict[Node, Floats] = {}
 
@@ -113,7 +113,8 @@ class Evaluation:
                 values = node.compute(*(self.values(n, warm_up_too=True) for n in node.inputs))
             elif isinstance(node, Clock):
                 starts = batch.bounds[:-1]
-                values = read_clock(node, batch.times, starts, batch.interval, batch.calendar)
+                assert batch.shape.interval
+                values = read_clock(node, batch.times, starts, batch.shape.interval, batch.calendar)
             else:
                 values = self._outside(batch, node)
             self._given[node] = values
@@ -179,18 +180,27 @@ class Evaluation:
             return values
 
         bounds = batch.bounds if bar is None else np.array([0, span.stop - span.start])
-        return _Stretch(self, span, bounds, column)
+        shares: Floats | float = 1.0
+        if links.volume is not None:
+            shares = links.volume if bar is None else links.volume[span] / links.volume[bar]
+        return _Stretch(self, span, bounds, column, shares)
 
 
 class _Stretch:
     """Some of a batch's bars, with their prices in one choice of units."""
 
     def __init__(
-        self, whole: Evaluation, span: slice, bounds: Integers, column: Callable[[str], Floats]
+        self,
+        whole: Evaluation,
+        span: slice,
+        bounds: Integers,
+        column: Callable[[str], Floats],
+        shares: Floats | float,
     ) -> None:
+        """`shares` is how many shares of these units one share of each bar's own date makes."""
         # A weak link, since a circle would keep each batch's arrays until the collector runs.
         self._whole: Evaluation = proxy(whole)
-        self._span, self._bounds, self._column = span, bounds, column
+        self._span, self._bounds, self._column, self._shares = span, bounds, column, shares
         self._known: dict[Node, Floats] = {}
 
     def evaluate(self, node: Node) -> Floats:
@@ -205,6 +215,8 @@ class _Stretch:
             return np.full(self._bounds[-1], node.value)
         if isinstance(node, Expression):
             return self._select(node)
+        if is_per_share(node):
+            return self._whole.given(node)[self._span] / self._shares
         if not isinstance(node, Call) or mixes_tables(node):
             return self._whole.given(node)[self._span]
         inputs = [self.evaluate(child) for child in node.inputs]

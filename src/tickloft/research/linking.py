@@ -14,7 +14,6 @@ import polars as pl
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, run_starts
 from tickloft.market.calendars import Calendar
-from tickloft.market.intervals import Interval
 from tickloft.market.schema import Shape
 from tickloft.research.evaluation import Batch, Links
 from tickloft.research.trees import Floats
@@ -23,7 +22,7 @@ from tickloft.research.trees import Floats
 class Steps:
     """The frame of `applied_steps`, indexed by symbol."""
 
-    def __init__(self, steps: pl.DataFrame, interval: Interval, days: Calendar) -> None:
+    def __init__(self, steps: pl.DataFrame, shape: Shape, days: Calendar) -> None:
         steps = steps.sort("symbol", maintain_order=True)
         starts = run_starts(steps["symbol"]).tolist()
         spans = map(slice, starts, [*starts[1:], len(steps)])
@@ -31,14 +30,14 @@ class Steps:
         self.price, self.volume, self.add, self.paid = (
             steps[name].to_numpy() for name in ("price", "volume", "add", "paid")
         )
-        self.days, self.unit_ns = days, Shape.bars(interval).unit_ns
+        self.days, self.unit_ns = days, shape.unit_ns
         ex_dates = steps["ex_date"].to_physical().to_numpy().astype(np.int64)
         # The first stamp in the new units.
-        if interval.intraday:
-            self.cuts = days.day_starts(ex_dates) // self.unit_ns
+        if shape.dated and shape.interval:
+            self.cuts = period_starts(ex_dates, shape.interval, 0, days)
         else:
-            self.cuts = period_starts(ex_dates, interval, 0, days)
-        self.pays_within_days = interval.intraday and bool(self.paid.any())
+            self.cuts = days.day_starts(ex_dates) // self.unit_ns
+        self.pays_within_days = not shape.dated and bool(self.paid.any())
 
 
 def link(batch: Batch, steps: Steps, closes: Callable[[], Floats], *, adjusted: bool) -> None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -39,7 +40,7 @@ def require_backward(name: str, expression: pl.Expr) -> bool:
     if _holds(tree, "AnonymousFunction"):
         raise UsageError(
             f"feature {name!r} calls a Python function, which cannot be shown to look only "
-            "backwards; write it with Polars' own functions"
+            "backwards; write it with Polars' own functions, as in .log() for np.log()"
         )
     try:
         return _check(tree)
@@ -66,8 +67,14 @@ def _check(node: Json) -> bool:
         return _check_function(node)
     if kind in ("Alias", "KeepName", "RenameAlias", "Cast", "BinaryExpr", "Ternary"):
         return _check_all(list(_operands(kind, body)))
+    if kind == "Eval" and body.get("variant") in ("List", "ListAgg"):  # within each row's list
+        return _check(body["expr"])
     if kind == "Agg" and _variant(body)[0] == "First":
         _check(body["First"])
+    elif kind == "Agg" and _variant(body)[0] == "Min" and body["Min"].get("input") == _TIME:
+        pass  # the earliest stamp is the first
+    elif kind == "Gather" and _whole_number(body["idx"]) == 0:
+        _check(body["expr"])
     elif kind == "Over" and _keeps_order(body) and _TIME not in body["partition_by"]:
         return _check_all([body["function"], *body["partition_by"]])
     elif kind == "Eval" and _variant(body.get("variant"))[0] == "Cumulative":
@@ -94,8 +101,10 @@ def _operands(kind: str, body: Json) -> Iterator[Json]:
 def _check_function(node: Json) -> bool:
     inputs, function = node["Function"]["input"], node["Function"]["function"]
     name, options = _variant(function)
-    if name == "Range" and _variant(options)[0] == "IntRange" and _numbers_rows(inputs, options):
+    if _numbers_rows(node):
         return True
+    if name == "SetSortedFlag" and _ascends(node):
+        return _check_all(inputs)
     looks_up = name in ("Replace", "ReplaceStrict") or (
         name == "Boolean" and _variant(options)[0] == "IsIn"
     )
@@ -119,7 +128,7 @@ def _looks_only_back(name: str, options: Json, inputs: list[Json]) -> bool:
         return options.get("options", {}).get("center") is False
     if name in _BY_TIME:
         length = options.get("half_life") or options.get("options", {}).get("window_size", {})
-        return inputs[1:] == [_TIME] and length.get("negative") is False
+        return len(inputs) == 2 and _ascends(inputs[1]) and length.get("negative") is False
     if name == "FillNullWithStrategy":
         return _variant(options)[0] == "Forward"
     return name in _DECAYING or name == "RLEID" or options == "IsFirstDistinct"
@@ -129,12 +138,39 @@ def _works_row_by_row(function: Json, inputs: list[Json]) -> bool:
     """Polars' own judgement of one function, with plain columns standing in for its inputs."""
     plain = [one if _is_constant(one) and at else {"Column": "x"} for at, one in enumerate(inputs)]
     facts = _parsed({"Function": {"input": plain, "function": function}}).meta
-    return facts.is_row_separable() and facts.is_length_preserving()
+    # A few functions, such as SQL's division, depend on their inputs' types.
+    for schema in (None, {"x": pl.Float64()}):
+        with suppress(pl.exceptions.PolarsError):
+            return facts.is_row_separable(schema=schema) and facts.is_length_preserving(
+                schema=schema
+            )
+    return False
 
 
-def _numbers_rows(inputs: list[Json], options: Json) -> bool:
-    from_zero = _whole_number(inputs[0]) == 0 and inputs[1] == "Len"
-    return bool(from_zero and options["IntRange"].get("step") == 1)
+def _numbers_rows(node: Json) -> bool:
+    """Whether this is `int_range(len())`, or `int_range(n, len() + n)`."""
+    kind, body = _variant(node)
+    if kind != "Function" or (function := _variant(body["function"]))[0] != "Range":
+        return False
+    kind, options = _variant(function[1])
+    if kind != "IntRange" or options.get("step") != 1:
+        return False
+    start, stop = _whole_number(body["input"][0]), body["input"][1]
+    kind, sides = _variant(stop)
+    if kind == "BinaryExpr" and sides["op"] == "Plus" and sides["left"] == "Len":
+        return start is not None and start == _whole_number(sides["right"])
+    return start == 0 and stop == "Len"
+
+
+def _ascends(node: Json) -> bool:
+    """Whether this is the time or the number of each row."""
+    kind, body = _variant(node)
+    if kind == "Alias":
+        return _ascends(body[0])
+    if kind == "Function" and _variant(body["function"])[0] == "SetSortedFlag":
+        descending = '"descending": true' in json.dumps(body["function"])
+        return not descending and _ascends(body["input"][0])
+    return node == _TIME or _numbers_rows(node)
 
 
 def _keeps_order(over: Json) -> bool:
@@ -147,7 +183,7 @@ def _ends_by_own_row(rolling: Json) -> bool:
     """Whether each window of `Expr.rolling` ends at its row, so that anything may be done in it."""
     period, offset = rolling["period"], rolling["offset"]
     far_enough = all(offset[part] >= period[part] for part in _DURATION_PARTS)
-    return rolling["index_column"] == _TIME and offset["negative"] is True and far_enough
+    return _ascends(rolling["index_column"]) and offset["negative"] is True and far_enough
 
 
 def _is_constant(node: Json) -> bool:

@@ -213,8 +213,8 @@ class History:
         firsts = bounds[:-1]
         if self.low > int(times[firsts].min()):
             firsts = search_runs(times, firsts, bounds[1:], [self.low])[0]
-        names, interval = group.symbols[symbols], self._bars.interval
-        batch = Batch(names, bounds, firsts, times, columns, self._prices, interval, self._calendar)
+        names, shape = group.symbols[symbols], self._bars.shape
+        batch = Batch(names, bounds, firsts, times, columns, self._prices, shape, self._calendar)
         if self._steps:
             link(batch, self._steps, partial(self._own_closes, batch), adjusted=self._bars.periodic)
         return batch
@@ -223,7 +223,7 @@ class History:
     def _steps(self) -> Steps | None:
         if not self._linked or (steps := applied_steps(*self._bars)).is_empty():
             return None
-        return Steps(steps, self._bars.interval, self._calendar or get_calendar("24/7"))
+        return Steps(steps, self._bars.shape, self._calendar or get_calendar("24/7"))
 
     def _own_closes(self, batch: Batch) -> Floats:
         """The closes in the currency that dividends are paid in."""

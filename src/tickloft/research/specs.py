@@ -47,6 +47,7 @@ Feature = str | pl.Expr
 Features = Feature | Iterable[Feature] | Mapping[str, Feature]
 
 ACROSS = ("rank", "zscore")
+_PER_SHARE = "per_share"
 _BENCHMARKED = ("beta", "correl")
 
 
@@ -180,6 +181,8 @@ def _build(syntax: ast.expr, earlier: Mapping[str, Node]) -> Node:
             name, by_name = name.lower(), {str(word.arg): word.value for word in keywords}
             if name in ACROSS:
                 return _across(name, arguments, by_name, earlier)
+            if name == _PER_SHARE:
+                return _per_share([build(one) for one in [*arguments, *by_name.values()]])
             symbol = _take_symbol(arguments, by_name, earlier) if name in _BENCHMARKED else None
             given = [build(argument) for argument in arguments]
             named_nodes = {word: build(value) for word, value in by_name.items()}
@@ -187,6 +190,13 @@ def _build(syntax: ast.expr, earlier: Mapping[str, Node]) -> Node:
                 return _call(name, given, named_nodes)
             return _benchmarked(name, symbol, given, named_nodes)
     raise SyntaxError
+
+
+def _per_share(inputs: list[Node]) -> TableColumn:
+    match inputs:
+        case [TableColumn(table, name)]:
+            return TableColumn(table, name, per_share=True)
+    raise UsageError("per_share takes one column of a table, as in per_share(earnings.eps)")
 
 
 def _across(
@@ -245,7 +255,7 @@ def _call(name: str, given: list[Node], by_name: dict[str, Node]) -> Node:
     if (indicator := find_indicator(name)) is None:
         if name.startswith("fwd_"):
             raise UsageError(f"{name} looks ahead, so it can only be the label of a data set")
-        near = get_close_matches(name, [*indicator_names(), *ACROSS])
+        near = get_close_matches(name, [*indicator_names(), *ACROSS, _PER_SHARE])
         hint = f"; did you mean {', '.join(near)}?" if near else ""
         raise UsageError(f"there is no function {name}{hint}")
     if name in _BENCHMARKED and len(inputs) != 2:

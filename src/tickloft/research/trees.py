@@ -46,6 +46,7 @@ class TableColumn:
 
     table: str
     name: str
+    per_share: bool = False  # whether it is put into the units of the bar's prices
 
 
 @dataclass(frozen=True)
@@ -128,12 +129,18 @@ def mixes_tables(node: Node) -> bool:
     return isinstance(node, TableColumn)
 
 
+def is_per_share(node: Node) -> bool:
+    return isinstance(node, TableColumn) and node.per_share
+
+
 def columns_of(trees: Iterable[Node]) -> list[str]:
     """The columns of bars that these trees read, short of any `Across`."""
     names: set[str] = set()
     for node in nodes_of(trees):
         if isinstance(node, Column):
             names.add(node.name)
+        elif is_per_share(node):
+            names.add("volume")  # a window follows splits by the factors of the volume
         elif isinstance(node, Expression):
             names.update(set(node.columns) - {"time", "symbol"})
     return sorted(names)

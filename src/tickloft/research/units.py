@@ -17,6 +17,7 @@ from tickloft.research.trees import (
     Floats,
     Node,
     Scaling,
+    is_per_share,
     mixes_tables,
 )
 
@@ -25,6 +26,7 @@ Unit = Literal["price", "volume", "other"]
 PURE: Degrees = (0.0, 0.0)
 PRICE: Degrees = (1.0, 0.0)
 VOLUME: Degrees = (0.0, 1.0)
+PER_SHARE: Degrees = (0.0, -1.0)  # splits scale it, and dividends do not
 
 _TRIAL_BARS = 2000
 _TRIAL_SCALE = 2.0**10
@@ -36,6 +38,8 @@ def degrees_of(node: Node, prices: Collection[str]) -> Degrees | None:
         return PRICE if node.name in prices else VOLUME if node.name == "volume" else PURE
     if isinstance(node, Expression):
         return None if {*prices, "volume"}.intersection(node.columns) else PURE
+    if is_per_share(node):
+        return PER_SHARE
     if not isinstance(node, Call) or mixes_tables(node):
         return PURE
     inputs = [degrees_of(child, prices) for child in node.inputs]

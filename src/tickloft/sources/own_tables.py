@@ -25,7 +25,7 @@ def read_own_rows(
     named = [known_at] if period is None else [known_at, period]
     if not all(isinstance(name, str) for name in named) or len({"symbol", *named}) <= len(named):
         raise UsageError("`known_at=` and `period=` must name different columns, other than symbol")
-    types: dict[str, ColumnType] = {_SYMBOL: "text", known_at: "time"}
+    types: dict[str, ColumnType] = {_SYMBOL: "text", known_at: "known"}
     options = ReadOptions(date_format=date_format)
     given = read_small_table(
         source, types, required=[known_at], synonyms={_SYMBOL: _TICKER_NAMES}, options=options

@@ -19,7 +19,7 @@ from tickloft.read.bars import bar_query
 from tickloft.read.derived_tables import require_current
 from tickloft.read.routes import routes_of
 from tickloft.read.selection import Selection, StoredQuery
-from tickloft.read.whole_tables import read_table, small_table, table_names
+from tickloft.read.whole_tables import read_table, rows_as_known, small_table, table_names
 from tickloft.sql import files
 from tickloft.sql.files import quoted
 from tickloft.sql.scans import Scan
@@ -46,10 +46,12 @@ class Views:
     ) -> None:
         """Make the views that a query may name, but for those whose names are taken."""
         words, names = set(re.findall(r"\w+", query.lower())), view_names(self._state)
-        known = {*names, TICKS.table, QUOTES.table}
+        own = own_tables(self._state)
+        timed = {f"{name}_known": table for name, table in own.items()}
+        known = {*names, *timed, TICKS.table, QUOTES.table}
         named = {word for word in words if word in known or _BARS.fullmatch(word)}
         listed = set(names) if _LISTS_TABLES.search(query.lower()) else set()
-        own, on_trial = own_tables(self._state), []
+        on_trial = []
         for name in sorted((named | listed) - {name.lower() for name in taken}):
             if spelt := _BARS.fullmatch(name):
                 self._bars(name, spelt[1], spelt[2], only_listed=name not in named)
@@ -63,6 +65,9 @@ class Views:
                     ticks.make()
             elif name in own:
                 self._own(own[name])
+            elif name in timed:
+                rows = rows_as_known(self._state, timed[name])
+                self._workspace.db.register(name, rows.to_arrow())
             else:
                 if name in named:
                     require_current(self._state, name)

@@ -6,12 +6,14 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from dataclasses import replace
 
 import polars as pl
 
 from tickloft.errors import StoreError
 from tickloft.store import catalog
 from tickloft.store.delta import has_version
+from tickloft.store.early_bars import early_entries
 from tickloft.store.listing import require_no_later, save_listing
 from tickloft.store.state import State
 from tickloft.store.store import Store
@@ -103,6 +105,7 @@ class Transaction:
         version = Version(
             number, now, self.source, self.note, versions, rows, self._writes, sums, FORMAT
         )
+        version = replace(version, early=early_entries(base, self.state, tables, version))
         self._store.versions.append(version)
         self._base = self.state = self.state.at(version, tables)
         self._store.advance(self.state)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from tickloft.errors import StoreError, UsageError
+from tickloft.market.intervals import DAY_NS, Interval
 from tickloft.market.spans import Bound, Moment
 from tickloft.store.backends.folder import Folder
 from tickloft.store.sealed import seal, unseal
@@ -36,6 +37,17 @@ class Version:
     checksums: dict[str, int] = field(default_factory=dict)  # each table's `Table.checksum`
     # Format 1 has no such member, so a running program of that format stops at this record.
     format: int = 1
+    # By table: each version that left bars written before their end, and their first and last day.
+    early: dict[str, list[list[int]]] = field(default_factory=dict)
+
+    @property
+    def instant(self) -> int:
+        """`time` in nanoseconds."""
+        return Bound.parse(datetime.fromisoformat(self.time)).instant()
+
+    def first_open_day(self, interval: Interval) -> int:
+        """A day, week or month stamped before this day had ended when the version was made."""
+        return self.instant // DAY_NS - interval.most_days - 1  # one to spare, for zones
 
     def next_time(self) -> str:
         """Now, unless the clock was set back: that must not make `as_of` find the wrong version."""
@@ -117,7 +129,19 @@ class VersionLog:
         return number
 
     def _instant(self, number: int) -> int:
-        return Bound.parse(datetime.fromisoformat(self.read(number).time)).instant()
+        return self.read(number).instant
+
+    def made_between(self, writes: set[int], since: int, until: int, newest: Version) -> set[int]:
+        """Those of these write ids that were committed before `until`, looking back to `since`."""
+        if newest.instant < until:
+            return writes
+        found: set[int] = set()
+        before = bisect_left(range(1, newest.number), until, key=self._instant)
+        for version in map(self.read, range(before, 0, -1)):
+            found |= writes.intersection(map(int, version.writes))
+            if found == writes or version.instant < since:
+                break
+        return found
 
     def _load(self, name: str) -> dict[str, Any]:
         try:

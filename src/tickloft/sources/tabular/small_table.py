@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -34,7 +35,11 @@ from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.stamps import as_dates, first_value, read_stamps, settle_notation
 from tickloft.sources.tabular.table import DEFUSED, FAULT, Table, cell, show
 
-ColumnType = Literal["text", "number", "ratio", "date", "time"]
+ColumnType = Literal["text", "number", "ratio", "date", "time", "known"]
+
+_CLOCK = r"\d[:hT]\d|\d{9}|\d{8}\D\d"  # or a count of seconds
+# 2024, 202404, 2024Q2, 2024-04 or Apr 2024
+_NO_DAY = r"^((19|20)\d\d(0\d|1[0-2]|\W?\pL\d\d?)?|(\d{1,4}|\pL+\d?)\W+(\d{1,4}|\pL+))$"
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,8 @@ def read_small_table(
     `synonyms` and under the names that price files use, such as `ticker` for `symbol`. Those in
     `required` must exist and be filled. A `ratio` may be written 4:1. A `date` is the date as
     written. A `time` is a Date if all cells are dates; else a Datetime, which is in UTC if the
-    cells state an offset and has no zone if they do not.
+    cells state an offset and has no zone if they do not. `known` is a `time` that must not be
+    too early: a bare date among times is the end of that day, and a bare month is refused.
 
     Other columns keep their names. In a frame they keep their types too, and in a text file they
     become numbers, truths, dates or times where that loses nothing.
@@ -92,7 +98,8 @@ def read_small_table(
             column, bad = reader.typed(types[name]) if name in types else (reader.untyped(), None)
             if bad is not None and bad.any():
                 written = show(cells[cell(at)].filter(bad)[0])
-                result.refuse(bad, f"{written} is no valid {name}")
+                hint = "; give a day or an instant" if types[name] == "known" else ""
+                result.refuse(bad, f"{written} is no valid {name}{hint}")
             if name in required:
                 result.refuse(column.is_null(), f"the {name} is missing")
             columns.append(column.alias(name))
@@ -167,6 +174,17 @@ def _decimal_mark(table: Table, cells: pl.DataFrame, numeric: list[str], untyped
     return settle_mark(table, [cells], numeric, [])
 
 
+def _not_too_early(
+    texts: pl.Series, stamps: pl.Series, bad: pl.Series
+) -> tuple[pl.Series, pl.Series]:
+    bad |= (texts.str.contains(_NO_DAY) & (stamps.dt.day() == 1)).fill_null(False)
+    if stamps.dtype == pl.Date:
+        return stamps, bad
+    bare = ~texts.str.contains(_CLOCK) & (stamps.dt.truncate("1d") == stamps)
+    day_ends = (stamps + timedelta(days=1, microseconds=-1)).cast(stamps.dtype)
+    return day_ends.zip_with(bare.fill_null(False), stamps), bad
+
+
 @dataclass(frozen=True)
 class _ColumnReader:
     table: Table
@@ -190,6 +208,8 @@ class _ColumnReader:
         bad = stamps.is_null() & ~is_missing(column)
         if bad.any():  # databases write the last day of the year 9999 for "not yet"
             bad &= ~column.cast(pl.String).str.contains("9999.?12.?31|(31.?12|12.?31).?9999")
+        if kind == "known" and not column.dtype.is_temporal():
+            return _not_too_early(column.cast(pl.String), stamps, bad.fill_null(False))
         return stamps, bad.fill_null(False)
 
     def untyped(self) -> pl.Series:

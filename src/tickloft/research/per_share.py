@@ -1,0 +1,81 @@
+"""Putting an own table's per-share figure into the units of each bar's prices."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from tickloft.kernels.grid import period_starts
+from tickloft.kernels.order import Integers
+from tickloft.market.calendars import get_calendar
+from tickloft.market.spans import LATEST, Span
+from tickloft.read.applied import applied_steps
+from tickloft.read.conversion import Conversion
+from tickloft.read.steps import Actions
+from tickloft.read.timing import stored_days
+from tickloft.research.evaluation import Batch
+from tickloft.research.series_reader import Bars
+from tickloft.research.trees import Floats
+
+_SAME_SPLIT_DAYS = 5  # sources may date one split this far apart
+
+
+def in_price_units(
+    bars: Bars, batch: Batch, figures: Floats, known: pl.Series, *, own_dates: bool
+) -> Floats:
+    """Each bar's figure, which is per share as shares were when it became `known`."""
+    bars, figures = bars.of(sorted(batch.symbols)), figures.copy()
+    told, days = _days(known, batch), _days(batch.row_times, batch)
+    if bars.periodic:  # a week or month is in the units of its last day
+        days = period_starts(days, bars.interval, 1, batch.calendar) - 1
+    splits, routes = _splits(bars), bars._replace(adjust="all").routes().of
+    later = {} if own_dates else applied_steps(*bars).partition_by("symbol", as_dict=True)
+    for symbol, start, stop in zip(batch.symbols, batch.bounds, batch.bounds[1:], strict=False):
+        own = slice(start, stop)
+        if (steps := splits.get((symbol,))) is not None:
+            # Prices that are stored adjusted hold the splits after their own day too.
+            held = symbol in routes and routes[symbol].basis != "raw"
+            figures[own] *= _product(steps, told[own], LATEST if held else days[own])
+        if (steps := later.get((symbol,))) is not None:
+            figures[own] *= _product(steps, days[own], LATEST)
+    if bars.selection.currency is None:
+        return figures
+    rows = pl.DataFrame([batch.row_times, batch.row_symbols, pl.Series("close", figures)])
+    return Conversion(bars.selection, bars.interval, bars.hours).apply(rows)["close"].to_numpy()
+
+
+def _days(times: pl.Series, batch: Batch) -> Integers:
+    """The trading day of each time. Any day will do for a null."""
+    if times.dtype == pl.Date:
+        return times.cast(pl.Int64).fill_null(0).to_numpy()
+    instants = times.dt.epoch("ns").fill_null(0).to_numpy()
+    return (batch.calendar or get_calendar("24/7")).days_of(instants)
+
+
+def _splits(bars: Bars) -> dict[tuple[str, ...], pl.DataFrame]:
+    """By symbol: the `ex_date` and `price` factor of each split up to its last stored price."""
+    state = bars.selection.state
+    stored = Actions.of(state).frame.filter(
+        pl.col("kind") == "split", pl.col("symbol").is_in(bars.symbols())
+    )
+    lasts = state.instruments.show_tickers(stored_days(state), "instrument")
+    stored = stored.join(lasts, left_on="symbol", right_on="instrument")
+    stored = stored.filter(pl.col("day") <= pl.col("last")).select(
+        "symbol", ex_date=pl.col("day").cast(pl.Date), price=1 / pl.col("amount")
+    )
+    # Others show only as steps of `adj_close`. Stored ones also count before the first bar.
+    whole = bars.within(Span()).selection
+    steps = applied_steps(whole, bars.interval, "splits", bars.hours, strict=False)
+    steps = steps.filter(kind="split").select(stored.columns)
+    apart = (pl.col("ex_date") - pl.col("ex_date_right")).dt.total_days().abs()
+    twins = steps.join(stored, on="symbol").filter(apart <= _SAME_SPLIT_DAYS)
+    both = pl.concat([stored, steps.join(twins, on=["symbol", "ex_date"], how="anti")])
+    return both.sort("ex_date").partition_by("symbol", as_dict=True)
+
+
+def _product(steps: pl.DataFrame, after: Integers, until: Integers | int) -> Floats:
+    """Of the factors of the steps after one day, up to and including another."""
+    days = steps["ex_date"].to_physical().to_numpy().astype(np.int64)
+    products = np.append(1.0, steps["price"].to_numpy()).cumprod()
+    found: Floats = products[days.searchsorted(until, "right")]
+    return found / products[days.searchsorted(after, "right")]
