@@ -151,7 +151,7 @@ def test_a_failed_export_leaves_the_old_file(filled, tmp_path, monkeypatch):
     ("name", "options", "message"),
     [
         ("out.bin", {}, "its suffix names no format"),
-        ("out.csv", {"format": "xml"}, "format must be one of"),
+        ("out.csv", {"format": "xml"}, "must be 'csv', 'parquet'"),
         (".", {"format": "csv"}, "is a folder"),
         ("out.csv", {"interval": "ticks", "adjust": "all"}, "leave out `adjust=`"),
     ],

@@ -164,7 +164,7 @@ def test_mistakes_are_explained(loft, db):
     assert not loft.path.exists()
     assert "has no rows" in str(loft.import_database(db.url, "eod", watermark="day"))
     with pytest.raises(UsageError, match="import_database"):
-        loft.import_files(db.url, table="eod")
+        loft.import_files(db.url)
 
 
 def test_commands_and_jobs_keep_the_password(loft, db, cli, tmp_path, closed_port):
