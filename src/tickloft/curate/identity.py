@@ -51,7 +51,7 @@ def rename(pending: Transaction, old: str, new: str, on: date) -> list[str]:
     notes = []
     with _all_or_nothing(pending):
         if other and (ended := _delisted(pending.state, other)) and ended < on:
-            notes += hand_over(pending, {other: ended}, successors=False)
+            notes += hand_over(pending, {other: ended}, successors=False, vacant_until=eve)
             other = pending.state.instruments.holder(new, on)
         if key not in instruments.retired:
             if _resumes_much_later(pending.state, key, on):
@@ -134,18 +134,24 @@ def retire(pending: Transaction, symbol: str, last_day: date) -> list[str]:
 
 
 def hand_over(
-    pending: Transaction, days: Mapping[str, date], *, successors: bool = True
+    pending: Transaction,
+    days: Mapping[str, date],
+    *,
+    successors: bool = True,
+    vacant_until: date | None = None,
 ) -> list[str]:
     """Retire each key after its day, and start a new instrument under its ticker.
 
     The new one takes what is stored after that day. Without `successors`, it is started only
-    where there is something to take.
+    where there is something to take. Own tables' rows up to `vacant_until`, such as a last
+    report, stay with the dead one, since nobody else had the ticker then.
     """
     if not days:
         return []
     state, instruments = pending.state, pending.state.instruments
     outlived, heirs = _outlived(state, days), dict[str, str]()
-    outlived |= with_later_own_rows(state, days)
+    own_days = dict.fromkeys(days, vacant_until) if vacant_until else days
+    outlived |= with_later_own_rows(state, own_days)
     taken = {*instruments.renamed, *instruments.key_of}
     ended, started, former, notes = [], [], [], []
     for row in instruments.frame.filter(_KEY.is_in(list(days))).iter_rows(named=True):
@@ -166,6 +172,8 @@ def hand_over(
             taken.add(heirs[key])
             heir = {**row, "listed": _after(row["listed"], day)} if later else bare
             started.append({"delisted": None, **heir, "instrument": heirs[key], "symbol": ticker})
+    if heirs:
+        move_own_rows(pending, heirs, own_days)
     _move_later_rows(pending, days, heirs)
     rows = pl.DataFrame([*ended, *started], SCHEMAS["instruments"])
     pending.upsert("instruments", rows, ["instrument"])
@@ -181,7 +189,6 @@ def _move_later_rows(pending: Transaction, days: Mapping[str, date], heirs: dict
     forget_coverage(pending, [(key, day + _ONE_DAY, date.max) for key, day in days.items()])
     if not heirs:
         return
-    move_own_rows(pending, heirs, days)
     state, keys = pending.state, pl.Series(list(heirs))
     last_days, inherited = pl.Series([days[key] for key in heirs]), _KEY.replace(heirs)
     for shape in state.shapes:

@@ -14,6 +14,7 @@ from tickloft.market.likeness import differ
 from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.sources.feed import LINE, SOURCE
+from tickloft.store.early_bars import is_early
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, ROW
 from tickloft.write.spool import Rows
@@ -120,6 +121,11 @@ class BarUpsert:
             wanted = self._rebuilt_wins(both, staged)
         else:
             wanted = self._supplied_wins(both, replaced, lacking)
+            if self.origin == Origin.SUPPLIED and self.shape.table in self.state.version.early:
+                # A bar that was written early is final if it comes again along with newer ones.
+                newer = pl.col("time") < pl.col("time").filter(~known).max().over("symbol")
+                early = is_early(self.state, self.shape.table) & (_old(ORIGIN) != Origin.FIXED)
+                wanted |= (early & newer).fill_null(False)
         written = both.filter(~known | wanted)
         edit.drop(written.filter(known))
         if self.replacing:

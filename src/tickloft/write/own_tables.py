@@ -19,6 +19,7 @@ from tickloft.sources.tabular.small_table import SmallTable
 from tickloft.store.catalog import DERIVED_PREFIXES, TABLES
 from tickloft.store.columns import TYPES, type_name
 from tickloft.store.edits import Edit
+from tickloft.store.instruments import Instruments
 from tickloft.store.own_tables import (
     EVERY_SYMBOL,
     PLACE,
@@ -32,7 +33,7 @@ from tickloft.store.own_tables import (
 from tickloft.store.tables import FILE, FILE_ROWS, OWN_PREFIX, ROW, Table
 from tickloft.store.transaction import Transaction
 from tickloft.write.checks import remember_instruments
-from tickloft.write.keys import key_maker
+from tickloft.write.keys import KeyMaker, key_maker
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _BUILT_IN_PREFIXES = ("bars_", OWN_PREFIX, *DERIVED_PREFIXES)
@@ -192,7 +193,9 @@ def _with_instruments(
     """`rows` with the key of the instrument that each ticker meant when the row became known."""
     state = pending.state
     keys = key_maker(state)
-    keyed = keys.assign(rows, dated_by=stored_column(table.known_at))
+    keyed = _with_late_reports(state.instruments).assign(
+        rows, dated_by=stored_column(table.known_at)
+    )
     if len(state.instruments.former):
         # Reads show today's tickers, so a row that came from one must find its way back.
         today = keys.assign(rows, dated_by=None)
@@ -209,6 +212,20 @@ def _with_instruments(
         names = ", ".join(new[:_NAMES_SHOWN]) + ", ..." * (len(new) > _NAMES_SHOWN)
         notes.append(f"Symbols that are new to the store: {len(new):,} ({names}).")
     return keyed
+
+
+def _with_late_reports(instruments: Instruments) -> KeyMaker:
+    """Keys by which a dead company keeps its ticker until the next holder was renamed to it."""
+    former = instruments.former
+    if not instruments.retired:
+        return KeyMaker(instruments)
+    renamed = former.join(instruments.frame.select("instrument", now="symbol"), on="instrument")
+    eves = renamed.group_by(symbol="now").agg(eve=pl.max("until"))
+    last = pl.col("until") == pl.col("until").max().over("symbol")
+    dead = last & pl.col("instrument").is_in(list(instruments.retired))
+    until = pl.when(dead).then(pl.max_horizontal("until", "eve")).otherwise("until")
+    former = former.join(eves, on="symbol", how="left").with_columns(until=until)
+    return KeyMaker(Instruments(instruments.frame, former.drop("eve")))
 
 
 def _pieces(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:

@@ -14,6 +14,7 @@ from tickloft.kernels.threads import Mapper
 from tickloft.market.actions import SCALED_PRICES
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
+from tickloft.store.early_bars import is_early
 from tickloft.store.edits import Edit
 from tickloft.store.state import State
 from tickloft.store.tables import DataFile
@@ -154,6 +155,8 @@ def _with_stored_rescaled(
     """Fixed bars are rescaled too, and stay fixed."""
     table, edit = state.table(shape.table), Edit(shape.table)
 
+    early = is_early(state, shape.table)
+
     def rewrite(file: DataFile) -> Edit:
         part = Edit(shape.table)
         rows = table.collect(table.scan(files=[file]))
@@ -163,7 +166,8 @@ def _with_stored_rescaled(
         due = pl.col("_until") >= STAMP
         factors = factors.select(pl.when(due).then(pl.col("_by", *_FACTORS)))
         if factors["_by"].count():
-            written = pl.coalesce("_by", WRITE).alias(WRITE)
+            # A bar that was written early keeps its write, by which it is known as unfinished.
+            written = pl.coalesce(pl.when(~early).then("_by"), WRITE).alias(WRITE)
             rescaled = rows.hstack(factors).with_columns(*_scaled(rows.schema), written)
             part.add(table, rescaled.select(rows.columns))
             part.dropped[file.name] = [np.arange(file.rows)]
