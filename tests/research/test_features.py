@@ -375,9 +375,9 @@ def test_bad_features_are_refused(market, feature, message):
         market.features(feature)
 
 
-def test_bars_by_activity_are_refused(traded):
-    with pytest.raises(UsageError, match="only `bars` and `replay`"):
-        traded.features("sma(3)", interval="50 trades")
+def test_a_data_set_of_bars_by_activity_is_refused(traded):
+    with pytest.raises(UsageError, match="bars of trades by time"):
+        traded.dataset("sma(3)", interval="50 trades")
 
 
 def test_indicators_match_the_worked_example(loft, shared):

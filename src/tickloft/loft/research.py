@@ -10,7 +10,7 @@ import tickloft
 from tickloft.errors import StoreError, UsageError
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours, Reading
-from tickloft.market.bar_rules import bar_rule
+from tickloft.market.bar_rules import Activity, bar_rule
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Moment
 from tickloft.read.frames import (
@@ -47,8 +47,9 @@ class Research(Reading[Frame]):
         Bars before `start` warm the features up. The arguments not listed are those of `bars`.
 
         Args:
-            features: Specs such as `sma(20)`, `rank(ret(20), by=sector)` or `close / earnings.eps`,
-                or Polars expressions with an alias. A mapping names the columns.
+            features: Specs such as `sma(20)`, `rank(ret(20), by=sector)` or
+                `close / per_share(earnings.eps)`, or Polars expressions with an alias. A mapping
+                names the columns.
             units: With "own", each value uses prices as adjusted on its own date. "end" uses the
                 adjusted bars of the whole read, which suits a chart but knows later actions.
             index: Keeps a symbol's rows only while it is a member, and ranks among members.
@@ -60,6 +61,13 @@ class Research(Reading[Frame]):
         from tickloft.research.features import compute_features
         from tickloft.research.specs import parse_features
 
+        if isinstance(rule := bar_rule(interval), Activity):
+            from tickloft.research.activity_features import activity_features
+
+            chosen = self._select(symbols, start, end, as_of, tz, currency)
+            trees = parse_features(features)
+            rows = activity_features(chosen, rule, adjust, hours, trees, units, index)
+            return self._shown(rows, tz)
         bars = self._bars_read(symbols, start, end, interval, adjust, hours, currency, as_of, tz)
         return self._shown(compute_features(bars, parse_features(features), units, index), tz)
 
@@ -244,7 +252,7 @@ class Research(Reading[Frame]):
 
         if bar_rule(interval):
             raise UsageError(
-                f"only `bars` and `replay` build {interval!r} bars; pass an interval such as 5m"
+                f"this needs bars of trades by time, not {interval!r}; pass an interval such as 5m"
             )
         selection = self._select(symbols, start, end, as_of, tz, currency)
         return Bars(selection, Interval.parse(interval), adjust, hours)

@@ -15,7 +15,8 @@ from tickloft.errors import UsageError
 from tickloft.kernels.order import Integers
 from tickloft.market.calendars import get_calendar
 from tickloft.read.frames import Frame, HoldsFrames
-from tickloft.read.timing import finished, known_at
+from tickloft.read.timing import known_at
+from tickloft.read.unfinished import early_periods, finished
 from tickloft.research.factor_report import FactorReport, report_factors
 from tickloft.research.features import Work
 from tickloft.research.series_reader import Bars
@@ -114,8 +115,9 @@ def make_dataset(bars: Bars, features: Features, label: str, index: str | None =
     work = Work(bars, [*trees.values(), *inputs.values()], index=index)
     columns, tape = dict(zip(trees, work.values, strict=False)), work.tape
     prices, returns = (tape.in_tape_order(values, None) for values in work.values[-2:])
-    past_end, unfinished = _last_bars(bars, tape)
-    later = _later_rows(tape, np.isfinite(prices) & ~past_end & ~unfinished, horizon, price)
+    past_end, unfinished = _unusable_bars(bars, tape)
+    later = _later_rows(tape, np.isfinite(prices) & ~past_end, horizon, price)
+    later[unfinished | unfinished[later]] = -1
     columns[label] = np.where(later < 0, np.nan, returns[later])
     columns[LABEL_END] = np.where(later < 0, np.nan, later)
     rows = tape.in_time_order(columns, ~past_end if work.shown is None else work.shown & ~past_end)
@@ -131,7 +133,7 @@ def make_dataset(bars: Bars, features: Features, label: str, index: str | None =
     return Dataset(complete, latest, list(trees), label, horizon)
 
 
-def _last_bars(bars: Bars, tape: Tape) -> tuple[Flags, Flags]:
+def _unusable_bars(bars: Bars, tape: Tape) -> tuple[Flags, Flags]:
     """The rows whose bar ends after `end`, and those whose bar is not finished."""
     past_end, unfinished = np.zeros((2, len(tape)), np.bool_)
     if not len(tape):
@@ -139,6 +141,11 @@ def _last_bars(bars: Bars, tape: Tape) -> tuple[Flags, Flags]:
     state, lasts = bars.selection.state, tape.bounds[1:] - 1
     rows = pl.DataFrame([pl.Series("time", tape.times[lasts]).cast(tape.time_type), tape.names])
     unfinished[lasts] = ~finished(state, rows, bars.interval, bars.hours).to_numpy()
+    if bars.shape.dated:
+        early = early_periods(state, tape.symbols, bars.interval, bars.hours)
+        for day, symbol in early.select(pl.col("time").to_physical(), "symbol").rows():
+            own = slice(*tape.bounds[tape.place_of[symbol] :][:2])
+            unfinished[own] |= tape.times[own] == day
     if end := bars.selection.span.end:
         ends = known_at(state, rows, bars.interval, bars.hours).to_physical().to_numpy()
         for name, symbols in bars.of(sorted(tape.symbols)).selection.by_calendar().items():

@@ -23,7 +23,8 @@ from tickloft.read.routes import routes_of
 from tickloft.read.selection import Query, Selection, StoredQuery
 from tickloft.read.spliced import across_rolls
 from tickloft.read.steps import Actions
-from tickloft.read.timing import INSTANT, finished, known_at
+from tickloft.read.timing import INSTANT, known_at
+from tickloft.read.unfinished import finished
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EVENTS_AT_ONCE = 20_000  # as Python objects

@@ -9,7 +9,6 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from tickloft.errors import UsageError
 from tickloft.kernels.threads import THREADS, Mapper, ahead
 from tickloft.market.spans import Span
 from tickloft.read.memory import require_memory
@@ -17,7 +16,6 @@ from tickloft.read.selection import Selection
 from tickloft.research import context
 from tickloft.research.comparing import Comparison
 from tickloft.research.evaluation import Batch, Evaluation
-from tickloft.research.indicators import find_indicator
 from tickloft.research.results import Results, joined
 from tickloft.research.series_reader import (
     THINNESS,
@@ -63,7 +61,8 @@ class Work:
         self, bars: Bars, trees: Sequence[Node], units: str = "own", index: str | None = None
     ) -> None:
         self._asked, self._own_dates = bars.selection.span, units == "own"
-        self._require(bars, trees)
+        below = [node for tree in trees for node in walk(tree)]
+        context.require_columns(columns_of(below), bars.plain().schema())
         if any(map(_remembers_comparisons, trees)):
             bars = bars.within(Span(None, self._asked.end))
         self._membership = None
@@ -220,7 +219,7 @@ class Work:
         if isinstance(node, Benchmark):
             return self._benchmarks[node](batch)
         if isinstance(node, TableColumn):
-            return context.table_numbers(self._bars, batch, node)
+            return context.table_numbers(self._bars, batch, node, own_dates=self._own_dates)
         held = [batch.symbols[at] for at in np.flatnonzero(batch.firsts < batch.bounds[1:])]
         values = np.full(len(batch.times), np.nan)
         values[batch.asked()] = self._compared[node].take(self.tape.rows_of(held))
@@ -232,21 +231,6 @@ class Work:
         bars = self._bars._replace(selection=other).within(Span(None, own.span.end))
         returns = compute_features(bars, parse_features({"close": "close", "move": "ret(1)"}))
         return context.benchmark(bars, returns.drop_nulls("close"))
-
-    @staticmethod
-    def _require(bars: Bars, trees: Sequence[Node]) -> None:
-        below = [node for tree in trees for node in walk(tree)]
-        schema = bars.plain().schema()
-        usable = [n for n, kind in schema.items() if kind.is_numeric() and not n.startswith("adj_")]
-        for name in columns_of(below):
-            if name in usable:
-                continue
-            if name.startswith("adj_"):
-                raise UsageError(f"{name} holds later actions; use {name[4:]}, which is adjusted")
-            hint = f"; for the function, write {name}()" if find_indicator(name.lower()) else ""
-            raise UsageError(
-                f"these bars have no numbers named {name!r}, only {', '.join(usable)}{hint}"
-            )
 
 
 def _require_room(rows: int, features: int) -> None:
