@@ -21,13 +21,17 @@ class Backups(Verbs[Frame]):
     def backup(
         self, dest: str | os.PathLike[str], *, verify: bool = False, prune: bool = False
     ) -> tickloft.Copied:
-        """Copy every version and snapshot to a folder or `s3://` URL; only what it lacks.
+        """Copy every version and snapshot to a backup. Only what it lacks is sent.
 
-        Writers carry on meanwhile. Damaged files of the backup are replaced. In a bucket only
-        files written since the last backup are reread, unless `verify` is set.
-        Versions pruned from the store stay in the backup, unless `prune` is set.
+        Writers carry on meanwhile. Damaged files of the backup are replaced.
 
-            loft.backup("/mnt/backups/loft")
+        Args:
+            dest: A folder or an `s3://` URL.
+            verify: In a bucket, reread every file, not just those written since the last backup.
+            prune: Also delete from the backup the versions that were pruned from the store.
+
+        Example:
+            >>> loft.backup("backups/loft")
         """
         from tickloft.store.upkeep.backup import back_up
 
@@ -41,10 +45,14 @@ class Backups(Verbs[Frame]):
     ) -> tickloft.Copied:
         """Create this store from a backup, checking each file's checksum.
 
-        With `repair` the store must exist, and only its damaged or missing data files are
-        replaced. With `partial`, damaged data files of the backup are left out and reported.
+        Args:
+            source: The folder or `s3://` URL given to `backup`.
+            repair: The store exists; replace only its damaged or missing data files.
+            partial: Leave out and report the damaged data files of the backup.
 
-            tickloft.open("restored").restore("/mnt/backups/loft")
+        Example:
+            >>> loft.backup("backups/loft")
+            >>> tickloft.open("restored").restore("backups/loft")
         """
         from tickloft.store.upkeep import backup
 

@@ -46,9 +46,16 @@ class Curating(Describing[Frame]):
     ) -> Frame:
         """Missing bars, against the calendar and the listing span: symbol, start, end, reason.
 
-        `start` and `end` are the stamps of the first and last bar missing. The reason is
-        "not fetched", "failed", "outside the plan", or "no trades" where a vendor was asked and
-        has none. `interval="ticks"` or `"quotes"` gives the sessions without any.
+        The columns `start` and `end` hold the stamps of the first and last bar missing. The reason
+        is "not fetched", "failed", "outside the plan", or "no trades" where a vendor was asked and
+        has none.
+
+        Args:
+            interval: That of bars. `ticks` or `quotes` gives the sessions without any.
+            symbols, start, end, tz, as_of: As for `bars`.
+
+        Example:
+            >>> loft.gaps("FAKE")
         """
         from tickloft.audit.gaps import find_gaps, shape_named
 
@@ -67,9 +74,15 @@ class Curating(Describing[Frame]):
         files: bool = False,
         as_of: AsOf | None = None,
     ) -> tickloft.Findings[Frame]:
-        """Look for gaps and suspect prices in the stored bars of one interval, or of all.
+        """Look for gaps and suspect prices in the stored bars. Changes nothing.
 
-        With `files`, verify instead the checksums and logs of the whole store. Changes nothing.
+        Args:
+            interval: Only the bars of this interval; by default all that are stored.
+            files: Verify instead the checksums and logs of the whole store.
+            symbols, start, end, as_of: As for `bars`.
+
+        Example:
+            >>> print(loft.check("FAKE"))
         """
         from tickloft.audit.check import check_files, check_series
         from tickloft.audit.gaps import shape_named
@@ -103,6 +116,14 @@ class Curating(Describing[Frame]):
         """The rows added, removed and changed from one version to another, or to the newest.
 
         The columns are table, change, symbol, time and detail.
+
+        Args:
+            old, new: Each a version number, a snapshot's name or an instant.
+            symbols: Only the rows of these.
+            table: Only this table, such as `bars_1d` or `actions`.
+
+        Example:
+            >>> loft.diff(1, 2, "DUMMY")
         """
         from tickloft.audit.diff import SCHEMA
 
@@ -117,7 +138,15 @@ class Curating(Describing[Frame]):
         *,
         table: str | None = None,
     ) -> Iterator[Frame]:
-        """The rows of `diff` as a series of frames, in bounded memory."""
+        """The rows of `diff` as a series of frames, in bounded memory.
+
+        Args:
+            old, new, symbols, table: As for `diff`.
+
+        Example:
+            >>> for changes in loft.diff_batches(1, table="actions"):
+            ...     print(len(changes))
+        """
         from tickloft.audit.diff import Diff
 
         wanted = [symbols] if isinstance(symbols, str) else None if symbols is None else [*symbols]
@@ -131,7 +160,14 @@ class Curating(Describing[Frame]):
     ) -> tickloft.Explanation:
         """The source, revisions and adjustments of the bar that holds a date or an instant.
 
-        Without `interval`, a date means the daily bar and an instant the finest one stored.
+        Args:
+            symbol: Its ticker.
+            time: The date or instant.
+            interval: By default a date means the daily bar, and an instant the finest one stored.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            >>> print(loft.explain("FAKE", "2023-07-14"))
         """
         from tickloft.audit.explain import explain, shape_at
 
@@ -151,8 +187,17 @@ class Curating(Describing[Frame]):
     ) -> Report:
         """Correct the bar stamped `time`, or the action of that ex-date. Later writes keep it.
 
-        `values` are columns of the bar, or `split`, `factor` and `dividend` (as paid); 1, or a
-        dividend of 0, cancels an action. With no values the bar is confirmed as it stands.
+        Args:
+            symbol: Its ticker.
+            time: The bar's stamp, or the ex-date.
+            note: Why. It is kept with the version.
+            interval: By default a date means the daily bar, and an instant the finest one stored.
+            values: Columns of the bar, or `split`, `dividend` (as paid) and `factor`. `split=1`,
+                `dividend=0` and `factor=1` cancel an action. With no values the bar is confirmed as
+                it stands.
+
+        Example:
+            >>> loft.fix("FAKE", "2023-07-14", volume=1_250_000, note="from the exchange")
         """
         from tickloft.audit.explain import shape_at
         from tickloft.curate.fixing import fix_action, fix_bar
@@ -188,9 +233,18 @@ class Curating(Describing[Frame]):
     ) -> tickloft.Deleted:
         """Delete stored rows, as a new version. Earlier versions keep them until they are pruned.
 
-        `interval` is that of bars, or "ticks", "quotes" or "actions"; by default it is all bars,
-        ticks and quotes. Bars built from deleted ticks are rebuilt from those left. Symbols given
-        with nothing else are removed altogether. None for `symbols` means all.
+        Bars built from deleted ticks are rebuilt from those left. Symbols given with nothing else
+        are removed altogether.
+
+        Args:
+            symbols: One ticker, several, or None for all.
+            start, end: As for `bars`.
+            interval: That of bars, or "ticks", "quotes" or "actions". By default all bars, ticks
+                and quotes.
+            note: Shown in the log beside the version.
+
+        Example:
+            >>> loft.delete("DUMMY", "2019", "2020", interval="1d")
         """
         from tickloft.audit.gaps import shape_named
         from tickloft.curate.deleting import delete, forget_instruments

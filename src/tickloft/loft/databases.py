@@ -55,10 +55,17 @@ class Databases(Reading[Frame]):
     ) -> Report:
         """Import a table or view of PostgreSQL or MySQL, whole or not at all, as a frame would be.
 
-        With `watermark`, a column that grows as rows are written, later imports read only the
-        rows from its highest imported value less `look_back`: by default "3d", or 10,000 for
-        integers. `order_by` is the column that orders tied ticks, if not the primary key.
-        The other options are those of `import_files`.
+        Args:
+            url: A `postgresql://` or `mysql://` URL.
+            table: The table or view.
+            schema: Its schema, if not the default one.
+            watermark: A column that grows as rows are written. Later imports then read only the
+                rows from its highest imported value, less `look_back`.
+            look_back: By default "3d", or 10,000 for integers.
+            order_by: The column that orders tied ticks, if not the primary key.
+            symbol, interval, tz, calendar, basis, conditions, keep_ticks, replace, append,
+                current_tickers, duplicates, columns, date_format, where, stamped, skip_bad_rows,
+                decimal, price_scale: As for `import_files`.
 
         Example:
             >>> loft.import_database("postgresql://db/prices", "daily", watermark="updated")
@@ -98,7 +105,16 @@ class Databases(Reading[Frame]):
         decimal: Literal[".", ","] | None = None,
         price_scale: float | None = None,
     ) -> tickloft.Preview:
-        """How `import_database` would understand the whole table. Stores nothing."""
+        """How `import_database` would understand the whole table. Stores nothing.
+
+        Args:
+            url, table, schema, symbol, interval, tz, calendar, basis, conditions, keep_ticks,
+                replace, append, current_tickers, duplicates, columns, date_format, where, stamped,
+                skip_bad_rows, decimal, price_scale: As for `import_database`.
+
+        Example:
+            >>> loft.preview_database("postgresql://db/prices", "daily")
+        """
         given = locals()
         from tickloft.write.databases import Request, preview_table
         from tickloft.write.importing import with_zones_of
@@ -120,8 +136,18 @@ class Databases(Reading[Frame]):
     ) -> tickloft.Exported:
         """Make tables in PostgreSQL, MySQL or a DuckDB file equal the store's, in one transaction.
 
-        Only what changed since the last export is sent. `replace` sends every row again, also
-        over another store's export. A table that Tickloft did not make is never touched.
+        Only what changed since the last export is sent. A table that Tickloft did not make is never
+        touched.
+
+        Args:
+            url: A `postgresql://` or `mysql://` URL, or the path of a `.duckdb` file.
+            tables: Which of the store's tables to send.
+            schema: Where the tables go, if not in the default schema.
+            as_of: A version number, a snapshot's name or an instant.
+            replace: Send every row again, also over another store's export.
+
+        Example:
+            >>> loft.export_database("copy.duckdb", ["bars_1d", "actions"])
         """
         from tickloft.export.databases import export_store
 

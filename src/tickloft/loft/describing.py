@@ -105,6 +105,13 @@ class Describing(Verbs[Frame]):
 
         Rows already stored as `new` join it, unless they look like another company's. A company
         that held `new` and was delisted earlier stays reachable under a name like XYZ@2022-01-28.
+
+        Args:
+            old, new: The two tickers.
+            on: The first day under the new one.
+
+        Example:
+            >>> loft.rename("MOCK", "SOUP", on="2024-03-11")
         """
         from tickloft.curate.identity import rename
 
@@ -115,6 +122,13 @@ class Describing(Verbs[Frame]):
         """Record an instrument's last day. Rows stored after it become a new instrument.
 
         Later writes past that day are refused until `reuse` or `relist` says whose they are.
+
+        Args:
+            symbol: Its ticker.
+            on: Its last day.
+
+        Example:
+            >>> loft.delist("DUMMY", on="2024-03-28")
         """
         from tickloft.curate.identity import delist
 
@@ -124,13 +138,29 @@ class Describing(Verbs[Frame]):
         )
 
     def relist(self, symbol: str) -> Change:
-        """Take back a delisting, and join what was stored under the ticker since."""
+        """Take back a delisting, and join what was stored under the ticker since.
+
+        Args:
+            symbol: The delisted ticker.
+
+        Example:
+            >>> loft.delist("DUMMY", on="2024-03-28")
+            >>> loft.relist("DUMMY")
+        """
         from tickloft.curate.identity import relist
 
         return self._change(f"relist {symbol}", lambda at: relist(at, symbol))
 
     def reuse(self, symbol: str) -> Change:
-        """Give a delisted instrument's ticker to a new one, which takes the rows after that day."""
+        """Give a delisted instrument's ticker to a new one, which takes the rows after that day.
+
+        Args:
+            symbol: The delisted ticker.
+
+        Example:
+            >>> loft.delist("DUMMY", on="2024-03-28")
+            >>> loft.reuse("DUMMY")
+        """
         from tickloft.curate.identity import reuse
 
         return self._change(f"reuse {symbol}", lambda at: reuse(at, symbol))
@@ -153,9 +183,19 @@ class Describing(Verbs[Frame]):
     ) -> list[str]:
         """The symbols that traded on a day, or in the last session before it, dead ones included.
 
-        They are sorted by name. With `top`, they are that many, ranked by their dollar volume
-        in the `lookback` days before `on`. Without `on`, the newest stored day is meant.
-        With `index`, they are that day's members, and a warning counts those without prices.
+        They are sorted by name or, with `top`, by dollar volume.
+
+        Args:
+            on: The day; by default the newest stored one.
+            index: Keep that day's members. A warning counts those without prices.
+            exchange, type, currency, sector, industry, tag: Keep those with this value, or one of
+                these.
+            top: Keep so many with the most dollar volume before `on`.
+            lookback: Over how many days that volume is counted.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            >>> loft.universe("2023-06-01", currency="USD", top=3)
         """
         from tickloft.read.universe import find_universe
 

@@ -37,15 +37,17 @@ class Exporting(Reading[Frame]):
     ) -> dict[Path, int]:
         """Write the rows of `replay` to a file, and give each file written with its row count.
 
-        `interval` may be "ticks" or "quotes". `format` defaults to what the suffix names. With
-        `per_symbol`, `path` is a folder that gets a file for each symbol with rows, by default
-        as CSV. A file that exists is replaced, once the new one is whole.
+        The file says what its import needs, such as the basis, calendar and condition table. A file
+        that exists is replaced, once the new one is whole.
 
-        The file says what its import needs, such as the basis, calendar and condition table.
-        The other arguments are those of `bars`.
+        Args:
+            path: The file or, with `per_symbol`, the folder.
+            format: By default what the suffix names, or CSV with `per_symbol`.
+            per_symbol: Write a file for each symbol that has rows.
+            symbols, start, end, interval, adjust, hours, as_of: As for `replay`.
 
         Example:
-            >>> loft.export("ko.parquet", "KO", "2024", adjust="all")
+            >>> loft.export("fake.parquet", "FAKE", "2024", adjust="all")
         """
         from tickloft.export.description import Description
         from tickloft.export.files import export_each, export_file, or_empty

@@ -28,19 +28,24 @@ class History(Verbs[Frame]):
     def log(self, limit: int | None = None) -> Frame:
         """The versions, newest first, with their source and the rows each table gained.
 
-        `limit` keeps only the newest so many.
+        Args:
+            limit: Give only the newest so many.
 
-            loft.log(10)
+        Example:
+            >>> loft.log(10)
         """
         return self._shown(list_versions(self._store, limit))
 
     def snapshot(self, name: str, *, as_of: AsOf | None = None) -> int:
-        """Name the newest version, or another, so that pruning spares it. Gives its number.
+        """Name a version, so that pruning spares it. Gives its number.
 
-        `as_of` is the version to name. Reads then take `name` as their `as_of`.
+        Args:
+            name: What reads then take as their `as_of`.
+            as_of: The version to name; by default the newest.
 
-            loft.snapshot("paper-v1")
-            loft.bars("AAPL", as_of="paper-v1")
+        Example:
+            >>> loft.snapshot("paper-v1")
+            >>> loft.bars("FAKE", as_of="paper-v1")
         """
         with suppress(UsageError):
             Bound.parse(name)
@@ -59,14 +64,23 @@ class History(Verbs[Frame]):
         return number
 
     def snapshots(self) -> dict[str, int]:
-        """Each snapshot's version."""
+        """Each snapshot's version.
+
+        Example:
+            >>> loft.snapshots()
+        """
         self._store.state()
         return self._store.versions.snapshots()
 
     def delete_snapshot(self, name: str) -> None:
         """Forget a name. Its version stays until it is pruned.
 
-        loft.delete_snapshot("paper-v1")
+        Args:
+            name: The name given to `snapshot`.
+
+        Example:
+            >>> loft.snapshot("draft")
+            >>> loft.delete_snapshot("draft")
         """
         with self._store.locked():
             snapshots = self._store.versions.snapshots()
@@ -79,7 +93,8 @@ class History(Verbs[Frame]):
 
         Gives the version made, or None if there was nothing to merge.
 
-            loft.compact()
+        Example:
+            >>> loft.compact()
         """
         from tickloft.store.transaction import transaction
         from tickloft.store.upkeep.compaction import compact
@@ -95,7 +110,11 @@ class History(Verbs[Frame]):
 
         The files of a running replay are spared until the next prune.
 
-            loft.prune(keep=30)
+        Args:
+            keep: How many of the newest versions to keep.
+
+        Example:
+            >>> loft.prune(keep=30)
         """
         from tickloft.store.upkeep.pruning import prune
 

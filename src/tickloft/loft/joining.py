@@ -61,7 +61,8 @@ class Joining(Reading[Frame]):
             as_of: A version number, a snapshot's name or an instant.
 
         Example:
-            loft.join(loft.bars("AAPL"), "earnings", columns=["eps"], tolerance="120d")
+            >>> loft.write_table("earnings", "earnings.csv", known_at="announced")
+            >>> loft.join(loft.bars("FAKE"), "earnings", columns=["eps"], tolerance="120d")
         """
         from tickloft.read.joins import AsOfJoin
         from tickloft.research.rows import beside, join_keys
@@ -87,7 +88,7 @@ class Joining(Reading[Frame]):
             as_of: A version number, a snapshot's name or an instant.
 
         Example:
-            loft.join_quotes(loft.ticks("AAPL", "2024-03-08", "2024-03-08"))
+            >>> loft.join_quotes(loft.ticks("FAKE", "2024-03-08", "2024-03-08"))
         """
         from tickloft.research.quotes import last_quotes
         from tickloft.research.rows import beside, join_keys
@@ -115,7 +116,8 @@ class Joining(Reading[Frame]):
             rows, tolerance, interval, as_of: As for `join`.
 
         Example:
-            loft.join_statements(loft.bars("AAPL"), "balance", "annual")
+            >>> loft.sync("fmp", "AAPL", data=["bars", "statements"])
+            >>> loft.join_statements(loft.bars("AAPL"), "balance", "annual")
         """
         from tickloft.read.joins import AsOfJoin
         from tickloft.research.joins import statement_records
@@ -140,7 +142,8 @@ class Joining(Reading[Frame]):
             rows, tolerance, interval, as_of: As for `join`.
 
         Example:
-            loft.join_rates(loft.bars("AAPL", interval="1h"), interval="1h")
+            >>> loft.sync("fmp", data="rates")
+            >>> loft.join_rates(loft.bars("FAKE", interval="1h"), interval="1h")
         """
         from tickloft.read.joins import AsOfJoin
         from tickloft.research.joins import rate_records
@@ -171,7 +174,8 @@ class Joining(Reading[Frame]):
             symbols, start, end, hours, as_of: As for `bars`.
 
         Example:
-            for event in loft.events("AAPL", "2024", streams=["5m", "actions"]): ...
+            >>> for event in loft.events("FAKE", "2024", streams=["1h", "actions"]):
+            ...     print(event.time, event.stream)
         """
         from tickloft.research.events import Events
 

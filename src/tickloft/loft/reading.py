@@ -89,6 +89,8 @@ class Reading(Verbs[Frame]):
             index: Keep a symbol's rows only while it is a member of this index.
             currency: Convert prices to this, at the last rate known by each bar's end.
             columns: The columns to give after `time` and `symbol`. Fewer are quicker to read.
+            tz: Show times in this zone, and read `start` and `end` in it where they are clock
+                times. The dates of daily bars stay as they are.
             as_of: A version number, a snapshot's name or an instant.
 
         Example:
@@ -112,7 +114,8 @@ class Reading(Verbs[Frame]):
     ) -> Frame:
         """Trades sorted by (time, symbol). Those that share both keep their source order.
 
-        The arguments are those of `bars`.
+        Args:
+            symbols, start, end, columns, tz, as_of: As for `bars`.
 
         Example:
             >>> loft.ticks("FAKE", "2024-03-08T14:30:00Z", "2024-03-08T14:35:00Z")
@@ -131,7 +134,10 @@ class Reading(Verbs[Frame]):
         tz: Zone | None = None,
         as_of: AsOf | None = None,
     ) -> Frame:
-        """Bids and asks, in the order of `ticks`. The arguments are those of `bars`.
+        """Bids and asks, in the order of `ticks`.
+
+        Args:
+            symbols, start, end, columns, tz, as_of: As for `bars`.
 
         Example:
             >>> loft.quotes("FAKE", "2024-03-08", columns=["bid", "ask"])
@@ -157,8 +163,11 @@ class Reading(Verbs[Frame]):
     ) -> Iterator[Frame]:
         """The rows of `bars` as a series of frames, in bounded memory.
 
-        No timestamp is split across frames, and writes made meanwhile are not seen. The arguments
-        are those of `bars`, and `interval="ticks"` or `"quotes"` replays those.
+        No timestamp is split across frames, and writes made meanwhile are not seen.
+
+        Args:
+            interval: That of bars, or `ticks` or `quotes` to replay those.
+            symbols, start, end, adjust, hours, index, currency, columns, tz, as_of: As for `bars`.
 
         Example:
             >>> for batch in loft.replay(interval="1m", columns=["close"]):
@@ -181,7 +190,14 @@ class Reading(Verbs[Frame]):
 
     @outlasting_prunes
     def ls(self, symbols: Symbols = None, *, as_of: AsOf | None = None) -> Frame:
-        """Each stored series: symbol, interval, rows, first, last, basis and calendar."""
+        """Each stored series: symbol, interval, rows, first, last, basis and calendar.
+
+        Args:
+            symbols, as_of: As for `bars`.
+
+        Example:
+            >>> loft.ls("FAKE")
+        """
         state = self._store.state(as_of)
         return self._shown(list_series(state, state.instruments.resolve(symbols)))
 

@@ -44,7 +44,7 @@ class Research(Reading[Frame]):
     ) -> Frame:
         """Time, symbol and a column for each feature, for the rows of `bars`.
 
-        Bars before `start` warm the features up. The arguments not listed are those of `bars`.
+        Bars before `start` warm the features up.
 
         Args:
             features: Specs such as `sma(20)`, `rank(ret(20), by=sector)` or
@@ -54,9 +54,10 @@ class Research(Reading[Frame]):
                 adjusted bars of the whole read, which suits a chart but knows later actions.
             index: Keeps a symbol's rows only while it is a member, and ranks among members.
             currency: Converts prices first, so that returns hold the currency's move.
+            symbols, start, end, interval, adjust, hours, tz, as_of: As for `bars`.
 
         Example:
-            loft.features({"trend": "close / sma(50) - 1", "order": "rank(trend)"}, start="2024")
+            >>> loft.features({"trend": "close / sma(50) - 1", "order": "rank(trend)"})
         """
         from tickloft.research.features import compute_features
         from tickloft.research.specs import parse_features
@@ -90,16 +91,15 @@ class Research(Reading[Frame]):
     ) -> Frame:
         """Time, then a column for each symbol in the order given, of a bar column or a feature.
 
-        The arguments not listed are those of `features`.
-
         Args:
             column: A column of the bars, or one feature.
             adjust: By default "none" for a column, and "all" for a feature.
             fill: Holes are null. True carries the last value over them, and a number over at most
                 that many rows.
+            symbols, start, end, interval, hours, index, currency, tz, as_of: As for `features`.
 
         Example:
-            loft.panel("close", ["AAPL", "MSFT"], "2020", "2023", adjust="all")
+            >>> loft.panel("close", ["FAKE", "MOCK"], "2020", "2023", adjust="all")
         """
         from tickloft.research.panel import has_column, make_panel
 
@@ -132,14 +132,14 @@ class Research(Reading[Frame]):
     ) -> tickloft.Dataset[Frame]:
         """Features beside a forward return, with `.splits()` to train on and a factor `.report()`.
 
-        The arguments not listed are those of `features`.
-
         Args:
             label: `fwd_ret(n)` or `fwd_logret(n)` runs from a row's close over n bars, and
                 `fwd_ret(open, n)` from the next open. None reaches past `end`.
+            features, symbols, start, end, interval, adjust, hours, index, currency, tz, as_of: As
+                for `features`.
 
         Example:
-            loft.dataset("rank(ret(60), by=sector)", "fwd_ret(open, 20)", index="SP500").report()
+            >>> loft.dataset("rank(ret(60))", "fwd_ret(open, 20)").report()
         """
         from tickloft.research.dataset import make_dataset
 
@@ -168,16 +168,18 @@ class Research(Reading[Frame]):
     ) -> tickloft.Forecast[Frame]:
         """Train XGBoost on each split of `dataset`, and score it beside naive baselines.
 
-        Needs the `ml` extra. The arguments not listed are those of `dataset`.
+        Needs the `ml` extra.
 
         Args:
             features: By default some returns, volatility, RSI and the distance from an average.
             folds: How many stretches of time to test on.
             embargo: Stamps left out between training and test; by default the label's n.
             model: Overrides XGBoost's parameters, and `rounds`.
+            label, symbols, start, end, interval, adjust, hours, index, currency, as_of: As for
+                `dataset`.
 
         Example:
-            print(loft.forecast(["ret(5)", "rsi(14)"], "fwd_ret(5)").verdict)
+            >>> loft.forecast(["ret(5)", "rsi(14)"], "fwd_ret(5)", "FAKE").verdict
         """
         from tickloft.research.dataset import make_dataset
         from tickloft.research.forecast import DEFAULT_FEATURES, require_xgboost, walk_forward
@@ -195,8 +197,13 @@ class Research(Reading[Frame]):
 
         The tables are for outside tools. Gives the version made, or None if the table was current.
 
+        Args:
+            interval: Of the bars.
+            features: Specs, as for `features`.
+            symbols: Whose rows to store; by default everybody's.
+
         Example:
-            loft.store_derived("1d", ["sma(20)", "rsi(14)"])
+            >>> loft.store_derived("1d", ["sma(20)", "rsi(14)"])
         """
         from tickloft.research.derived import store_derived
 
@@ -217,10 +224,12 @@ class Research(Reading[Frame]):
     ) -> tickloft.Figure:
         """Candles, volume and any features, as a Plotly figure.
 
-        The arguments are those of `features`, for one symbol.
+        Args:
+            symbol: One ticker. To compare several, plot their `panel`.
+            start, end, features, interval, adjust, hours, as_of: As for `features`.
 
         Example:
-            loft.plot("AAPL", "2023", features=["sma(50)", "rsi(14)"])
+            >>> loft.plot("FAKE", "2023", features=["sma(50)", "rsi(14)"])
         """
         from tickloft.research.display import draw_candles
         from tickloft.research.specs import parse_features

@@ -41,11 +41,13 @@ class Sql(Reading[Frame]):
             parameters: Values for `?` as a list, or for `$name` as a mapping.
             symbols, start, end: Keep the views of bars, ticks and quotes to the rows that a
                 read with these arguments gives.
-            frames: Your own Polars or pandas frames, as tables of these names.
+            frames: Your own Polars or pandas frames, as tables of these names. A named
+                index of a pandas frame becomes a column.
+            tz: Show the times of the result in this zone. The query itself runs in UTC.
             as_of: A version number, a snapshot's name or an instant.
 
         Example:
-            loft.sql("select symbol, max(close) from bars_1d group by all", start="2024")
+            >>> loft.sql("select symbol, max(close) from bars_1d group by all", start="2024")
         """
         from tickloft.sql.session import Session
 
@@ -70,10 +72,11 @@ class Sql(Reading[Frame]):
         """The result of `sql` as a series of frames, without holding all of it.
 
         Args:
-            query, parameters, symbols, start, end, frames, as_of: As for `sql`.
+            query, parameters, symbols, start, end, frames, tz, as_of: As for `sql`.
 
         Example:
-            for frame in loft.sql_batches("from ticks", symbols="AAPL"): ...
+            >>> for frame in loft.sql_batches("from ticks", symbols="DUMMY"):
+            ...     print(len(frame))
         """
         from tickloft.sql.session import Session
 

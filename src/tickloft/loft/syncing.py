@@ -76,7 +76,7 @@ class Syncing(Writing[Frame]):
             progress: Called with a job's name, its tasks done and its tasks in all.
 
         Example:
-            >>> loft.sync("yahoo", ["AAPL", "SAP.DE"], start="2000")
+            >>> loft.sync("yahoo", ["AAPL", "MSFT"], start="2000")
             >>> loft.sync()  # each night
         """
         from tickloft.sync.report import SyncReport
@@ -184,6 +184,7 @@ class Syncing(Writing[Frame]):
             progress: Called with a job's name, its tasks done and its tasks in all.
 
         Example:
+            >>> loft.sync("yahoo", "AAPL")
             >>> loft.repair("AAPL", source="fmp")
         """
         from tickloft.audit.gaps import find_gaps

@@ -54,7 +54,7 @@ class Tables(Verbs[Frame]):
             note: Shown in the log beside the version.
 
         Example:
-            loft.write_table("earnings", "earnings.csv", known_at="announced", period="quarter")
+            >>> loft.write_table("earnings", "earnings.csv", known_at="announced", period="quarter")
         """
         from tickloft.sources.own_tables import read_own_rows
         from tickloft.store.own_tables import own_tables
@@ -90,7 +90,8 @@ class Tables(Verbs[Frame]):
             note: Shown in the log beside the version.
 
         Example:
-            loft.delete_table("earnings", "AAPL", start="2024")
+            >>> loft.write_table("earnings", "earnings.csv", known_at="announced")
+            >>> loft.delete_table("earnings", "FAKE", start="2024")
         """
         from tickloft.curate.own_tables import delete_rows
         from tickloft.store.own_tables import own_table
@@ -117,7 +118,7 @@ class Tables(Verbs[Frame]):
             as_of: A version number, a snapshot's name or an instant.
 
         Example:
-            loft.tables()["name"]
+            >>> loft.tables()["name"]
         """
         from tickloft.read.whole_tables import list_own_tables
 
@@ -130,9 +131,10 @@ class Tables(Verbs[Frame]):
         Args:
             name: One of your own tables, or one of the store's, such as "instruments".
             as_of: A version number, a snapshot's name or an instant.
+            tz: Show times in this zone.
 
         Example:
-            loft.table("actions")
+            >>> loft.table("actions")
         """
         from tickloft.read.whole_tables import read_table
 
@@ -159,7 +161,7 @@ class Tables(Verbs[Frame]):
             note: Shown in the log beside the version.
 
         Example:
-            loft.write_members("SP500", "sp500_members.csv")
+            >>> loft.write_members("TOP", "members.csv")
         """
         from tickloft.read.members import Membership
         from tickloft.store.transaction import transaction
@@ -181,7 +183,8 @@ class Tables(Verbs[Frame]):
             note: Shown in the log beside the version.
 
         Example:
-            loft.delete_members("SP500")
+            >>> loft.write_members("TOP", "members.csv")
+            >>> loft.delete_members("TOP")
         """
         from tickloft.read.members import Membership
         from tickloft.store.members import MEMBERS
@@ -214,7 +217,8 @@ class Tables(Verbs[Frame]):
             as_of: A version number, a snapshot's name or an instant.
 
         Example:
-            loft.members("SP500", "2015-06-01").filter(has_prices=False)
+            >>> loft.write_members("TOP", "members.csv")
+            >>> loft.members("TOP", "2023-06-01")
         """
         from tickloft.read.members import Membership
 

@@ -30,6 +30,8 @@ Duplicates = Literal["error", "first", "last"]
 
 @runtime_checkable
 class DaskClient(Protocol):
+    """Dask's `Client`, described so that no type hint needs to import Dask."""
+
     def get_executor(self) -> Any: ...
 
 
@@ -67,6 +69,7 @@ class Writing(Reading[Frame]):
         again changes nothing.
 
         Args:
+            paths: Files, folders, globs or `s3://` URLs.
             symbol: Store the rows under this symbol.
             interval: The length of the bars, if their stamps do not settle it.
             tz: The zone of clock times that carry no offset.
@@ -137,10 +140,15 @@ class Writing(Reading[Frame]):
     ) -> list[tickloft.Preview | Failure]:
         """How `import_files` would understand each input, or why it would fail. Stores nothing.
 
-        It takes the options of `import_files`, and does not look for conflicts with stored rows.
+        It does not look for conflicts with stored rows.
+
+        Args:
+            paths, symbol, interval, tz, calendar, basis, conditions, keep_ticks, replace, append,
+                current_tickers, duplicates, columns, date_format, where, stamped, skip_bad_rows,
+                decimal, price_scale, encoding: As for `import_files`.
 
         Example:
-            >>> loft.preview("prices.csv", date_format="%d/%m/%Y")
+            >>> loft.preview("prices/KO.csv")
         """
         given = locals()
         from tickloft.sources.discover import discover
@@ -177,9 +185,14 @@ class Writing(Reading[Frame]):
     ) -> Report:
         """Upsert the bars of a Polars, pandas or Arrow frame, by symbol and time.
 
-        The options are those of `import_files`.
+        Args:
+            frame: A Polars, pandas or Arrow frame. The time may be a pandas index.
+            symbol, interval, tz, calendar, basis, replace, append, current_tickers, duplicates,
+                columns, date_format, where, stamped, skip_bad_rows, decimal, price_scale: As for
+                `import_files`.
 
         Example:
+            >>> frame = pl.DataFrame({"date": ["2024-03-08"], "close": [59.52]})
             >>> loft.write_bars(frame, symbol="KO", calendar="XNYS")
         """
         return self._write(frame, "bars", locals())
@@ -206,10 +219,15 @@ class Writing(Reading[Frame]):
     ) -> Report:
         """Add trades (time, symbol, price, size), in any order, and the bars they make.
 
-        The options are those of `import_files`.
+        Args:
+            frame: A Polars, pandas or Arrow frame. The time may be a pandas index.
+            symbol, tz, calendar, basis, conditions, keep_ticks, replace, append, current_tickers,
+                columns, date_format, where, skip_bad_rows, decimal, price_scale: As for
+                `import_files`.
 
         Example:
-            >>> loft.write_ticks(trades, calendar="XNYS", conditions="finnhub-us")
+            >>> trades = pl.DataFrame({"time": ["2024-03-08T15:00:00Z"], "price": 59.4, "size": 10})
+            >>> loft.write_ticks(trades, symbol="KO", calendar="XNYS")
         """
         return self._write(frame, "ticks", locals())
 
@@ -233,9 +251,13 @@ class Writing(Reading[Frame]):
     ) -> Report:
         """Add quotes (time, symbol, bid, ask, bid_size, ask_size), under the rules for ticks.
 
-        The options are those of `import_files`.
+        Args:
+            frame: A Polars, pandas or Arrow frame. The time may be a pandas index.
+            symbol, tz, calendar, basis, replace, append, current_tickers, columns, date_format,
+                where, skip_bad_rows, decimal, price_scale: As for `import_files`.
 
         Example:
+            >>> quotes = pl.DataFrame({"time": ["2024-03-08T15:00:00Z"], "bid": 59.3, "ask": 59.4})
             >>> loft.write_quotes(quotes, symbol="KO")
         """
         return self._write(frame, "quotes", locals())

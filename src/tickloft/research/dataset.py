@@ -31,6 +31,8 @@ _LABEL = re.compile(
 
 
 class Split(NamedTuple, Generic[Frame]):
+    """The rows to train on, and the later rows to test on."""
+
     train: Frame
     test: Frame
 

@@ -38,6 +38,8 @@ _time = property(lambda event: _instant(event.ns), doc="`ns` as a datetime, to t
 
 
 class Trade(NamedTuple):
+    """A trade in the event stream."""
+
     ns: int  # when it became known, in nanoseconds since 1970
     stream: str
     symbol: str
@@ -49,6 +51,8 @@ class Trade(NamedTuple):
 
 
 class Quote(NamedTuple):
+    """A bid and an ask in the event stream."""
+
     ns: int
     stream: str
     symbol: str
@@ -61,6 +65,8 @@ class Quote(NamedTuple):
 
 
 class Bar(NamedTuple):
+    """A bar in the event stream, which comes at its end."""
+
     ns: int  # the bar's end
     stream: str  # its interval
     symbol: str
@@ -81,6 +87,8 @@ class Bar(NamedTuple):
 
 
 class Action(NamedTuple):
+    """A split, dividend or other factor in the event stream."""
+
     ns: int  # the start of the ex-date's trading day
     stream: str
     symbol: str

@@ -19,7 +19,10 @@ _DEAD_SECONDS = 15
 
 @dataclass
 class Activity:
-    """`done` and `total` share any unit. A `total` of zero means that it is not known."""
+    """An import or a sync that is running.
+
+    `done` and `total` share any unit. A `total` of zero means that it is not known.
+    """
 
     label: str
     done: int = 0

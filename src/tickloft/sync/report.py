@@ -58,6 +58,8 @@ class Outcome:
 
 @dataclass
 class SyncReport:
+    """What a sync or a repair did, with an outcome for each job."""
+
     outcomes: list[Outcome] = field(default_factory=list)
     unsent: list[str] = field(default_factory=list)  # alerts that failed
 

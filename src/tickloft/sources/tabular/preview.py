@@ -20,6 +20,8 @@ _ROWS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Preview:
+    """How an import would understand one input."""
+
     name: str
     layout: str
     table: str

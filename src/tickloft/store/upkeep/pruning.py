@@ -19,6 +19,8 @@ SCRATCH = "scratch"  # a running write's spilled rows
 
 
 class Pruned(NamedTuple):
+    """What a prune deleted."""
+
     versions: int
     files: int
     bytes: int
