@@ -186,9 +186,9 @@ def test_weeks_and_months_are_whole_and_stored_ones_come_first(loft):
 
 def test_bad_choices_name_the_good_ones(loft):
     loft.write_bars(daily([1]))
-    with pytest.raises(UsageError, match="none, splits, all"):
+    with pytest.raises(UsageError, match="'none', 'splits', 'all'"):
         loft.bars(adjust=True)
-    with pytest.raises(UsageError, match="regular or all"):
+    with pytest.raises(UsageError, match="'regular', 'all'"):
         loft.replay(hours="extended")
 
 

@@ -373,7 +373,7 @@ class Derivation:
             what = "regular hours" if table == self._shape.table else f"{self._interval} bars"
             return UsageError(
                 f"{symbol} has no calendar, which is needed to get {what} from its {source}; "
-                "set one such as XNYS or 24/7 with `tickloft describe SYMBOL --calendar NAME`"
+                f"set one such as XNYS or 24/7, as in `loft.describe({symbol!r}, calendar='XNYS')`"
             )
         self._calendar.require_years(day, day)
         sessions = (

@@ -128,9 +128,10 @@ class _Market:
         self._regular = hours == "regular" or (hours is None and self._shape.dated)
         by_session = self._regular or (isinstance(rule, MidPrice) and needs_calendar(rule.interval))
         if by_session and not route.calendar:
+            symbol = (selection.symbols or [""])[0]
             raise UsageError(
-                f"{(selection.symbols or [''])[0]} has no calendar, which these bars need; set "
-                "one such as XNYS or 24/7 with `tickloft describe SYMBOL --calendar NAME`"
+                f"{symbol} has no calendar, which these bars need; set one such as XNYS or 24/7, "
+                f"as in `loft.describe({symbol!r}, calendar='XNYS')`"
             )
         self._conditions = ConditionTable.from_text(route.conditions) if route.conditions else None
         self._adjustment = None
