@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import date
-from functools import lru_cache
 
 import polars as pl
 
 from tickloft.kernels.order import stamps
 from tickloft.market.bar_rules import bar_rule
 from tickloft.market.intervals import Interval
+from tickloft.market.schema import QUOTES, Shape
 from tickloft.market.spans import Bound, day_number
 from tickloft.read.bars import bar_query
 from tickloft.read.selection import Selection
+from tickloft.store.early_bars import first_version
+from tickloft.store.state import State, per_state
 
 UNFINISHED = "unfinished"
-_MOST_DAYS = {"d": 1, "w": 7, "mo": 31}
-# Bars that ended this long before the newest version are not tested, so old ones cost nothing.
-_DAYS_TESTED = 14
 
 
-@lru_cache(maxsize=64)
-def _first_tested_day(written: str, interval: str) -> int | None:
-    """None unless these are days, weeks or months."""
-    if not written or interval in ("ticks", "quotes") or bar_rule(interval):
+@per_state
+def _first_tested_day(state: State, interval: str) -> int | None:
+    """No bar before this day can be unfinished, so reads of old bars cost nothing more.
+
+    None unless these are days, weeks or months.
+    """
+    if not state.version.time or interval in ("ticks", "quotes") or bar_rule(interval):
         return None
-    length = Interval.parse(interval)
-    if length.unit not in _MOST_DAYS:
+    if (length := Interval.parse(interval)).intraday:
         return None
-    day = day_number(date.fromisoformat(written[:10]))
-    return day - length.count * _MOST_DAYS[length.unit] - _DAYS_TESTED
+    version, own = state.version, Shape.bars(length)
+    if any(shape not in (own, QUOTES) for shape in state.shapes):
+        version = first_version(state)  # any series' last period may be derived from a part of it
+    early = (first for entries in state.version.early.values() for _, first, _ in entries)
+    return min([version.first_open_day(length), *(day - length.most_days for day in early)])
 
 
 class Screen:
@@ -53,24 +56,39 @@ class Screen:
         return self._marked(rows) if self._has_unfinished(rows) else rows
 
     def batches(self, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """All batches have the same columns, so the newest bars are looked at first."""
-        marking, selection = False, self.selection
-        if (first := self._first_tested_day()) is not None:
-            start, end = selection.span
-            if end is None or end.day >= first:
-                span = selection.span._replace(start=Bound(max(first, start.day if start else 0)))
-                newest = bar_query(
-                    selection._replace(span=span), self._interval, "none", self._hours
-                )
-                marking = self._has_unfinished(self._kept(newest.read()))
+        """All batches have the same columns, so the bars in doubt are looked at first."""
+        marking = any(map(self._has_unfinished, map(self._kept, self._doubtful_bars())))
         for rows in filter(len, map(self._kept, batches)):
             yield self._marked(rows) if marking else rows
+
+    def _doubtful_bars(self) -> Iterator[pl.DataFrame]:
+        """The newest bars, and then those of each older period that was stored too early."""
+        selection, first = self.selection, self._first_tested_day()
+        state, (start, end) = selection.state, selection.span
+        if first is None or (end and end.day < first):
+            return
+        from tickloft.read.unfinished import early_periods
+
+        def read(symbols: list[str] | None, low: int, high: Bound | None) -> pl.DataFrame:
+            span = selection.span._replace(start=Bound(low), end=high)
+            chosen = selection._replace(symbols=symbols, span=span)
+            return bar_query(chosen, self._interval, "none", self._hours).read()
+
+        interval, low = Interval.parse(self._interval), start.day if start else first
+        newest = state.version.first_open_day(interval)
+        if end is None or end.day >= newest:
+            yield read(selection.symbols, max(newest, low), end)
+        symbols = list(state.instruments.key_of) if selection.symbols is None else selection.symbols
+        early = early_periods(state, symbols, interval, self._hours)
+        for day, owners in early.group_by(pl.col("time").to_physical()).agg("symbol").rows():
+            if low <= day and (end is None or day <= end.day):
+                yield read(sorted(set(owners)), day, Bound(day))
 
     def _kept(self, rows: pl.DataFrame) -> pl.DataFrame:
         return self._members.keep(rows) if self._members else rows
 
     def _first_tested_day(self) -> int | None:
-        return _first_tested_day(self.selection.state.version.time, self._interval)
+        return _first_tested_day(self.selection.state, self._interval)
 
     def _has_unfinished(self, rows: pl.DataFrame) -> bool:
         if rows.is_empty() or (first := self._first_tested_day()) is None:
@@ -83,6 +101,6 @@ class Screen:
         return rows.with_columns(self._under_way(rows).alias(UNFINISHED))
 
     def _under_way(self, rows: pl.DataFrame) -> pl.Series:
-        from tickloft.read.timing import under_way
+        from tickloft.read.unfinished import under_way
 
         return under_way(self.selection.state, rows, Interval.parse(self._interval), self._hours)
