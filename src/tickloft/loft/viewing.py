@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -11,43 +10,163 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours
-from tickloft.market.spans import Moment, Span
-from tickloft.read.selection import Selection, Symbols
+from tickloft.market.intervals import Interval
+from tickloft.market.spans import Moment
+from tickloft.read.selection import Symbols
 from tickloft.store.store import MARKER
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
     from tickloft.store.activity import Activity
     from tickloft.views.chart import Chart
+    from tickloft.views.portfolio import Portfolio
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([names] if isinstance(names, str) else names))
 
 
 class Viewing(Verbs):
     def exists(self) -> bool:
-        """Whether a write has created the store yet."""
+        """Whether a write has created the store yet.
+
+        Example:
+            >>> loft.exists()
+        """
         return self._store.folder.exists(MARKER)
 
     @outlasting_prunes
     def search(
         self, text: str = "", *, market: str | None = None, tag: str | None = None
     ) -> pl.DataFrame:
-        """The instruments whose symbol, name or ISIN holds every word of `text`, best first."""
+        """The instruments whose symbol, name or ISIN holds every word, best first.
+
+        Args:
+            text: Words, whose case, accents and punctuation do not matter.
+            market: An exchange, or the calendar of instruments without one.
+            tag: A tag, in any case.
+
+        Example:
+            >>> loft.search("rocket")
+        """
         from tickloft.views.search import search
 
         return search(self._store.state(), text, market, tag)
 
     @outlasting_prunes
     def facets(self) -> dict[str, list[str]]:
-        """The `markets` and `tags` that `search` can be narrowed to."""
+        """The `markets`, `tags`, `sectors` and `indexes` that `market` can be narrowed to.
+
+        Example:
+            >>> loft.facets()["tags"]
+        """
         from tickloft.views.search import facets
 
         return facets(self._store.state())
 
     @outlasting_prunes
-    def latest(self, symbols: Symbols, *, as_of: AsOf | None = None) -> pl.DataFrame:
-        """Each symbol's last daily bar, and its change from the close before, net of splits."""
+    def identify(self, symbols: str | Sequence[str]) -> pl.DataFrame:
+        """A row for each ticker `asked`, with its `symbol` and permanent key, `instrument`.
+
+        An unknown one has an `error` instead and, if it was renamed, what it is called `now`.
+
+        Args:
+            symbols: One ticker, or several.
+
+        Example:
+            >>> loft.identify(["FAKE", "NOPE"])
+        """
+        from tickloft.views.search import identify
+
+        return identify(self._select(None, None, None, None), _listed(symbols))
+
+    @outlasting_prunes
+    def latest(
+        self,
+        symbols: Symbols,
+        *,
+        adjust: Adjust = "splits",
+        hours: Hours | None = None,
+        as_of: AsOf | None = None,
+    ) -> pl.DataFrame:
+        """Each symbol's last daily bar, and its change from the close of the day `previous`.
+
+        `status` is "delisted", or "stale" if others of its market have later prices.
+
+        Args:
+            symbols: One ticker, several, or None for all.
+            adjust: What the change is net of: `none`, `splits` or `all`.
+            hours: `regular` or `all`, for days that are derived.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            >>> loft.latest(["FAKE", "MOCK"])
+        """
         from tickloft.views.latest import latest_days
 
-        return latest_days(self._select(symbols, None, None, as_of))
+        return latest_days(self._select(symbols, None, None, as_of), adjust, hours)
+
+    @outlasting_prunes
+    def market(
+        self,
+        text: str = "",
+        *,
+        market: str | None = None,
+        tag: str | None = None,
+        sector: str | None = None,
+        index: str | None = None,
+        features: str | Sequence[str] = (),
+        as_of: AsOf | None = None,
+    ) -> pl.DataFrame:
+        """Each instrument's last close, returns in percent, traded value and sparkline.
+
+        All count up to the instrument's own last day, `time`, and are net of splits and dividends.
+
+        Args:
+            text: Words of a symbol, name or ISIN, as for `search`.
+            market: An exchange, or the calendar of instruments without one.
+            tag: A tag, in any case.
+            sector: A sector.
+            index: Keeps its members, as of the newest day on which any has a price.
+            features: Specs, each of which adds a column. Ranks are among the rows that are kept.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            >>> loft.market(tag="Large cap", features="rsi(14)")
+        """
+        from tickloft.views.market import market_rows
+
+        everything = self._select(None, None, None, as_of)
+        rows = market_rows(everything, text, market, tag, sector, index)
+        if not features:
+            return rows
+        from tickloft.research.on_views import with_last_values
+
+        return with_last_values(rows, everything, _listed(features))
+
+    @outlasting_prunes
+    def portfolio(
+        self,
+        holdings: Sequence[tuple[str, float] | tuple[str, float, str | None]],
+        *,
+        currency: str | None = None,
+        as_of: AsOf | None = None,
+    ) -> Portfolio:
+        """The worth of each holding at its last close, their `total`, and its daily `history`.
+
+        Args:
+            holdings: Each is an instrument's key, as `identify` gives it, and a number of shares.
+                A third item states the currency of prices that have none in the store.
+            currency: That of the total. By default, the one that most holdings are in.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            >>> loft.portfolio([("FAKE", 10), ("MOCK", 25)]).total
+        """
+        from tickloft.views.portfolio import Holding, value_portfolio
+
+        held = [Holding(*one) for one in holdings]
+        return value_portfolio(self._select(None, None, None, as_of), held, currency)
 
     @outlasting_prunes
     def chart(
@@ -62,60 +181,108 @@ class Viewing(Verbs):
         hours: Hours | None = None,
         features: Sequence[str] = (),
         points: int = 500,
+        count: int | None = None,
+        prefer: str | None = None,
         as_of: AsOf | None = None,
     ) -> Chart:
-        """Bars for drawing: at most `points` in view, in the finest interval that fits.
+        """Bars for drawing, in the finest interval that fits.
 
-        `last` (`1d`, `6mo`, `5y`, `ytd`) counts back from the end, in place of `start`. Prices
-        are adjusted up to the newest bar, whatever `end` is. `features` are of the first symbol.
+        Args:
+            symbols: One ticker, or several. Dates are trading days of the first one's calendar.
+            start: The first day or instant.
+            end: The last day or instant.
+            last: `1d`, `6mo`, `5y` or `ytd`, counted back from the end in place of `start`.
+            interval: `auto`, or one to keep to.
+            adjust: As for `bars`, but up to the newest bar whatever `end` is.
+            hours: `regular` or `all`.
+            features: Specs, which are worked out for the first symbol.
+            points: The most bars in view.
+            count: Show just so many bars up to `end`, of `interval` or `prefer`.
+            prefer: With `count`, the interval that `auto` takes if it is stored for the span.
+            as_of: A version number, a snapshot's name or an instant.
+
+        Example:
+            >>> loft.chart("FAKE", last="6mo").bars
         """
         from tickloft.views.chart import ChartQuery
-        from tickloft.views.warm import read_warm
 
-        ordered = list(dict.fromkeys([symbols] if isinstance(symbols, str) else symbols))
+        ordered = _listed(symbols)
         if not ordered or points < 10:
             raise UsageError("a chart needs a symbol, and at least 10 points")
-
-        def read(selection: Selection) -> Chart:
-            chart = ChartQuery(selection, ordered, adjust, hours).read(last, interval, points)
-            if features and len(chart.bars):
-                return _with_features(chart, selection, features, adjust, hours)
+        selection = self._select(ordered, start, end, as_of)
+        query = ChartQuery(selection, ordered, adjust, hours)
+        chart = query.read(last, interval, points, count, prefer)
+        if not features or chart.bars.is_empty():
             return chart
+        from tickloft.research.on_views import with_chart_features
 
-        return read_warm(self._select(ordered, start, end, as_of), read)
+        return with_chart_features(chart, selection, _listed(features), adjust, hours)
+
+    @outlasting_prunes
+    def applied(
+        self,
+        symbol: str,
+        *,
+        interval: str = "1d",
+        adjust: Adjust = "all",
+        hours: Hours | None = None,
+    ) -> str:
+        """In words, what `bars` does to a symbol's whole history with these options.
+
+        Args:
+            symbol: One ticker.
+            interval: Such as `5m` or `1d`.
+            adjust: `none`, `splits`, `all` or `difference`.
+            hours: `regular` or `all`.
+
+        Example:
+            >>> loft.applied("FAKE")
+        """
+        from tickloft.views.labels import describe_read
+
+        selection = self._select([symbol], None, None, None)
+        return describe_read(selection, Interval.parse(interval), adjust, hours)
 
     @outlasting_prunes
     def coverage(self, symbols: Symbols) -> pl.DataFrame:
-        """Each symbol's first and last day, and its missing sessions, for drawing a map."""
+        """Each symbol's first and last day, and its missing sessions and bars, worst first.
+
+        Args:
+            symbols: One ticker, several, or None for all.
+
+        Example:
+            >>> loft.coverage(["FAKE", "MOCK"])
+        """
         from tickloft.views.health import coverage_map
 
         return coverage_map(self._select(symbols, None, None, None))
 
     def sizes(self) -> pl.DataFrame:
-        """Each table of bars, ticks or quotes: its series, rows, bytes, and first and last day."""
+        """Each table of bars, ticks or quotes: its series, rows, bytes, and first and last day.
+
+        Example:
+            >>> loft.sizes()
+        """
         from tickloft.views.health import table_sizes
 
         return table_sizes(self._store.state())
 
     def activity(self) -> list[Activity]:
-        """The imports and syncs that are running now, in any process."""
+        """The imports and syncs that are running now, in any process.
+
+        Example:
+            >>> [job.label for job in loft.activity()]
+        """
         from tickloft.store.activity import running
 
         return running(self._store.folder)
 
+    def failed_imports(self) -> pl.DataFrame:
+        """Time, source, name and reason for each input that failed in the last 20 such imports.
 
-def _with_features(
-    chart: Chart, selection: Selection, specs: Sequence[str], adjust: str, hours: str | None
-) -> Chart:
-    from tickloft.research.features import compute_features
-    from tickloft.research.series_reader import Bars
-    from tickloft.research.specs import parse_features
+        Example:
+            >>> loft.failed_imports()
+        """
+        from tickloft.store.failed_imports import failed_imports
 
-    # With no end, the features come in the same units as the bars.
-    onward = Span.parse(chart.bars.select(pl.min("time")).item(), None)
-    lead = selection._replace(symbols=chart.symbols[:1], span=onward)
-    bars = Bars(lead, chart.interval, adjust, hours)
-    try:
-        return chart.with_features(compute_features(bars, parse_features(specs), "end"))
-    except UsageError as error:  # a mistyped feature should not take the prices away
-        return replace(chart, notes=[*chart.notes, str(error)])
+        return failed_imports(self._store.folder)

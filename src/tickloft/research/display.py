@@ -51,7 +51,7 @@ def draw_candles(title: str, read: Bars, trees: Mapping[str, Node]) -> Figure:
             "give a start or a longer interval"
         )
     lines = compute_features(read, trees, "end").get_columns()[2:] if trees else []
-    apart = [line.name for line in lines if not _is_overlay(trees[line.name], line, bars["close"])]
+    apart = [line.name for line in lines if not is_overlay(trees[line.name], line, bars["close"])]
     heights = [4, 1, *[1.5] * len(apart)]
     figure = make_subplots(len(heights), 1, True, row_heights=heights, vertical_spacing=0.03)
     # Bars sit side by side, so nights and weekends leave no gaps.
@@ -81,9 +81,9 @@ def draw_candles(title: str, read: Bars, trees: Mapping[str, Node]) -> Figure:
     return figure
 
 
-def _is_overlay(tree: Node, line: pl.Series, close: pl.Series) -> bool:
+def is_overlay(tree: Node, line: pl.Series, close: pl.Series) -> bool:
     """Whether a line may be a price and keeps near the close, as an average does and an ATR not."""
     if degrees_of(tree, price_columns(sampled=True)) not in (None, PRICE):
         return False
     ratio = (line / close).fill_nan(None).drop_nulls()
-    return bool(ratio.is_between(0.7, 1.4).sum() >= 0.9 * len(ratio))
+    return bool(ratio.is_between(0.4, 2.5).sum() >= 0.5 * len(ratio))

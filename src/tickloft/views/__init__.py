@@ -1,1 +1,1 @@
-"""What the dashboard shows: charts, search, latest prices and health."""
+"""What the dashboard shows: charts, search, the market, a portfolio and the store's health."""

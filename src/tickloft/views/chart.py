@@ -12,16 +12,20 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, stamps
+from tickloft.market.actions import is_idle
 from tickloft.market.intervals import DAY, Interval
-from tickloft.market.schema import Shape
-from tickloft.market.spans import Span
-from tickloft.read.bars import BarQuery, bar_query
+from tickloft.market.schema import BAR_VALUES, Shape
+from tickloft.market.spans import Bound, Span
+from tickloft.read.bars import bar_query
 from tickloft.read.derive import trading_days
 from tickloft.read.selection import Selection
-from tickloft.views.warm import overview
-from tickloft.views.zoom import Holdings, Window, time_for
+from tickloft.read.timing import under_way
+from tickloft.views.labels import describe_read
+from tickloft.views.spans import holes_between_series
+from tickloft.views.zoom import Stored, Window, time_for
 
-_FEWEST_BARS = 5
+_FEWEST_BARS = 5  # in view of a zoom
+_FEWEST_IN_RANGE = 2  # so that a range of one day shows that day and the close before it
 _MARGIN_BARS = 30  # at least, on each side
 
 
@@ -45,6 +49,11 @@ class Chart:
     # Of the first symbol, row for row with its bars.
     features: pl.DataFrame = field(default_factory=pl.DataFrame)
     last_stamps: Integers | None = None  # of the bars merged into each of `times`
+    since: int = 0  # the first of `times` that was asked for; a few earlier ones may fill the view
+    reads: dict[str, str] = field(default_factory=dict)  # what was done to each symbol's prices
+    # Symbol, start and end of the stretches between series, which no gap within one shows.
+    holes: pl.DataFrame = field(default_factory=pl.DataFrame)
+    panes: dict[str, str] = field(default_factory=dict)  # each feature's: price, volume or own
 
     @property
     def symbols(self) -> list[str]:
@@ -67,7 +76,7 @@ class Chart:
         if self.last_stamps is not None:
             own = self.last_stamps[self.times.searchsorted(own)]
         rows = stamps(values).searchsorted(own, "right") - 1
-        return replace(self, features=values[rows, 2:])
+        return replace(self, features=pl.DataFrame([*self.features, *values[rows, 2:]]))
 
 
 class ChartQuery:
@@ -76,55 +85,80 @@ class ChartQuery:
     def __init__(
         self, selection: Selection, symbols: Sequence[str], adjust: str, hours: str | None
     ) -> None:
-        self._held = Holdings(selection.state, symbols)
+        self._stored = Stored(selection.state, symbols)
         self._span, self._adjust, self._hours = selection.span, adjust, hours
-        self._selection = selection._replace(symbols=sorted(self._held.symbols), span=Span())
-        self._notes = [f"{name} has no bars." for name in symbols if name not in self._held.symbols]
+        self._selection = selection._replace(symbols=sorted(self._stored.symbols), span=Span())
+        self._notes = [f"{name} has no bars." for name in symbols if name not in self._stored.symbols]
+        self._fewest = _FEWEST_BARS
 
-    def read(self, last: str | None, interval: str, points: int) -> Chart:
-        held = self._held
-        if not held.symbols:
+    def read(
+        self, last: str | None, interval: str, points: int, count: int | None, prefer: str | None
+    ) -> Chart:
+        stored = self._stored
+        if not stored.symbols:
             return Chart(DAY, pl.DataFrame(schema=Shape.bars(DAY).schema), notes=self._notes)
-        if not (intervals := held.intervals()):
+        if not (intervals := stored.intervals()):
             raise UsageError(
-                f"{', '.join(held.symbols)} share no interval; show them apart, or give a "
+                f"{', '.join(stored.symbols)} share no interval; show them apart, or give a "
                 "calendar to those that have only intraday bars"
             )
-        window = held.window(self._span, last)
-        if interval == "auto":
-            chart = self._fitted(window, points)
+        window = stored.window(self._span, last)
+        self._fewest = _FEWEST_IN_RANGE if last else _FEWEST_BARS
+        if interval != "auto":
+            chart = self._fixed(window, Interval.parse(interval), points, count)
+        elif count and prefer and (kept := Interval.parse(prefer)) in stored.candidates(window):
+            chart = self._counted(window, kept, stored.whole, min(count, points))
         else:
-            chart = self._newest(window, Interval.parse(interval), points)
+            chart = self._fitted(window, points)
         listed = self._selection.state.instruments.frame.select("symbol", "currency")
-        currency_of = dict(listed.filter(listed["symbol"].is_in(held.symbols)).rows())
+        currency_of = dict(listed.filter(listed["symbol"].is_in(stored.symbols)).rows())
         return replace(
             chart,
-            zone=held.calendar.zone,
+            zone=stored.calendar.zone,
             intervals=intervals,
-            notes=[*self._notes, *chart.notes],
-            currencies={symbol: currency_of[symbol] for symbol in held.symbols},
+            notes=[*self._notes, *chart.notes, *self._unfinished(chart)],
+            currencies={symbol: currency_of[symbol] for symbol in stored.symbols},
             actions=self._actions(chart),
+            reads=self._reads(chart),
+            holes=holes_between_series(self._selection.state, stored.symbols),
         )
+
+    def _reads(self, chart: Chart) -> dict[str, str]:
+        if chart.bars.is_empty():
+            return {}
+        first = pl.Series(chart.times[[chart.first]]).cast(chart.bars.schema["time"]).item()
+        onward = self._selection._replace(span=Span(Bound.parse(first), None))
+        options = chart.interval, self._adjust, self._hours
+        return {
+            symbol: describe_read(onward._replace(symbols=[symbol]), *options)
+            for symbol in self._stored.symbols
+        }
+
+    def _unfinished(self, chart: Chart) -> list[str]:
+        last, interval = chart.bars.tail(1), chart.interval
+        if interval.intraday or last.is_empty() or chart.stop < len(chart.times):
+            return []
+        is_open = under_way(self._selection.state, last, interval, self._hours).any()
+        return [f"The last {interval} bar is unfinished."] if is_open else []
 
     def _actions(self, chart: Chart) -> pl.DataFrame:
         state, edges = self._selection.state, chart.times[[0, -1] if len(chart.times) else []]
         actions = state.frame("actions")
         if actions.is_empty() or not len(edges):
             return pl.DataFrame()
-        first, last = trading_days(edges, Shape.bars(chart.interval), self._held.calendar).tolist()
+        first, last = trading_days(edges, Shape.bars(chart.interval), self._stored.calendar).tolist()
         if not chart.interval.intraday:
-            last = period_starts(np.array([last]), chart.interval, 1).item() - 1
-        idle = pl.when(kind="split").then(1).otherwise(0)
+            last = period_starts(np.array([last]), chart.interval, 1, self._stored.calendar).item() - 1
         found = actions.filter(
-            pl.col("instrument").is_in(state.instruments.keys(self._held.symbols) or []),
+            pl.col("instrument").is_in(state.instruments.keys(self._stored.symbols) or []),
             pl.col("ex_date").to_physical().is_between(first, last),
-            pl.col("amount") != idle,
+            ~is_idle(),
         ).select(pl.col("instrument").alias("symbol"), "ex_date", "kind", "amount")
         return state.instruments.show_tickers(found).sort("ex_date")
 
     def _fitted(self, window: Window, points: int) -> Chart:
         """The finest interval that fits."""
-        candidates, whole = self._held.candidates(window), self._held.whole
+        candidates, whole = self._stored.candidates(window), self._stored.whole
         likely = [one for one in candidates if window.length <= time_for(points, one)]
         likely = likely or candidates[-1:]
         chart, errors = None, []
@@ -140,16 +174,44 @@ class ChartQuery:
             raise errors[0]
         return _merge(chart, points)
 
+    def _fixed(self, window: Window, interval: Interval, points: int, count: int | None) -> Chart:
+        lacking = self._stored.lacking(interval)
+        notes = [f"{name} has no {interval} bars; it has {held}." for name, held in lacking.items()]
+        if count:
+            reach = self._stored.reach(interval)
+            chart = self._counted(window, interval, reach, min(count, points))
+        else:
+            chart = self._newest(window, interval, points)
+        return replace(chart, notes=[*notes, *chart.notes])
+
+    def _counted(self, window: Window, interval: Interval, bounds: Window, count: int) -> Chart:
+        """This many bars up to the window's end, so that panning leaves the zoom as it is."""
+        high, length = window.within(bounds).high, time_for(2 * count, interval)
+        while True:
+            wide = Window(high - length, high + length).within(bounds)
+            bars = self._bars(interval, *self._stamps(wide, interval))
+            times = np.unique(stamps(bars))
+            stop = int(times.searchsorted(self._stamps(Window(wide.low, high), interval)[1]))
+            # Both sides need bars to pan to, however long a hole lies between.
+            before = stop > count + _MARGIN_BARS or wide.low == bounds.low
+            after = len(times) > max(stop, count) + _MARGIN_BARS or wide.high == bounds.high
+            if before and after:
+                stop = min(max(stop, count), len(times))
+                chart = Chart(interval, bars, max(stop - count, 0), stop, since=max(stop - count, 0))
+                return _trimmed(chart, wide, bounds, count)
+            length *= 4
+
     def _newest(self, window: Window, interval: Interval, points: int) -> Chart:
         """As much of the window's end as fits in this interval."""
-        reach = self._held.reach(interval)
+        reach = self._stored.reach(interval)
         high = window.within(reach).high
         wanted = Window(high - window.length, high).within(reach)
         cut = Window(max(wanted.low, high - time_for(points, interval)), high)
         chart = self._load(cut, interval, reach, points)
-        if cut != wanted or chart.in_view > points:
+        if chart.in_view and (cut != wanted or chart.in_view > points):
             note = f"The range holds too many {interval} bars, so its end is shown."
-            return replace(chart, first=max(chart.first, chart.stop - points), notes=[note])
+            first = max(chart.first, chart.stop - points)
+            return replace(chart, first=first, since=first, notes=[note])
         return chart
 
     def _load(
@@ -159,45 +221,43 @@ class ChartQuery:
         wide = Window(window.low - margin, window.high + margin).within(bounds)
         bars = self._bars(interval, *self._stamps(wide, interval))
         times = np.unique(stamps(bars))
-        first, stop = times.searchsorted(self._stamps(window, interval)).tolist()
-        first = max(min(first, stop - _FEWEST_BARS), 0)
-        stop = min(max(stop, first + _FEWEST_BARS), len(times))
-
-        shown = min(stop - first, most or len(times))
-        spare = max(shown // 2, _MARGIN_BARS)
-        low, high = max(stop - shown - spare, 0), min(stop + spare, len(times))
-        if high - low < len(times):
-            bars = bars.filter(bars["time"].to_physical().is_between(times[low], times[high - 1]))
-        from_oldest = low == 0 and wide.low == bounds.low
-        to_newest = high == len(times) and wide.high == bounds.high
-        return Chart(interval, bars, max(first - low, 0), stop - low, from_oldest, to_newest)
+        since, stop = times.searchsorted(self._stamps(window, interval)).tolist()
+        first = max(min(since, stop - self._fewest), 0)
+        stop = min(max(stop, first + self._fewest), len(times))
+        since = since if since < stop and self._fewest == _FEWEST_IN_RANGE else first
+        return _trimmed(Chart(interval, bars, first, stop, since=since), wide, bounds, most)
 
     def _stamps(self, window: Window, interval: Interval) -> tuple[int, int]:
         """[low, high) of the stamps of the bars that reach into a window."""
         if interval.intraday:
             unit = Shape.bars(interval).unit_ns
             return (window.low - interval.nanoseconds) // unit + 1, -(-window.high // unit)
-        first, last = map(self._held.calendar.day_of, (window.low, window.high - 1))
-        return int(period_starts(np.array([first]), interval)[0]), last + 1
+        first, last = map(self._stored.calendar.day_of, (window.low, window.high - 1))
+        return int(period_starts(np.array([first]), interval, 0, self._stored.calendar)[0]), last + 1
 
     def _bars(self, interval: Interval, low: int, high: int) -> pl.DataFrame:
-        schema, parts, rest = Shape.bars(interval).schema, [], []
-        for symbol in self._selection.symbols or ():
-            whole = None
-            if not interval.intraday and self._held.has_intraday(symbol):
-                whole = overview(self._selection, symbol, interval, self._adjust, self._hours)
-            if whole is None:
-                rest.append(symbol)
-            else:
-                parts.append(whole[slice(*stamps(whole).searchsorted([low, high]).tolist())])
-        if rest:
-            query = bar_query(
-                self._selection._replace(symbols=rest), interval, self._adjust, self._hours
-            )
-            sources = query.streams if isinstance(query, BarQuery) else [query]
-            parts += [source.read(low, high) for source in sources]
-        parts = [part[list(schema)] for part in parts if len(part)]
-        return pl.concat([pl.DataFrame(schema=schema), *parts], how="vertical_relaxed")
+        schema = Shape.bars(interval).schema
+        query = bar_query(self._selection, interval, self._adjust, self._hours, BAR_VALUES)
+        return query.read(low, high).select(*schema).cast(pl.Schema(schema))
+
+
+def _trimmed(chart: Chart, loaded: Window, bounds: Window, most: int | None) -> Chart:
+    """Keep the last `most` bars in view, and half as many on each side."""
+    times, bars = chart.times, chart.bars
+    shown = min(chart.in_view, most or len(times))
+    spare = max(shown // 2, _MARGIN_BARS)
+    low, high = max(chart.stop - shown - spare, 0), min(chart.stop + spare, len(times))
+    if high - low < len(times):
+        bars = bars.filter(bars["time"].to_physical().is_between(times[low], times[high - 1]))
+    return replace(
+        chart,
+        bars=bars,
+        first=max(chart.first - low, 0),
+        since=max(chart.since - low, 0),
+        stop=chart.stop - low,
+        from_oldest=low == 0 and loaded.low == bounds.low,
+        to_newest=high == len(times) and loaded.high == bounds.high,
+    )
 
 
 def _merge(chart: Chart, points: int) -> Chart:
@@ -222,4 +282,4 @@ def _merge(chart: Chart, points: int) -> Chart:
     )
     first, stop = starts.searchsorted([chart.first, chart.stop]).tolist()
     last_stamps = times[np.append(starts[1:], len(times)) - 1]
-    return replace(chart, bars=bars, first=first, stop=stop, merged=size, last_stamps=last_stamps)
+    return replace(chart, bars=bars, first=first, since=first, stop=stop, merged=size, last_stamps=last_stamps)

@@ -1,22 +1,21 @@
-"""How much a store holds, and where its daily history has holes."""
+"""How much a store holds, and where its history has holes."""
 
 from __future__ import annotations
 
 import polars as pl
 
-from tickloft.audit.gaps import find_gaps
+from tickloft.audit.gaps import NOT_FETCHED, find_gaps
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
-from tickloft.read.contents import series_extents
 from tickloft.read.selection import Selection
 from tickloft.store.state import State
+from tickloft.views.spans import holes_between_series, with_spans
 
 _TABLES = {
     "table": pl.String(),
     **dict.fromkeys(["series", "rows", "bytes"], pl.Int64()),
     **dict.fromkeys(["first", "last"], pl.Date()),
 }
-_SPANS = {"symbol": pl.String(), "first": pl.Date(), "last": pl.Date()}
 _CELLS = 400  # gaps closer than this share of the whole span are drawn as one
 
 
@@ -33,30 +32,50 @@ def table_sizes(state: State) -> pl.DataFrame:
 
 
 def coverage_map(selection: Selection) -> pl.DataFrame:
-    """Symbol, first and last day, sessions `missing`, and their `gaps`. The worst come first."""
-    gaps, spans = find_gaps(selection, Shape.bars(DAY)), _spans(selection)
-    start = pl.col("start").to_physical()
+    """Each symbol's first and last day in any series, and its `gaps`. The worst come first.
+
+    `missing` counts sessions, and `missing_bars` the holes in series of other intervals than 1d.
+    """
+    state, gaps = selection.state, _gaps(selection)
+    start, daily = pl.col("start").to_physical(), pl.col("interval") == str(DAY)
     cell = (start - start.min()) * _CELLS // (start.max() - start.min() + 1)
     drawn = (
-        gaps.group_by("symbol", "reason", cell=cell, maintain_order=True)
+        gaps.group_by("symbol", "interval", "reason", cell=cell, maintain_order=True)
         .agg(pl.min("start"), pl.max("end"), pl.sum("missing"))
         .group_by("symbol")
-        .agg(pl.sum("missing"), gaps=pl.struct("start", "end", "reason", "missing"))
+        .agg(
+            pl.col("missing").filter(daily).sum(),
+            gaps=pl.struct("start", "end", "reason", "missing", "interval"),
+            missing_bars=pl.col("missing").filter(~daily).sum(),
+        )
     )
+    spans = with_spans(state).drop_nulls("last")
+    if selection.symbols is not None:
+        spans = spans.filter(pl.col("symbol").is_in(selection.symbols))
+    counts = pl.col("missing", "missing_bars")
     return (
-        spans.join(drawn, "symbol", "full", coalesce=True)
-        .with_columns(pl.col("missing").fill_null(0), pl.col("gaps").fill_null([]))
-        .sort("missing", "symbol", descending=[True, False])
+        spans.select("symbol", pl.col("first", "last").cast(pl.Date))
+        .join(drawn, "symbol", "full", coalesce=True)
+        .with_columns(counts.fill_null(0), pl.col("gaps").fill_null([]))
+        .sort("missing", "missing_bars", "symbol", descending=[True, True, False])
     )
 
 
-def _spans(selection: Selection) -> pl.DataFrame:
-    """Each symbol's first and last day in its daily bars or, without any, its other bars."""
-    state, found = selection.state, pl.DataFrame(schema=_SPANS)
-    waiting = set(state.instruments.keys(selection.symbols) or ())
-    for shape in sorted(state.shapes, key=lambda shape: shape.interval != DAY):
-        if shape.interval and waiting:
-            extents = series_extents(state, shape, sorted(waiting))
-            found = pl.concat([found, extents.select(*_SPANS).cast(found.schema)])
-            waiting -= set(extents["symbol"])
-    return state.instruments.show_tickers(found)
+def _gaps(selection: Selection) -> pl.DataFrame:
+    """The gaps within each series of bars and between series, from day to day."""
+    state, daily = selection.state, Shape.bars(DAY)
+    sessions = find_gaps(selection, daily)
+    between = holes_between_series(state, selection.symbols)
+    # The days that a sync has asked for are among the gaps already.
+    known = between.join(sessions, "symbol", suffix="_known").filter(
+        pl.col("start_known") <= pl.col("end"), pl.col("end_known") >= pl.col("start")
+    )
+    between = between.join(known, ["symbol", "start"], "anti")
+    sessions = pl.concat([sessions, between.with_columns(reason=pl.lit(NOT_FETCHED))], how="diagonal")
+    found = [sessions.with_columns(interval=pl.lit(str(DAY)))]
+    for shape in state.shapes:
+        if shape.interval and shape != daily:
+            holes = find_gaps(selection, shape, derived=False, thin=set())
+            days = pl.col("start", "end").cast(pl.Date)
+            found.append(holes.with_columns(days, interval=pl.lit(str(shape.interval))))
+    return pl.concat(found).sort("symbol", "start")

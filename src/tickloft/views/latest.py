@@ -2,75 +2,127 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import polars as pl
 
-from tickloft.errors import UsageError
-from tickloft.market.calendars import get_calendar
-from tickloft.market.intervals import DAY, MINUTE, Interval
-from tickloft.market.schema import BAR_VALUES
-from tickloft.market.spans import Bound, Span
+from tickloft.market.intervals import DAY, MINUTE
+from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.read.bars import bar_query
-from tickloft.read.extents import extents_of
+from tickloft.read.routes import check_choices, routes_of
 from tickloft.read.selection import Selection
-from tickloft.views.search import MARKET
+from tickloft.read.timing import under_way
+from tickloft.views.cohorts import cohorts, read_apart
+from tickloft.views.spans import LONGEST_REST_DAYS, count_sessions, series_spans, with_spans
 
-_SCHEMA = {
-    **dict.fromkeys(["symbol", "name", "market", "currency"], pl.String()),
-    "time": pl.Date(),
-    **dict.fromkeys([*BAR_VALUES, "change", "change_percent"], pl.Float64()),
-    "note": pl.String(),
-}
+_BAR = {"symbol": pl.String(), "time": pl.Date(), **dict.fromkeys(BAR_VALUES, pl.Float64())}
+_COLUMNS = (
+    *("symbol", "name", "market", "currency", "time", *BAR_VALUES, "change", "change_percent"),
+    *("note", "previous", "status", "unfinished"),
+)
+_NO_CALENDAR = "days cannot be made of its bars without a calendar; give it one with `describe`"
+_DAY = pl.col("time").cast(pl.Int64)
+# Whether `change` is that of one day, and not of a hole in the history.
+IS_DAILY_CHANGE = _DAY - pl.col("previous").cast(pl.Int64) <= LONGEST_REST_DAYS
 
 
-def latest_days(selection: Selection) -> pl.DataFrame:
-    state = selection.state
-    listed = state.instruments.frame.select("symbol", "name", MARKET, "currency", "calendar")
+def latest_days(selection: Selection, adjust: str, hours: str | None) -> pl.DataFrame:
+    """A row for each symbol. Its prices are as stored; `adjust` applies to the close before."""
+    check_choices(adjust, hours)
+    state, known = selection.state, with_spans(selection.state)
     if selection.symbols is not None:
-        listed = listed.filter(pl.col("symbol").is_in(selection.symbols))
-    rows = [
-        facts | _latest(selection._replace(symbols=[facts["symbol"]]), facts["calendar"])
-        for facts in listed.sort("symbol").to_dicts()
+        known = known.filter(pl.col("symbol").is_in(selection.symbols))
+    notes = dict.fromkeys(_without_days(selection, hours), _NO_CALENDAR)
+    daily = known.filter(~pl.col("symbol").is_in(list(notes)))
+    days = _last_two(selection, daily, adjust, hours, notes)
+    days = days.with_columns(unfinished=under_way(state, days, DAY, hours) if len(days) else False)
+    others = known.join(days, "symbol", "anti")
+    found = pl.concat([days, _last_prices(selection, others)], how="diagonal")
+    rows = known.join(found, "symbol", "left", maintain_order="left")
+
+    before, symbol = pl.col("before"), pl.col("symbol")
+    change = pl.col("close") - before
+    behind = count_sessions(rows, pl.coalesce(_DAY, "last") + 1, pl.col("due")) > 0
+    return rows.with_columns(
+        pl.col("unfinished").fill_null(False),
+        change=change,
+        change_percent=pl.when(before > 0).then(100 * change / before),
+        status=pl.when(pl.col("delisted").cast(pl.Int64) <= pl.col("due").fill_null(2**31))
+        .then(pl.lit("delisted"))
+        .when(behind)
+        .then(pl.lit("stale")),
+        note=pl.when(pl.col("last").is_null())
+        .then(symbol + " has no bars or ticks")
+        .otherwise(symbol.replace_strict(notes, default=None, return_dtype=pl.String))
+        .fill_null(pl.when(pl.col("time").is_null()).then(symbol + " has no daily bars")),
+    ).select(_COLUMNS)
+
+
+def _without_days(selection: Selection, hours: str | None) -> list[str]:
+    groups = routes_of(selection.state, DAY, "all", hours).groups
+    return [
+        symbol
+        for route, symbols in groups.items()
+        if not route.calendar and not any(source.dated for source in route.sources)
+        for symbol in symbols
     ]
-    return pl.DataFrame(rows, _SCHEMA)
-
-
-def _latest(selection: Selection, calendar: str | None) -> dict[str, Any]:
-    [symbol] = selection.symbols or []
-    day_of = get_calendar(calendar or "24/7").day_of
-    spans = {
-        shape: [stamp if shape.dated else day_of(stamp * shape.unit_ns) for stamp in extent]
-        for shape, extent in extents_of(selection.state, symbol).items()
-    }
-    if not spans:
-        return {"note": f"{symbol} has no bars or ticks"}
-    first, last = min(span[0] for span in spans.values()), max(span[1] for span in spans.values())
-    try:
-        bars, note = _last_two(selection, DAY, first, last), None
-    except UsageError as error:
-        # Days cannot be cut, but the last price is still known.
-        newest = max(spans, key=lambda shape: spans[shape][1])
-        bars, note = _last_two(selection, newest.interval or MINUTE, first, last), str(error)
-        return {"close": bars[-1]["close"] if bars else None, "note": note}
-    if not bars:
-        return {"note": f"{symbol} has no daily bars"}
-    day = {name: bars[-1][name] for name in ("time", *BAR_VALUES)}
-    if len(bars) == 2:
-        before = bars[0]["close"]
-        day["change"] = day["close"] - before
-        day["change_percent"] = 100 * day["change"] / before if before > 0 else None
-    return day
 
 
 def _last_two(
-    selection: Selection, interval: Interval, first: int, last: int
-) -> list[dict[str, Any]]:
-    """Adjusted for splits, so that a split does not show as a crash."""
-    days = 10
-    while True:
-        recent = selection._replace(span=Span(Bound(max(last - days, first)), Bound(last)))
-        bars = bar_query(recent, interval, "splits").read().drop_nulls("close")
-        if len(bars) >= 2 or last - days <= first:
-            return bars.tail(2).to_dicts()
-        days *= 8
+    selection: Selection, ends: pl.DataFrame, adjust: str, hours: str | None, notes: dict[str, str]
+) -> pl.DataFrame:
+    """Each symbol's last bar with a close, and the day and close of the one `before`."""
+
+    def read(some: Selection, adjust: str, columns: tuple[str, ...]) -> pl.DataFrame:
+        bars = bar_query(some, DAY, adjust, hours, columns).read(in_time=False)
+        return bars.drop_nulls("close").cast({"symbol": pl.String})
+
+    def last_bars(some: Selection) -> pl.DataFrame:
+        bars = read(some, "none", tuple(BAR_VALUES)).select(*_BAR)
+        return bars.filter(pl.col("symbol").ne_missing(pl.col("symbol").shift(-1)))
+
+    def changes(some: Selection) -> pl.DataFrame:
+        symbol, bars = pl.col("symbol"), read(some, adjust, ("close",))
+        pairs = bars.select(
+            "symbol", adjusted="close", before=pl.col("close").shift(), previous=pl.col("time").shift()
+        )  # fmt: skip
+        return pairs.filter(symbol.ne_missing(symbol.shift(-1)), symbol == symbol.shift())
+
+    floats = dict.fromkeys(["adjusted", "before"], pl.Float64())
+    bars = [pl.DataFrame(schema=_BAR)]
+    pairs = [pl.DataFrame(schema={"symbol": pl.String(), **floats, "previous": pl.Date()})]
+    days_back = LONGEST_REST_DAYS
+    while len(ends):
+        for cohort in cohorts(selection, ends, days_back):
+            bars += read_apart(cohort, last_bars, notes)
+            pairs += read_apart(cohort, changes, notes)
+        settled = pl.col("symbol").is_in([*notes, *pl.concat(pairs)["symbol"]])
+        ends = ends.filter(~settled, pl.col("last") - days_back > pl.col("first"))
+        days_back *= 8
+    # An action after a symbol's last bar scales both closes, and must not change their difference.
+    close, adjusted = pl.col("close"), pl.col("adjusted")
+    unit = pl.when((adjusted != close) & (adjusted != 0)).then(close / adjusted).otherwise(1)
+    return (
+        pl.concat(bars)
+        .unique("symbol", keep="last")
+        .join(pl.concat(pairs), "symbol", "left")
+        .with_columns(before=pl.col("before") * unit)
+        .drop("adjusted")
+    )
+
+
+def _last_prices(selection: Selection, symbols: pl.DataFrame) -> pl.DataFrame:
+    """The last close in any interval, of symbols that have no days."""
+    found = [pl.DataFrame(schema={"symbol": pl.String(), "close": pl.Float64()})]
+    spans = series_spans(selection.state).join(symbols, "symbol", "semi")
+    newest = spans.sort("last", "table").unique("symbol", keep="last")
+    for (table,), ends in newest.partition_by("table", as_dict=True).items():
+        shape = Shape.of_table(table)
+        assert shape
+        interval = shape.interval or MINUTE
+
+        def closes(some: Selection, interval: object = interval) -> pl.DataFrame:
+            bars = bar_query(some, str(interval), columns=["close"]).read().drop_nulls("close")
+            return bars.group_by(pl.col("symbol").cast(pl.String)).agg(pl.last("close"))
+
+        for cohort in cohorts(selection, ends, 0 if interval.intraday else 31 * interval.count):
+            found += read_apart(cohort, closes, {})
+    return pl.concat(found)

@@ -16,6 +16,7 @@ from tickloft.market.spans import Span, day_from_number, day_number
 from tickloft.read.extents import extents_of
 from tickloft.read.routes import needs_calendar
 from tickloft.store.state import State
+from tickloft.views.spans import stored_as
 
 _LADDER = [*map(Interval.parse, "1m 5m 15m 30m 1h 2h 4h 1d 1w 1mo 3mo 12mo".split())]  # noqa: SIM905
 _DAYS_IN = {"d": 1, "w": 7, "mo": 31}
@@ -56,26 +57,27 @@ def time_for(bars: int, interval: Interval) -> int:
     return int(bars * length_of(interval) / share) + LONG_WEEKEND_NS
 
 
-class Holdings:
+class Stored:
     """What is stored of some symbols. Dates are trading days of the first one's calendar."""
 
     def __init__(self, state: State, symbols: Sequence[str]) -> None:
         known = state.instruments
         self._calendars = {name: known.calendar_of.get(known.key_of[name]) for name in symbols}
         self.calendar = get_calendar(self._calendars[symbols[0]] or "24/7")
-        self._series = {
-            symbol: {shape: self._days(shape, *extent) for shape, extent in extents.items()}
-            for symbol in symbols
-            if (extents := extents_of(state, symbol))
-        }
+        self._series = {name: held for name in symbols if (held := self._windows(state, name))}
         self.symbols = list(self._series)
 
     @property
     def whole(self) -> Window:
         return _hull([window for held in self._series.values() for window in held.values()])
 
-    def has_intraday(self, symbol: str) -> bool:
-        return not all(shape.dated for shape in self._series[symbol])
+    def lacking(self, interval: Interval) -> dict[str, str]:
+        """The symbols that have no bars of an interval, and what each has stored instead."""
+        return {
+            symbol: ", ".join(str(shape.interval or shape.table) for shape in held)
+            for symbol, held in self._series.items()
+            if not self._sources(symbol, interval)
+        }
 
     def window(self, span: Span, last: str | None) -> Window:
         """`last` is a length back from the end, such as `6mo`, or `ytd`."""
@@ -123,6 +125,13 @@ class Holdings:
             if shape.interval == interval
             or ((cuts or shape.dated) and (not shape.interval or divides(shape.interval, interval)))
         ]
+
+    def _windows(self, state: State, symbol: str) -> dict[Shape, Window]:
+        found: dict[Shape, list[Window]] = {}
+        for stored in stored_as(state, symbol):
+            for shape, extent in extents_of(state, stored).items():
+                found.setdefault(shape, []).append(self._days(shape, *extent))
+        return {shape: _hull(windows) for shape, windows in found.items()}
 
     def _days(self, shape: Shape, first: int, last: int) -> Window:
         calendar = self.calendar

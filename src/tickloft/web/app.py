@@ -9,7 +9,8 @@ from pathlib import Path
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel
@@ -35,8 +36,10 @@ def create_app(loft: Loft, access: Access | None = None) -> FastAPI:
         title="Tickloft",
         summary="Read-only access to a market-data warehouse, as JSON, CSV or streamed Arrow.",
         version=version("tickloft"),
+        docs_url=None,
         redoc_url=None,
-        favicon_url="static/icon.svg",
+        static_url="/swagger",
+        servers=[{"url": "."}],
         responses={"4XX": {"model": Refusal, "description": "What is wrong, and how to fix it"}},
     )
     app.add_middleware(Guard, access=access or Access())
@@ -50,8 +53,22 @@ def create_app(loft: Loft, access: Access | None = None) -> FastAPI:
     plotly = str(files("plotly") / "package_data" / "plotly.min.js")
     app.mount("/static", StaticFiles(directory=_STATIC))
     app.add_route("/plotly.min.js", lambda _: FileResponse(plotly))
+    app.add_route("/docs", _docs)
     app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"))
     return app
+
+
+def _docs(request: Request) -> HTMLResponse:
+    """Its addresses are relative, so that it works under any path that a proxy gives it."""
+    return get_swagger_ui_html(
+        openapi_url="openapi.json",
+        title="Tickloft API",
+        swagger_js_url="swagger/swagger-ui-bundle.js",
+        swagger_css_url="swagger/swagger-ui.css",
+        swagger_favicon_url="static/icon.svg",
+        # Colouring a long reply freezes the tab, and the validator is another site.
+        swagger_ui_parameters={"syntaxHighlight": False, "validatorUrl": None},
+    )
 
 
 def _explain(request: Request, error: Exception) -> JSONResponse:

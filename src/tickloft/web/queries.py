@@ -10,8 +10,10 @@ from tickloft.loft.reading import Adjust, Hours
 
 MOST_SYMBOLS = 5000
 CHART_SYMBOLS = 6
+MOST_HOLDINGS = 1000
 
 Text = Annotated[str, Field(max_length=200)]
+Holding = Annotated[Text, Field(pattern=r"^-?\d{1,21}(\.\d+)?(e-\d+)?:[A-Za-z]{0,5}:.")]
 Format = Literal["json", "csv", "arrow"]
 
 
@@ -21,12 +23,16 @@ class Strict(BaseModel):
 
     def arguments(self) -> dict[str, Any]:
         """For the verb of the same name. What was not given keeps the verb's default."""
-        given = self.model_dump(exclude={"format"}, exclude_none=True)
+        given = self.model_dump(exclude={"format", "limit"}, exclude_none=True)
         return {name: value for name, value in given.items() if value != []}
 
 
 class Formatted(Strict):
     format: Format = Field("json", description="`arrow` is an Arrow IPC stream.")
+    # The example fills the form in /docs, whose page cannot show a whole store.
+    limit: int | None = Field(
+        None, ge=1, description="Only the first rows.", json_schema_extra={"example": 100}
+    )
 
 
 class Versioned(Strict):
@@ -56,30 +62,80 @@ class Gaps(Rows):
     interval: Text = Field("1d", description="`1s`, `5m`, `4h`, `1d`, `1w`, `1mo`, ...")
 
 
-class Bars(Gaps):
-    adjust: Adjust = "none"
+class Columns(Strict):
+    columns: list[Text] = Field([], max_length=200, description="Those after time and symbol.")
+
+
+class Trades(Columns, Rows):
+    pass
+
+
+class Prices(Gaps):
     hours: Hours | None = None
+    index: Text | None = Field(None, description="Keep a symbol only while it is a member.")
+    currency: Text | None = Field(None, description="Convert prices to this, such as `USD`.")
 
 
-class Features(Bars):
+class Bars(Columns, Prices):
+    interval: Text = Field("1d", description="`5m`, `1d`, `1w`, `500 trades`, `5m mid`, ...")
+    adjust: Adjust = "none"
+
+
+class Features(Prices):
     features: list[Text] = Field(description="Such as `sma(20)`. Repeat it for each.")
     adjust: Adjust = "all"
     units: Literal["own", "end"] = "own"
 
 
-class Panel(Gaps):
+class Panel(Prices):
     column: Text = Field("close", description="A column of bars, or a feature.")
     adjust: Adjust | None = None
-    hours: Hours | None = None
     fill: bool = Field(False, description="Carry the last value over holes.")
 
 
 class Latest(Whole):
     symbols: list[Text] = Field(max_length=500)
+    adjust: Adjust = "splits"
+    hours: Hours | None = None
+
+
+class Market(Whole):
+    text: Text = Field("", description="Words of a symbol, name or ISIN.")
+    market: Text | None = None
+    tag: Text | None = None
+    sector: Text | None = None
+    index: Text | None = None
+    features: list[Text] = Field([], max_length=12, description="Each adds a column.")
+    columns: list[Text] = Field([], max_length=200, description="Those after symbol.")
+
+
+class Members(Spanned, Whole):
+    index: Text
+    on: Text | None = Field(None, description="One day, for the members of that day.")
+
+
+class Identify(Strict):
+    symbols: list[Text] = Field(max_length=MOST_HOLDINGS)
+
+
+class Applied(Strict):
+    symbol: Text
+    interval: Text = "1d"
+    adjust: Adjust = "all"
+    hours: Hours | None = None
+
+
+class Portfolio(Versioned):
+    holdings: list[Holding] = Field(
+        max_length=MOST_HOLDINGS,
+        description="`shares:currency:instrument`. The currency may be empty.",
+    )
+    currency: Text | None = Field(None, description="That of the total.")
 
 
 class Universe(Whole):
     on: Text | None = Field(None, description="A day. By default, the newest stored.")
+    index: Text | None = None
     exchange: list[Text] = []
     type: list[Text] = []
     currency: list[Text] = []
@@ -127,3 +183,5 @@ class Chart(Spanned, Versioned):
     hours: Hours | None = None
     features: list[Text] = Field([], max_length=12)
     points: int = Field(500, ge=10, le=5000, description="The most bars in view.")
+    count: int | None = Field(None, ge=1, le=5000, description="Just so many bars, up to `end`.")
+    prefer: Text | None = Field(None, description="With `count`, the interval that `auto` keeps.")

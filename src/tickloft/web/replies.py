@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from tickloft.errors import UsageError
 from tickloft.export.formats import arrow_stream_chunks, csv_chunks, json_chunks
+from tickloft.web.queries import Formatted
 
 JSON_ROWS = 500_000  # a client parses JSON whole
 HELD_VALUES = 50_000_000  # the server builds panels and features whole
@@ -34,16 +35,20 @@ class TooLargeError(UsageError):
     """The reply would pass a stated limit."""
 
 
-def send_rows(frames: pl.DataFrame | Iterable[pl.DataFrame], format: str) -> Response:
+def send_rows(frames: pl.DataFrame | Iterable[pl.DataFrame], query: Formatted) -> Response:
     """Stream one or more frames. An error before the first is still raised here."""
     batches = iter([frames] if isinstance(frames, pl.DataFrame) else frames)
-    ready = _few(batches) if format == "json" else _ahead(next(batches), batches)
-    media_type, encode = FORMATS[format]
+    if query.limit:
+        batches = _first(batches, query.limit)
+    ready = _few(batches) if query.format == "json" else _ahead(next(batches), batches)
+    media_type, encode = FORMATS[query.format]
     return _Stream(encode(ready), media_type)
 
 
 def send_json(content: Any) -> Response:
-    return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+    """A frame, wherever it stands, becomes an array of objects."""
+    body = to_json(content, inf_nan_mode="null", fallback=pl.DataFrame.to_dicts)
+    return Response(body, media_type="application/json")
 
 
 def require_room(batches: Iterable[pl.DataFrame], per_row: int, per_time: int = 0) -> None:
@@ -56,6 +61,13 @@ def require_room(batches: Iterable[pl.DataFrame], per_row: int, per_time: int = 
                 f"the result would hold more than {HELD_VALUES:,} values; ask for fewer symbols "
                 "or a shorter span at a time"
             )
+
+
+def _first(batches: Iterator[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    for batch in batches:
+        yield batch.head(min(rows, len(batch)))
+        if (rows := rows - len(batch)) <= 0:
+            return
 
 
 def _few(batches: Iterator[pl.DataFrame]) -> list[pl.DataFrame]:

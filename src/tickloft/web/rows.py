@@ -24,7 +24,10 @@ def row_routes(loft: Loft) -> APIRouter:
     bodies: dict[str, Any] = {media_type: {} for media_type, _ in FORMATS.values()}
     router = APIRouter(tags=["rows"], responses={200: {"content": bodies}})
 
-    def replayed(interval: str, format: str, **arguments: Any) -> Response:
+    def replayed(query: queries.Formatted, **fixed: str) -> Response:
+        arguments = query.arguments() | fixed
+        interval = arguments.pop("interval")
+
         def empty() -> pl.DataFrame:
             trades: dict[str, Callable[..., pl.DataFrame]] = {
                 "ticks": loft.ticks,
@@ -32,84 +35,108 @@ def row_routes(loft: Loft) -> APIRouter:
             }
             if interval not in trades:
                 return loft.bars(interval=interval, **arguments)
-            return trades[interval](**_only(arguments, _SELECTS))
+            return trades[interval](**_only(arguments, (*_SELECTS, "columns")))
 
-        return send_rows(or_empty(loft.replay(interval=interval, **arguments), empty), format)
+        return send_rows(or_empty(loft.replay(interval=interval, **arguments), empty), query)
 
     def selected(query: queries.Gaps) -> Iterator[pl.DataFrame]:
-        return loft.replay(**_only(query.arguments(), (*_SELECTS, "interval", "hours")))
+        selecting = _only(query.arguments(), (*_SELECTS, "interval", "hours", "index"))
+        return loft.replay(**selecting, columns=[])
 
     @router.get("/bars", name="bars")
     @router.get("/replay", name="replay")
     def bars(query: Annotated[queries.Bars, Query()]) -> Response:
         """Bars sorted by time and symbol, streamed from one version in bounded memory."""
-        return replayed(format=query.format, **query.arguments())
+        return replayed(query)
 
     @router.get("/ticks")
-    def ticks(query: Annotated[queries.Rows, Query()]) -> Response:
+    def ticks(query: Annotated[queries.Trades, Query()]) -> Response:
         """Trades sorted by time and symbol, streamed."""
-        return replayed("ticks", query.format, **query.arguments())
+        return replayed(query, interval="ticks")
 
     @router.get("/quotes")
-    def quotes(query: Annotated[queries.Rows, Query()]) -> Response:
+    def quotes(query: Annotated[queries.Trades, Query()]) -> Response:
         """Bids and asks sorted by time and symbol, streamed."""
-        return replayed("quotes", query.format, **query.arguments())
+        return replayed(query, interval="quotes")
 
     @router.get("/features")
     def features(query: Annotated[queries.Features, Query()]) -> Response:
         """Time, symbol and a column for each feature."""
         require_room(selected(query), len(query.features) + 2)
-        return send_rows(loft.features(**query.arguments()), query.format)
+        return send_rows(loft.features(**query.arguments()), query)
 
     @router.get("/panel")
     def panel(query: Annotated[queries.Panel, Query()]) -> Response:
         """Time, then a column for each symbol."""
         require_room(selected(query), 0, len(query.symbols) or len(loft.search()))
-        return send_rows(loft.panel(**query.arguments()), query.format)
+        return send_rows(loft.panel(**query.arguments()), query)
 
     @router.get("/latest")
     def latest(query: Annotated[queries.Latest, Query()]) -> Response:
         """Each symbol's last daily bar, and its change."""
-        return send_rows(loft.latest(**query.arguments()), query.format)
+        return send_rows(loft.latest(**query.arguments()), query)
+
+    @router.get("/market")
+    def market(query: Annotated[queries.Market, Query()]) -> Response:
+        """Each instrument's last close, returns, traded value and sparkline."""
+        arguments = query.arguments()
+        columns = arguments.pop("columns", None)
+        rows = loft.market(**arguments)
+        if unknown := [name for name in columns or () if name not in rows.columns]:
+            raise UsageError(f"the market has no column {unknown[0]!r}")
+        kept = [name for name in rows.columns if not columns or name in ("symbol", *columns)]
+        if query.format == "csv" and "spark" in kept:
+            kept.remove("spark")
+        return send_rows(rows[kept], query)
+
+    @router.get("/members")
+    def members(query: Annotated[queries.Members, Query()]) -> Response:
+        """An index's spells, and whether each has prices."""
+        return send_rows(loft.members(**query.arguments()), query)
+
+    @router.get("/tables")
+    def tables(query: Annotated[queries.Whole, Query()]) -> Response:
+        """Your own tables, which `table/{name}` reads."""
+        return send_rows(loft.tables(**query.arguments()), query)
 
     @router.get("/gaps")
     def gaps(query: Annotated[queries.Gaps, Query()]) -> Response:
         """The bars that a calendar calls for and the store lacks."""
-        return send_rows(loft.gaps(**query.arguments()), query.format)
+        return send_rows(loft.gaps(**query.arguments()), query)
 
     @router.get("/universe")
     def universe(query: Annotated[queries.Universe, Query()]) -> Response:
         """The symbols that traded on a day, dead ones included."""
         symbols = pl.Series("symbol", loft.universe(**query.arguments()), pl.String)
-        return send_rows(symbols.to_frame(), query.format)
+        return send_rows(symbols.to_frame(), query)
 
     @router.get("/check")
     def check(query: Annotated[queries.Check, Query()]) -> Response:
         """Gaps and suspect prices."""
-        return send_rows(loft.check(**query.arguments()).frame, query.format)
+        return send_rows(loft.check(**query.arguments()).frame, query)
 
     @router.get("/diff")
     def diff(query: Annotated[queries.Diff, Query()]) -> Response:
         """The rows added, removed and changed between two versions, streamed."""
         arguments = query.arguments()
         changes = or_empty(loft.diff_batches(**arguments), lambda: loft.diff(**arguments))
-        return send_rows(changes, query.format)
+        return send_rows(changes, query)
 
     @router.get("/ls")
     def ls(query: Annotated[queries.OfSymbols, Query()]) -> Response:
         """The stored series."""
-        return send_rows(loft.ls(**query.arguments()), query.format)
+        return send_rows(loft.ls(**query.arguments()), query)
 
     @router.get("/log")
     def log(query: Annotated[queries.Log, Query()]) -> Response:
         """The versions, newest first."""
-        return send_rows(loft.log(query.limit), query.format)
+        return send_rows(loft.log(query.limit), query)
 
     @router.get("/table/{name}")
     def table(name: str, query: Annotated[queries.Whole, Query()]) -> Response:
         """A whole table, such as `instruments` or `actions`."""
         if Shape.of_table(name):
             raise UsageError("read bars, ticks and quotes from their own endpoints, which stream")
-        return send_rows(loft.table(name, **query.arguments()), query.format)
+        return send_rows(loft.table(name, **query.arguments()), query)
 
     return router

@@ -34,9 +34,26 @@ def view_routes(loft: Loft) -> APIRouter:
         page = found.slice(query.offset, query.limit)
         return send_json({"total": len(found), "instruments": page.to_dicts()})
 
+    @router.get("/identify")
+    def identify(query: Annotated[queries.Identify, Query()]) -> Response:
+        """Each ticker's permanent key or, if it is unknown, why and what it is now called."""
+        return send_json(loft.identify(query.symbols))
+
+    @router.get("/applied")
+    def applied(query: Annotated[queries.Applied, Query()]) -> Response:
+        """In words, what a read of bars does to a symbol's prices."""
+        return send_json(loft.applied(**query.arguments()))
+
+    @router.get("/portfolio")
+    def portfolio(query: Annotated[queries.Portfolio, Query()]) -> Response:
+        """The worth of each holding, their total in one currency, and its daily history."""
+        parts = (text.split(":", 2) for text in query.holdings)
+        holdings = [(key, float(shares), stated or None) for shares, stated, key in parts]
+        return send_json(vars(loft.portfolio(**query.arguments() | {"holdings": holdings})))
+
     @router.get("/facets")
     def facets() -> Response:
-        """The markets and tags that a search can be narrowed to."""
+        """The markets, tags, sectors and indexes that can be filtered by."""
         return send_json(loft.facets())
 
     @router.get("/coverage")
@@ -50,18 +67,18 @@ def view_routes(loft: Loft) -> APIRouter:
 
     @router.get("/status")
     def status() -> Response:
-        """The size of each table, how fresh synced data is, and the last syncs."""
+        """The size of each table, how fresh synced data is, the last syncs, and what failed."""
         synced = loft.status()
-        frames = {"tables": loft.sizes(), "freshness": synced.freshness, "runs": synced.runs}
-        return send_json({name: frame.to_dicts() for name, frame in frames.items()})
+        ailing = synced.series.filter(~pl.col("state").is_in(["current", "delisted"]))
+        return send_json(
+            vars(synced)
+            | {"series": ailing, "tables": loft.sizes(), "failed_imports": loft.failed_imports()}
+        )
 
     @router.get("/explain")
     def explain(query: Annotated[queries.Explain, Query()]) -> Response:
         """The source, revisions and adjustments of one bar."""
-        facts = vars(loft.explain(**query.arguments()))
-        return send_json(
-            {k: v.to_dicts() if isinstance(v, pl.DataFrame) else v for k, v in facts.items()}
-        )
+        return send_json(vars(loft.explain(**query.arguments())))
 
     @router.get("/snapshots")
     def snapshots() -> Response:
@@ -72,8 +89,8 @@ def view_routes(loft: Loft) -> APIRouter:
     def activity() -> Response:
         """The newest version, and the imports and syncs that are running. Cheap to poll."""
         facts: dict[str, Any] = {"activity": [asdict(one) for one in loft.activity()]}
-        facts |= {"version": 0, "first": None}
-        if loft.exists():
+        facts |= {"version": 0, "first": None, "exists": loft.exists()}
+        if facts["exists"]:
             facts |= {"version": loft.version, "first": loft.search()["symbol"].first()}
         return send_json(facts | {"command": shlex.join(["tickloft", "--store", str(loft.path)])})
 
@@ -88,12 +105,13 @@ def _columns(chart: Chart) -> dict[str, Any]:
         features = {} if series else chart.features.to_dict(as_series=False)
         series.append(
             {"symbol": symbol, "currency": currency, "features": features}
+            | {"read": chart.reads.get(symbol)}
             | {"at": chart.times.searchsorted(stamps(bars)).tolist()}
             | {name: bars[name].to_list() for name in BAR_VALUES}
         )
     unit, times = Shape.bars(chart.interval).unit_ns, chart.times.astype(np.int64)
     times = times // 1000 if chart.interval.intraday else times * (unit // _MILLISECOND_NS)
-    plain = ("first", "stop", "from_oldest", "to_newest", "merged", "zone", "notes")
+    plain = ("first", "since", "stop", "from_oldest", "to_newest", "merged", "zone", "notes")
     return {
         "interval": str(chart.interval),
         "intervals": list(map(str, chart.intervals)),
@@ -102,5 +120,7 @@ def _columns(chart: Chart) -> dict[str, Any]:
         **{name: getattr(chart, name) for name in plain},
         "times": times.tolist(),
         "series": series,
-        "actions": chart.actions.to_dicts(),
+        "actions": chart.actions,
+        "holes": chart.holes,
+        "panes": chart.panes,
     }

@@ -2,18 +2,18 @@
 
 import { get, loader } from "./api.js";
 import { Axis } from "./axis.js";
-import { byId, fill, h } from "./dom.js";
+import { byId, fill, h, link } from "./dom.js";
 import { figure, ruler } from "./figure.js";
 import { counted } from "./format.js";
-import { placeMarks } from "./marks.js";
+import { marksAt, placeMarks } from "./marks.js";
 import { showReadout } from "./readout.js";
-import { state, store, update } from "./state.js";
+import { NO_STRETCH, state, store, update } from "./state.js";
 import { chosenRange, chosenStyle, inPercent, showIntervals } from "./toolbar.js";
 
 const FIXED_INTERVAL_BARS = 1500;
 const plot = byId("plot");
 const hair = byId("hair");
-let shown = null; // {chart, axis, marks, range, key}
+let shown = null; // {chart, axis, marks, range, since}
 let cursor = null; // a bar's position, while one is pointed at
 let drawnLook;
 let loading = false;
@@ -27,9 +27,9 @@ const look = () => ({
 
 function draw() {
   if (!shown || gesture || !plot.clientWidth) return;
-  const { chart, axis, range, marks } = shown;
+  const { chart, axis } = shown;
   drawnLook = JSON.stringify(look());
-  const { data, layout, notes } = figure(chart, axis, range, marks, look());
+  const { data, layout, notes } = figure(shown, countedBars(), look());
   const first = !plot.data;
   Plotly.react(plot, data, layout, { displayModeBar: false, scrollZoom: true, doubleClick: false, showTips: false, showAxisDragHandles: false });
   if (first) {
@@ -41,7 +41,10 @@ function draw() {
   const each = chart.merged > 1 ? `up to ${chart.merged} × ${chart.interval}` : chart.interval;
   const zone = chart.intraday ? ` · ${chart.zone} time` : "";
   const about = `${counted(to - from + 1, "bar")} of ${each} · ${axis.label(from)} to ${axis.label(to)}${zone}`;
-  fill(byId("chart-notes"), about, [...chart.notes, ...notes].map((note) => h("span", { class: "warn" }, ` · ${note}`)));
+  const reads = [...Map.groupBy(chart.series.filter(({ read }) => read), ({ read }) => read)].map(([read, alike]) =>
+    ` · ${alike.length < chart.series.length ? `${alike.map(({ symbol }) => symbol).join(", ")}: ` : ""}${read}`);
+  fill(byId("chart-notes"), about, h("span", { "data-field": "read" }, reads),
+    [...chart.notes, ...notes].map((note) => h("span", { class: "warn" }, ` · ${note}`)));
   point(cursor);
 }
 
@@ -57,20 +60,38 @@ function inView() {
   return [first, last];
 }
 
+/** The bars whose change a percentage gives. A short range shows a bar or two before them. */
+const countedBars = () => [Math.max(inView()[0], shown.since), inView()[1]];
+
 function point(at) {
   if (!shown) return;
   const view = inView();
   cursor = at == null ? null : Math.min(Math.max(at, view[0]), view[1]);
   hair.hidden = cursor == null;
-  hair.style.left = `${ruler(shown.range, plot.clientWidth).pixel(cursor)}px`;
-  showReadout(shown, cursor ?? view[1], view);
+  const { pixel, perBar } = ruler(shown.range, plot.clientWidth);
+  hair.style.left = `${pixel(cursor)}px`;
+  const marks = marksAt(shown.marks, cursor ?? view[1], cursor == null ? Infinity : perBar);
+  showReadout(shown, cursor ?? view[1], countedBars(), marks);
 }
+
+const widthOf = ([left, right]) => right - left;
 
 /** Show another range of the axis at once, and load what it needs. */
 function moveTo(range) {
-  shown.range = shown.axis.clamp(range);
+  const { chart, axis } = shown;
+  const [before, fixed] = [widthOf(shown.range), state.interval !== "auto"];
+  const pans = Math.abs(widthOf(range) / before - 1) < 1e-3;
+  // At the most bars that a fixed interval shows, zooming out stops where it is.
+  const share = fixed && widthOf(range) > FIXED_INTERVAL_BARS && !pans
+    ? Math.max(FIXED_INTERVAL_BARS - before, 0) / (widthOf(range) - before)
+    : 1;
+  shown.range = axis.clamp(range.map((edge, side) => shown.range[side] + (edge - shown.range[side]) * share));
+  shown.since = 0;
   draw();
-  update({ range: "", ...shown.axis.span(shown.range) }, { replace: true });
+  // The times of bars that are not loaded are guesses, so the number of bars holds the zoom.
+  const holdsZoom = (pans || fixed) && chart.merged === 1;
+  const size = holdsZoom && { count: `${Math.round(widthOf(shown.range))}`, prefer: fixed ? "" : chart.interval };
+  update({ ...NO_STRETCH, ...axis.span(shown.range), ...size }, { gesture: "move" });
 }
 
 export function zoom(factor) {
@@ -94,25 +115,28 @@ function rangeFor(chart) {
   return same ? shown.range.map((edge) => edge + chart.first - first) : whole;
 }
 
-function clear(message) {
+function clear(message, remedy) {
   shown = gesture = null;
   hair.hidden = true;
   Plotly.purge(plot);
   plot.setAttribute("aria-busy", (loading = false));
   fill(byId("chart-notes"));
-  fill(byId("readout"), h("p", { class: "warn", role: "status" }, message));
+  fill(byId("readout"), h("p", { class: "warn", role: "status" }, message, " ", remedy));
 }
 
 function show(chart, asked) {
   if (gesture) return void (gesture.waiting = () => show(chart, asked));
   loading = false;
   showIntervals(chart);
-  if (!chart.times.length) return clear(chart.notes.join(" ") || "There are no bars here.");
-  chart.series.forEach((series) => (series.position = asked.symbols.indexOf(series.symbol)));
+  if (!chart.times.length) {
+    const remedy = asked.interval !== "auto" && link("Show what is stored", () => update({ interval: "auto", count: "" }));
+    return clear(chart.notes.join(" ") || "There are no bars here.", remedy);
+  }
+  chart.series.forEach((series) => (series.position = Math.max(state.symbols.indexOf(series.symbol), 0)));
   const axis = new Axis(chart);
   const pointed = chart.times.indexOf(shown?.axis.times[cursor]);
   cursor = pointed < 0 ? null : pointed;
-  shown = { chart, axis, marks: placeMarks(chart, axis, []), range: rangeFor(chart) };
+  shown = { chart, axis, marks: placeMarks(chart, axis, []), range: rangeFor(chart), since: chart.since };
   draw();
   markGaps(shown);
 }
@@ -131,9 +155,8 @@ function gapsOf({ series, intraday, interval, times }) {
 async function markGaps(drawn) {
   const { chart, axis } = drawn;
   const before = drawn.marks.length + chart.notes.length;
-  const reach = chart.times.at(-1) + chart.step * chart.merged;
   try {
-    drawn.marks = placeMarks(chart, axis, (await gapsOf(chart)).filter(({ start }) => Date.parse(start) < reach));
+    drawn.marks = placeMarks(chart, axis, await gapsOf(chart));
   } catch (error) {
     chart.notes.push(`Gaps are not marked: ${error.message}`);
   }
@@ -144,6 +167,7 @@ async function markGaps(drawn) {
 
 const load = loader(
   (signal, asked) => {
+    if (!asked.symbols.length) throw Object.assign(new Error("There is nothing to show."), { status: 404 });
     plot.setAttribute("aria-busy", (loading = true));
     return get("chart", asked, signal);
   },
@@ -151,11 +175,11 @@ const load = loader(
   (error) => clear(error.message),
 );
 
-export function showChart() {
-  const { symbols, start, end, interval, adjust, hours, features } = state;
+export function showChart(symbols) {
+  const { start, end, count, prefer, interval, adjust, hours, features } = state;
   const last = chosenRange() === "all" ? "" : chosenRange();
   const points = interval === "auto" ? Math.max(Math.round(plot.clientWidth / 300) * 100, 400) : FIXED_INTERVAL_BARS;
-  load({ symbols, start, end, last, interval, adjust, hours, features, points }, store.version);
+  load({ symbols, start, end, last, count, prefer, interval, adjust, hours, features, points }, store.version);
   if (drawnLook !== JSON.stringify(look())) draw();
 }
 

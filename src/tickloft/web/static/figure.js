@@ -1,14 +1,15 @@
-// A chart reply as Plotly's traces and layout. No text from the store goes in: Plotly reads markup.
+// A chart reply as Plotly's traces and layout. Plotly reads markup, so outside text is escaped.
 
 import { Axis } from "./axis.js";
-import { colour, seriesColour } from "./dom.js";
-import { decimalsFor, fixed, signed } from "./format.js";
+import { asText, colour, faint, seriesColour } from "./dom.js";
+import { exact, fixed, placesOf, signed } from "./format.js";
+import { clusters, MARK_PIXELS } from "./marks.js";
+import { roundTicks } from "./ticks.js";
 
-const OVERLAY = /^(bb_|[a-z]?ma\(|[dt]ema\(|kama\(|trima\(|t3\(|sar\b|vwap$|midp|(min|max)\()/i;
 const MARGIN = { l: 10, r: 68, t: 8, b: 26 };
 const TAG_PIXELS = 19;
-const MARK_COLOURS = { S: "series-3", D: "accent", G: "warn" };
-const faint = (hex, alpha) => hex + Math.round(alpha * 255).toString(16).padStart(2, "0");
+const MARK_COLOURS = { S: "series-3", F: "series-3", D: "accent", G: "warn" };
+const NEAR_BARS = 5; // within which a close before the view still counts as the one before
 
 export const featureColour = (specs, at) =>
   specs[at].startsWith("bb_") ? colour("muted") : seriesColour(1 + (specs.slice(0, at).filter((s) => !s.startsWith("bb_")).length % 5));
@@ -24,27 +25,11 @@ function extremes(at, lows, highs, [first, last]) {
   return found;
 }
 
-/** A series' first close in view, from which percentages count. */
+/** The close from which percentages count: the one just before these bars, or else their first. */
 export function baseOf({ at, close }, [first, last]) {
-  const base = close.find((value, i) => value != null && at[i] >= first && at[i] <= last);
+  const before = close.findLast((value, i) => value != null && at[i] < first && at[i] >= first - NEAR_BARS);
+  const base = before ?? close.find((value, i) => value != null && at[i] >= first && at[i] <= last);
   return base > 0 ? base : null;
-}
-
-/** Round values spread evenly over the axis, whichever its scale. */
-function roundTicks(low, high, log, origin) {
-  const places = 7;
-  const at = (share) => (log ? low * (high / low) ** share : low + (high - low) * share);
-  const rounded = (value, gap) => {
-    const power = 10 ** Math.floor(Math.log10(gap));
-    const step = power * [1, 2, 5, 10].find((size) => size * power >= gap * 0.7);
-    return +(Math.round((value - origin) / step) * step).toPrecision(10);
-  };
-  const even = !log || high / low < 3;
-  const values = Array.from({ length: 4 * places + 1 }, (_, i) => {
-    const share = i / places / (even ? 4 : 1);
-    return rounded(at(share), even ? (high - low) / places : (at(share + 1 / places) - at(share)) / 2);
-  });
-  return [...new Set(values)].filter((value) => value + origin > low && value + origin < high);
 }
 
 class Figure {
@@ -55,8 +40,8 @@ class Figure {
   low = Infinity;
   high = -Infinity;
 
-  constructor(chart, axis, range, look) {
-    Object.assign(this, { chart, axis, range, look, view: Axis.bars(range) });
+  constructor({ chart, axis, range }, counted, look) {
+    Object.assign(this, { chart, axis, range, counted, look, view: Axis.bars(range) });
     this.single = chart.series.length === 1;
   }
 
@@ -77,7 +62,7 @@ class Figure {
   /** Percentages are drawn as an index from 100, which a log scale can show too. */
   scaled(series, values) {
     if (!this.look.percent) return values;
-    const base = baseOf(series, this.view);
+    const base = baseOf(series, this.counted);
     return values.map((value) => (value == null || !base ? null : (100 * value) / base));
   }
 
@@ -87,7 +72,7 @@ class Figure {
       this.scaled(series, series[name].map((value, i) => value ?? series.close[i])));
     const own = seriesColour(series.position);
     const meta = `prices ${series.position}`;
-    if (this.look.percent && !baseOf(series, this.view)) {
+    if (this.look.percent && !baseOf(series, this.counted)) {
       this.notes.push(`${series.symbol} has no price above zero to count percentages from here.`);
     }
     if (this.look.style === "candles") {
@@ -108,8 +93,7 @@ class Figure {
     const found = this.include(at, low, high);
     const last = close.findLastIndex((value, i) => value != null && at[i] >= this.view[0] && at[i] <= this.view[1]);
     if (last < 0) return;
-    const places = decimalsFor(...series.close.slice(-20));
-    const text = (value) => (this.look.percent ? `${signed(value - 100, value < 1000 ? 1 : 0)}%` : fixed(value, places));
+    const text = (value) => (this.look.percent ? `${signed(value - 100, value < 200 ? 2 : value < 1000 ? 1 : 0)}%` : exact(value));
     const candle = this.single && this.look.style === "candles";
     const bgcolor = candle ? colour(close[last] >= open[last] ? "up" : "down") : own;
     this.annotations.push({
@@ -131,9 +115,10 @@ class Figure {
     const panes = new Map();
     specs.forEach((spec, at) => {
       const color = featureColour(specs, at);
-      if (!OVERLAY.test(spec)) {
-        const family = spec.match(/^[a-z]*/i)[0];
-        return panes.set(family, [...(panes.get(family) ?? []), { y: series.features[spec], color }]);
+      if (this.chart.panes[spec] !== "price") {
+        // The lines of one MACD share a pane. Averages of different things must not.
+        const family = this.chart.panes[spec] === "volume" ? "volume" : spec.startsWith("macd") ? "macd" : spec;
+        return panes.set(family, [...(panes.get(family) ?? []), { y: series.features[spec], color, meta: `feature ${at}` }]);
       }
       const y = this.scaled(series, series.features[spec]);
       const closesBand = spec.startsWith("bb_lower") && specs[at - 1] === spec.replace("lower", "upper");
@@ -143,29 +128,31 @@ class Figure {
     return panes;
   }
 
-  volumeAxis({ at, open, close, volume }, yaxis) {
+  volumeAxis({ at, open, close, volume }, lines, yaxis) {
     const [rise, fall] = [faint(colour("up"), 0.5), faint(colour("down"), 0.5)];
     const color = close.map((value, i) => (value >= (open[i] ?? value) ? rise : fall));
     this.traces.push({ type: "bar", meta: "volume", x: at, y: volume, yaxis, width: 0.7, marker: { color, line: { width: 0 } } });
-    return { range: [0, Math.max(extremes(at, volume, volume, this.view).high, 0) * 1.05 || 1], tickformat: "~s" };
+    lines.forEach(({ y, color, meta }) => this.line(at, y, color, { yaxis, meta }));
+    const highs = [volume, ...lines.map(({ y }) => y)].map((y) => extremes(at, y, y, this.view).high);
+    return { range: [0, Math.max(...highs, 0) * 1.05 || 1], tickformat: "~s" };
   }
 
   paneAxis({ at }, lines, yaxis) {
-    lines.forEach(({ y, color }) => this.line(at, y, color, { yaxis }));
+    lines.forEach(({ y, color, meta }) => this.line(at, y, color, { yaxis, meta }));
     const found = lines.map(({ y }) => extremes(at, y, y, this.view));
     const [low, high] = [Math.min(...found.map((one) => one.low)), Math.max(...found.map((one) => one.high))];
     return low < high ? { range: [low - (high - low) * 0.08, high + (high - low) * 0.08] } : {};
   }
 
   addMarks(marks, yaxis) {
-    const shown = [...Map.groupBy(marks, ({ at, letter }) => `${letter} ${at}`).values()].map(([mark]) => mark);
-    const color = shown.map(({ letter }) => colour(MARK_COLOURS[letter]));
+    const shown = clusters(marks, ruler(this.range, this.look.width).perBar);
+    const color = shown.map(({ letter }) => colour(MARK_COLOURS[letter] ?? "text"));
     this.traces.push({
       type: "scatter", meta: "marks", mode: "markers+text", yaxis, x: shown.map(({ at }) => at), y: shown.map(() => 0),
       text: shown.map(({ letter }) => letter), textfont: { color, size: 9, weight: 700 },
-      marker: { size: 15, color: colour("card"), line: { color, width: 1 } },
+      marker: { size: MARK_PIXELS - 1, color: colour("card"), line: { color, width: 1 } },
     });
-    const lines = shown.filter(({ letter }) => letter !== "D");
+    const lines = marks.filter(({ letter }) => letter !== "D");
     for (const { at, letter } of lines.length > 30 ? [] : lines) {
       const line = { color: faint(colour(MARK_COLOURS[letter]), 0.6), width: 1, dash: "dot" };
       this.shapes.push({ type: "line", layer: "below", x0: at, x1: at, yref: "y domain", y0: 0, y1: 1, line });
@@ -182,8 +169,9 @@ class Figure {
     this.annotations.forEach((label) => (label.y = to(label.y)));
     const origin = this.look.percent ? 100 : 0;
     const ticks = roundTicks(...range.map(from), log, origin);
-    const places = Math.max(0, ...ticks.map((value) => (value.toFixed(12).match(/\.(\d*?)0*$/)?.[1].length ?? 0)));
-    const spell = (value) => (origin ? `${signed(value, places)}%` : fixed(value, Math.max(places, high < 1000 ? 2 : 0)));
+    const shared = Math.max(high < 1000 && !origin ? 2 : 0, ...ticks.map((value) => placesOf(value)));
+    const places = (value) => (log && high / low >= 3 ? placesOf(value) : shared);
+    const spell = (value) => (origin ? `${signed(value, places(value))}%` : fixed(value, places(value)));
     // Tags of last prices make room for each other, and hide the labels beneath them.
     const tagHeight = (TAG_PIXELS * (range[1] - range[0])) / pixels;
     const tags = this.annotations.filter(({ xref }) => xref === "paper").sort((a, b) => a.y - b.y);
@@ -199,9 +187,10 @@ class Figure {
   }
 }
 
-/** `look` has style, percent, log, and the width and height in pixels. */
-export function figure(chart, axis, range, marks, look) {
-  const drawn = new Figure(chart, axis, range, look);
+/** Percentages are those of the bars `counted`. `look` has style, percent, log, width and height. */
+export function figure(shown, counted, look) {
+  const { chart, axis, range, marks } = shown;
+  const drawn = new Figure(shown, counted, look);
   const [lead] = chart.series;
   const features = drawn.addFeatures(lead);
   chart.series.toReversed().forEach((series) => drawn.addPrices(series));
@@ -210,8 +199,12 @@ export function figure(chart, axis, range, marks, look) {
   const height = look.height - MARGIN.t - MARGIN.b;
   const share = Math.min(0.16, 0.45 / (features.size + 1));
   const panes = [[20 / height, (y) => (drawn.addMarks(marks, y), { range: [-1, 1], visible: false })]];
-  if (drawn.single && lead.volume.some(Boolean)) panes.push([share, (y) => drawn.volumeAxis(lead, y), "Volume"]);
-  for (const [family, lines] of features) panes.push([share, (y) => drawn.paneAxis(lead, lines, y), family.toUpperCase()]);
+  if (drawn.single && lead.volume.some(Boolean)) {
+    const lines = features.get("volume") ?? [];
+    features.delete("volume");
+    panes.push([share, (y) => drawn.volumeAxis(lead, lines, y), "Volume"]);
+  }
+  for (const [family, lines] of features) panes.push([share, (y) => drawn.paneAxis(lead, lines, y), asText(family)]);
 
   const common = { side: "right", fixedrange: true, zeroline: false, gridcolor: colour("grid"), ticklabelstandoff: 4 };
   let top = panes.reduce((sum, [size]) => sum + size, 0);
@@ -242,5 +235,5 @@ export function figure(chart, axis, range, marks, look) {
 /** Pixels from the plot's left edge to a place on the axis, and back. */
 export function ruler([left, right], width) {
   const perBar = (width - MARGIN.l - MARGIN.r) / (right - left);
-  return { pixel: (at) => MARGIN.l + (at - left) * perBar, place: (pixel) => left + (pixel - MARGIN.l) / perBar };
+  return { perBar, pixel: (at) => MARGIN.l + (at - left) * perBar, place: (pixel) => left + (pixel - MARGIN.l) / perBar };
 }

@@ -1,6 +1,7 @@
 // Numbers and times as text.
 
-const NONE = "–";
+export const NONE = "–";
+export const DAY_MS = 864e5;
 const formats = new Map();
 
 function cached(Kind, options) {
@@ -12,16 +13,19 @@ function cached(Kind, options) {
 const number = (value, options) =>
   value == null ? NONE : cached(Intl.NumberFormat, options).format(value).replace("-", "−");
 
-/** Decimals that suit prices of this size: cents for shares, more for currencies and pennies. */
+/** Whether a number was written down, as a stored price is, and not worked out, as an adjusted one is. */
+const endsSoon = (value) => value == null || +value.toPrecision(12) === +value.toPrecision(15);
+
+/** The decimals that a number has, once it is rounded to so many digits. */
+export function placesOf(value, digits = 12) {
+  const [mantissa, exponent] = (+value.toPrecision(digits)).toExponential().split("e");
+  return Math.min(Math.max((mantissa.split(".")[1]?.length ?? 0) - exponent, 0), 20);
+}
+
+/** Decimals that show every digit of the stored prices among these, and six of the others. */
 export function decimalsFor(...prices) {
-  const known = prices.filter((price) => price != null && price !== 0);
-  if (!known.length) return 2;
-  const size = Math.max(...known.map(Math.abs));
-  const most = size >= 10 ? 2 + (size < 1000) : Math.min(5 - Math.floor(Math.log10(size)), 12);
-  for (let places = 2; places <= most; places++) {
-    if (known.every((price) => Math.abs(price - price.toFixed(places)) < size * 1e-9)) return places;
-  }
-  return size >= 10 ? 2 : most - 1; // adjusted prices never end
+  const known = prices.filter((price) => price != null);
+  return Math.max(2, ...known.map((price) => placesOf(price, endsSoon(price) ? 12 : 6)));
 }
 
 export const fixed = (value, places = 2, signDisplay = "negative") =>
@@ -29,7 +33,9 @@ export const fixed = (value, places = 2, signDisplay = "negative") =>
 export const signed = (value, places) => fixed(value, places, "exceptZero");
 export const percent = (value) => (value == null ? NONE : `${signed(value, 2)}%`);
 export const count = (value) =>
-  number(value, { maximumFractionDigits: Math.abs(value) < 1000 ? 6 : 0 });
+  number(value, { maximumFractionDigits: endsSoon(value) ? 8 : Math.abs(value) < 1000 ? 4 : 0 });
+export const compact = (value) => number(value, { notation: "compact", maximumSignificantDigits: 3 });
+export const exact = (value) => fixed(value, decimalsFor(value));
 export const counted = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 export const tone = (change) => (change > 0 ? "up" : change < 0 ? "down" : "");
 

@@ -1,32 +1,35 @@
 // The first symbol's daily history.
 
 import { address, get, loader } from "./api.js";
-import { byId, fill, h } from "./dom.js";
+import { badge, byId, fill, h } from "./dom.js";
 import { counted, decimalsFor, fixed, percent, tone } from "./format.js";
 import { state, store, update } from "./state.js";
 import { sorted, table } from "./table.js";
 
 const PAGE = 50;
-const ADJUSTED = { all: "adjusted for splits and dividends", splits: "adjusted for splits", none: "as stored" };
+const FILE_NAMES = { all: "adjusted", splits: "split-adjusted", difference: "difference-adjusted" };
 let days = [];
 let shown = PAGE;
 
 function draw() {
   if (!days.length) return fill(byId("history"));
   const rows = sorted(days, state.sort).slice(0, shown);
-  const places = decimalsFor(...days.slice(-PAGE).map((day) => day.close));
-  const price = (name, label, more = 0) => ({ name, label, show: (day) => fixed(day[name], places + more) });
-  const extras = [price("vwap", "VWAP"), price("mean", "Mean"), price("std", "Deviation", 2)];
+  const decimalsOf = (names) => rows.reduce((most, day) => Math.max(most, decimalsFor(...names.map((name) => day[name]))), 0);
+  const shared = decimalsOf(["open", "high", "low", "close"]);
+  const price = (name, label, places = shared) => ({ name, label, show: (day) => fixed(day[name], places) });
+  const extras = Object.entries({ vwap: "VWAP", mean: "Mean", std: "Deviation" })
+    .filter(([name]) => days.some((day) => typeof day[name] === "number"))
+    .map(([name, label]) => price(name, label, decimalsOf([name])));
   const columns = [
-    { name: "time", label: "Date", text: true },
+    { name: "time", label: "Date", class: "text", show: (day) => [day.time, day.unfinished && [" ", badge("unfinished", "warn")]] },
     price("open", "Open"), price("high", "High"), price("low", "Low"), price("close", "Close"),
     { name: "change", label: "Change", show: (day) => percent(day.change), tone: (day) => tone(day.change) },
     { name: "volume", label: "Volume" },
-    ...extras.filter(({ name }) => days.some((day) => typeof day[name] === "number")),
+    ...extras,
   ];
   const onclick = () => ((shown *= 4), draw());
   fill(byId("history"),
-    table(columns, rows, { sort: state.sort, onSort: (sort) => update({ sort }, { replace: true }) }),
+    table(columns, rows, { key: ({ time }) => time, sort: state.sort, onSort: (sort) => update({ sort }, { replace: true }) }),
     shown < days.length && h("button", { class: "more", "data-key": "more", onclick }, "Show more"));
 }
 
@@ -43,19 +46,19 @@ function show(bars, note) {
 }
 
 const load = loader(
-  (signal, asked) => get("bars", asked, signal),
-  (bars, asked) => {
-    if (byId("download").download !== `${asked.symbols}.1d.csv`) shown = PAGE;
-    byId("download").href = address("bars", { ...asked, format: "csv" });
-    byId("download").download = `${asked.symbols}.1d.csv`;
-    show(bars, `${asked.symbols} · ${counted(bars.length, "day")} · ${ADJUSTED[asked.adjust]}`);
+  (signal, symbol, how) => Promise.all([get("bars", { symbols: symbol, ...how }, signal), get("applied", { symbol, ...how }, signal)]),
+  ([bars, applied], symbol, how) => {
+    const name = [symbol, "1d", FILE_NAMES[how.adjust], how.hours && `${how.hours}-hours`, "csv"].filter(Boolean).join(".");
+    if (byId("download").download !== name) shown = PAGE;
+    Object.assign(byId("download"), { download: name, href: address("bars", { symbols: symbol, ...how, format: "csv" }) });
+    show(bars, `${symbol} · ${counted(bars.length, "day")} · ${applied}`);
   },
   (error) => show([], error.message),
 );
 
 let drawnSort;
-export function showHistory() {
-  load({ symbols: state.symbols[0], adjust: state.adjust, hours: state.hours }, store.version);
+export function showHistory(symbol) {
+  load(symbol, { adjust: state.adjust, hours: state.hours }, store.version);
   if (drawnSort !== state.sort) draw();
   drawnSort = state.sort;
 }

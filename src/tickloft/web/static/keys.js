@@ -3,7 +3,7 @@
 import { pan, zoom } from "./chart.js";
 import { byId, fill, h } from "./dom.js";
 import { startSearch } from "./search.js";
-import { state, update } from "./state.js";
+import { state, update, VIEWS } from "./state.js";
 import { chooseRange, chosenStyle, RANGES, STUDIES, STYLES, toggleFeatures, toggleLog, togglePercent } from "./toolbar.js";
 
 const after = (values, value) => values[(values.indexOf(value) + 1) % values.length];
@@ -23,7 +23,7 @@ const SHORTCUTS = [
   [["p"], "Percent or price", onChart(togglePercent)],
   [["l"], "Log scale", onChart(toggleLog)],
   [["b"], "Bollinger bands", onChart(() => toggleFeatures(Object.values(STUDIES)[0]))],
-  [["v"], "Next view", () => update({ view: after(["chart", "portfolio", "health"], state.view) })],
+  [["v"], "Next view", () => update({ view: after(Object.keys(VIEWS), state.view) })],
   [["t"], "Light or dark", toggleTheme],
   [["?"], "This list", () => byId("keys").showModal()],
 ];

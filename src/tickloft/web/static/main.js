@@ -6,34 +6,41 @@ import { byId, choices, fill, warn } from "./dom.js";
 import { showActivity, showHealth } from "./health.js";
 import { showHistory } from "./history.js";
 import { toggleTheme } from "./keys.js";
+import { showMarket } from "./market.js";
 import { showPortfolio } from "./portfolio.js";
-import { refresh, state, store, subscribe, update } from "./state.js";
+import { refresh, state, store, subscribe, update, VIEWS } from "./state.js";
 import { showSummary } from "./summary.js";
+import { drawableSymbols } from "./symbols.js";
 import { showToolbar } from "./toolbar.js";
 
-const VIEWS = { chart: "Chart", portfolio: "Portfolio", health: "Health" };
 const POLL_MS = 1000;
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+
+function showChartView() {
+  if (!state.symbols.length) return update({ symbols: [store.first] }, { replace: true });
+  showToolbar();
+  const symbols = drawableSymbols();
+  if (!symbols) return;
+  showChart(symbols);
+  byId("summary").hidden = byId("history-card").hidden = !symbols.length;
+  if (symbols.length) [showSummary, showHistory].forEach((show) => show(symbols[0]));
+}
 
 function render() {
   document.documentElement.dataset.theme = state.theme || (prefersDark.matches ? "dark" : "light");
   choices(byId("views"), VIEWS, state.view, (view) => update({ view }));
   if (store.version === null) return;
-  const empty = !store.first && !(state.view === "health" && store.activity.length);
+  // A store without prices may still have runs and failures to show.
+  const empty = !store.first && !(state.view === "health" && store.exists);
   byId("empty").hidden = !empty;
   for (const view of Object.keys(VIEWS)) byId(`${view}-view`).hidden = empty || view !== state.view;
-
+  if (empty || state.view !== "chart") document.title = `${VIEWS[state.view]} · Tickloft`;
   if (empty) {
     fill(byId("empty-import"), `${store.command} import prices.csv`);
-    fill(byId("empty-sync"), `${store.command} sync tiingo AAPL MSFT`);
-  } else if (state.view === "portfolio") {
-    showPortfolio();
-  } else if (state.view === "health") {
-    showHealth();
-  } else if (!state.symbols.length) {
-    update({ symbols: [store.first] }, { replace: true });
+    fill(byId("empty-sync"), `${store.command} sync yahoo AAPL MSFT`);
+    if (store.exists) showHealth(); // which says here, too, if something failed
   } else {
-    [showToolbar, showChart, showSummary, showHistory].forEach((show) => show());
+    ({ chart: showChartView, market: showMarket, portfolio: showPortfolio, health: showHealth })[state.view]();
   }
 }
 
@@ -51,13 +58,14 @@ async function ask() {
     lost = true;
     return warn(error.status ? error.message : "The server does not answer. Is tickloft serve still running?");
   }
-  const changed = lost || now.version !== store.version || now.activity.length !== store.activity.length;
+  const signature = ({ version, exists, activity }) => `${version} ${exists} ${activity.length}`;
+  const changed = lost || signature(now) !== signature(store);
   if (lost) warn("");
   lost = false;
-  Object.assign(store, now);
+  Object.assign(store, now, (!now.activity.length || !store.first) && { settled: now.version });
   showActivity();
   if (changed) refresh();
-  else if (state.view === "health") showHealth();
+  else if (store.exists && (state.view === "health" || !store.first)) showHealth();
 }
 
 subscribe(render);

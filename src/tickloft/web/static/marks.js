@@ -1,8 +1,16 @@
 // Where splits, dividends and gaps fall on the time axis.
 
-import { clock, count } from "./format.js";
+import { clock, count, exact } from "./format.js";
 
 const MOST_GAPS = 150;
+export const MARK_PIXELS = 16;
+const WORDS = { dividend: "dividend of", factor: "earlier prices multiplied by" };
+
+function describe({ kind, amount, ex_date: day }) {
+  if (kind !== "split") return `${WORDS[kind]} ${exact(amount)} on ${day}`;
+  const ratio = amount >= 1 ? `${count(amount)}-for-1` : `1-for-${count(+(1 / amount).toPrecision(6))}`;
+  return `${ratio} split on ${day}`;
+}
 
 /** Marks are {at, letter, text}. `at` is halfway between two bars where it lies between them. */
 export function placeMarks(chart, axis, gaps) {
@@ -11,17 +19,18 @@ export function placeMarks(chart, axis, gaps) {
   const named = (symbol, text) => (chart.series.length > 1 ? `${symbol}: ${text}` : text);
   const marks = [];
 
-  for (const { symbol, ex_date: day, kind, amount } of chart.actions) {
+  for (const action of chart.actions) {
+    const { symbol, ex_date: day, kind } = action;
     const at = wide ? dates.findLastIndex((date) => date <= day) : dates.findIndex((date) => date >= day);
-    const split = kind === "split";
-    if (at < 0 || !(split || symbol === chart.series[0].symbol)) continue;
-    const ratio = amount >= 1 ? `${count(amount)}-for-1` : `1-for-${count(+(1 / amount).toPrecision(6))}`;
-    const text = split ? `${ratio} split on ${day}` : `dividend of ${count(amount)} on ${day}`;
-    marks.push({ at, letter: split ? "S" : "D", text: named(symbol, text) });
+    if (at < 0 || (kind === "dividend" && symbol !== chart.series[0].symbol)) continue;
+    marks.push({ at, letter: kind[0].toUpperCase(), text: named(symbol, describe(action)) });
   }
 
+  const holes = chart.intraday ? [] : chart.holes.map((hole) => ({ ...hole, reason: "between series" }));
+  const reach = times.at(-1) + chart.step * chart.merged;
   const length = ({ start, end }) => Date.parse(end) - Date.parse(start);
-  for (const gap of gaps.toSorted((a, b) => length(b) - length(a)).slice(0, MOST_GAPS)) {
+  const near = [...gaps, ...holes].filter(({ start, end }) => Date.parse(start) < reach && Date.parse(end) >= times[0]);
+  for (const gap of near.sort((a, b) => length(b) - length(a)).slice(0, MOST_GAPS)) {
     const start = Date.parse(gap.start);
     const before = times.findLastIndex((time) => time <= start);
     const spell = (time) => (chart.intraday ? clock(Date.parse(time), axis.zone) : time);
@@ -30,4 +39,27 @@ export function placeMarks(chart, axis, gaps) {
     if (before >= 0) marks.push({ at, letter: "G", text: named(gap.symbol, `gap ${when} (${gap.reason})`) });
   }
   return marks;
+}
+
+/** Marks that would overlap become one {at, letter, texts}. Unlike ones show their number. */
+export function clusters(marks, pixelsPerBar) {
+  const groups = [];
+  for (const mark of marks.toSorted((a, b) => a.at - b.at)) {
+    const last = groups.at(-1);
+    if (last && (mark.at - last[0].at) * pixelsPerBar < MARK_PIXELS) last.push(mark);
+    else groups.push([mark]);
+  }
+  return groups.map((group) => ({
+    at: group[0].at,
+    letter: group.every(({ letter }) => letter === group[0].letter) ? group[0].letter : `${group.length > 9 ? "+" : group.length}`,
+    texts: group.map(({ text }) => text),
+    places: group.map(({ at }) => at),
+  }));
+}
+
+/** The texts of the marks that are drawn over a bar, or that belong to it. */
+export function marksAt(marks, bar, pixelsPerBar) {
+  const covers = ({ at, places }) =>
+    Math.abs(at - bar) <= 0.5 + MARK_PIXELS / 2 / pixelsPerBar || places.some((place) => Math.abs(place - bar) < 1);
+  return clusters(marks, pixelsPerBar).filter(covers).flatMap(({ texts }) => texts);
 }

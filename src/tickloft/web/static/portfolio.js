@@ -1,127 +1,174 @@
-// Shares held, valued at their last close. Each currency has its own total.
+// Shares held, valued at their last close: in each currency, and all in one.
 
 import { get, loader } from "./api.js";
-import { byId, colour, dot, fill, h, seriesColour, warn } from "./dom.js";
-import { decimalsFor, fixed, percent, signed, tone } from "./format.js";
-import { state, store, update } from "./state.js";
-import { table } from "./table.js";
+import { badge, byId, choices, colour, dot, fill, h, link, options, seriesColour, warn } from "./dom.js";
+import { exact, fixed, NONE, percent, signed, tone } from "./format.js";
+import { editHoldings, linkedHoldings, openChart, savedHoldings, spellHolding, state, store, update } from "./state.js";
+import { table, textColumn } from "./table.js";
+import { drawPie, drawWorth, PERIODS } from "./worth.js";
 
 const form = byId("holding-form");
 const SLICES = 6; // as many as there are colours; the rest share a grey one
-let quotes = new Map();
+const MOST_SHARES = 1e15;
+const NOTHING = { rows: [], notes: [], history: [] };
+let valued = NOTHING;
 
-// In the URL a holding is `shares:currency:symbol`. The currency stands in for one the store lacks.
-const holdings = () => state.hold.flatMap((text) => {
-  const [, shares, currency, symbol] = text.match(/^([^:]+):([^:]*):(.+)$/s) ?? [];
-  return Number.isFinite(+shares) ? [{ symbol, shares: +shares, stated: currency }] : [];
-});
-const save = (all) =>
-  update({ hold: all.map(({ shares, stated, symbol }) => `${shares}:${stated}:${symbol}`) }, { replace: true });
-const change = (symbols, changes) =>
-  save(holdings().map((one) => (symbols.includes(one.symbol) ? { ...one, ...changes } : one)));
+/** A portfolio in a link is only looked at, until it is saved on purpose. */
+const isLinked = () => linkedHoldings().length > 0;
+const isSame = (a, b) => (a.instrument ?? a.symbol) === (b.instrument ?? b.symbol);
 const sum = (rows, name) => rows.reduce((total, row) => total + (row[name] ?? 0), 0);
+const change = (holding, changes) =>
+  editHoldings((all) => all.map((one) => (isSame(one, holding) ? { ...one, ...changes } : one)));
 
-function valued(holding) {
-  const quote = quotes.get(holding.symbol) ?? {};
-  const times = (price) => (price == null ? null : price * holding.shares);
-  const currency = quote.close == null ? "" : quote.currency || holding.stated;
-  return { ...quote, ...holding, currency, value: times(quote.close), gain: times(quote.change) };
+/** Holdings that name only a ticker, as old links and release 0.1's do, with their keys. */
+async function withKeys(holdings, signal) {
+  const symbols = holdings.filter(({ instrument }) => !instrument).map(({ symbol }) => symbol);
+  if (!symbols.length) return holdings;
+  const found = await get("identify", { symbols }, signal);
+  const renamed = found.flatMap(({ now }) => now ?? []);
+  const later = renamed.length ? await get("identify", { symbols: renamed }, signal) : [];
+  const keyOf = (symbol) => {
+    const { instrument, now } = found.find(({ asked }) => asked === symbol);
+    return instrument ?? later.find(({ asked }) => asked === now)?.instrument ?? null;
+  };
+  return holdings.map((one) => ({ ...one, instrument: one.instrument ?? keyOf(one.symbol) }));
 }
 
-function columns(priced) {
-  const shares = ({ symbol, shares }) => h("input", {
-    type: "number", step: "any", value: shares, "aria-label": `Shares of ${symbol}`, "data-key": `shares ${symbol}`,
-    // Put off, so that a Tab has moved the focus before the table is rebuilt.
-    onchange: ({ target }) => setTimeout(() => change([symbol], { shares: target.valueAsNumber || 0 })),
-  });
-  const remove = ({ symbol }) => h("button", {
-    class: "quiet", "aria-label": `Remove ${symbol}`, "data-key": `remove ${symbol}`,
-    onclick: () => save(holdings().filter((one) => one.symbol !== symbol)),
-  }, "×");
-  const link = ({ symbol, colour }) => [
-    colour && dot(colour),
-    h("button", { class: "link", onclick: () => update({ view: "chart", symbols: [symbol] }) }, symbol),
+async function value(signal, given, currency, linked) {
+  if (!given.length) return NOTHING;
+  const holdings = await withKeys(given, signal);
+  if (!linked && JSON.stringify(holdings) !== JSON.stringify(given)) {
+    const keyOf = ({ symbol }) => holdings.find((one) => one.symbol === symbol)?.instrument ?? null;
+    editHoldings((all) => all.map((one) => ({ ...one, instrument: one.instrument ?? keyOf(one) })));
+  }
+  const keyed = holdings.map((one) => spellHolding({ ...one, instrument: one.instrument ?? " " }));
+  const reply = await get("portfolio", { holdings: keyed, currency }, signal);
+  const gone = { status: "gone", note: "It is no longer in the store." };
+  const rows = reply.holdings.map((row, at) =>
+    ({ ...row, ...(!row.symbol && { ...gone, symbol: holdings[at].symbol }), holding: holdings[at] }));
+  return { ...reply, rows };
+}
+
+/** An input that changes nothing until Enter is pressed or it is left, and then only if valid. */
+function confirmed(attributes, save) {
+  const commit = (input) => {
+    if (!input.checkValidity()) input.value = attributes.value;
+    else if (input.value !== `${attributes.value}`) save(input.value);
+  };
+  const onkeydown = ({ key, target }) => {
+    if (key === "Enter") commit(target);
+    if (key === "Escape") target.value = attributes.value;
+  };
+  // It is still the active element if only the window was left.
+  const onblur = ({ target }) => target !== document.activeElement && commit(target);
+  return h("input", { ...attributes, disabled: isLinked(), onkeydown, onblur });
+}
+
+function remove({ holding }, button) {
+  const buttons = [...byId("holdings").querySelectorAll(".remove")];
+  const at = buttons.indexOf(button);
+  (buttons[at + 1] ?? buttons[at - 1] ?? form.elements.symbol).focus();
+  editHoldings((all) => all.filter((one) => !isSame(one, holding)));
+}
+
+function columns(rows) {
+  const shares = ({ symbol, shares, holding }) => confirmed(
+    { type: "number", step: "any", required: true, min: -MOST_SHARES, max: MOST_SHARES, value: shares, "aria-label": `Shares of ${symbol}` },
+    (text) => change(holding, { shares: +text }));
+  const last = ({ symbol, close, currency, holding }) => [exact(close), close != null && (currency
+    ? h("small", {}, currency)
+    : confirmed({ class: "stated", pattern: "[A-Za-z]{3,5}", placeholder: "USD?", value: holding.stated, "aria-label": `Currency of ${symbol}` },
+      (stated) => change(holding, { stated })))];
+  const who = (row) => [
+    row.colour && dot(row.colour), link(row.symbol, () => openChart(row.symbol)), " ", badge(row.status, "warn"),
+    h("div", { class: "muted" }, row.close == null ? row.note : row.name),
   ];
+  const removal = (row) => !isLinked() &&
+    h("button", { class: "quiet remove", "aria-label": `Remove ${row.symbol}`, onclick: ({ target }) => remove(row, target) }, "×");
   return [
-    { name: "symbol", label: "Symbol", text: true, show: link },
+    textColumn("symbol", "Symbol", { wraps: true, show: who }),
     { name: "shares", label: "Shares", show: shares },
     { name: "value", label: "Value", show: (row) => fixed(row.value) },
-    priced && { name: "weight", label: "Weight", show: (row) => (row.weight ? `${fixed(row.weight, 1)}%` : "–") },
-    { name: "close", label: "Last", show: (row) => fixed(row.close, decimalsFor(row.close)) },
-    { name: "change", label: "Day", show: (row) => percent(row.change_percent), tone: (row) => tone(row.change) },
-    { name: "time", label: "As of" , text: true },
-    { name: "name", label: "Name", text: true, show: (row) => (row.close == null ? row.note : row.name) },
-    { name: "remove", label: "", show: remove },
+    rows.some(({ weight }) => weight) && { name: "weight", label: "Weight", show: (row) => (row.weight ? `${fixed(row.weight, 1)}%` : NONE) },
+    { name: "close", label: "Last", show: last },
+    { name: "change", label: "Day", show: (row) => percent(row.change_percent), tone: (row) => tone(row.change_percent) },
+    { name: "time", label: "As of", show: (row) => row.time },
+    { name: "remove", label: "", show: removal },
   ].filter(Boolean);
 }
 
+const holdingsTable = (rows) => table(columns(rows), rows, { key: ({ holding }) => holding.instrument ?? holding.symbol });
+const onTheDay = (gain) => h("span", { class: tone(gain), "data-field": "gain" }, `${signed(gain)} on the day`);
+const longOf = (rows) => rows.filter((row) => row.value > 0); // a pie cannot show a short position
+
 function currencyCard(currency, rows) {
-  const long = rows.filter((row) => row.value > 0); // a pie cannot show a short position
+  const long = longOf(rows);
   const held = sum(long, "value");
   long.forEach((row, at) =>
     Object.assign(row, { weight: (100 * row.value) / held, colour: at < SLICES ? seriesColour(at) : colour("muted") }));
-  const gain = sum(rows, "gain");
-  const pie = long.length > 0 && h("div", { class: "pie", role: "img", "aria-label": "Weights of the holdings" });
-  if (pie) queueMicrotask(() => drawPie(pie, long));
-  return h("section", { class: "card", "data-currency": currency },
+  return h("section", { class: "card", "data-currency": currency, "data-key": currency },
     h("div", { class: "row heading" },
       h("b", { class: "total" }, fixed(sum(rows, "value"))), h("h2", {}, currency),
-      h("span", { class: tone(gain) }, `${signed(gain)} on the day`)),
-    h("div", { class: "holdings" }, table(columns(true), rows), pie));
+      rows.some(({ gain }) => gain != null) && onTheDay(sum(rows, "gain"))),
+    h("div", { class: "holdings" }, holdingsTable(rows),
+      long.length > 0 && h("div", { class: "pie", "data-key": "pie", "data-plotly": "", role: "img", "aria-label": "Weights of the holdings" })));
 }
 
-function drawPie(element, rows) {
-  // Plotly reads markup in labels and merges equal ones, so they are escaped and slices numbered.
-  const text = rows.map(({ symbol }) => symbol.replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`));
-  Plotly.newPlot(element, [{
-    type: "pie", hole: 0.5, sort: false, direction: "clockwise", values: rows.map((row) => row.value),
-    text, textinfo: "text", textposition: "inside", insidetextorientation: "horizontal", hoverinfo: "text+percent",
-    insidetextfont: { color: colour("card") },
-    marker: { colors: rows.map((row) => row.colour), line: { color: colour("card"), width: 2 } },
-  }], {
-    showlegend: false, margin: { t: 4, r: 4, b: 4, l: 4 }, paper_bgcolor: "#0000",
-    font: { family: getComputedStyle(element).fontFamily }, uniformtext: { mode: "hide", minsize: 10 },
-  }, { displayModeBar: false });
-}
-
-/** Holdings that may be in any currency, and so are not added up. */
-function unknownCard(rows) {
-  const symbols = rows.filter((row) => row.close != null).map((row) => row.symbol);
+/** Holdings that have no price, or may be in any currency, and so are not added up. */
+function uncountedCard(rows) {
+  const priced = rows.filter((row) => row.close != null);
   const onsubmit = (event) => {
     event.preventDefault();
-    change(symbols, { stated: event.target.elements.currency.value });
+    const stated = event.target.elements.currency.value;
+    editHoldings((all) => all.map((one) => (priced.some(({ holding }) => isSame(one, holding)) ? { ...one, stated } : one)));
   };
   return h("section", { class: "card", "data-currency": "" },
     h("h2", {}, "Not in any total"),
-    h("div", { class: "holdings" }, table(columns(false), rows)),
-    symbols.length > 0 && h("form", { class: "row assign", onsubmit },
+    h("div", { class: "holdings" }, holdingsTable(rows)),
+    priced.length > 0 && !isLinked() && h("form", { class: "row assign", onsubmit },
       h("label", { for: "stated" }, "The store has no currency for these. To add them up, say that all are in"),
       h("input", { id: "stated", name: "currency", required: true, pattern: "[A-Za-z]{3,5}", placeholder: "USD" }),
       h("button", {}, "Set currency")));
 }
 
-function draw() {
-  const rows = holdings().map(valued).sort((a, b) => (b.value ?? 0) - (a.value ?? 0));
-  const groups = [...Map.groupBy(rows, (row) => row.currency)].sort(([a], [b]) => !a - !b || a.localeCompare(b));
-  byId("holdings").querySelectorAll(".pie").forEach((pie) => Plotly.purge(pie));
-  fill(byId("holdings"),
-    groups.map(([currency, members]) => (currency ? currencyCard(currency, members) : unknownCard(members))),
-    !rows.length && h("p", { class: "card muted" }, "Add the shares you hold to see their value and weights."));
+function drawTotal() {
+  const { rows, currency, total, gain, history, notes } = valued;
+  byId("worth").hidden = !currency;
+  if (!currency) return;
+  const offered = [...new Set([currency, ...rows.flatMap((row) => row.counted_in ?? []), "USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD"])];
+  options(byId("worth-currency"), offered.sort().map((code) => [code, code]), currency);
+  fill(byId("worth-total"), fixed(total));
+  fill(byId("worth-gain"), total != null && rows.some((row) => row.gain != null) && onTheDay(gain));
+  fill(byId("worth-notes"), notes.map((note) => h("p", { class: "notice" }, note)));
+  choices(byId("periods"), PERIODS, state.period, (period) => update({ period }, { replace: true }));
+  drawWorth(history, currency, state.period);
 }
 
-const load = loader(
-  // One request each, so that a symbol that has gone does not hide the others.
-  (signal, symbols) => Promise.all(symbols.map((symbol) => get("latest", { symbols: symbol }, signal).then(
-    ([day]) => [symbol, day],
-    (error) => (error.status ? [symbol, { note: error.message }] : Promise.reject(error))))),
-  (found) => ((quotes = new Map(found)), draw()),
-  (error) => warn(error.message),
-);
+function draw() {
+  const rows = valued.rows.toSorted((a, b) => (b.value ?? 0) - (a.value ?? 0));
+  const groups = [...Map.groupBy(rows, (row) => (row.value != null && row.counted_in) || "")].sort(([a], [b]) => !a - !b || a.localeCompare(b));
+  const hadFocus = byId("holdings").contains(document.activeElement);
+  fill(byId("holdings"),
+    groups.map(([currency, members]) => (currency ? currencyCard(currency, members) : uncountedCard(members))),
+    !rows.length && h("p", { class: "card muted" }, "Add the shares you hold to see their value and weights."));
+  if (hadFocus && document.activeElement === document.body) form.elements.symbol.focus({ preventScroll: true });
+  for (const [currency, members] of groups) {
+    const pie = byId("holdings").querySelector(`[data-currency="${CSS.escape(currency)}"] .pie`);
+    if (pie) drawPie(pie, longOf(members));
+  }
+  const held = rows.filter(({ holding }) => holding.instrument).map(({ holding }) => ["held", spellHolding(holding)]);
+  Object.assign(byId("portfolio-link"), { hidden: !held.length, href: `?${new URLSearchParams([["view", "portfolio"], ...held])}` });
+  drawTotal();
+}
+
+const load = loader(value, (result) => ((valued = result), state.view === "portfolio" && draw()), (error) => warn(error.message));
 
 export function showPortfolio() {
-  const symbols = holdings().map((one) => one.symbol);
-  if (symbols.every((symbol) => quotes.has(symbol))) draw();
-  load(symbols, store.version);
+  form.hidden = isLinked();
+  byId("linked").hidden = !isLinked();
+  fill(byId("linked-save"), savedHoldings().length ? "Replace my portfolio with it" : "Save it as mine");
+  if (valued !== NOTHING) draw();
+  load(isLinked() ? linkedHoldings() : savedHoldings(), state.currency, isLinked(), store.version);
 }
 
 export function chooseForHolding(symbol) {
@@ -129,17 +176,28 @@ export function chooseForHolding(symbol) {
   form.elements.shares.focus();
 }
 
-form.addEventListener("submit", async (event) => {
-  event.preventDefault();
-  const [symbol, shares] = [form.elements.symbol.value.trim(), form.elements.shares.valueAsNumber];
-  try {
-    quotes.set(symbol, (await get("latest", { symbols: symbol }))[0]);
-  } catch (error) {
-    return warn(error.message);
-  }
-  const held = holdings().find((one) => one.symbol === symbol);
-  if (held) change([symbol], { shares: +(held.shares + shares).toPrecision(15) });
-  else save([...holdings(), { symbol, shares, stated: "" }]);
+let adding = false;
+async function add(asked, shares) {
+  const [{ symbol, instrument, error }] = await get("identify", { symbols: asked });
+  if (error) throw new Error(error);
+  editHoldings((all) => (all.some((one) => isSame(one, { instrument }))
+    ? all.map((one) => (isSame(one, { instrument }) ? { ...one, shares: +(one.shares + shares).toPrecision(15) } : one))
+    : [...all, { instrument, symbol, shares, stated: "" }]));
   form.reset();
   form.elements.symbol.focus();
+}
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (adding) return;
+  adding = true;
+  add(form.elements.symbol.value.trim(), form.elements.shares.valueAsNumber)
+    .catch((error) => warn(error.message))
+    .finally(() => (adding = false));
+});
+byId("worth-currency").addEventListener("change", ({ target }) => update({ currency: target.value }, { replace: true }));
+byId("linked-close").addEventListener("click", () => update({ hold: [], held: [] }));
+byId("linked-save").addEventListener("click", () => {
+  editHoldings(linkedHoldings);
+  update({ hold: [], held: [] }, { replace: true });
 });

@@ -2,17 +2,20 @@
 
 import { byId, dot, fill, h, seriesColour } from "./dom.js";
 import { baseOf, featureColour } from "./figure.js";
-import { count, decimalsFor, fixed, percent, tone } from "./format.js";
+import { count, decimalsFor, exact, fixed, percent, tone } from "./format.js";
+
+const PRICES = ["open", "high", "low", "close"];
+const MOST_MARKS = 6;
 
 const value = (name, label, text, more = {}) =>
   h("span", more, label && h("i", {}, label), h("span", { "data-field": name }, text));
 
 function ofOne(series, i) {
-  const places = decimalsFor(...series.close.slice(-20));
+  const places = decimalsFor(...PRICES.map((name) => series[name][i]));
   const [close, before] = [series.close[i], series.close[i - 1]];
   const change = before > 0 && close != null ? 100 * (close / before - 1) : null;
   return [
-    ["open", "high", "low", "close"].map((name) => value(name, name[0].toUpperCase(), fixed(series[name][i], places))),
+    PRICES.map((name) => value(name, name[0].toUpperCase(), fixed(series[name][i], places))),
     change != null && value("change", "", percent(change), { class: tone(change) }),
     series.volume[i] != null && value("volume", "Vol", count(series.volume[i])),
   ];
@@ -25,7 +28,7 @@ function amongSeveral(series, at, view) {
   const [close, base] = [series.close[i], baseOf(series, view)];
   const change = close != null && base ? 100 * (close / base - 1) : null;
   return h("span", { "data-symbol": series.symbol, style }, dot(seriesColour(series.position)), " ", h("b", {}, series.symbol), " ",
-    value("close", "", fixed(close, decimalsFor(...series.close.slice(-20)))), " ",
+    value("close", "", exact(close)), " ",
     series.currency && h("i", {}, series.currency),
     value("change", "", percent(change), { class: tone(change) }));
 }
@@ -34,11 +37,11 @@ function features(series, i) {
   const specs = Object.keys(series.features);
   return specs.map((spec, at) => {
     const number = series.features[spec][i];
-    return value(spec, spec, fixed(number, decimalsFor(number)), { style: { color: featureColour(specs, at) } });
+    return value(spec, spec, exact(number), { style: { color: featureColour(specs, at) } });
   });
 }
 
-export function showReadout({ chart, axis, marks }, at, view) {
+export function showReadout({ chart, axis }, at, view, marks) {
   const [lead] = chart.series;
   const long = !chart.intraday && chart.interval !== "1d";
   const index = lead.at.indexOf(at);
@@ -46,5 +49,6 @@ export function showReadout({ chart, axis, marks }, at, view) {
     h("span", { class: "when" }, long && h("i", {}, `${chart.interval} from`), h("b", { "data-field": "time" }, axis.label(at))),
     chart.series.length > 1 ? chart.series.map((one) => amongSeveral(one, at, view)) : ofOne(lead, index),
     features(lead, index),
-    marks.filter((mark) => Math.abs(mark.at - at) < 1).map(({ text }) => value("mark", "", text, { class: "warn" })));
+    marks.slice(0, MOST_MARKS).map((text) => value("mark", "", text, { class: "warn" })),
+    marks.length > MOST_MARKS && h("span", { class: "warn" }, `and ${marks.length - MOST_MARKS} more; zoom in`));
 }

@@ -1,7 +1,8 @@
 // The search box.
 
 import { get, loader } from "./api.js";
-import { byId, fill, h, options, warn } from "./dom.js";
+import { badge, byId, fill, h, link, warn } from "./dom.js";
+import { filters, showFilters } from "./filters.js";
 import { count } from "./format.js";
 import { chooseForHolding } from "./portfolio.js";
 import { MOST_SYMBOLS, state, store, subscribe, update } from "./state.js";
@@ -11,40 +12,37 @@ let found = [];
 let active = 0;
 let pending;
 
-const load = loader(
-  (signal, q, market, tag) => get("search", { q, market, tag, limit: 50 }, signal),
-  show,
-  (error) => warn(error.message),
-);
-const loadFacets = loader(
-  (signal) => get("facets", {}, signal),
-  ({ markets, tags }) => {
-    for (const [name, all, values] of [["market", "All markets", markets], ["tag", "All tags", tags]]) {
-      const known = new Set([...values, state[name]].filter(Boolean));
-      options(byId(name), [["", all], ...[...known].map((value) => [value, value])], state[name]);
-    }
-  },
-  (error) => warn(error.message),
-);
+const FILTERS = { market: "market", tag: "tag" };
+
+async function find(signal, q, market, tag) {
+  const reply = await get("search", { q, market, tag, limit: 50 }, signal);
+  const hiding = !reply.total && (market || tag);
+  return { ...reply, hidden: hiding ? (await get("search", { q, limit: 1 }, signal)).total : 0 };
+}
+
+const load = loader(find, show, (error) => warn(error.message));
 
 function search() {
   if (panel.hidden || !store.first) return;
-  loadFacets(state.market, state.tag, store.version);
+  showFilters(FILTERS);
   const asked = load(box.value, state.market, state.tag, store.version);
   pending = Promise.all([pending, asked]);
 }
 
-function show({ total, instruments }) {
+function show({ total, instruments, hidden }) {
   found = instruments;
-  fill(byId("matches"), `${count(total)} ${total === 1 ? "match" : "matches"}`);
+  const matches = (amount) => `${count(amount)} ${amount === 1 ? "match" : "matches"}`;
+  const clear = () => (box.focus(), update({ market: "", tag: "" }, { replace: true }));
+  fill(byId("matches"), hidden
+    ? [`None in ${[state.market, state.tag].filter(Boolean).join(", ")}. `, link(`Show ${matches(hidden)} elsewhere`, clear)]
+    : matches(total));
   fill(list, found.map((one, at) =>
     h("li", { id: `result-${at}`, role: "option", onclick: (event) => choose(one.symbol, event.shiftKey) },
       h("b", { class: "clip" }, one.symbol),
-      h("span", { class: "name clip muted" }, one.name),
-      [...(one.tags ?? []).slice(0, 2), one.delisted && "delisted", one.market]
-        .map((label) => label && h("span", { class: "badge clip" }, label)),
+      h("span", { class: "name muted" }, one.name),
+      h("span", { class: "badges" }, [...(one.tags ?? []).slice(0, 2), one.delisted && "delisted", one.market].map((label) => badge(label))),
       h("button", {
-        class: "quiet", tabindex: -1, title: "Compare", "aria-label": `Compare with ${one.symbol}`,
+        class: "quiet", tabindex: -1, "aria-label": `Compare with ${one.symbol}`,
         onclick: (event) => (event.stopPropagation(), choose(one.symbol, true)),
       }, "+"))));
   highlight(0);
@@ -100,10 +98,8 @@ box.addEventListener("keydown", async (event) => {
     if (found.length && !panel.hidden) choose(found[active].symbol, event.shiftKey);
   }
 });
-byId("finder").addEventListener("keydown", ({ key }) => key === "Escape" && (close(), document.activeElement.blur()));
+byId("finder").addEventListener("keydown", ({ key }) => key === "Escape" && ((box.value = ""), close(), document.activeElement.blur()));
 byId("finder").addEventListener("focusout", ({ currentTarget, relatedTarget }) =>
   currentTarget.contains(relatedTarget) || close());
-for (const name of ["market", "tag"]) {
-  byId(name).addEventListener("change", ({ target }) => update({ [name]: target.value }, { replace: true }));
-}
+filters(FILTERS);
 subscribe(search);

@@ -1,54 +1,94 @@
-// What the page shows. The URL holds all of it, so any view can be bookmarked.
+// All that the page knows: what the address asks for, what the browser has saved, and what the
+// server last said of the store. Each change redraws through `subscribe`.
 
 export const MOST_SYMBOLS = 6;
+export const VIEWS = { chart: "Chart", market: "Market", portfolio: "Portfolio", health: "Health" };
+/** The parts of the address that say which stretch a chart shows. */
+export const NO_STRETCH = { range: "", start: "", end: "", count: "", prefer: "" };
 
 const DEFAULTS = {
-  view: "chart", symbols: [], style: "", range: "", start: "", end: "", interval: "auto",
-  adjust: "all", hours: "", scale: "", log: "", features: [], sort: "-time", market: "", tag: "",
-  theme: "", hold: [],
+  view: "chart", theme: "",
+  symbols: [], style: "", ...NO_STRETCH, interval: "auto", adjust: "all", hours: "", scale: "", log: "",
+  features: [], sort: "-time",
+  market: "", tag: "", sector: "", index: "", text: "", columns: [], order: "-traded",
+  currency: "", period: "1y", hold: [], held: [],
 };
 const ALLOWED = {
-  view: ["chart", "portfolio", "health"], style: ["line", "area", "candles"],
-  adjust: ["all", "splits", "none"], hours: ["regular", "all"], scale: ["price", "percent"],
-  theme: ["light", "dark"],
+  view: Object.keys(VIEWS), style: ["line", "area", "candles"], adjust: ["all", "splits", "none", "difference"],
+  hours: ["regular", "all"], scale: ["price", "percent"], theme: ["light", "dark"],
 };
 // What a bare address starts with.
-const REMEMBERED = ["theme", "hold"];
+const REMEMBERED = ["theme", "currency"];
+// A portfolio in a link. It stays in the address only on its own view, so a shared chart hides it.
+const LINKED = ["hold", "held"];
 
 export const state = {};
-/** What the server last said of the store. */
-export const store = { version: null, first: null, activity: [], command: "" };
+/** `settled` is the version as of the last moment when nothing was being written. */
+export const store = { version: null, settled: null, exists: false, first: null, activity: [], command: "" };
 const listeners = [];
 
 export const subscribe = (listener) => listeners.push(listener);
 export const refresh = () => listeners.forEach((listener) => listener());
 
-export function update(changes, { replace = false } = {}) {
+function recall(name) {
+  try {
+    return JSON.parse(localStorage.getItem(name));
+  } catch {
+    return null; // another program on this port may have left anything there
+  }
+}
+
+/** Steps of one `gesture` that follow each other, such as zooms, are one step for Back. */
+export function update(changes, { replace = false, gesture = null } = {}) {
   Object.assign(state, changes);
   for (const name of REMEMBERED.filter((name) => name in changes)) {
     localStorage.setItem(name, JSON.stringify(state[name]));
   }
   const pairs = Object.keys(DEFAULTS).flatMap((name) =>
     state[name] === DEFAULTS[name] ? [] : [state[name]].flat().map((value) => [name, value]));
-  // Holdings join the address only on their own view, so that a shared chart does not reveal them.
-  const shown = pairs.filter(([name]) => name !== "hold" || state.view === "portfolio");
+  const shown = pairs.filter(([name]) => !LINKED.includes(name) || state.view === "portfolio");
   const query = `?${new URLSearchParams(shown)}`;
-  if (query !== location.search) history[replace ? "replaceState" : "pushState"](null, "", query);
+  const continues = replace || (gesture && gesture === history.state);
+  if (query !== location.search) history[continues ? "replaceState" : "pushState"](gesture, "", query);
   refresh();
 }
+
+export const openChart = (symbol, more = {}) => update({ view: "chart", symbols: [symbol], ...more });
 
 function readAddress() {
   const query = new URLSearchParams(location.search);
   for (const [name, usual] of Object.entries(DEFAULTS)) {
     const given = Array.isArray(usual) ? [...new Set(query.getAll(name))] : query.get(name);
     const valid = query.has(name) && (ALLOWED[name]?.includes(given) ?? true);
-    const remembered = REMEMBERED.includes(name) ? JSON.parse(localStorage.getItem(name)) : null;
-    state[name] = valid ? given : (remembered ?? usual);
+    state[name] = valid ? given : ((REMEMBERED.includes(name) ? recall(name) : null) ?? usual);
   }
-  state.symbols = state.symbols.slice(0, MOST_SYMBOLS);
+}
+
+// A holding is {instrument, symbol, shares, stated}. `instrument` is the permanent key; `symbol`
+// is the ticker when it was added; `stated` is a currency that the store lacks.
+
+/** As text, a holding is `shares:stated:name`. The name is a key in `held`, and a ticker in `hold`. */
+export const spellHolding = ({ shares, stated, instrument }) => `${shares}:${stated}:${instrument}`;
+
+function parseHoldings(texts, keyed) {
+  return texts.flatMap((text) => {
+    const [, shares, stated, symbol] = text.match(/^([^:]+):([A-Za-z]{0,5}):(.+)$/s) ?? [];
+    return Math.abs(shares) < 1e21 ? [{ instrument: keyed ? symbol : null, symbol, shares: +shares, stated }] : [];
+  });
+}
+
+export const linkedHoldings = () => [...parseHoldings(state.held, true), ...parseHoldings(state.hold, false)];
+/** Release 0.1 saved tickers, under `hold`. */
+export const savedHoldings = () => recall("holdings") ?? parseHoldings(recall("hold") ?? [], false);
+
+/** The only way to change the saved portfolio. It starts from what any tab saved last. */
+export function editHoldings(edit) {
+  localStorage.setItem("holdings", JSON.stringify(edit(savedHoldings())));
+  refresh();
 }
 
 readAddress();
+addEventListener("storage", refresh);
 addEventListener("popstate", () => {
   readAddress();
   refresh();

@@ -1,24 +1,30 @@
 // The first symbol's latest day, which stays in view.
 
 import { get, loader } from "./api.js";
-import { byId, fill, h } from "./dom.js";
-import { count, decimalsFor, fixed, percent, signed, tone } from "./format.js";
+import { badge, byId, fill, h } from "./dom.js";
+import { count, DAY_MS, decimalsFor, fixed, percent, signed, tone } from "./format.js";
 import { state, store } from "./state.js";
+
+const LONGEST_REST_MS = 10 * DAY_MS;
+let title = "Tickloft";
 
 function show([day]) {
   const places = decimalsFor(day.open, day.high, day.low, day.close);
   const fact = (label, name, text) => h("div", {}, h("dt", {}, label), h("dd", { "data-field": name }, text));
   const price = (label, name) => fact(label, name, fixed(day[name], places));
   const change = `${signed(day.change, places)} (${percent(day.change_percent)})`;
-  document.title = `${day.symbol} ${fixed(day.close, places)} · Tickloft`;
+  const afterHole = Date.parse(day.time) - Date.parse(day.previous) > LONGEST_REST_MS;
+  title = `${day.symbol} ${fixed(day.close, places)} · Tickloft`;
+  if (state.view === "chart") document.title = title;
   fill(byId("summary"),
     h("div", { class: "who" },
-      h("div", { class: "clip" }, h("b", {}, day.symbol), day.market && h("span", { class: "badge" }, day.market)),
-      h("div", { class: "clip muted" }, day.name)),
+      h("div", { class: "row" }, h("b", {}, day.symbol), badge(day.market), badge(day.status, "warn"), badge(day.unfinished && "unfinished day", "warn")),
+      h("div", { class: "muted" }, day.name)),
     h("div", { class: "price" },
       h("b", { "data-field": "close" }, fixed(day.close, places)),
       day.currency && h("span", { class: "muted" }, day.currency),
-      day.change != null && h("span", { class: tone(day.change), "data-field": "change" }, change)),
+      day.change != null && h("span", { class: tone(day.change), "data-field": "change" }, change),
+      afterHole && h("span", { class: "muted" }, `since ${day.previous}`)),
     day.note
       ? h("p", { class: "muted" }, day.note)
       : h("dl", {},
@@ -27,9 +33,13 @@ function show([day]) {
 }
 
 const load = loader(
-  (signal, symbols) => get("latest", { symbols }, signal),
+  (signal, asked) => get("latest", asked, signal),
   show,
   (error) => fill(byId("summary"), h("p", { class: "down" }, error.message)),
 );
 
-export const showSummary = () => load(state.symbols[0], store.version);
+/** It reads as the history below it does, so the two give one close and one change. */
+export function showSummary(symbol) {
+  document.title = title;
+  load({ symbols: symbol, adjust: state.adjust, hours: state.hours }, store.version);
+}

@@ -2,7 +2,7 @@
 
 import { byId, choices, dot, fill, h, options, seriesColour } from "./dom.js";
 import { startSearch } from "./search.js";
-import { MOST_SYMBOLS, state, update } from "./state.js";
+import { MOST_SYMBOLS, NO_STRETCH, state, update } from "./state.js";
 
 export const STYLES = { line: "Line", area: "Area", candles: "Candles" };
 export const RANGES = { "1d": "1D", "1w": "1W", "1mo": "1M", "6mo": "6M", ytd: "YTD", "1y": "1Y", "5y": "5Y", all: "All" };
@@ -21,7 +21,7 @@ export const chosenStyle = () => state.style || (several() ? "line" : "candles")
 export const inPercent = () => (state.scale ? state.scale === "percent" : several());
 export const chosenRange = () => state.range || (state.start || state.end ? "" : "1y");
 
-export const chooseRange = (range) => update({ range, start: "", end: "", interval: "auto" });
+export const chooseRange = (range) => update({ ...NO_STRETCH, range, interval: "auto" });
 export const togglePercent = () => update({ scale: inPercent() ? "price" : "percent" });
 export const toggleLog = () => update({ log: state.log ? "" : "1" });
 
@@ -33,15 +33,15 @@ export function toggleFeatures(specs) {
 
 function chip(symbol, position) {
   const others = state.symbols.filter((other) => other !== symbol);
-  return h("span", { class: `chip ${position ? "" : "lead"}` },
-    h("button", { "data-key": `lead ${symbol}`, title: "Put first", onclick: () => update({ symbols: [symbol, ...others] }) },
+  return h("span", { "data-key": symbol, class: `chip ${position ? "" : "lead"}` },
+    h("button", { "aria-label": `Put ${symbol} first`, onclick: () => update({ symbols: [symbol, ...others] }) },
       dot(seriesColour(position)), h("span", { class: "clip" }, symbol)),
     several() && h("button", { "aria-label": `Remove ${symbol}`, onclick: () => update({ symbols: others }) }, "×"));
 }
 
 function study([label, specs]) {
-  const box = h("input", { type: "checkbox", checked: hasAll(specs), "data-key": label, onchange: () => toggleFeatures(specs) });
-  return h("label", {}, box, label);
+  const box = h("input", { type: "checkbox", checked: hasAll(specs), onchange: () => toggleFeatures(specs) });
+  return h("label", { "data-key": label }, box, label);
 }
 
 export function showToolbar() {
@@ -49,7 +49,7 @@ export function showToolbar() {
     state.symbols.length < MOST_SYMBOLS && h("button", { class: "quiet", onclick: () => startSearch(true) }, "+ Compare"));
   choices(byId("ranges"), RANGES, chosenRange(), chooseRange);
   choices(byId("styles"), STYLES, chosenStyle(), (style) => update({ style }));
-  for (const name of ["adjust", "hours"]) byId(name).value = state[name];
+  byId("adjust").value = state.adjust;
   byId("percent").setAttribute("aria-pressed", inPercent());
   byId("log").setAttribute("aria-pressed", !!state.log);
   const listed = Object.values(STUDIES).filter(hasAll).flat();
@@ -66,9 +66,12 @@ export function showIntervals(chart = offered) {
   const label = automatic && chart.interval ? `Auto (${chart.interval})` : "Auto";
   const pairs = [["auto", label], ...known.map((one) => [one, one])];
   options(byId("interval"), pairs, state.interval);
+  const usual = chart.interval ? `Auto (${chart.intraday ? "all" : "regular"} hours)` : "Auto";
+  options(byId("hours"), [["", usual], ["regular", "Regular hours"], ["all", "All hours"]], state.hours);
 }
 
-for (const name of ["interval", "adjust", "hours"]) {
+byId("interval").addEventListener("change", ({ target }) => update({ interval: target.value, count: "", prefer: "" }));
+for (const name of ["adjust", "hours"]) {
   byId(name).addEventListener("change", ({ target }) => update({ [name]: target.value }));
 }
 byId("percent").addEventListener("click", togglePercent);

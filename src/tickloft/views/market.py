@@ -1,0 +1,110 @@
+"""Every instrument at a glance: its last price, returns, traded value and a year's sparkline."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from tickloft.kernels.order import run_starts, stamps
+from tickloft.market.intervals import DAY
+from tickloft.market.spans import Span, day_from_number
+from tickloft.read.bars import bar_query
+from tickloft.read.members import Membership
+from tickloft.read.selection import Selection
+from tickloft.store.cache import Cache
+from tickloft.store.state import State, per_state
+from tickloft.views.cohorts import cohorts, read_apart
+from tickloft.views.latest import IS_DAILY_CHANGE, latest_days
+from tickloft.views.search import search
+from tickloft.views.spans import LONGEST_REST_DAYS, with_spans
+
+_TIME = pl.col("time")
+# The day whose close each return counts from.
+_SINCE = {
+    **{f"return_{span}": _TIME.dt.offset_by(f"-{span}") for span in ("1w", "1mo", "6mo")},
+    "return_ytd": _TIME.dt.truncate("1y").dt.offset_by("-1d"),
+    "return_1y": _TIME.dt.offset_by("-1y"),
+}
+_SPARK_DAYS = np.arange(364, -1, -14)  # before the last, at which a sparkline takes the close
+_LANE = 2**32  # each symbol's days get a stretch of integers of their own, to search all at once
+_YEAR = {"symbol": pl.String(), **dict.fromkeys(_SINCE, pl.Float64()), "spark": pl.List(pl.UInt8)}
+
+
+def market_rows(
+    everything: Selection,
+    text: str,
+    market: str | None,
+    tag: str | None,
+    sector: str | None,
+    index: str | None,
+) -> pl.DataFrame:
+    """The rows of the instruments that pass the filters, in order of symbol."""
+    state = everything.state
+    rows = _whole_market(state, everything.cache)
+    if text or market or tag or sector:
+        found = search(state, text, market, tag, sector)
+        rows = rows.join(found, "symbol", "semi", maintain_order="left")
+    if index:
+        members, known = Membership(state, index), with_spans(state)
+        # Those of the newest day for which any member has prices.
+        newest = known.join(members.spells, "symbol", "semi").select(pl.max("last")).item()
+        keys = members.instruments_on(day_from_number(newest or 0))
+        held = known.filter(pl.col("instrument").is_in(keys.implode()))
+        rows = rows.join(held, "symbol", "semi", maintain_order="left")
+    return rows
+
+
+@per_state
+def _whole_market(state: State, cache: Cache) -> pl.DataFrame:
+    everything = Selection(state, cache, None, Span())
+    latest = latest_days(everything, "all", None)
+    ends = latest.filter(pl.col("note").is_null()).select("symbol", last=_TIME.cast(pl.Int64))
+    years = [pl.DataFrame(schema=_YEAR)]
+    for cohort in cohorts(everything, ends, 366 + LONGEST_REST_DAYS):
+        years += filter(len, read_apart(cohort, _year, {}))
+    facts = state.instruments.frame.select("symbol", "sector", "multiplier")
+    return (
+        latest.join(pl.concat(years), "symbol", "left", maintain_order="left")
+        .join(facts, "symbol", "left", maintain_order="left")
+        .select(
+            *("symbol", "name", "market", "sector", "currency", "time", "status", "close"),
+            pl.when(IS_DAILY_CHANGE).then("change_percent").alias("return_1d"),
+            *_SINCE,
+            traded=pl.col("close").abs() * pl.col("volume") * pl.col("multiplier").fill_null(1),
+            spark="spark",
+            note="note",
+        )
+    )
+
+
+def _year(selection: Selection) -> pl.DataFrame:
+    """Returns in percent, and a sparkline from 0 to 99, up to each symbol's own last day.
+
+    A return is null if the close that it would count from is missing or not above zero.
+    """
+    bars = bar_query(selection, DAY, "all", None, ["close"]).read(in_time=False).drop_nulls("close")
+    if bars.is_empty():
+        return pl.DataFrame(schema=_YEAR)
+    firsts = run_starts(bars["symbol"]).astype(np.int64)
+    sizes = np.diff(firsts, append=len(bars))
+    lasts, lanes = firsts + sizes - 1, np.arange(len(firsts))[:, None] * _LANE
+    line, closes = lanes.repeat(sizes) + stamps(bars), bars["close"].to_numpy()
+
+    def closes_on(days: np.ndarray, oldest: int) -> np.ndarray:
+        """The last close up to each day, unless it is more than `oldest` days before it."""
+        at = line.searchsorted(lanes + days, "right") - 1
+        known = (at >= firsts[:, None]) & (lanes + days - line[at] <= oldest)
+        return np.where(known, closes[at], np.nan)
+
+    ends = bars[lasts]
+    bases = closes_on(ends.select(**_SINCE).cast(pl.Int64).to_numpy(), LONGEST_REST_DAYS)
+    returns = 100 * (closes[lasts, None] / np.where(bases > 0, bases, np.nan) - 1)
+    points = closes_on(stamps(ends)[:, None] - _SPARK_DAYS, 31)
+    low, high = (extreme(points, axis=1, keepdims=True) for extreme in (np.nanmin, np.nanmax))
+    heights = np.rint(99 * (points - low) / np.where(high > low, high - low, 1))
+    spark = pl.Series("spark", heights.ravel(), nan_to_null=True).cast(pl.UInt8)
+    return ends.select(
+        pl.col("symbol").cast(pl.String),
+        *(pl.Series(name, returns[:, at], nan_to_null=True) for at, name in enumerate(_SINCE)),
+        spark.reshape(heights.shape).arr.to_list(),
+    )

@@ -1,0 +1,141 @@
+"""What some holdings are worth: each, in each currency, in one currency, and over time."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tickloft.errors import UsageError
+from tickloft.market.currencies import checked_currency, major_unit
+from tickloft.market.intervals import DAY, DAY_NS
+from tickloft.read.bars import bar_query
+from tickloft.read.selection import Selection
+from tickloft.store.exchange_rates import exchange_rates
+from tickloft.store.state import State
+from tickloft.views.latest import IS_DAILY_CHANGE, latest_days
+from tickloft.views.spans import with_spans
+
+
+class Holding(NamedTuple):
+    instrument: str  # the permanent key, which a rename or a ticker's reuse leaves alone
+    shares: float
+    stated: str | None = None  # the currency of its prices, where the store has none
+
+
+_HELD = {"instrument": pl.String(), "shares": pl.Float64(), "stated": pl.String()}
+_HISTORY = {"time": pl.Date(), "value": pl.Float64()}
+
+
+@dataclass
+class Portfolio:
+    # Row for row with the holdings. `value` and the day's `gain` are in the currency `counted_in`.
+    holdings: pl.DataFrame
+    currency: str | None = None  # of the rest
+    total: float | None = None
+    gain: float | None = None
+    history: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_HISTORY))
+    notes: list[str] = field(default_factory=list)
+
+
+def value_portfolio(
+    everything: Selection, holdings: Sequence[Holding], currency: str | None
+) -> Portfolio:
+    """Without `currency`, the total is in the one that most of the holdings are counted in."""
+    rows = _valued(everything, holdings)
+    counted, found = rows.drop_nulls(["value", "counted_in"]), Portfolio(rows)
+    if counted.is_empty():
+        return found
+    usual = counted["counted_in"].mode().sort()[0]
+    found.currency = major_unit(checked_currency(currency))[0] if currency else str(usual)
+    if left_out := len(rows) - len(counted):
+        found.notes.append(f"The total leaves out {left_out:,} without a price or a currency.")
+    newest = counted.join(with_spans(everything.state), "symbol").select(pl.max("last")).item()
+    try:
+        sums = counted.group_by("counted_in").agg(pl.sum("value", "gain")).sort("counted_in")
+        rates = [
+            _rates(everything.state, source, found.currency, np.array([newest])).item()
+            for source in sums["counted_in"]
+        ]
+        found.total, found.gain = (float(np.dot(sums[name], rates)) for name in ("value", "gain"))
+        found.history = _history(everything, counted, found.currency, found.notes)
+    except UsageError as error:
+        found.notes.append(str(error))
+    return found
+
+
+def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
+    held = pl.DataFrame([tuple(Holding(*one)) for one in holdings], _HELD, orient="row")
+    facts = everything.state.instruments.frame.select("instrument", "symbol", "multiplier")
+    held = held.join(facts, "instrument", "left", maintain_order="left")
+    symbols = held["symbol"].drop_nulls().unique().sort().to_list()
+    latest = latest_days(everything._replace(symbols=symbols), "all", None)
+    rows = held.join(latest, "symbol", "left", maintain_order="left")
+    codes = rows.select(pl.coalesce("currency", "stated")).to_series()
+    units = [major_unit(code) if code else (None, 1) for code in codes]
+    per_point = pl.col("multiplier").fill_null(1) / pl.Series([size for _, size in units], dtype=int)
+    moved_today = pl.col("status").is_null() & IS_DAILY_CHANGE
+    return (
+        rows.with_columns(
+            counted_in=pl.Series([major for major, _ in units], dtype=pl.String),
+            size=pl.col("shares") * per_point,
+        )
+        .with_columns(
+            pl.when(moved_today).then("change_percent"),
+            value=pl.col("size") * pl.col("close"),
+            gain=pl.when(moved_today).then(pl.col("size") * pl.col("change")),
+        )
+        .select(
+            *("instrument", "symbol", "name", "shares", "size", "time", "status", "close"),
+            *("currency", "counted_in", "value", "gain", "change_percent", "note"),
+        )
+    )
+
+
+def _rates(state: State, source: str, target: str, days: np.ndarray) -> np.ndarray:
+    """The last rates known by the end of these UTC days."""
+    return exchange_rates(state, source, target, (days + 1) * DAY_NS, "the portfolio")
+
+
+def _history(
+    everything: Selection, counted: pl.DataFrame, currency: str, notes: list[str]
+) -> pl.DataFrame:
+    """Today's shares at each day's closes, from the first day on which all have a price and a rate.
+
+    Closes are adjusted for splits only, as a dividend leaves the portfolio.
+    """
+    if undated := counted.filter(pl.col("time").is_null())["symbol"].to_list():
+        raise UsageError(f"there is no value over time, as {undated[0]} has no daily bars")
+    selection = everything._replace(symbols=counted["symbol"].unique().sort().to_list())
+    bars = bar_query(selection, DAY, "splits", None, ["close"]).read().drop_nulls("close")
+    series = bars.cast({"symbol": pl.String, "time": pl.Int64}).partition_by("symbol", as_dict=True)
+    days = bars["time"].unique().sort().cast(pl.Int64).to_numpy()
+    begins, (youngest,) = max((own["time"][0], symbol) for symbol, own in series.items())
+    if begins > days[0]:
+        notes.append(f"The history begins with the first price of {youngest}.")
+    days = days[days >= begins]
+    sources = counted["counted_in"].unique().sort()
+
+    def has_rates(start: int) -> bool:
+        try:
+            for source in sources:
+                _rates(everything.state, source, currency, days[start:])
+        except UsageError:
+            return False
+        return True
+
+    if not has_rates(0):
+        days = days[bisect_left(range(len(days)), True, key=has_rates) :]
+        notes.append("Earlier days are left out for want of exchange rates.")
+    rates = {source: _rates(everything.state, source, currency, days) for source in sources}
+    values = np.zeros(len(days))
+    for symbol, size, source, close in counted["symbol", "size", "counted_in", "close"].rows():
+        times, closes = (series[symbol,][name].to_numpy() for name in ("time", "close"))
+        # A split after the last bar is not in the last price, so it is taken out of the others.
+        unit = close / closes[-1] if closes[-1] else 1
+        values += size * unit * closes[times.searchsorted(days, "right") - 1] * rates[source]
+    return pl.DataFrame({"time": days, "value": values}).cast(pl.Schema(_HISTORY))

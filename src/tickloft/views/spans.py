@@ -1,0 +1,96 @@
+"""The days that each symbol's series span, and whether they still keep up with their market."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+
+from tickloft.market.calendars import Ints, get_calendar
+from tickloft.market.futures import Rule
+from tickloft.market.schema import QUOTES
+from tickloft.market.spans import day_number
+from tickloft.read.continuous import continuous_among, contracts_of
+from tickloft.read.timing import stored_days
+from tickloft.store.state import State, per_state
+from tickloft.views.search import listed
+
+_SPANS = {"symbol": pl.String(), "table": pl.String(), "first": pl.Int64(), "last": pl.Int64()}
+# A market may rest this long while others trade, as over the Chinese New Year.
+LONGEST_REST_DAYS = 10
+
+
+def stored_as(state: State, symbol: str) -> list[str]:
+    """The symbols whose rows make up this one's bars: its own, or a continuous future's."""
+    rule = Rule.of(symbol) if continuous_among(state, [symbol]) else None
+    return contracts_of(state, rule.root)["symbol"].to_list() if rule else [symbol]
+
+
+@per_state
+def series_spans(state: State) -> pl.DataFrame:
+    """Symbol, table, and the numbers of the first and last trading day of each series of prices."""
+    parts = [pl.DataFrame(schema=_SPANS)]
+    for shape in (shape for shape in state.shapes if shape != QUOTES):
+        days = stored_days(state, (shape,)).rename({"instrument": "symbol"})
+        parts.append(days.with_columns(table=pl.lit(shape.table)).select(*_SPANS))
+    spans = state.instruments.show_tickers(pl.concat(parts, how="vertical_relaxed"))
+    for name in continuous_among(state, list(state.instruments.key_of)):
+        own = spans.filter(pl.col("symbol").is_in(stored_as(state, name)))
+        own = own.group_by("table").agg(pl.min("first"), pl.max("last"))
+        spans = pl.concat([spans, own.with_columns(symbol=pl.lit(name)).select(*_SPANS)])
+    return spans
+
+
+@per_state
+def with_spans(state: State) -> pl.DataFrame:
+    """`listed`, with the `first` and `last` day of any prices and the day that is `due`.
+
+    A day is due once another symbol of the same calendar has it. If that whole market has fallen
+    far behind the store's newest day, the newest day is.
+    """
+    spans = series_spans(state).group_by("symbol").agg(pl.min("first"), pl.max("last"))
+    known = listed(state).join(spans, "symbol", "left", maintain_order="left")
+    # A mistyped year in one row must not make every other symbol look old.
+    real = pl.when(pl.col("last") <= day_number(datetime.now(UTC)) + 1).then("last").max()
+    peers = real.over(pl.coalesce("calendar", "exchange"))
+    return known.with_columns(
+        due=pl.when(real - peers > LONGEST_REST_DAYS).then(real).otherwise(peers)
+    )
+
+
+def sessions_between(first: Ints, last: Ints, calendar: str | None) -> Ints:
+    """How many sessions lie from each `first` to `last`. Without a calendar, weekdays count."""
+    stop = np.maximum(last + 1, first)
+    if calendar is None:
+        return np.asarray(np.busday_count(first.astype("M8[D]"), stop.astype("M8[D]")), np.int64)
+    days = get_calendar(calendar).days
+    return days.searchsorted(stop) - days.searchsorted(first)
+
+
+def count_sessions(rows: pl.DataFrame, first: pl.Expr, last: pl.Expr) -> pl.Series:
+    """`sessions_between` for each row, on its `calendar`. Zero where either day is null."""
+    days = rows.select("calendar", first=first, last=last).with_row_index()
+    counts = np.zeros(len(rows), np.int64)
+    known = days.drop_nulls(["first", "last"])
+    for (calendar,), own in known.partition_by("calendar", as_dict=True).items():
+        edges = own["first"].to_numpy(), own["last"].to_numpy()
+        counts[own["index"].to_numpy()] = sessions_between(*edges, calendar)
+    return pl.Series(counts)
+
+
+def holes_between_series(state: State, symbols: list[str] | None) -> pl.DataFrame:
+    """Symbol, start, end and sessions `missing` where one series ends before the next begins."""
+    spans = series_spans(state)
+    if symbols is not None:
+        spans = spans.filter(pl.col("symbol").is_in(symbols))
+    reached = pl.col("last").cum_max().shift().over("symbol")
+    holes = (
+        spans.sort("symbol", "first")
+        .select("symbol", start=reached + 1, end=pl.col("first") - 1)
+        .filter(pl.col("start") <= pl.col("end"))
+        .join(state.instruments.frame.select("symbol", "calendar"), "symbol")
+    )
+    missing = count_sessions(holes, pl.col("start"), pl.col("end"))
+    days = pl.col("start", "end").cast(pl.Date)
+    return holes.select("symbol", days, missing=missing).filter(pl.col("missing") > 0)
