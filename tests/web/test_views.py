@@ -163,7 +163,7 @@ def test_a_chart_follows_every_kind_of_write(loft):
         agrees()
 
 
-def test_a_chart_survives_the_pruning_of_a_state_it_was_warm_in(loft):
+def test_a_chart_survives_a_prune(loft):
     loft.write_bars(daily({3: 1, 4: 2}))
     loft.write_bars(daily({3: 1, 4: 2}, "BBB"))
     before = loft.chart("AAA").bars
@@ -210,7 +210,8 @@ def test_search_ranks_and_filters_a_hundred_thousand(loft):
     assert found("generale SOCIETE") == found(tag="PEA-PME") == ["GLE"]
     assert found("ko", market="B", tag="x") == ["KO", "KOF"]
     assert found("^.*$") == ["^.*$"]
-    assert loft.facets() == {"markets": ["A", "B", "Paris"], "tags": ["PEA-PME", "x", "y"]}
+    facets = loft.facets()
+    assert (facets["markets"], facets["tags"]) == (["A", "B", "Paris"], ["PEA-PME", "x", "y"])
 
 
 def test_coverage_puts_the_worst_first(demo):

@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import polars as pl
-
+import tickloft
 from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Moment
+from tickloft.read.frames import Frame
 from tickloft.read.selection import Symbols
 from tickloft.store.store import MARKER
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from tickloft.store.activity import Activity
-    from tickloft.views.chart import Chart
     from tickloft.views.portfolio import Portfolio
 
 
@@ -26,7 +24,7 @@ def _listed(names: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys([names] if isinstance(names, str) else names))
 
 
-class Viewing(Verbs):
+class Viewing(Verbs[Frame]):
     def exists(self) -> bool:
         """Whether a write has created the store yet.
 
@@ -36,9 +34,7 @@ class Viewing(Verbs):
         return self._store.folder.exists(MARKER)
 
     @outlasting_prunes
-    def search(
-        self, text: str = "", *, market: str | None = None, tag: str | None = None
-    ) -> pl.DataFrame:
+    def search(self, text: str = "", *, market: str | None = None, tag: str | None = None) -> Frame:
         """The instruments whose symbol, name or ISIN holds every word, best first.
 
         Args:
@@ -51,7 +47,7 @@ class Viewing(Verbs):
         """
         from tickloft.views.search import search
 
-        return search(self._store.state(), text, market, tag)
+        return self._shown(search(self._store.state(), text, market, tag))
 
     @outlasting_prunes
     def facets(self) -> dict[str, list[str]]:
@@ -65,7 +61,7 @@ class Viewing(Verbs):
         return facets(self._store.state())
 
     @outlasting_prunes
-    def identify(self, symbols: str | Sequence[str]) -> pl.DataFrame:
+    def identify(self, symbols: str | Sequence[str]) -> Frame:
         """A row for each ticker `asked`, with its `symbol` and permanent key, `instrument`.
 
         An unknown one has an `error` instead and, if it was renamed, what it is called `now`.
@@ -78,7 +74,7 @@ class Viewing(Verbs):
         """
         from tickloft.views.search import identify
 
-        return identify(self._select(None, None, None, None), _listed(symbols))
+        return self._shown(identify(self._select(None, None, None, None), _listed(symbols)))
 
     @outlasting_prunes
     def latest(
@@ -88,7 +84,7 @@ class Viewing(Verbs):
         adjust: Adjust = "splits",
         hours: Hours | None = None,
         as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """Each symbol's last daily bar, and its change from the close of the day `previous`.
 
         `status` is "delisted", or "stale" if others of its market have later prices.
@@ -104,7 +100,7 @@ class Viewing(Verbs):
         """
         from tickloft.views.latest import latest_days
 
-        return latest_days(self._select(symbols, None, None, as_of), adjust, hours)
+        return self._shown(latest_days(self._select(symbols, None, None, as_of), adjust, hours))
 
     @outlasting_prunes
     def market(
@@ -117,7 +113,7 @@ class Viewing(Verbs):
         index: str | None = None,
         features: str | Sequence[str] = (),
         as_of: AsOf | None = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """Each instrument's last close, returns in percent, traded value and sparkline.
 
         All count up to the instrument's own last day, `time`, and are net of splits and dividends.
@@ -139,10 +135,10 @@ class Viewing(Verbs):
         everything = self._select(None, None, None, as_of)
         rows = market_rows(everything, text, market, tag, sector, index)
         if not features:
-            return rows
+            return self._shown(rows)
         from tickloft.research.on_views import with_last_values
 
-        return with_last_values(rows, everything, _listed(features))
+        return self._shown(with_last_values(rows, everything, _listed(features)))
 
     @outlasting_prunes
     def portfolio(
@@ -184,7 +180,7 @@ class Viewing(Verbs):
         count: int | None = None,
         prefer: str | None = None,
         as_of: AsOf | None = None,
-    ) -> Chart:
+    ) -> tickloft.Chart:
         """Bars for drawing, in the finest interval that fits.
 
         Args:
@@ -244,7 +240,7 @@ class Viewing(Verbs):
         return describe_read(selection, Interval.parse(interval), adjust, hours)
 
     @outlasting_prunes
-    def coverage(self, symbols: Symbols) -> pl.DataFrame:
+    def coverage(self, symbols: Symbols) -> Frame:
         """Each symbol's first and last day, and its missing sessions and bars, worst first.
 
         Args:
@@ -255,9 +251,9 @@ class Viewing(Verbs):
         """
         from tickloft.views.health import coverage_map
 
-        return coverage_map(self._select(symbols, None, None, None))
+        return self._shown(coverage_map(self._select(symbols, None, None, None)))
 
-    def sizes(self) -> pl.DataFrame:
+    def sizes(self) -> Frame:
         """Each table of bars, ticks or quotes: its series, rows, bytes, and first and last day.
 
         Example:
@@ -265,9 +261,9 @@ class Viewing(Verbs):
         """
         from tickloft.views.health import table_sizes
 
-        return table_sizes(self._store.state())
+        return self._shown(table_sizes(self._store.state()))
 
-    def activity(self) -> list[Activity]:
+    def activity(self) -> list[tickloft.Activity]:
         """The imports and syncs that are running now, in any process.
 
         Example:
@@ -277,7 +273,7 @@ class Viewing(Verbs):
 
         return running(self._store.folder)
 
-    def failed_imports(self) -> pl.DataFrame:
+    def failed_imports(self) -> Frame:
         """Time, source, name and reason for each input that failed in the last 20 such imports.
 
         Example:
@@ -285,4 +281,4 @@ class Viewing(Verbs):
         """
         from tickloft.store.failed_imports import failed_imports
 
-        return failed_imports(self._store.folder)
+        return self._shown(failed_imports(self._store.folder))

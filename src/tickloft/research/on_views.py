@@ -65,7 +65,9 @@ def _of_every_symbol(bars: Bars, spec: str) -> Bars:
     return everyone
 
 
-def with_last_values(rows: pl.DataFrame, everything: Selection, specs: Sequence[str]) -> pl.DataFrame:
+def with_last_values(
+    rows: pl.DataFrame, everything: Selection, specs: Sequence[str]
+) -> pl.DataFrame:
     """The market's rows, with each feature on their last day. Ranks are among these rows."""
     trees = parse_features(specs)
     if taken := [spec for spec in trees if spec in rows.columns]:

@@ -88,7 +88,9 @@ class ChartQuery:
         self._stored = Stored(selection.state, symbols)
         self._span, self._adjust, self._hours = selection.span, adjust, hours
         self._selection = selection._replace(symbols=sorted(self._stored.symbols), span=Span())
-        self._notes = [f"{name} has no bars." for name in symbols if name not in self._stored.symbols]
+        self._notes = [
+            f"{name} has no bars." for name in symbols if name not in self._stored.symbols
+        ]
         self._fewest = _FEWEST_BARS
 
     def read(
@@ -146,9 +148,13 @@ class ChartQuery:
         actions = state.frame("actions")
         if actions.is_empty() or not len(edges):
             return pl.DataFrame()
-        first, last = trading_days(edges, Shape.bars(chart.interval), self._stored.calendar).tolist()
+        first, last = trading_days(
+            edges, Shape.bars(chart.interval), self._stored.calendar
+        ).tolist()
         if not chart.interval.intraday:
-            last = period_starts(np.array([last]), chart.interval, 1, self._stored.calendar).item() - 1
+            last = (
+                period_starts(np.array([last]), chart.interval, 1, self._stored.calendar).item() - 1
+            )
         found = actions.filter(
             pl.col("instrument").is_in(state.instruments.keys(self._stored.symbols) or []),
             pl.col("ex_date").to_physical().is_between(first, last),
@@ -197,7 +203,9 @@ class ChartQuery:
             after = len(times) > max(stop, count) + _MARGIN_BARS or wide.high == bounds.high
             if before and after:
                 stop = min(max(stop, count), len(times))
-                chart = Chart(interval, bars, max(stop - count, 0), stop, since=max(stop - count, 0))
+                chart = Chart(
+                    interval, bars, max(stop - count, 0), stop, since=max(stop - count, 0)
+                )
                 return _trimmed(chart, wide, bounds, count)
             length *= 4
 
@@ -233,7 +241,9 @@ class ChartQuery:
             unit = Shape.bars(interval).unit_ns
             return (window.low - interval.nanoseconds) // unit + 1, -(-window.high // unit)
         first, last = map(self._stored.calendar.day_of, (window.low, window.high - 1))
-        return int(period_starts(np.array([first]), interval, 0, self._stored.calendar)[0]), last + 1
+        return int(
+            period_starts(np.array([first]), interval, 0, self._stored.calendar)[0]
+        ), last + 1
 
     def _bars(self, interval: Interval, low: int, high: int) -> pl.DataFrame:
         schema = Shape.bars(interval).schema
@@ -282,4 +292,6 @@ def _merge(chart: Chart, points: int) -> Chart:
     )
     first, stop = starts.searchsorted([chart.first, chart.stop]).tolist()
     last_stamps = times[np.append(starts[1:], len(times)) - 1]
-    return replace(chart, bars=bars, first=first, since=first, stop=stop, merged=size, last_stamps=last_stamps)
+    return replace(
+        chart, bars=bars, first=first, since=first, stop=stop, merged=size, last_stamps=last_stamps
+    )

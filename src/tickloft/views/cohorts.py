@@ -1,4 +1,4 @@
-"""Reading the last stretch of many symbols at once, though their histories end on different days."""
+"""Reading the last stretch of many symbols at once, whose histories end on different days."""
 
 from __future__ import annotations
 

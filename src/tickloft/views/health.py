@@ -71,7 +71,9 @@ def _gaps(selection: Selection) -> pl.DataFrame:
         pl.col("start_known") <= pl.col("end"), pl.col("end_known") >= pl.col("start")
     )
     between = between.join(known, ["symbol", "start"], "anti")
-    sessions = pl.concat([sessions, between.with_columns(reason=pl.lit(NOT_FETCHED))], how="diagonal")
+    sessions = pl.concat(
+        [sessions, between.with_columns(reason=pl.lit(NOT_FETCHED))], how="diagonal"
+    )
     found = [sessions.with_columns(interval=pl.lit(str(DAY)))]
     for shape in state.shapes:
         if shape.interval and shape != daily:

@@ -10,7 +10,10 @@ from tickloft.read.applied import applied_steps
 from tickloft.read.routes import routes_of
 from tickloft.read.selection import Selection
 
-_STORED = {"splits": "stored adjusted for splits", "all": "stored adjusted for splits and dividends"}
+_STORED = {
+    "splits": "stored adjusted for splits",
+    "all": "stored adjusted for splits and dividends",
+}
 _STEPS = {
     "split": ("split", "splits"),
     "dividend": ("dividend", "dividends"),
