@@ -9,6 +9,7 @@ import inspect
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import date, datetime, timedelta, tzinfo
 from difflib import get_close_matches
 from functools import cached_property, partial, wraps
@@ -234,9 +235,10 @@ def _list(rule: _Rule, value: Any) -> Any:
             return _WRONG
         quick = getattr(value, "to_pylist", None) or getattr(value, "tolist", None)
         value = quick() if quick else list(value)
-    if rule is _TEXT and set(map(type, value)) <= {str}:
-        _text("".join(value))  # thousands of symbols at once
-        return value
+    if rule is _TEXT:
+        with suppress(TypeError):  # the slow way says which item is not text
+            _text("".join(value))  # thousands of symbols at once
+            return value
     return [_item(rule, item) for item in value]
 
 

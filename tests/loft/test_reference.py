@@ -1,0 +1,95 @@
+"""What an editor, `help` and the reference page show of the verbs."""
+
+import doctest
+import inspect
+import subprocess
+import sys
+import typing
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+import pytest
+import typer.main
+
+import tickloft
+from docs.make_reference import PAGE, Docstring, reference, verbs
+from tests.docs.test_examples import vendors  # noqa: F401
+from tests.sources.vendors.conftest import market, serve  # noqa: F401
+from tickloft.cli import app, main
+
+VERBS = {name: verb for name, verb in verbs().items() if callable(verb)}
+NOT_RUN = {"import_database", "preview_database", "watch"}  # need a server, or never end
+FILES = {
+    "prices/KO.csv": "date,open,high,low,close,volume\n2024-03-08,59.3,59.8,59,59.5,100\n",
+    "earnings.csv": "symbol,announced,quarter,eps\nFAKE,2024-02-01,2023Q4,1.5\n",
+    "members.csv": "symbol,added,removed\nFAKE,2020-01-02,\nMOCK,2020-01-02,2023-01-03\n",
+}
+# What only Python can give, and what a command does its own way.
+NOT_FLAGS = {"progress", "executor", "model", "frames", "values", "path", "universe", "runs"}
+
+
+def parameters(verb):
+    return {
+        name: each for name, each in inspect.signature(verb).parameters.items() if name != "self"
+    }
+
+
+def test_the_page_is_current():
+    assert PAGE.read_text(encoding="utf-8") == reference(), "run python docs/make_reference.py"
+
+
+@pytest.mark.parametrize("name", VERBS)
+def test_each_parameter_is_described_and_each_type_exported(name):
+    verb, doc = VERBS[name], Docstring.of(VERBS[name])
+    described = [one for names in doc.parameters for one in names.split(", ")]
+    assert sorted(described) == sorted(parameters(verb))
+    assert f".{name}(" in doc.example
+    hints = typing.get_type_hints(verb)
+    assert hints.keys() == {*described, "return"} and typing.Any not in hints.values()
+    for kind in own_classes(hints["return"]):
+        assert getattr(tickloft, kind.__name__) is kind and kind.__name__ in tickloft.__all__
+
+
+def own_classes(hint):
+    kind = typing.get_origin(hint) or hint
+    if isinstance(kind, type) and kind.__module__.startswith("tickloft"):
+        yield kind
+    for part in typing.get_args(hint):
+        yield from own_classes(part)
+
+
+@pytest.mark.parametrize("name", sorted(VERBS.keys() - NOT_RUN))
+def test_the_example_runs(name, demo, request):
+    example = Docstring.of(VERBS[name]).example
+    if "loft.sync(" in example:
+        request.getfixturevalue("vendors")
+    for path, text in FILES.items():
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_text(text)
+    steps, names = doctest.DocTestParser().get_examples(example), {"loft": demo, "pl": pl}
+    assert steps
+    exec("".join(step.source for step in steps), {"tickloft": tickloft, **names})
+
+
+def test_a_command_takes_the_options_of_its_verb():
+    with suppress(SystemExit):
+        main(["--version"])  # which registers the commands
+    commands = typer.main.get_command(app).commands
+    lacking = []
+    for name, command in commands.items():
+        if name in ("demo", "init", "serve"):
+            continue
+        verb = VERBS["import_files" if name == "import" else name.replace("-", "_")]
+        flags = {flag for option in command.params for flag in option.opts}
+        positions = sum(not option.opts[0].startswith("-") for option in command.params)
+        rest = [n for n in parameters(verb) if f"--{n.replace('_', '-')}" not in flags]
+        if unmet := [n for n in rest if n not in NOT_FLAGS][positions:]:
+            lacking.append((name, unmet))
+    assert lacking == []
+
+
+def test_every_exported_name_exists_and_none_is_imported_early():
+    assert all(getattr(tickloft, name) is not None for name in tickloft.__all__)
+    script = "import sys, tickloft; assert not {'polars', 'numpy'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", script], check=True)
