@@ -70,12 +70,12 @@ class Ranges:
         low, first = int(owners.min()), int(steps.min())
         shape = int(owners.max()) + 1 - low, int(steps.max()) + 1 - first
         if shape[0] * shape[1] > _CELLS_A_QUERY * len(steps):
-            return self._find(np.multiply(owners, self._steps, dtype=np.intp) + steps)
+            return self.find(np.multiply(owners, self._steps, dtype=np.intp) + steps)
         # Rows in order of time or of owner cover a small box, which fits the processor's cache.
         cells = np.multiply(owners, shape[1], dtype=np.intp)
         cells += steps
         cells -= low * shape[1] + first
-        return self._box(low, first, shape, len(steps))._find(cells)
+        return self._box(low, first, shape, len(steps)).find(cells)
 
     def _box(self, low: int, first: int, shape: tuple[int, int], queries: int) -> Ranges:
         """The ranges that reach into a part of the grid, cut to it."""
@@ -92,7 +92,8 @@ class Ranges:
         values = self._values[pl.Series(np.append(inside, np.uint32(len(self._starts))))]
         return Ranges(values, starts, stops, shape, queries)
 
-    def _find(self, cells: Integers) -> pl.DataFrame:
+    def find(self, cells: Integers) -> pl.DataFrame:
+        """The values of each cell, by an index of the whole grid that is kept for the next call."""
         edges, answers = self._index = self._index or self._make_index()
         found = answers.take(cells if edges is None else edges.searchsorted(cells, "right"))
         return self._values[pl.Series(found.astype(np.uint32, copy=False))]

@@ -6,7 +6,7 @@ consulted for those alone. A row is then a cell in a grid of symbols by distinct
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import cached_property
 
@@ -32,7 +32,15 @@ def instrument_numbers(state: State, instruments: pl.Series) -> Integers:
 
 
 @per_state
-def _numbering(state: State) -> Numbering:
+def calendar_codes(state: State) -> tuple[list[str | None], Integers]:
+    """The calendars in use, and each instrument's position among them."""
+    own = state.instruments.frame["calendar"].to_list()
+    places = {name: place for place, name in enumerate(dict.fromkeys(own))}
+    return list(places), np.fromiter(map(places.get, own), np.intp, len(own))
+
+
+@per_state
+def numbering(state: State) -> Numbering:
     return Numbering(state.instruments.frame["symbol"])
 
 
@@ -88,32 +96,16 @@ class Matcher:
         Without owners they apply to every symbol. A record holds from when the first clock
         reaches its beginning until the second reaches its end, or the owner's next record begins.
         """
-        calendars, width = self.calendars, len(self.stamps)
-        calendar_of = (
-            self._state.instruments.frame["calendar"]
-            .replace_strict(calendars, range(len(calendars)), default=0, return_dtype=pl.Int64)
-            .to_numpy()
+        ranges, owner_of = place_records(
+            self._state,
+            self.calendars,
+            len(self.stamps),
+            values,
+            owners,
+            begins,
+            ends,
+            len(self._rows),
         )
-        if owners is None:  # each calendar then owns a copy of the records
-            copies = np.tile(np.arange(len(values)), len(calendars))
-            owners = on_calendar = np.arange(len(calendars)).repeat(len(values))
-            values, begins = values[copies], (begins[0][copies], begins[1])
-            ends = ends and (ends[0][copies], ends[1])
-            owner_of, count = calendar_of, len(calendars)
-        else:
-            on_calendar = calendar_of.take(owners)
-            owner_of, count = None, len(calendar_of)
-
-        def points(moments: Integers, clock: Clock) -> Integers:
-            found = owners * width
-            for number, name in enumerate(calendars):
-                own = on_calendar == number if len(calendars) > 1 else slice(None)
-                found[own] += clock(name).searchsorted(moments[own])
-            return found
-
-        stops = points(*ends) if ends else (owners + 1) * width
-        or_null = pl.concat([values, values.clear(1)], rechunk=True)
-        ranges = Ranges(or_null, points(*begins), stops, (count, width), len(self._rows))
         return self._gather(ranges, owner_of) if len(self._rows) else values.clear()
 
     def _gather(self, ranges: Ranges, owner_of: Integers | None) -> pl.DataFrame:
@@ -143,4 +135,43 @@ class Matcher:
             return pl.concat(workers.map(block, range(len(self._blocks))))
 
     def _number(self, rows: pl.DataFrame) -> Integers | None:
-        return _numbering(self._state).of(rows["symbol"].cast(pl.String))
+        return numbering(self._state).of(rows["symbol"].cast(pl.String))
+
+
+def place_records(
+    state: State,
+    calendars: Sequence[str | None],
+    width: int,
+    values: pl.DataFrame,
+    owners: Integers | None,
+    begins: tuple[Integers, Clock],
+    ends: tuple[Integers, Clock] | None,
+    queries: int,
+) -> tuple[Ranges, Integers | None]:
+    """The records of `Matcher.match` on a grid of owners by `width` stamps.
+
+    Also gives the owner for each instrument's number, unless that number is the owner.
+    """
+    names, codes = calendar_codes(state)
+    places = [calendars.index(name) if name in calendars else 0 for name in names]
+    calendar_of = np.array(places, np.int64).take(codes)
+    if owners is None:  # each calendar then owns a copy of the records
+        copies = np.tile(np.arange(len(values)), len(calendars))
+        owners = on_calendar = np.arange(len(calendars)).repeat(len(values))
+        values, begins = values[copies], (begins[0][copies], begins[1])
+        ends = ends and (ends[0][copies], ends[1])
+        owner_of, count = calendar_of, len(calendars)
+    else:
+        on_calendar = calendar_of.take(owners)
+        owner_of, count = None, len(calendar_of)
+
+    def points(moments: Integers, clock: Clock) -> Integers:
+        found = owners * width
+        for number, name in enumerate(calendars):
+            own = on_calendar == number if len(calendars) > 1 else slice(None)
+            found[own] += clock(name).searchsorted(moments[own])
+        return found
+
+    stops = points(*ends) if ends else (owners + 1) * width
+    or_null = pl.concat([values, values.clear(1)], rechunk=True)
+    return Ranges(or_null, points(*begins), stops, (count, width), queries), owner_of

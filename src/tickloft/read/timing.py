@@ -1,27 +1,22 @@
-"""When a bar is known, and whether its period was over when its prices were stored."""
+"""When a bar is known, and which days a store has prices for."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
 
-from tickloft.errors import StoreError
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, run_starts
 from tickloft.kernels.resample import bar_ends
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, Interval
 from tickloft.market.schema import QUOTES, Shape
-from tickloft.market.spans import EARLIEST, Bound
+from tickloft.market.spans import EARLIEST
 from tickloft.store.state import State, per_state
-from tickloft.store.versions import VersionLog
 
 INSTANT = pl.Datetime("ns", "UTC")
-_VERSIONS_SEARCHED = 100
 
 
 def calendars_of(state: State, symbols: pl.Series) -> pl.Series:
@@ -96,50 +91,6 @@ def _closed_day_ends(state: State, bars: pl.DataFrame, interval: Interval) -> In
     ends = pl.concat(found).group_by("time", "symbol").agg(pl.max("end"))
     joined = rows.join(ends, on=["time", "symbol"], how="left", maintain_order="left")
     return joined["end"].fill_null(EARLIEST).to_numpy()
-
-
-def under_way(
-    state: State, bars: pl.DataFrame, interval: Interval, hours: str | None = None
-) -> pl.Series:
-    """Whether each bar had yet to end when prices were last stored."""
-    return known_at(state, bars, interval, hours).to_physical() > prices_stored_at(state)
-
-
-def finished(
-    state: State, bars: pl.DataFrame, interval: Interval, hours: str | None = None
-) -> pl.Series:
-    """False for a bar under way, and for a week or month in which its market's prices stop."""
-    done = ~under_way(state, bars, interval, hours)
-    if interval.intraday or interval == DAY or bars.is_empty():
-        return done
-    reached = dict(stored_days(state).group_by("calendar").agg(pl.max("last")).rows())
-
-    def is_reached(times: pl.Series, calendar: str | None) -> Integers:
-        market = get_calendar(calendar) if calendar else None
-        after = period_starts(times.to_physical().to_numpy().astype(np.int64), interval, 1, market)
-        if market:
-            last = market.days.take(market.days.searchsorted(after) - 1, mode="clip")
-        else:
-            last = np.busday_offset((after - 1).astype("M8[D]"), 0, "backward").astype(np.int64)
-        return np.asarray(last <= reached.get(calendar, EARLIEST), np.int64)
-
-    dead = state.instruments.frame.drop_nulls("delisted")["symbol"]
-    whole = pl.Series(_by_calendar(state, bars, is_reached)).cast(pl.Boolean)
-    return done & (whole | bars["symbol"].is_in(dead.implode()))
-
-
-@per_state
-def prices_stored_at(state: State) -> int:
-    """When the last version that changed prices was made, in nanoseconds."""
-    version = state.version
-    if any(map(Shape.of_table, state.changed)) or not version.number:
-        return Bound.parse(datetime.now(UTC)).instant()
-    with suppress(StoreError):  # the records of pruned versions may be gone
-        for number in range(version.number - 1, max(version.number - _VERSIONS_SEARCHED, 0), -1):
-            if version.source != "compact" and any(map(Shape.of_table, version.rows)):
-                break
-            version = VersionLog(state.folder).read(number)
-    return Bound.parse(datetime.fromisoformat(version.time)).instant()
 
 
 @per_state

@@ -14,7 +14,7 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.market.intervals import DAY_NS
 from tickloft.market.schema import SEQUENCE, TICKS, WRITE
-from tickloft.store.state import State
+from tickloft.store.state import State, per_state
 from tickloft.store.tables import FILE, ROW, Table
 
 REGISTER = "own_tables"
@@ -70,6 +70,7 @@ class OwnTable:
             )
 
 
+@per_state
 def own_tables(state: State) -> dict[str, OwnTable]:
     """By name, which is in lower case."""
     listed = state.frame(REGISTER).select("name", "known_at", "period", "has_symbols", "stored_in")
