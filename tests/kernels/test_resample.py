@@ -78,7 +78,7 @@ def test_bars_that_span_a_boundary_are_found(clocks, interval, regular, astride)
 def test_weeks_and_months_take_their_first_calendar_day():
     bars = daily([1, 2, None, 4], first="1969-10-30")
     for interval, second in (("1w", date(1969, 11, 3)), ("1mo", date(1969, 11, 1))):
-        grid = period_grid(day("1969-10-30"), day("1969-11-04"), parse(interval))
+        grid = period_grid(day("1969-10-30"), day("1969-11-04"), parse(interval), None)
         folded, _ = resample(Runs.of(bars), DAY, grid, parse(interval))
         assert ohlcv(folded) == [(1, 2, 1, 2, 2000), (4, 4, 4, 4, 2000)]
         assert folded["time"][1] == second

@@ -83,7 +83,7 @@ def clock_grid(interval: Interval) -> Grid:
 
 
 def period_grid(
-    first_day: int, last_day: int, interval: Interval, calendar: Calendar | None = None
+    first_day: int, last_day: int, interval: Interval, calendar: Calendar | None
 ) -> Grid:
     """The weeks, months or runs of days that hold these days, for times counted in days."""
     starts = np.unique(period_starts(np.arange(first_day, last_day + 1), interval, 0, calendar))
@@ -127,13 +127,12 @@ def session_grid(
     )
 
 
-def period_starts(
-    days: Ints, interval: Interval, later: int = 0, calendar: Calendar | None = None
-) -> Ints:
+def period_starts(days: Ints, interval: Interval, later: int, calendar: Calendar | None) -> Ints:
     """The first day of each day's period, or of the period that many `later`.
 
     Periods of several days or months count from 1970-01-01. Weeks count from the start of that
-    day's week, which is Monday unless the calendar's own week starts on another day.
+    day's week, which is Monday unless the calendar's own week starts on another day. The
+    calendar has no default, since a caller that forgot it would cut such weeks in the wrong place.
     """
     if interval.unit == "mo":
         months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)

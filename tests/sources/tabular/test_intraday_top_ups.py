@@ -23,7 +23,7 @@ def bars(times):
 def shanghai(tmp_path):
     path = tmp_path / "shfe.toml"
     path.write_text('zone = "Asia/Shanghai"\nhours = "09:00-15:00"\nnight = "21:00-01:00"\n')
-    return str(path)
+    return path
 
 
 def session(evening, small_hours, day):
