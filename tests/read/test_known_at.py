@@ -67,3 +67,23 @@ def test_a_late_report_of_a_dead_company_does_not_pass_to_the_next_holder(loft, 
     assert (loft.write_table("earnings", rows, known_at="told").version is None) == written_first
     assert loft.table("earnings")["symbol"].to_list() == ["X@2024-06-04"] * 2 + ["X"]
     assert loft.join(loft.bars("X"), "earnings")["eps"].to_list() == [None, None, 30]
+
+
+@pytest.mark.parametrize("tolerance", [None, "2d"])
+@pytest.mark.parametrize("told", [june, lambda day: datetime(2024, 6, day, 12, tzinfo=UTC)])
+def test_a_table_kept_in_memory_joins_as_a_large_one_does(loft, monkeypatch, told, tolerance):
+    three_markets(loft)
+    news = pl.DataFrame({"symbol": ["JP", "NONE", "US", "US"], "x": [1, 2, 3, 4]})
+    news = news.with_columns(told=pl.Series(map(told, [3, 4, 5, 8])))
+    loft.write_table("news", news, known_at="told")
+    loft.write_table("macro", news.drop("symbol"), known_at="told")
+    days = pl.DataFrame({"time": [june(day) for day in (400, -400, *range(-2, 16))]})
+    rows = days.join(pl.DataFrame({"symbol": ["US", "JP", "NONE"]}), how="cross")
+    cases = [
+        (part, name) for part in (rows.filter(symbol="JP"), rows) for name in ("news", "macro")
+    ]
+    quick = [loft.join(*case, tolerance=tolerance) for case in cases]
+    monkeypatch.setattr("tickloft.read.joins._KEPT_RECORDS", 0)
+    for case, found in zip(cases, quick, strict=True):
+        assert found["x"].count()
+        assert found.equals(loft.join(*case, tolerance=tolerance))

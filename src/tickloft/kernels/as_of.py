@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, expand_ranges
 
 # Listing every possible cell's answer beats a search while there are at most so many a query.
@@ -89,14 +90,14 @@ class Ranges:
             (edges.take(inside) - lefts.take(rows)).clip(0, width) + rows * width
             for edges in (self._starts, self._stops)
         )
-        values = self._values[pl.Series(np.append(inside, np.uint32(len(self._starts))))]
+        values = self._values[as_rows(np.append(inside, len(self._starts)))]
         return Ranges(values, starts, stops, shape, queries)
 
     def find(self, cells: Integers) -> pl.DataFrame:
         """The values of each cell, by an index of the whole grid that is kept for the next call."""
         edges, answers = self._index = self._index or self._make_index()
         found = answers.take(cells if edges is None else edges.searchsorted(cells, "right"))
-        return self._values[pl.Series(found.astype(np.uint32, copy=False))]
+        return self._values[as_rows(found)]
 
     def _make_index(self) -> tuple[Integers | None, Integers]:
         """Edges, and the row of values for each stretch between them; or that of each cell."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_column
 from tickloft.kernels.fold import BAR_COLUMNS, fold
 from tickloft.kernels.grid import Grid, clock_grid, period_starts, session_grid
 from tickloft.kernels.order import by_symbol, stamps
@@ -90,4 +91,4 @@ def bar_ends(times: pl.Series, interval: Interval, calendar: Calendar | None) ->
             held = (calendar.days[last] >= starts) & (calendar.days[last] < after)
             held &= after <= calendar.last_day + 1
             ends = np.where(held, calendar.closes[last], calendar.day_starts(after))
-    return pl.Series("end", ends).cast(pl.Datetime("ns", "UTC"))
+    return as_column("end", ends).cast(pl.Datetime("ns", "UTC"))

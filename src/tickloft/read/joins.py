@@ -11,6 +11,7 @@ import polars as pl
 
 from tickloft.errors import UsageError
 from tickloft.kernels.as_of import Ranges
+from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import Integers, stable_order, stamps, symbol_order
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, Interval
@@ -194,7 +195,12 @@ def _in_force(
         stale = np.minimum(known, LATEST - tolerance - 1) + (tolerance + 1)
         ends = stale, lambda calendar: clocks.ends(calendar, records.local)
     begins = known, lambda calendar: clocks.sees(calendar, records.local)
-    return records.values[order], None if owners is None else owners.take(order), begins, ends
+    return (
+        records.values[as_rows(order)],
+        None if owners is None else owners.take(order),
+        begins,
+        ends,
+    )
 
 
 def _records_of(table: OwnTable, rows: pl.DataFrame, columns: Sequence[str]) -> Records:
@@ -221,9 +227,7 @@ def _daily_grid(
     table = own_table(state, name)
     wanted = dict.fromkeys([*table.key, *map(stored_column, columns)])
     rows = table.stored.collect(table.stored.scan().select(*wanted))
-    clocks = _Clocks(
-        pl.Series(np.arange(days.start, days.stop, dtype=np.int32)).cast(pl.Date), DAY, hours
-    )
+    clocks = _Clocks(as_column("", np.arange(days.start, days.stop)).cast(pl.Date), DAY, hours)
     held = _in_force(state, _records_of(table, rows, columns), clocks, tolerance)
     return place_records(state, calendars, len(days), *held, _KEPT_RECORDS)
 

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.kernels.as_of import Numbering, Ranges
+from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, run_starts, stamps
 from tickloft.kernels.threads import THREADS, pool
 from tickloft.store.state import State, per_state
@@ -158,7 +159,7 @@ def place_records(
     if owners is None:  # each calendar then owns a copy of the records
         copies = np.tile(np.arange(len(values)), len(calendars))
         owners = on_calendar = np.arange(len(calendars)).repeat(len(values))
-        values, begins = values[copies], (begins[0][copies], begins[1])
+        values, begins = values[as_rows(copies)], (begins[0][copies], begins[1])
         ends = ends and (ends[0][copies], ends[1])
         owner_of, count = calendar_of, len(calendars)
     else:

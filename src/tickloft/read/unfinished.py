@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from functools import cache
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, stamps
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, Interval
 from tickloft.market.schema import QUOTES, WRITE, Shape
 from tickloft.read.continuous import continuous_among, with_contracts
-from tickloft.read.timing import known_at, stored_days
+from tickloft.read.timing import known_at, stamp_ends, stored_days
 from tickloft.store.early_bars import early_bars, first_version
 from tickloft.store.state import State, per_state
 from tickloft.store.versions import VersionLog
 
 _PERIODS = pl.Schema({"time": pl.Date(), "symbol": pl.String()})
+_ASKED_ONE_BY_ONE = 8
 # Whether an instrument was delisted or expired by the end of a period.
 _ENDS_WITHIN = (pl.col("ended").to_physical() < pl.col("after")).fill_null(False)
 
@@ -32,12 +37,7 @@ def under_way(
         ends = known_at(state, bars, interval, hours).to_physical()
         early = _holds_early_row(state, bars, ends, symbols, interval)
         return early | (ends > state.version.instant)
-    found = _among(bars, early_periods(state, symbols, interval, hours))
-    newest = (bars["time"].to_physical() >= state.version.first_open_day(interval)).arg_true()
-    if len(newest):
-        ends = known_at(state, bars[newest], interval, hours).to_physical()
-        found.scatter(newest.filter(ends > state.version.instant), True)
-    return found
+    return _in_doubt(bars, doubts(state, symbols, interval, hours))
 
 
 def finished(
@@ -54,25 +54,68 @@ def early_periods(
     state: State, symbols: list[str], interval: Interval, hours: str | None
 ) -> pl.DataFrame:
     """Time and symbol of these symbols' days, weeks or months that were stored too early."""
-    known = _periods_found(state, interval, hours)
-    if new := sorted(set(symbols).difference(known)):
-        found: dict[str, list[int]] = {symbol: [] for symbol in new}
-        owners = _owners(state, new)
-        for part in (
-            _with_early_bars(state, owners, interval, hours),
-            _last_periods(state, owners, interval, hours),
-        ):
-            for day, symbol in part.select(pl.col("time").to_physical(), "symbol").rows():
-                found[symbol].append(day)
-        known |= found
-    rows = [(day, symbol) for symbol in symbols for day in known[symbol]]
+    found = doubts(state, symbols, interval, hours)
+    rows = [(day, symbol) for symbol, doubt in found.items() for day in doubt.early]
     return pl.DataFrame(rows, _PERIODS, orient="row")
 
 
+class Doubt(NamedTuple):
+    """Which of a symbol's days, weeks or months are unfinished, by the day of their stamp."""
+
+    first_open: int  # this one and all later ones had not ended when the version was made
+    early: list[int]  # these were stored before their end
+
+    def covers(self, day: int) -> bool:
+        return day >= self.first_open or day in self.early
+
+
+def doubts(
+    state: State, symbols: list[str], interval: Interval, hours: str | None
+) -> dict[str, Doubt]:
+    known = _doubts_found(state, interval, hours)
+    if new := set(symbols).difference(known):
+        if len(known) >= _ASKED_ONE_BY_ONE:  # a loop over symbols is quicker with all at once
+            new = state.instruments.key_of.keys() - known.keys()
+        known |= _find_doubts(state, sorted(new), interval, hours)
+    return {symbol: known[symbol] for symbol in symbols}
+
+
 @per_state
-def _periods_found(state: State, interval: Interval, hours: str | None) -> dict[str, list[int]]:
-    """Filled in by `early_periods`, so that each symbol is looked into once."""
+def _doubts_found(state: State, interval: Interval, hours: str | None) -> dict[str, Doubt]:
+    """Filled in by `doubts`, so that each symbol is looked into once."""
     return {}
+
+
+def _find_doubts(
+    state: State, symbols: list[str], interval: Interval, hours: str | None
+) -> dict[str, Doubt]:
+    @cache
+    def first_open(calendar: str | None) -> int:
+        days = np.arange(2 * interval.most_days + 4) + state.version.first_open_day(interval)
+        starts = period_starts(days, interval, 0, _calendar(calendar))
+        ends = stamp_ends(as_column("", starts).cast(pl.Date), interval, calendar, hours)
+        return int(starts[(ends.to_physical().to_numpy() > state.version.instant).argmax()])
+
+    known = state.instruments
+    found = {s: Doubt(first_open(known.calendar_of.get(known.key_of[s])), []) for s in symbols}
+    if state.version.early or any(shape != Shape.bars(interval) for shape in _sources(state)):
+        owners = _owners(state, symbols)
+        for find in (_with_early_bars, _last_periods):
+            periods = find(state, owners, interval, hours)
+            for day, symbol in zip(stamps(periods).tolist(), periods["symbol"], strict=True):
+                found[symbol].early.append(day)
+    return found
+
+
+def _in_doubt(bars: pl.DataFrame, found: dict[str, Doubt]) -> pl.Series:
+    days, marks = stamps(bars), np.zeros(len(bars), np.bool_)
+    suspect = days >= min(doubt.first_open for doubt in found.values())
+    if early := {day for doubt in found.values() for day in doubt.early}:
+        suspect |= np.isin(days, list(early), kind="table")
+    if len(rows := suspect.nonzero()[0]):
+        pairs = zip(bars["symbol"][as_rows(rows)].to_list(), days[rows].tolist(), strict=True)
+        marks[rows] = [found[symbol].covers(day) for symbol, day in pairs]
+    return as_column("", marks.view(np.uint8)).cast(pl.Boolean)
 
 
 def _among(bars: pl.DataFrame, periods: pl.DataFrame) -> pl.Series:

@@ -87,9 +87,7 @@ def _numbered(values: pl.Series) -> Integers:
     return numbers.to_numpy().repeat(lengths.to_numpy())
 
 
-def table_numbers(
-    bars: Bars, batch: Batch, column: TableColumn, *, own_dates: bool = True
-) -> Floats:
+def table_numbers(bars: Bars, batch: Batch, column: TableColumn, *, own_dates: bool) -> Floats:
     state = bars.selection.state
     table = own_table(state, column.table)
     rows = pl.DataFrame([batch.row_times, batch.row_symbols])

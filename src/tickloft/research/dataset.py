@@ -16,7 +16,7 @@ from tickloft.kernels.order import Integers
 from tickloft.market.calendars import get_calendar
 from tickloft.read.frames import Frame, HoldsFrames
 from tickloft.read.timing import known_at
-from tickloft.read.unfinished import early_periods, finished
+from tickloft.read.unfinished import doubts, finished
 from tickloft.research.factor_report import FactorReport, report_factors
 from tickloft.research.features import Work
 from tickloft.research.series_reader import Bars
@@ -144,10 +144,10 @@ def _unusable_bars(bars: Bars, tape: Tape) -> tuple[Flags, Flags]:
     rows = pl.DataFrame([pl.Series("time", tape.times[lasts]).cast(tape.time_type), tape.names])
     unfinished[lasts] = ~finished(state, rows, bars.interval, bars.hours).to_numpy()
     if bars.shape.dated:
-        early = early_periods(state, tape.symbols, bars.interval, bars.hours)
-        for day, symbol in early.select(pl.col("time").to_physical(), "symbol").rows():
-            own = slice(*tape.bounds[tape.place_of[symbol] :][:2])
-            unfinished[own] |= tape.times[own] == day
+        for symbol, doubt in doubts(state, tape.symbols, bars.interval, bars.hours).items():
+            for day in doubt.early:
+                own = slice(*tape.bounds[tape.place_of[symbol] :][:2])
+                unfinished[own] |= tape.times[own] == day
     if end := bars.selection.span.end:
         ends = known_at(state, rows, bars.interval, bars.hours).to_physical().to_numpy()
         for name, symbols in bars.of(sorted(tape.symbols)).selection.by_calendar().items():
