@@ -48,9 +48,14 @@ def test_a_spin_off_is_no_loss(loft, market, alpaca):
     assert after / before == pytest.approx(owned / parent.bar(day("2024-06-04"))[3])
 
 
-def test_a_spin_off_without_a_price_is_reported(loft, market, alpaca):
-    market.add("AAA").spin_offs[day("2024-06-05")] = ("OTC", 1)
+@pytest.mark.parametrize("split", [1, 0.5])
+def test_a_spin_off_without_a_price_is_valued_by_the_parents_fall(loft, market, alpaca, split):
+    parent, ex_date = market.add("AAA"), day("2024-06-05")
+    parent.spin_offs[ex_date], parent.revised[day("2024-06-04")] = ("OTC", 1), 50
+    parent.splits |= {ex_date: split} if split != 1 else {}
     assert "AAA spun off OTC on 2024-06-05" in loft.sync("alpaca", "AAA", "2024-06").summary()
+    adjusted = loft.bars("AAA", "2024-06-04", ex_date, adjust="all")
+    assert adjusted["close"][0] == pytest.approx(adjusted["open"][1])
 
 
 def test_actions_follow_the_company_and_not_the_ticker(loft, market, alpaca):

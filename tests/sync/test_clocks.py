@@ -117,3 +117,14 @@ def test_what_release_0_1_stored_wrongly_is_fetched_again(loft, market, serve, v
     again()
     assert bars(loft, "EURUSD", "1h")[: len(truth)] == truth
     assert again().versions == []
+
+
+def test_one_exchanges_volume_is_not_a_days(loft, market, serve):
+    serve("tiingo")
+    market.add("AAA")
+    loft.sync("tiingo", "AAA", "2024-06-05", interval="30m")
+    assert loft.bars("AAA", interval="1w", start="2024-06-03")["volume"].to_list() == [None]
+    loft.sync("tiingo", "AAA", "2024-06-07")
+    true = market.daily("AAA")[-1][5]
+    assert loft.bars("AAA", interval="1d")["volume"].to_list() == [None, None, true]
+    assert not loft.bars("AAA", interval="1h")["volume"].has_nulls()

@@ -99,3 +99,17 @@ def test_a_ban_stops_every_request(loft, market, serve):
     server.fault = lambda call, _: "klines" in call.path and Reply({"code": -1003}, 418)
     assert "answered 418" in failing(loft.sync, "binance", list(market.companies), **FAST).stopped
     assert sum("klines" in call.path for call in server.calls) == 1
+
+
+def test_days_pieced_together_from_several_runs_count_as_fetched(loft, market, serve):
+    serve("kraken")
+    loft.sync("kraken", "BTC/USDT", interval="1m", **FAST)
+    for _ in range(5):
+        market.now += timedelta(hours=11)
+        assert loft.sync().outcomes[0].notes == []
+    assert loft.status().series.select("through", "state").rows() == [
+        (day("2024-06-09"), "current")
+    ]
+    market.now += timedelta(hours=14)
+    assert "keeps only recent" in loft.sync().summary()
+    assert gaps(loft, interval="1m")[-1][3] == "outside the plan"

@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import polars as pl
@@ -175,11 +175,13 @@ def test_a_sync_tops_up_an_imported_download(loft, market, yahoo, basis):
     saved = pl.DataFrame(market.daily("AAA"), ["time", *VALUES], orient="row")
     loft.write_bars(saved, symbol="AAA", basis=basis)
     market.now += timedelta(7)
-    if basis == "all":
-        assert "`delete` it and sync" in failing(loft.sync, "yahoo", "AAA").failures["AAA"]
-    else:
-        loft.sync("yahoo", "AAA", "2024-06-12")
-        assert closes(loft, "AAA")[: len(saved)] == pytest.approx((saved["close"] / 4).to_list())
+    paid_on = day("2024-06-12")
+    market.companies["AAA"].dividends[paid_on] = 1
+    loft.sync("yahoo", "AAA", "2024-06-12")
+    held = 1 - 1 / market.daily("AAA", last=day("2024-06-11"))[-1][4] if basis == "all" else 1
+    expected = (saved["close"] / 4 * held).to_list()
+    assert closes(loft, "AAA")[: len(saved)] == pytest.approx(expected)
+    assert closes(loft, "AAA")[-1] == market.daily("AAA")[-1][4]
 
 
 def test_a_change_of_currency_is_refused(loft, market, yahoo):
@@ -196,3 +198,78 @@ def test_yfinances_settings_are_left_as_they_were(loft, market, yahoo):
     market.add("AAA")
     loft.sync("yahoo", "AAA", "2024-06-03")
     assert yfinance.config.debug.hide_exceptions is True
+
+
+@pytest.mark.parametrize(("interval", "split"), [("1d", 2), ("1d", 1.05), ("30m", 4)])
+@pytest.mark.parametrize("late", [1, 16])
+def test_a_split_that_yahoo_applies_late_rescales_only_the_bars_before_it(
+    loft, market, yahoo, interval, split, late
+):
+    ex_date, answer = day("2024-06-10"), yahoo.answer
+    market.add("AAA").splits[ex_date] = split
+    loft.sync("yahoo", "AAA", "2024-05", interval=interval)
+
+    def unaware(call):
+        market.split_since = lambda *_: 1
+        reply = answer(call)
+        del market.split_since
+        reply.body["chart"]["result"][0]["events"]["splits"] = {}
+        return reply
+
+    market.now, yahoo.answer = at("2024-06-11 05:00") + timedelta(late), unaware
+    loft.sync()
+    market.now, yahoo.answer = market.now + timedelta(1), answer
+    loft.sync()
+    first = day("2024-05-01")
+    raw = market.daily("AAA", first) if interval == "1d" else market.intraday("AAA", 30, first)
+    expected = [bar[4] / (split if str(bar[0]) < str(ex_date) else 1) for bar in raw]
+    assert closes(loft, "AAA", interval=interval) == pytest.approx(expected)
+
+
+def test_a_split_that_is_listed_but_not_applied_is_applied(loft, market, yahoo):
+    market.add("AAA").splits[day("2024-06-10")] = 4
+    loft.sync("yahoo", "AAA", "2024-04")
+    expected = [close / 4 for close in closes(loft, "AAA")]
+    market.split_since = lambda *_: 1
+    for _ in range(2):
+        market.now += timedelta(4)
+        loft.sync()
+        assert closes(loft, "AAA", end="2024-06-07") == pytest.approx(expected)
+        market.__dict__.pop("split_since", None)
+
+
+@pytest.mark.parametrize("wrong_from", ["2024-01-02", "2024-06-05", "2024-06-11"])
+def test_pounds_among_pence_are_mended_each_night(loft, market, yahoo, wrong_from):
+    market.add("AAA")
+    yahoo.meta, daily = {"currency": "GBp"}, market.daily
+    loft.sync("yahoo", "AAA", "2024-04")
+    market.daily = lambda *days: [
+        (on, *(price / (100 if on >= day(wrong_from) else 1) for price in prices), volume)
+        for on, *prices, volume in daily(*days)
+    ]
+    for days in (4, 40, 1):
+        market.now += timedelta(days)
+        loft.sync()
+        assert closes(loft, "AAA") == pytest.approx([b[4] for b in daily("AAA", day("2024-04-01"))])
+
+
+def test_a_mended_dividend_stays_when_it_is_the_first_day_fetched(loft, market, yahoo):
+    market.add("AAA").dividends[day("2024-05-10")] = 500
+    yahoo.meta = {"currency": "GBp"}
+    loft.sync("yahoo", "AAA", "2024-04")
+    for _ in range(2):
+        market.now += timedelta(3)
+        loft.sync()
+        assert [row[3] for row in actions(loft)] == [5]
+
+
+def test_a_currencys_day_is_not_stored_before_yahoo_ends_it(loft, market, yahoo):
+    market.now = datetime.now(UTC) + timedelta(3)
+    market.add("EURUSD=X", calendar="24/7")
+    today = datetime.now(UTC).date()
+    start = int(at(str(today)).timestamp())
+    period = {"start": start, "end": start + 86_400, "gmtoffset": 0, "timezone": "UTC"}
+    periods = dict.fromkeys(("pre", "regular", "post"), period)
+    yahoo.meta = {"instrumentType": "CURRENCY", "currentTradingPeriod": periods}
+    loft.sync("yahoo", "EURUSD=X", today - timedelta(2), today, calendar="24/7")
+    assert loft.bars("EURUSD=X")["time"].max() == today - timedelta(1)

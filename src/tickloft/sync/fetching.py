@@ -20,9 +20,10 @@ from tickloft.sources.vendors.refusals import (
     TransientError,
     VendorError,
 )
-from tickloft.sources.vendors.trading_days import day_of
+from tickloft.sources.vendors.trading_days import day_of, days_of, hours
+from tickloft.sync import restating
 from tickloft.sync.clock import ONE_DAY
-from tickloft.sync.coverage import FAILED, MISREAD, OUTSIDE_PLAN, Days, Mark
+from tickloft.sync.coverage import FAILED, FETCHED, MISREAD, OUTSIDE_PLAN, Days, Mark, without
 from tickloft.sync.deliveries import Delivery, Kind
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.paging import NotKeptError, Stretch, stretches
@@ -30,7 +31,7 @@ from tickloft.sync.planning import Need, lacking
 
 # Ticks are never asked for twice, so an empty day counts as one only when it is this old.
 _TICKS_LATE_SESSIONS = 3
-_SHARED_SESSIONS = 3  # of an adjusted series, fetched again to show whether it was rescaled
+_PIECED_DAYS = timedelta(35)  # how far back days are checked for being whole from several replies
 
 
 def failure(vendor: Vendor, name: str, dataset: str, days: Days, error: VendorError) -> Delivery:
@@ -91,6 +92,7 @@ class SeriesFetcher:
         target, dataset = need.target, need.shape.table
         days = self.vendor.offers[dataset].days
         rows, spans, failed = 0, list(need.spans), False
+        received: list[pl.DataFrame] = []  # from a vendor that keeps only its newest bars
         while spans:
             first, last = spans.pop()
             try:
@@ -98,6 +100,7 @@ class SeriesFetcher:
                     if not rows and need.fetched and need.shape != TICKS:
                         self._require_same_company(need, stretch)
                     yield self._delivery(need, stretch)
+                    received += [stretch.page.rows] if stretch.page.kept_from else []
                     rows, last = rows + len(stretch.page.rows), stretch.first - ONE_DAY
             except StoppedError:
                 raise
@@ -111,21 +114,48 @@ class SeriesFetcher:
                     if edge >= first:
                         spans.append((first, edge))
                         first = edge + ONE_DAY
-                if isinstance(error, NotKeptError) and not lacking(
-                    target, (first, last), need.marks
-                ):
-                    continue  # those days were only asked for again, in case of revisions
-                delivery = failure(self.vendor, target.symbol, dataset, (first, last), error)
                 if isinstance(error, NotKeptError) and (rows or target.instrument):
-                    note = f"{self.vendor.name} keeps only recent {dataset}: {error}"
-                    delivery = replace(delivery, error=None, note=note)
-                elif isinstance(error, OutsidePlanError) and self.open_start and rows:
+                    yield from self._not_kept(need, (first, last), received, error)
+                    continue
+                delivery = failure(self.vendor, target.symbol, dataset, (first, last), error)
+                if isinstance(error, OutsidePlanError) and self.open_start and rows:
                     delivery = replace(delivery, error=None)
                 yield delivery
         expected = target.sessions(need.spans[0][0], target.horizon.settled)
         if expected and not (rows or failed or target.instrument):
             cause = f"{self.vendor.name} has nothing for it; check its spelling and the dates"
             yield Delivery(target.symbol, dataset, error=cause, lasting=True)
+
+    def _not_kept(
+        self, need: Need, days: Days, received: list[pl.DataFrame], error: NotKeptError
+    ) -> Iterator[Delivery]:
+        """Mark days that are no longer served in full. Earlier replies may have made them whole."""
+        target, dataset, name = need.target, need.shape.table, self.vendor.name
+        for first, last in lacking(target, days, need.marks):
+            whole = self._whole_days(need, max(first, last - _PIECED_DAYS), last, received)
+            for day in whole:
+                yield Delivery(target.symbol, dataset, mark=target.fetched(name, day, day))
+            for lost in without((first, last), [Mark(day, day, name, FETCHED) for day in whole]):
+                known = [mark for mark in need.marks if mark.state == OUTSIDE_PLAN]
+                note = f"{name} keeps only recent {dataset}: {error}"
+                delivery = failure(self.vendor, target.symbol, dataset, lost, error)
+                yield replace(delivery, error=None, note=note if without(lost, known) else None)
+
+    def _whole_days(
+        self, need: Need, first: date, last: date, received: list[pl.DataFrame]
+    ) -> list[date]:
+        """The days that have every bar so far, between the stored and the received ones."""
+        if need.shape.dated or not received:
+            return []
+        calendar, length = need.target.calendar, self.request(need, first, last).length
+        parts = [self.held.bars(need.target, need.shape, first, last), *received]
+        times = pl.concat(part.select("time") for part in parts).unique().sort("time")
+        whole = []
+        for day, count in days_of(calendar, times).value_counts().rows():
+            opening, close = hours(calendar, day)
+            due = (min(close, times["time"][-1] + length) - opening) / length
+            whole += [day] if first <= day <= last and count >= due else []
+        return sorted(whole)
 
     def _delivery(self, need: Need, stretch: Stretch) -> Delivery:
         target, page, days = need.target, stretch.page, (stretch.first, stretch.last)
@@ -186,7 +216,7 @@ class SeriesFetcher:
         target, kept = need.target, self._first_kept(need)
         stored, spans = self.held.days(target, need.shape), need.spans
         if stored and (served := [span for span in spans if span[1] >= kept]):
-            shared = max(target.back(stored[1], _SHARED_SESSIONS - 1), stored[0])
+            shared = restating.shared_from(self.held, need, stored)
             whole = min(served[0][0], shared), max(served[-1][1], stored[1])
             spans = [*(span for span in spans if span[1] < whole[0]), whole]
         deliveries = list(self._fetch(replace(need, spans=spans)))
@@ -206,11 +236,12 @@ class SeriesFetcher:
                 between = stored[1] + ONE_DAY, kept - ONE_DAY
                 actions += asking.actions(self.vendor, [target.symbol], *between).values()
             days = [day for delivery in found for day in delivery.action_days or ()]
-            yield replace(
+            download = replace(
                 found[-1],
                 rows=rows,
                 actions=pl.concat(actions) if actions else None,
                 action_days=(min(days), max(days)) if days else None,
             )
+            yield restating.fitted(self.held, need, self.vendor.offers[need.shape.table], download)
         for delivery in deliveries:
             yield replace(delivery, rows=None, actions=None, action_days=None)

@@ -20,6 +20,7 @@ from tickloft.store.versions import Version
 from tickloft.sync import coverage
 from tickloft.sync.clock import ONE_DAY
 from tickloft.sync.planning import Target
+from tickloft.write.actions import stored_actions
 
 
 class Holdings:
@@ -95,6 +96,11 @@ class Holdings:
         low, high = Span.parse(first - ONE_DAY, last + ONE_DAY).limits(shape)
         rows = table.collect(table.scan(low, high, [str(instrument)]).select(columns)).sort("time")
         return rows.filter(days_of(target.calendar, rows).is_between(first, last))
+
+    def split_days(self, target: Target) -> list[date]:
+        """The ex-dates of an instrument's stored splits."""
+        actions = stored_actions(self.state)
+        return actions.filter(instrument=target.instrument, kind="split")["ex_date"].to_list()
 
     def traded_on(self, day: date) -> frozenset[str]:
         """The instruments that have a daily bar on this day."""

@@ -25,6 +25,7 @@ from tickloft.sync.deliveries import Delivery, Task
 from tickloft.sync.fetching import SeriesFetcher
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.planning import Need, Target
+from tickloft.sync.units import Download
 
 _NO_TRADES = "no trades"
 _NEIGHBOURS = 3  # sessions on either side of a hole, on which a second vendor must agree
@@ -121,6 +122,14 @@ def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Del
         pages = [stretch.page for stretch in fetcher.stretches(need, first, last)]
         theirs = pl.concat(page.rows for page in pages)
         ours = held.bars(target, shape, first, last)
+        listed = [page.actions for page in pages if page.actions is not None]
+        if vendor.offers[shape.table].mixes_units and listed:
+            facts = pages[0].facts
+            download = Download(
+                theirs.sort("time"), pl.concat(listed), calendar, facts.get("currency")
+            )
+            download.mend(ours, facts.get("type"))
+            theirs, listed = download.rows, [download.actions]
         new = theirs.with_columns(day=days_of(calendar, theirs)).filter(in_holes).drop("day")
         new = new.join(ours, "time", "anti") if len(ours) else new
         shared = ours.join(theirs, "time")
@@ -131,7 +140,7 @@ def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Del
                 "so they may be of another instrument"
             )
         patches.append(new)
-        actions += [page.actions for page in pages if page.actions is not None]
+        actions += listed
     rows = pl.concat(patches)
     if rows.is_empty():
         return

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 FILE_NAME = "tickloft.toml"
 # Fields of the import options that only Tickloft itself sets.
-_NOT_OPTIONS = {"calendar_of", "intervals_of", "intervals_seen", "restamped", "fix", "whole_stamps"}
+_NOT_OPTIONS = {"calendar_of", "intervals_of", "restamped_of", "fix", "whole_stamps"}
 
 TEMPLATE = """\
 # What `tickloft sync` keeps current. Keys go in the environment or in a .env file beside this one:

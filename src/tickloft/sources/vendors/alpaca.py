@@ -27,6 +27,7 @@ _ADJUSTING = "forward_split,reverse_split,stock_dividend,cash_dividend,spin_off,
 _ENDING = "cash_merger,stock_merger,stock_and_cash_merger,redemption,worthless_removal"
 # Actions are listed by the day on which they are processed, which for a dividend is its pay day.
 _PROCESSING = timedelta(120)
+_HALT = timedelta(30)  # how far before a spin-off the parent's last close is looked for
 
 Event = dict[str, Any]
 
@@ -92,20 +93,32 @@ class Alpaca(HttpVendor):
             return Page(rows, next=reply["next_page_token"] or None)
 
     def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
-        rows = []
+        rows, unpriced = [], {}
         with understood(self.name):
             for symbol, events in self._lives(symbols, first, date.max).items():
                 for kind, event in events:
                     if first <= (day := date.fromisoformat(event["ex_date"])) <= last:
-                        rows.append({"symbol": symbol, "ex_date": day} | self._amount(kind, event))
+                        amount = self._amount(kind, event)
+                        rows.append({"symbol": symbol, "ex_date": day} | amount)
+                        if None in amount.values():
+                            unpriced[symbol, day] = event
         found = pl.DataFrame(rows, {"symbol": pl.String(), **ACTIONS})
         # One day can have a regular and a special dividend, or several spin-offs.
         split, dividend, spun = pl.col("split"), pl.col("dividend"), 1 / pl.col("factor") - 1
-        return found.group_by("symbol", "ex_date", maintain_order=True).agg(
+        found = found.group_by("symbol", "ex_date", maintain_order=True).agg(
             pl.when(split.count() > 0).then(split.product()).alias("split"),
             pl.when(dividend.count() > 0).then(dividend.sort().sum()).alias("dividend"),
             pl.when(spun.count() > 0).then(1 / (1 + spun.sum())).alias("factor"),
         )
+        for (symbol, day), event in unpriced.items():
+            that_day = (pl.col("symbol") == symbol) & (pl.col("ex_date") == day)
+            with understood(self.name):
+                gap = self._opening_gap(
+                    event, *found.filter(that_day).select(split, dividend).row(0)
+                )
+            factor = pl.when(that_day).then(pl.lit(gap, pl.Float64))
+            found = found.with_columns(factor=pl.coalesce(factor, "factor"))
+        return found
 
     def renames(self, symbols: Sequence[str]) -> pl.DataFrame:
         changes: set[tuple[date, str, str]] = set()
@@ -179,13 +192,33 @@ class Alpaca(HttpVendor):
         except (refusals.NotListedError, refusals.OutsidePlanError):
             bars = {}
         if not (bars.get(parent) and bars.get(child)):
-            self.notes.append(
-                f"{parent} spun off {child} on {day}, but alpaca has no price to value it by; "
-                "give its `factor` to `write_actions`"
-            )
             return None
         spun = bars[child][0]["c"] * event["new_rate"] / event["source_rate"]
         return float(bars[parent][0]["c"] / (bars[parent][0]["c"] + spun))
+
+    def _opening_gap(
+        self, event: Event, split: float | None, dividend: float | None
+    ) -> float | None:
+        """The factor of a spin-off that has no price: the parent's fall overnight.
+
+        `split` and `dividend` are the parent's on that day, and explain their part of the fall.
+        """
+        parent, day = event["source_symbol"], date.fromisoformat(event["ex_date"])
+        params = {"timeframe": "1Day", "start": day - _HALT, "end": f"{day}T12:00:00Z", "asof": day}
+        try:
+            bars = (self._bars([parent], params)["bars"] or {}).get(parent) or []
+        except refusals.OutsidePlanError:  # the day has not begun
+            return None
+        if len(bars) < 2 or not bars[-1]["t"].startswith(str(day)):
+            return None
+        factor = float((bars[-1]["o"] + (dividend or 0)) * (split or 1) / bars[-2]["c"])
+        if factor >= 1:
+            return None
+        self.notes.append(
+            f"{parent} spun off {event['new_symbol']} on {day}, for which alpaca has no price; "
+            f"its factor of {factor:.4f} is {parent}'s fall at the open, and `fix` can change it"
+        )
+        return factor
 
     def _bars(self, symbols: Sequence[str], params: dict[str, Any]) -> dict[str, Any]:
         # Without `feed`, some accounts get IEX's trades alone.

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import polars as pl
 
+from tickloft.errors import TickloftError
 from tickloft.market.calendars import Calendar
 from tickloft.redaction import redact
 from tickloft.sources.vendors import trading_days
@@ -33,6 +34,10 @@ def call(vendor: Vendor, method: Callable[..., T], *arguments: object) -> T:
         except VendorError as error:
             error.args = (redact(str(error)),)  # a plug-in may quote an address with its key
             raise
+        except TickloftError:
+            raise
+        except Exception as error:  # a plug-in's bug, which need not touch its other symbols
+            raise VendorError(redact(f"{vendor.name} raised {error!r}")) from None
 
     return vendor.pacer.retry(attempt)
 
@@ -83,6 +88,8 @@ def actions(
 
 def _checked(vendor: Vendor, page: Page, request: Request) -> Page:
     with understood(vendor.name):
+        if not isinstance(getattr(page, "rows", None), pl.DataFrame):
+            raise TypeError("`fetch` must give a `Page` that holds a Polars frame")
         actions = None if page.actions is None else typed_actions(page.actions)
         if actions is not None and page.actions is not None and len(request.symbols) > 1:
             actions = actions.with_columns(page.actions["symbol"])

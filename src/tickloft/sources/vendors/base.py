@@ -36,6 +36,7 @@ class Offer:
     history: int | None = None  # how many calendar days back it keeps
     delay: timedelta = timedelta()  # how old a bar must be before it may be asked for
     note: str | None = None  # what a user must know about these rows
+    mixes_units: bool = False  # whether adjusted prices may be in pounds for pence, or lack a split
 
 
 @dataclass(frozen=True)

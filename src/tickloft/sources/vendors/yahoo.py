@@ -25,7 +25,12 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COIN = re.compile(r"\w+-(USD[TC]?|EUR|GBP|JPY|CAD|AUD|BTC|ETH)")
 _CALENDAR_OF_TYPE = {"CURRENCY": "FX", "FUTURE": "CMES", "CRYPTOCURRENCY": "24/7"}
 _TYPES = {"EQUITY": "stock", "MUTUALFUND": "mutual fund", "CRYPTOCURRENCY": "crypto"}
-_OFFER: dict[str, Any] = {"basis": "splits", "with_actions": True, "drops": None}
+_OFFER: dict[str, Any] = {
+    "basis": "splits",
+    "with_actions": True,
+    "drops": None,
+    "mixes_units": True,
+}
 
 
 class Yahoo(Vendor):
@@ -71,6 +76,7 @@ class Yahoo(Vendor):
             if request.shape.dated:
                 rows = rows.with_columns(time="day")
                 rows = rows.filter(pl.col("day").is_between(request.first, request.last))
+                rows = rows.filter(pl.col("day").ne_missing(_day_under_way(chart["meta"])))
             elif not _starts_a_bar(rows["time"][-1], request.length):
                 rows = rows.head(-1)
             return Page(_bars(rows), _actions(rows, chart), facts=_facts(chart["meta"]))
@@ -91,6 +97,16 @@ def _rows(frame: Any) -> pl.DataFrame:
         time=pl.Series(stamps.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC"),
         day=pl.Series(stamps.tz_localize(None).to_numpy()).dt.date(),
     )
+
+
+def _day_under_way(meta: Mapping[str, Any]) -> date | None:
+    """Yahoo's days for currencies and futures run until midnight, hours after the close."""
+    period = meta.get("currentTradingPeriod", {}).get("regular", {})
+    if meta.get("instrumentType") not in ("CURRENCY", "FUTURE") or "start" not in period:
+        return None
+    if not period["start"] <= datetime.now(UTC).timestamp() < period["end"]:
+        return None
+    return datetime.fromtimestamp(period["end"] - 60, ZoneInfo(meta["exchangeTimezoneName"])).date()
 
 
 def _starts_a_bar(stamp: datetime, length: timedelta) -> bool:
