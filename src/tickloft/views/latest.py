@@ -82,8 +82,11 @@ def _last_two(
     def changes(some: Selection) -> pl.DataFrame:
         symbol, bars = pl.col("symbol"), read(some, adjust, ("close",))
         pairs = bars.select(
-            "symbol", adjusted="close", before=pl.col("close").shift(), previous=pl.col("time").shift()
-        )  # fmt: skip
+            "symbol",
+            adjusted="close",
+            before=pl.col("close").shift(),
+            previous=pl.col("time").shift(),
+        )
         return pairs.filter(symbol.ne_missing(symbol.shift(-1)), symbol == symbol.shift())
 
     floats = dict.fromkeys(["adjusted", "before"], pl.Float64())
