@@ -19,7 +19,7 @@ from tickloft.market.spans import Bound, Span
 from tickloft.read.bars import bar_query
 from tickloft.read.derive import trading_days
 from tickloft.read.selection import Selection
-from tickloft.read.timing import under_way
+from tickloft.read.unfinished import under_way
 from tickloft.views.labels import describe_read
 from tickloft.views.spans import holes_between_series
 from tickloft.views.zoom import Stored, Window, time_for

@@ -9,7 +9,7 @@ from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.read.bars import bar_query
 from tickloft.read.routes import check_choices, routes_of
 from tickloft.read.selection import Selection
-from tickloft.read.timing import under_way
+from tickloft.read.unfinished import under_way
 from tickloft.views.cohorts import cohorts, read_apart
 from tickloft.views.spans import LONGEST_REST_DAYS, count_sessions, series_spans, with_spans
 
