@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench import report
 from bench.catalog import all_cases, family
-from bench.runner import measure
+from bench.runner import compile_tickloft, measure
 
 LIBRARIES = {"tickloft", "polars", "duckdb", "chdb", "h5py", "pandas", "pyarrow", "deltalake"}
 
@@ -19,6 +19,7 @@ LIBRARIES = {"tickloft", "polars", "duckdb", "chdb", "h5py", "pandas", "pyarrow"
 def main(argv=None) -> int:
     cases = all_cases()
     args = _arguments(cases, argv)
+    compile_tickloft()
     kept = args.data.resolve() / f"scale-{args.scale:g}"
     kept.mkdir(parents=True, exist_ok=True)
     # The fastest peer of each case, from runs at this scale or, failing that, at scale 1.

@@ -1,16 +1,23 @@
 """Starts an engine's process and watches its memory."""
 
+import compileall
 import contextlib
 import json
 import subprocess
 import sys
 import tempfile
 import threading
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 
 SAMPLE_SECONDS = 0.02
+
+
+def compile_tickloft():
+    """Give a checkout the bytecode that pip gave the peers, or each process would compile it."""
+    compileall.compile_dir(Path(find_spec("tickloft").origin).parent, quiet=1)
 
 
 def measure(case: str, engine: str, scale: float, kept: Path, run: Path, repeat: int) -> dict:

@@ -17,7 +17,7 @@ import psutil
 
 from bench.case import SEED, Data
 from bench.report import duration, markdown_table
-from bench.runner import watch_memory
+from bench.runner import compile_tickloft, watch_memory
 from bench.year import inputs
 
 PEERS = ["polars/by-time", "polars/by-symbol", "duckdb/by-time", "chdb/by-symbol"]
@@ -101,6 +101,7 @@ class Bench:
 
 def main(argv=None):
     args = _arguments(argv)
+    compile_tickloft()
     kept = args.data.resolve() / f"year-{args.scale:g}"
     kept.mkdir(parents=True, exist_ok=True)
     faults = 0
