@@ -110,6 +110,57 @@ def test_rows_are_equal_with_the_cache_off_cold_warm_damaged_and_half_evicted(
     assert elsewhere(loft, seed) == off
 
 
+def zero_some_blocks(content):
+    damaged = np.frombuffer(content, np.uint8).copy()
+    for start in range(len(content) // 2, len(content) * 3 // 4, 8192):
+        damaged[start : start + 4096] = 0
+    return damaged
+
+
+@pytest.mark.parametrize("earlier_reads", [1, 5], ids=["mapped", "unpacked"])
+@pytest.mark.parametrize("spoil", [zero_some_blocks, lambda content: content[:100]])
+def test_copies_that_are_written_over_while_in_use_change_no_rows(loft, rows, earlier_reads, spoil):
+    for _ in range(earlier_reads):
+        loft.bars(interval="1m")
+        loft.bars(["S02", "S04"], interval="1m")
+    for entry in entries(loft):
+        entry.write_bytes(spoil(entry.read_bytes()))
+    assert bits(loft.bars("S02", interval="1m")) == bits(rows.filter(symbol="S02"))
+    assert bits(loft.bars(interval="1m")) == bits(rows)
+    assert bits(read_anew(loft)) == bits(rows)
+
+
+def test_another_stores_copy_that_is_written_over_one_in_use_is_not_read(tmp_path, small_files):
+    lofts = [tickloft.open(tmp_path / name) for name in "ab"]
+    for number, loft in enumerate(lofts):
+        rows = minutes(["A", "B"], [0]).select("time", "symbol", close=pl.col("low") * 3**number)
+        loft.write_bars(rows)
+        loft.bars(interval="1m")
+    for theirs, ours in zip(*map(entries, lofts), strict=True):
+        assert theirs.stat().st_size == ours.stat().st_size
+        ours.write_bytes(theirs.read_bytes())
+    assert bits(loft.bars(interval="1m", columns="close")) == bits(rows)
+
+
+def test_results_do_not_lean_on_the_files_of_the_cache(loft, small_files):
+    loft.write_bars(minutes(["A", "B"], [0]).select("time", "symbol", close="low"))
+    read_anew(loft)
+    kept = [
+        read(tickloft.open(loft.path), symbols, interval="1m")
+        for symbols in ("A", None)
+        for read in (
+            tickloft.Loft.bars,
+            lambda loft, symbols, **options: loft.features("close", symbols, **options),
+            lambda loft, symbols, **options: loft.panel("close", symbols, **options),
+        )
+    ]
+    before = [*map(bits, kept)]
+    assert entries(loft)
+    for entry in entries(loft):
+        entry.write_bytes(bytes(entry.stat().st_size))
+    assert [*map(bits, kept)] == before
+
+
 def test_a_new_handle_reads_what_another_cached_without_opening_parquet(loft, rows, decoded):
     read_anew(loft)
     decoded.clear()

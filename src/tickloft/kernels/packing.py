@@ -74,11 +74,11 @@ class PlainFloats(Packing):
         return values
 
     def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
-        return (
-            as_column(name, values)
-            if not self.settings[0]
-            else pl.Series(name, values, nan_to_null=True)
-        )
+        # A read-only array is part of a mapped file, which must not outlive the read in a result.
+        values = values if values.flags.writeable else values.copy()
+        if self.settings[0]:
+            return pl.Series(name, values, nan_to_null=True)
+        return as_column(name, values)
 
 
 class Steps(Packing):

@@ -45,18 +45,26 @@ class Copy:
     """Any method may raise `DamagedError`."""
 
     def __init__(self, name: str, entry: BlockFile) -> None:
-        self.name, self.entry = name, entry
+        self.name, self.mapped = name, entry
+        self._read_from(entry)
         self.files: list[str] = entry.facts["files"]
         self.high: int = entry.facts["high"]  # it holds the files' rows up to this stamp
         self.keys = entry.whole(KEYS)
         self.columns: dict[str, tuple[str, list[int]]] = entry.facts["columns"]
         self.clock = Steps(tuple(self.columns["time"][1]))
-        self.counts = entry.array(TIME)
-        self.searchable = self.counts.data
         self.last_read: tuple[int, Roster | None] = 0, None  # in which call, with which tickers
         self.unpacked: Unpacked | None = None
         self._packings: dict[str, Packing] = {"time": self.clock}
         self._codes_by_place: tuple[Roster, Integers] | None = None
+
+    def hold(self, roster: Roster, call: int) -> None:
+        """Serve reads from this process's memory from now on."""
+        self._read_from(self.mapped.in_memory())
+        self.unpacked = Unpacked(self, roster, call)
+
+    def release(self) -> None:
+        self.unpacked = None
+        self._read_from(self.mapped)
 
     def packing(self, column: str) -> Packing:
         if (packing := self._packings.get(column)) is None:
@@ -115,6 +123,10 @@ class Copy:
             columns.append(as_rows(places).alias(PLACE))
         return pl.DataFrame(columns)
 
+    def _read_from(self, entry: BlockFile) -> None:
+        self.entry, self.counts = entry, entry.array(TIME)
+        self.searchable = self.counts.data
+
     def _look_up(self, keys: Array) -> Integers:
         codes = self.keys.searchsorted(keys)
         return np.where(self.keys.take(codes, mode="clip") == keys, codes, -1)
@@ -135,7 +147,7 @@ class Copy:
 class Unpacked:
     """A copy as frames in memory, for a process that reads it again and again.
 
-    The copy is checked whole, once. A column is unpacked when a read first needs it.
+    A column is unpacked when a read first needs it.
     """
 
     def __init__(self, copy: Copy, roster: Roster, call: int) -> None:
@@ -143,7 +155,6 @@ class Unpacked:
         self._columns: dict[str, pl.Series] = {}
         self._frames: dict[Projection, pl.DataFrame] = {}
         self._numbers: tuple[pl.Series, pl.Series] | None = None
-        copy.entry.check_all()
         everyone = roster.everyone
         codes, places = copy.find(everyone)
         symbols = map(everyone.symbols.__getitem__, places.tolist())

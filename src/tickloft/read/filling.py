@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from tickloft.read.copies import Copy, Unpacked
+from tickloft.read.copies import Copy
 from tickloft.read.memory import memory_bytes
 from tickloft.read.segments import SEGMENT_ROWS, Segment
 from tickloft.read.wanted import Roster
@@ -21,7 +21,7 @@ _SAVED_TIME = 0.7  # by a copy, as a share of the same
 _REPEATED_CALLS = 3
 _COPIES_PER_CALL = 3  # in repeated use
 _IDLE_CALLS = 64
-_UNPACKED_BYTES = 2 * 10**9
+_UNPACKED_BYTES = 3 * 10**9
 _UNPACKED_SHARE = 1 / 8  # of the machine's memory
 
 
@@ -77,7 +77,7 @@ class Filling:
             return
         if copy.unpacked and copy.unpacked.last_call > call - _REPEATED_CALLS:
             return  # reads of a version with other tickers are using it
-        copy.unpacked = None
+        copy.release()
         room, size = min(_UNPACKED_BYTES, memory_bytes() * _UNPACKED_SHARE), _unpacked_size(copy)
         if size * rows_read / len(copy.counts) > room:
             return
@@ -85,9 +85,10 @@ class Filling:
         room -= size + sum(map(_unpacked_size, others))
         for other in sorted(others, key=_last_use):
             if room < 0 and _last_use(other) < call - _IDLE_CALLS:
-                other.unpacked, room = None, room + _unpacked_size(other)
+                other.release()
+                room += _unpacked_size(other)
         if room >= 0:
-            copy.unpacked = Unpacked(copy, roster, call)
+            copy.hold(roster, call)
 
 
 def _last_use(copy: Copy) -> int:
@@ -95,4 +96,4 @@ def _last_use(copy: Copy) -> int:
 
 
 def _unpacked_size(copy: Copy) -> int:
-    return len(copy.counts) * 8 * (len(copy.columns) + 2)
+    return copy.mapped.size + len(copy.counts) * 8 * (len(copy.columns) + 2)

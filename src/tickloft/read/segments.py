@@ -114,8 +114,8 @@ class Segment:
         """The cached copy, and the files that were added to the segment since it was made."""
         cache, name = self._cache, self.names[order]
         copy = cache.open.get(name)
-        added = copy and self._added(copy)
-        if added is None:  # another process may have made a newer one
+        added = self._added(copy) if copy and copy.mapped.is_same_file() else None
+        if copy is None or added is None:  # another process may have made a newer one
             copy = self._open(order, cache.load(name) if cache.capacity > 0 else None)
             if copy is None or (added := self._added(copy)) is None:
                 return None, []

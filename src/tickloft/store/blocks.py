@@ -6,6 +6,7 @@ run of blocks is checked in one pass; then a JSON header; then that header's len
 
 from __future__ import annotations
 
+import copy
 import json
 import mmap
 import struct
@@ -46,13 +47,18 @@ def write_blocks(file: BinaryIO, facts: Any, arrays: Mapping[str, NDArray[Any]])
 
 
 class BlockFile:
-    """Nothing taken from `array` may be trusted until `check` has passed for those rows."""
+    """Nothing taken from `array` may be trusted until `check` has passed for those rows.
+
+    A map shows whatever is later written over its file. So a check holds for one use only, and
+    what is to be kept must be copied: by `whole`, or by `in_memory`.
+    """
 
     def __init__(self, path: Path) -> None:
         with path.open("rb", buffering=0) as file:
             try:
-                self._content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-                length, checksum = _ENDING.unpack(self._content[-_ENDING.size :])
+                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self._content, self._ending = memoryview(self._map), self._map[-_ENDING.size :]
+                length, checksum = _ENDING.unpack(self._ending)
             except (ValueError, struct.error):  # too short
                 raise DamagedError from None
         header = self._content[-_ENDING.size - length : -_ENDING.size]
@@ -67,7 +73,23 @@ class BlockFile:
             raise DamagedError
         self._checksums = self._content[start:stop].cast("I")
         self._arrays: dict[str, NDArray[Any]] = {}
-        self._sound: set[str] = set()
+        self._private = False
+
+    @property
+    def size(self) -> int:
+        return len(self._content)
+
+    def is_same_file(self) -> bool:
+        """False if another was written over it. To touch a map past the file's end is fatal."""
+        return self._map.size() == self.size and self._map[-_ENDING.size :] == self._ending
+
+    def in_memory(self) -> BlockFile:
+        """The same arrays in this process's own memory, where one check holds for good."""
+        held = copy.copy(self)
+        held._content, held._arrays = np.array(self._content).data, {}
+        held.check_all()
+        held._private = True
+        return held
 
     def array(self, name: str) -> NDArray[Any]:
         if (array := self._arrays.get(name)) is None:
@@ -75,28 +97,25 @@ class BlockFile:
         return array
 
     def whole(self, name: str) -> NDArray[Any]:
-        """An array, checked from end to end."""
+        """An array that is checked from end to end, and safe to keep."""
         array = self.array(name)
         self.check(name, 0, len(array))
-        return array
+        return array if self._private else array.copy()
 
     def check_all(self) -> None:
-        for name in self._places:
-            self.whole(name)
+        self._check_blocks(0, len(self._checksums) - 1)
 
     def check(self, name: str, start: int, stop: int) -> None:
         """Fail unless the rows [start, stop), as far as the array has them, are sound."""
-        if name in self._sound:
+        if self._private:
             return
         size, (_, length, offset) = self.array(name).itemsize, self._places[name]
         first, last = offset + max(start, 0) * size, offset + min(stop, length) * size
         self._check_blocks(first // BLOCK_BYTES, -(-last // BLOCK_BYTES))
-        if start <= 0 and stop >= length:
-            self._sound.add(name)
 
     def check_each(self, name: str, starts: NDArray[Any], stops: NDArray[Any]) -> None:
         """`check` many ranges of rows, none of which lies inside another."""
-        if name in self._sound or not len(starts):
+        if self._private or not len(starts):
             return
         size, (_, length, offset) = self.array(name).itemsize, self._places[name]
         firsts = (offset + np.maximum(np.sort(starts), 0) * size) // BLOCK_BYTES
