@@ -5,6 +5,7 @@ import math
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,7 +27,7 @@ import psutil
 
 import tickloft
 from bench import engines
-from bench.case import SEED, Data
+from bench.case import SEED, Data, dataset
 from bench.inputs import history
 from bench.inputs.archive import archives
 from bench.report import markdown_table
@@ -38,6 +39,8 @@ ROOT = Path(__file__).parents[1]
 JARS = Path(os.environ.get("TICKLOFT_ARROW_JARS", Path.home() / ".cache/tickloft-arrow-jars"))
 FIRST, LAST = date(2011, 1, 3), date(2020, 12, 31)
 CHARTED = ["MIN0", "MIN1", "MIN2", "MIN3"]
+MARKET_SYMBOLS = 10_000
+HAND_SECONDS = 2  # from starting the server to a click on Market
 ZOOMS = {"1 hour": 1 / 24, "1 day": 1, "1 week": 7, "1 month": 30, "1 year": 365}
 ZOOMS |= {"5 years": 1826, "10 years": 3650}
 
@@ -150,6 +153,77 @@ def charts(data):
     print(markdown_table(["Zoom", *results], rows))
 
 
+@dataset(keep=False)
+def market_store(data, folder):
+    """Three years of 10,000 symbols, of which a tenth died, with dividends and nightly top-ups."""
+    calendar, random = get_calendar("XNYS"), np.random.default_rng(SEED)
+    days = pl.Series(calendar.days[calendar.sessions(day_number(LAST) - 1095, day_number(LAST))])
+    numbers, days = np.arange(MARKET_SYMBOLS), days.cast(pl.Date)
+    lives = np.where(numbers % 10, len(days), random.integers(20, len(days), len(numbers)))
+    close = 50 * np.exp(random.normal(0, 0.02, (len(numbers), len(days))).cumsum(axis=1))
+    owner, day = np.nonzero(np.arange(len(days)) < lives[:, None])
+    names = pl.Series([f"S{number:04d}" for number in numbers])
+    prices = dict.fromkeys(["open", "high", "low", "close"], close[owner, day].round(2) + 1)
+    volume = random.integers(1, 10**6, len(day))
+    bars = pl.DataFrame({"time": days[day], "symbol": names[owner], **prices, "volume": volume})
+    loft = tickloft.open(folder / "loft")
+    facts = {"name": names + " Incorporated", "sector": [f"Sector {n % 11}" for n in numbers]}
+    loft.write_instruments(pl.DataFrame({"symbol": names, "currency": "USD", **facts}))
+    loft.write_bars(bars.filter(pl.col("time") < days[-10]), calendar="XNYS")
+    paying = bars.filter((owner % 2 == 1) & ((owner + day) % 63 == 0))
+    loft.write_actions(paying.select("symbol", ex_date="time", dividend=pl.col("close") / 200))
+    for night in days[-10:-3]:
+        loft.write_bars(bars.filter(time=night), interval="1d")
+        loft.market()
+    bars.filter(pl.col("time") >= days[-3]).write_parquet(folder / "coming.parquet")
+
+
+# The milliseconds from an action until the market has loaded, and its next frame is painted.
+UNTIL_PAINTED = """async (action) => {
+  const frame = () => new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
+  const started = action ? performance.now() : 0;
+  eval(action);
+  do await frame(); while (!document.querySelector("#market-rows[aria-busy=false] [data-symbol]"));
+  return performance.now() - started;
+}"""
+
+
+def market(data):
+    from playwright.sync_api import sync_playwright
+
+    folder = market_store(data)
+    loft, times = tickloft.open(folder / "loft"), defaultdict(list)
+    actions = {
+        "Sorting by a column": "document.querySelector('[data-key=return_1w] button').click()",
+        "Scrolling by a screen": "document.getElementById('market-rows').scrollBy(0, 700)",
+    }
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True)
+
+        def visit(what, query=""):
+            page.goto(f"http://127.0.0.1:{port}/?view=market{query}", wait_until="commit")
+            times[what].append(page.evaluate(UNTIL_PAINTED, ""))
+            assert page.inner_text("#market-note").startswith(f"{MARKET_SYMBOLS:,} instruments")
+
+        for night in pl.read_parquet(folder / "coming.parquet").partition_by("time"):
+            with serving(loft.path) as (_, port):
+                time.sleep(HAND_SECONDS)
+                visit("The first visit to a new server")
+                visit("Another visit")
+                for what, action in actions.items():
+                    times[what] += [page.evaluate(UNTIL_PAINTED, action) for _ in range(10)]
+                page.goto("about:blank")
+                loft.write_bars(night, interval="1d")
+                visit("The first visit after a night's top-up")
+                visit("A visit with a column of rsi(14)", "&columns=rsi(14)")
+                page.goto("about:blank")
+    print(f"The market of {MARKET_SYMBOLS:,} symbols in Chromium, until it is painted, in ms\n")
+    rows = [[what, f"{median(own):,.0f}", f"{max(own):,.0f}"] for what, own in times.items()]
+    print(markdown_table(["Step", "Median", "Slowest"], rows))
+
+
 def java(data):
     classes, sources = (
         data.empty("classes"),
@@ -228,7 +302,7 @@ def crowd(data, clients=20, seconds=40):
 
 
 def main():
-    parts = {part.__name__: part for part in (charts, java, crowd)}
+    parts = {part.__name__: part for part in (charts, market, java, crowd)}
     parser = argparse.ArgumentParser(prog="python -m bench.serve", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     parser.add_argument("--data", type=Path, default=ROOT / "bench/data", help="as for `bench`")

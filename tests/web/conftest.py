@@ -1,4 +1,4 @@
-"""One store, one server and one browser, shared by the tests that only read."""
+"""One browser, and two served stores: the demo's to read, and one that tests write to."""
 
 import shutil
 from datetime import date
@@ -9,7 +9,7 @@ import pytest
 
 import tickloft
 from tests.builders import daily
-from tests.web.serving import MARKUP, Dashboard, require, serving
+from tests.web.serving import MARKUP, require, serving, watched
 from tickloft.cli import main
 
 
@@ -31,6 +31,10 @@ def demo(tmp_path_factory):
     loft.write_actions(
         pl.DataFrame({"symbol": MARKUP, "ex_date": [date(2024, 6, 4)], "dividend": 1})
     )
+    march = pl.date_range(date(2024, 2, 28), date(2024, 3, 28), eager=True)
+    loft.write_bars(pl.DataFrame({"time": march, "symbol": "EURUSD", "close": 1.25}))
+    members = {"symbol": ["FAKE", "MOCK"], "added": [date(2024, 3, 11), date(2024, 3, 18)]}
+    loft.write_members("TOP", pl.DataFrame(members | {"removed": [None, date(2024, 3, 25)]}))
     return loft
 
 
@@ -46,6 +50,20 @@ def api(url):
         yield client
 
 
+@pytest.fixture(scope="package")
+def _served_desk(tmp_path_factory):
+    loft = tickloft.open(tmp_path_factory.mktemp("desk") / "loft")
+    with serving(loft) as address:
+        yield loft, address
+
+
+@pytest.fixture
+def desk(_served_desk, board):
+    """The store that `board` now shows. Each test writes symbols of its own, up to 2024-06-07."""
+    loft, board.url = _served_desk
+    return loft
+
+
 # Not for the whole session: Playwright keeps an event loop running, which other tests trip on.
 @pytest.fixture(scope="package")
 def browser():
@@ -57,19 +75,16 @@ def browser():
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
         started = playwright.chromium.launch(executable_path=chromium, args=flags)
-        yield started.new_context(viewport={"width": 1280, "height": 800}, timezone_id="Asia/Tokyo")
+        yield started
         started.close()
 
 
+@pytest.fixture(scope="package")
+def window(browser):
+    return browser.new_context(viewport={"width": 1280, "height": 800}, timezone_id="Asia/Tokyo")
+
+
 @pytest.fixture
-def board(browser, url):
-    """A page that may raise no error, break no content policy and ask no other server."""
-    page, faults = browser.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
-    local = ("http://127.0.0.1:", "data:")
-    page.on("request", lambda sent: sent.url.startswith(local) or faults.append(sent.url))
-    yield Dashboard(page, url)
-    page.evaluate("localStorage.clear()")
-    page.close()
-    assert not faults
+def board(window, url):
+    with watched(window, url) as dashboard:
+        yield dashboard

@@ -10,6 +10,7 @@ import pytest
 
 from tickloft.web.server import Server
 
+TOKEN = "a-token-of-enough-length"
 MARKUP = '=<img src=x onerror="window.ran=1"><b>&amp;'
 
 
@@ -49,12 +50,23 @@ class Dashboard:
 
     def open(self, **state):
         self.page.goto(f"{self.url}/?{urlencode(state, doseq=True)}")
-        if "symbols" in state and state.get("view", "chart") == "chart":
-            self.settle()
+        self.settle()
         return self.page
 
+    def go(self, **state):
+        """Change the address without loading the page again, as Back and Forward do."""
+        self.page.evaluate(
+            """(query) => {
+                 history.pushState(null, "", query);
+                 dispatchEvent(new PopStateEvent("popstate"));
+               }""",
+            f"?{urlencode(state, doseq=True)}",
+        )
+        self.settle()
+
     def settle(self):
-        self.page.wait_for_selector("#plot[aria-busy=false]")
+        """Wait until all that the view asked for is shown."""
+        self.page.wait_for_selector("main[aria-busy=false]", state="attached")
 
     @contextmanager
     def loading(self):
@@ -76,6 +88,22 @@ class Dashboard:
                  [...one.querySelectorAll("[data-field]")]
                    .map((field) => [field.dataset.field, field.textContent])))"""
         )
+
+    def column(self, table, name):
+        return [row[name] for row in self.fields(f"{table} tbody tr:has(td)")]
+
+    def hold(self, symbol, shares):
+        """Add a holding on the portfolio's form."""
+        self.page.get_by_label("Symbol", exact=True).fill(symbol)
+        self.page.get_by_label("Shares", exact=True).fill(str(shares))
+        self.click("Add holding")
+        self.settle()
+
+    def point_at(self, bar):
+        """Where on the screen a place on the chart's axis is."""
+        left, right = self.layout("xaxis.range")
+        box = self.page.locator("#plot .nsewdrag").first.bounding_box()
+        return box["x"] + box["width"] * (bar - left) / (right - left), box["y"] + box["height"] / 2
 
     def trace(self, name):
         """The part of a drawn trace that is in view, or None."""
@@ -99,3 +127,17 @@ class Dashboard:
         """The interval and the first and last bar's time, as the caption gives them."""
         text = self.page.inner_text("#chart-notes")
         return re.search(r"bars of (\w+) · (.+?) to (.+?)(?: ·|$)", text).groups()
+
+
+@contextmanager
+def watched(window, url):
+    """A page that may raise no error, break no content policy and ask no other server."""
+    page, faults = window.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
+    local = ("http://127.0.0.1:", "data:")
+    page.on("request", lambda sent: sent.url.startswith(local) or faults.append(sent.url))
+    yield Dashboard(page, url)
+    page.evaluate("localStorage.clear()")
+    page.close()
+    assert not faults

@@ -1,3 +1,4 @@
+import inspect
 import io
 import json
 import socket
@@ -14,12 +15,11 @@ from polars.testing import assert_frame_equal
 
 import tickloft
 from tests.builders import daily
-from tests.web.serving import MARKUP, serving
+from tests.web.serving import MARKUP, TOKEN, serving
 from tickloft.errors import UsageError
 from tickloft.web import replies
 from tickloft.web.guard import Access
 
-TOKEN = "a-token-of-enough-length"
 PAIR = {"symbols": ["MOCK", "FAKE"]}
 DAY = {"start": "2024-03-08", "end": "2024-03-08"}
 
@@ -41,6 +41,13 @@ def as_text(frame):
         ("bars", {**PAIR, **DAY, "interval": "5m", "hours": "regular"}),
         ("bars", {**PAIR, "as_of": "2"}),
         ("bars", {**PAIR, "start": "1990", "end": "1991"}),
+        ("bars", {**PAIR, "columns": ["volume", "close"], "index": "TOP", "currency": "EUR"}),
+        ("bars", {**PAIR, "end": "1991", "columns": ["close"], "index": "TOP", "currency": "EUR"}),
+        ("features", {"features": ["sma(3)"], "index": "TOP", "currency": "EUR"}),
+        ("panel", {"index": "TOP", "currency": "EUR"}),
+        ("market", {"index": "TOP", "features": ["rsi(14)"]}),
+        ("members", {"index": "TOP"}),
+        ("ticks", {**PAIR, **DAY, "columns": ["price"]}),
         ("ticks", {**PAIR, **DAY}),
         ("ticks", {**PAIR, "end": "1991"}),
         ("quotes", PAIR),
@@ -57,6 +64,13 @@ def as_text(frame):
 def test_arrow_holds_what_the_verb_gives(api, demo, verb, arguments):
     sent = arrow(api.get(verb, params={**arguments, "format": "arrow"}))
     assert_frame_equal(sent, as_text(getattr(demo, verb)(**arguments)), check_exact=True)
+
+
+def test_a_read_takes_every_option_of_its_verb(api, url, demo):
+    paths = api.get(f"{url}/openapi.json").json()["paths"]
+    for verb in ("bars", "replay", "ticks", "quotes", "features", "panel", "latest", "market"):
+        offered = {one["name"] for one in paths[f"/api/{verb}"]["get"]["parameters"]}
+        assert inspect.signature(getattr(demo, verb)).parameters.keys() - offered <= {"tz"}, verb
 
 
 def test_the_other_verbs(api, demo):

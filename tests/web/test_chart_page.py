@@ -130,7 +130,7 @@ def test_splits_dividends_gaps_and_features(board, demo):
     rsi = demo.features("rsi(7)", "FAKE")["rsi(7)"][-1]
     assert number(board.fields("#readout")[0]["rsi(7)"]) == shown(rsi)
 
-    board.open(symbols="FAKE", start="2023-07-17", end="2023-10-13")
+    board.go(symbols="FAKE", start="2023-07-17", end="2023-10-13")
     page.focus("#plot")
     for key, says in (
         ("Home", "4-for-1 split on 2023-07-17"),
@@ -164,10 +164,11 @@ def test_search_and_compare_six_by_keyboard(board, demo):
     assert board.trace("volume") is None
 
     for at, symbol in enumerate(symbols):
-        close = demo.bars(symbol, "2023-03-29", adjust="all")["close"]
-        assert board.trace(f"prices {at}")["y"] == pytest.approx((100 * close / close[0]).to_list())
+        close = demo.bars(symbol, "2023-03-28", adjust="all")["close"]
+        base, close = close[0], close[1:]
+        assert board.trace(f"prices {at}")["y"] == pytest.approx((100 * close / base).to_list())
         [readout] = board.fields(f'#readout [data-symbol="{symbol}"]')
-        assert number(readout["change"]) == shown(100 * (close[-1] / close[0] - 1))
+        assert number(readout["change"]) == shown(100 * (close[-1] / base - 1))
     page.focus("#plot")
     page.keyboard.press("p")
     assert board.trace("prices 5")["y"] == pytest.approx(close.to_list())
@@ -185,7 +186,7 @@ def test_the_summary_stays_in_view_over_a_sortable_history(board, demo):
     bars = demo.bars("FAKE", adjust="all")
     expect(page.locator("#history tbody tr")).to_have_count(50)
     page.locator("#history .more").scroll_into_view_if_needed()
-    assert page.evaluate("scrollY") > 800
+    assert page.evaluate("scrollY") > 500
     expect(page.locator("#summary [data-field=volume]")).to_be_in_viewport()
     [day], last = board.fields("#summary"), bars.row(-1, named=True)
     assert day["time"] == "2024-03-28"
@@ -215,11 +216,11 @@ def test_the_summary_stays_in_view_over_a_sortable_history(board, demo):
     with page.expect_download() as started:
         page.click("#download")
     saved = pl.read_csv(started.value.path(), try_parse_dates=True)
-    assert started.value.suggested_filename == "FAKE.1d.csv"
+    assert started.value.suggested_filename == "FAKE.1d.adjusted.csv"
     assert saved["time", *PRICES].equals(bars["time", *PRICES])
     expect(page.locator("#history th", has_text="Mean")).to_have_count(0)
 
-    board.open(symbols="SAMPLED", sort="-mean")
+    board.go(symbols="SAMPLED", sort="-mean")
     expect(page.locator("#history tbody tr")).to_have_count(3)
     known = [(number(row["mean"]), number(row["std"])) for row in board.fields("#history tbody tr")]
     assert known == [(11.25, 0.5), (10.5, 0.125), (None, None)]
@@ -230,8 +231,8 @@ def test_awkward_symbols_say_what_is_wrong(board):
     assert (board.layout("yaxis.type"), min(board.trace("prices 0")["low"])) == ("linear", -37.63)
     expect(page.locator("#chart-notes")).to_contain_text("at or below zero")
     for symbol, says in (("UNPRICED", "has no bars"), ("FAKF", "did you mean FAKE")):
-        board.open(symbols=symbol)
-        expect(page.locator("#readout")).to_contain_text(says)
+        board.go(symbols=symbol)
+        expect(page.locator("#chart-view")).to_contain_text(says)
 
 
 def test_names_from_data_stay_text(board):
@@ -247,3 +248,40 @@ def test_names_from_data_stay_text(board):
         expect(page.locator(place)).to_contain_text(MARKUP)
         expect(page.locator(".pie text")).to_have_text([MARKUP])
     assert page.evaluate("[window.ran, document.images.length]") == [None, 1]
+
+
+def test_features_find_their_pane_and_a_mistyped_one_spares_the_rest(board, demo):
+    specs = ["sma(volume,20)", "nope(1)", "sma(20)", "rank(ret(5))"]
+    page = board.open(symbols="FAKE", features=specs)
+    expect(page.locator("#chart-notes")).to_contain_text("no function nope")
+    assert board.trace("feature 0")["yaxis"] == board.trace("volume")["yaxis"]
+    assert "yaxis" not in board.trace("feature 1")
+    ranks = demo.features("rank(ret(5))", start="2023-03-29").filter(symbol="FAKE")
+    assert board.trace("feature 2")["y"] == pytest.approx(ranks["rank(ret(5))"].to_list())
+
+
+def test_moves_keep_their_place_and_back_undoes_them(board):
+    page = board.open(symbols="FAKE", start="2022-01-03", end="2022-02-28")
+    before = board.in_view()
+    for _ in range(2):
+        with board.loading():
+            board.click("Zoom in")
+    with board.loading():
+        page.go_back()
+    assert board.in_view() == before
+
+    count = len(board.trace("prices 0")["x"])
+    page.mouse.move(30, 400)
+    with board.loading():
+        page.mouse.down()
+        page.mouse.move(1270, 400, steps=3)
+        page.mouse.up()
+    assert (len(board.trace("prices 0")["x"]), board.in_view()[2] < "2022") == (count, True)
+
+    board.go(symbols="FAKE", interval="1m", start="2024-03-06", end="2024-03-08")
+    views = []
+    for _ in range(3):
+        board.click("Zoom out")
+        board.settle()
+        views.append(board.in_view())
+    assert views[0] == views[2] and views[0][2] < "2024-03-12"

@@ -146,6 +146,8 @@ def _rule(hint: Any) -> _Rule:
         return _PLAIN[kind]
     if parts and issubclass(kind, Mapping):
         return _Rule(("a dict",), partial(_mapping, *map(_rule, parts)))
+    if kind is tuple and parts and ... not in parts:
+        return _Rule((f"a tuple of {len(parts)}",), partial(_tuple, [*map(_rule, parts)]))
     if parts and issubclass(kind, Iterable):
         return _Rule(("a list",), partial(_list, _rule(parts[0])))
     name = _NAMES.get(kind) or f"a {kind.__name__}"
@@ -240,6 +242,12 @@ def _list(rule: _Rule, value: Any) -> Any:
             _text("".join(value))  # thousands of symbols at once
             return value
     return [_item(rule, item) for item in value]
+
+
+def _tuple(rules: list[_Rule], value: Any) -> Any:
+    if not isinstance(value, tuple | list) or len(value) != len(rules):
+        return _WRONG
+    return tuple(map(_item, rules, value))
 
 
 def _mapping(keys: _Rule, values: _Rule, value: Any) -> Any:

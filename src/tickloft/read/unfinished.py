@@ -91,7 +91,9 @@ def _find_doubts(
 ) -> dict[str, Doubt]:
     @cache
     def first_open(calendar: str | None) -> int:
-        days = np.arange(2 * interval.most_days + 4) + state.version.first_open_day(interval)
+        # A few days of each period are enough, however long it is.
+        days = np.arange(0, 2 * interval.most_days + 4, max(interval.most_days // 8, 1))
+        days += state.version.first_open_day(interval)
         starts = period_starts(days, interval, 0, _calendar(calendar))
         ends = stamp_ends(as_column("", starts).cast(pl.Date), interval, calendar, hours)
         return int(starts[(ends.to_physical().to_numpy() > state.version.instant).argmax()])

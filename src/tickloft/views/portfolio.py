@@ -77,9 +77,8 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
     rows = held.join(latest, "symbol", "left", maintain_order="left")
     codes = rows.select(pl.coalesce("currency", "stated")).to_series()
     units = [major_unit(code) if code else (None, 1) for code in codes]
-    per_point = pl.col("multiplier").fill_null(1) / pl.Series(
-        [size for _, size in units], dtype=int
-    )
+    per_major = pl.Series([size for _, size in units], dtype=pl.Int64)
+    per_point = pl.col("multiplier").fill_null(1) / per_major
     moved_today = pl.col("status").is_null() & IS_DAILY_CHANGE
     return (
         rows.with_columns(

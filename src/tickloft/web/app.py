@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mimetypes
 from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
 
 from fastapi import FastAPI, Request
@@ -50,9 +49,8 @@ def create_app(loft: Loft, access: Access | None = None) -> FastAPI:
 
     # Windows' registry may call scripts plain text, which a browser then refuses to run.
     mimetypes.add_type("text/javascript", ".js")
-    plotly = str(files("plotly") / "package_data" / "plotly.min.js")
     app.mount("/static", StaticFiles(directory=_STATIC))
-    app.add_route("/plotly.min.js", lambda _: FileResponse(plotly))
+    app.mount("/plotly", StaticFiles(packages=[("plotly", "package_data")]))
     app.add_route("/docs", _docs)
     app.add_route("/", lambda _: FileResponse(_STATIC / "index.html"))
     return app

@@ -24,7 +24,7 @@ def row_routes(loft: Loft) -> APIRouter:
     bodies: dict[str, Any] = {media_type: {} for media_type, _ in FORMATS.values()}
     router = APIRouter(tags=["rows"], responses={200: {"content": bodies}})
 
-    def replayed(query: queries.Formatted, **fixed: str) -> Response:
+    def replayed(query: queries.Formatted, **fixed: Any) -> Response:
         arguments = query.arguments() | fixed
         interval = arguments.pop("interval")
 

@@ -17,6 +17,7 @@ from tickloft.web import queries
 from tickloft.web.replies import send_json
 
 _MILLISECOND_NS = 10**6
+_RUNS = 50  # enough to hold the last of each job
 
 
 def view_routes(loft: Loft) -> APIRouter:
@@ -49,7 +50,7 @@ def view_routes(loft: Loft) -> APIRouter:
         """The worth of each holding, their total in one currency, and its daily history."""
         parts = (text.split(":", 2) for text in query.holdings)
         holdings = [(key, float(shares), stated or None) for shares, stated, key in parts]
-        return send_json(vars(loft.portfolio(**query.arguments() | {"holdings": holdings})))
+        return send_json(vars(loft.portfolio(holdings, currency=query.currency, as_of=query.as_of)))
 
     @router.get("/facets")
     def facets() -> Response:
@@ -68,7 +69,7 @@ def view_routes(loft: Loft) -> APIRouter:
     @router.get("/status")
     def status() -> Response:
         """The size of each table, how fresh synced data is, the last syncs, and what failed."""
-        synced = loft.status()
+        synced = loft.status(runs=_RUNS)
         ailing = synced.series.filter(~pl.col("state").is_in(["current", "delisted"]))
         return send_json(
             vars(synced)

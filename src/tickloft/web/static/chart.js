@@ -1,6 +1,6 @@
 // The price chart: loading what is in view, and zooming, panning and pointing.
 
-import { get, loader } from "./api.js";
+import { get, loader, withPlotly } from "./api.js";
 import { Axis } from "./axis.js";
 import { byId, fill, h, link } from "./dom.js";
 import { figure, ruler } from "./figure.js";
@@ -118,7 +118,7 @@ function rangeFor(chart) {
 function clear(message, remedy) {
   shown = gesture = null;
   hair.hidden = true;
-  Plotly.purge(plot);
+  if (plot.data) Plotly.purge(plot);
   plot.setAttribute("aria-busy", (loading = false));
   fill(byId("chart-notes"));
   fill(byId("readout"), h("p", { class: "warn", role: "status" }, message, " ", remedy));
@@ -138,7 +138,7 @@ function show(chart, asked) {
   cursor = pointed < 0 ? null : pointed;
   shown = { chart, axis, marks: placeMarks(chart, axis, []), range: rangeFor(chart), since: chart.since };
   draw();
-  markGaps(shown);
+  return markGaps(shown);
 }
 
 let lastGaps = {}; // those of days cover all time, so every zoom shares them
@@ -169,7 +169,7 @@ const load = loader(
   (signal, asked) => {
     if (!asked.symbols.length) throw Object.assign(new Error("There is nothing to show."), { status: 404 });
     plot.setAttribute("aria-busy", (loading = true));
-    return get("chart", asked, signal);
+    return withPlotly(get("chart", asked, signal));
   },
   show,
   (error) => clear(error.message),

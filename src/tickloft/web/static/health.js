@@ -9,6 +9,8 @@ import { table, textColumn as text } from "./table.js";
 
 const STATUS_MS = 5000; // a failed run makes no version, and data goes stale with time alone
 const MOST_NAMED = 500;
+const OTHERS = "other requests";
+const WHOLE_RUN = "The whole run";
 let status = null;
 let chosen = null; // the count whose names are listed: {dataset, vendor, state}
 
@@ -42,7 +44,7 @@ function lastFailures({ runs, failures }) {
 
 function showFailures() {
   const failed = lastFailures(status);
-  const named = (row) => row.name ?? "The whole run";
+  const named = (row) => row.name ?? WHOLE_RUN;
   const key = (row) => `${row.started ?? row.time} ${row.name}`;
   const syncs = [when("started", "Started"), text("job", "Job"), text("name", "What", { show: named }), prose("reason", "Reason")];
   const imports = [when("time", "Time"), prose("source", "Import"), text("name", "What", { wraps: true, show: named }), prose("reason", "Reason")];
@@ -58,12 +60,21 @@ function showFailures() {
   }
 }
 
+/** The synced series and their counts, with the failures that belong to none, as of a mistyped symbol. */
+function withOtherFailures({ freshness, series }) {
+  const marked = new Set(series.filter(({ state }) => state !== "behind").map(({ symbol }) => symbol));
+  const others = lastFailures(status).filter(({ vendor, name }) => vendor && !marked.has(name))
+    .map(({ vendor, name, reason }) => ({ dataset: OTHERS, vendor, state: "failed", symbol: name ?? WHOLE_RUN, detail: reason }));
+  const counts = [...Map.groupBy(others, ({ vendor }) => vendor)].map(([vendor, own]) => ({ dataset: OTHERS, vendor, failed: own.length }));
+  return { freshness: [...freshness, ...counts], series: [...series, ...others] };
+}
+
 function showFreshness() {
-  const { freshness, series } = status;
+  const { freshness, series } = withOtherFailures(status);
   const tally = (name, label, state = name) => ({
     name, label, tone: (row) => (row[name] ? "down" : "muted"),
     show: ({ [name]: amount, dataset, vendor }) =>
-      amount ? link(count(amount), () => ((chosen = { dataset, vendor, state }), showFreshness())) : "0",
+      amount ? link(count(amount), () => ((chosen = { dataset, vendor, state }), showFreshness())) : count(amount),
   });
   fill(byId("freshness"), freshness.length > 0 && table([
     text("dataset", "Data set"), text("vendor", "Vendor"), text("through", "Through"), { name: "current", label: "Current" },

@@ -1,6 +1,6 @@
 // Chooses the view, and keeps asking the server whether the store has changed.
 
-import { get } from "./api.js";
+import { get, whileBusy } from "./api.js";
 import { showChart } from "./chart.js";
 import { byId, choices, fill, warn } from "./dom.js";
 import { showActivity, showHealth } from "./health.js";
@@ -73,4 +73,4 @@ prefersDark.addEventListener("change", render);
 byId("theme").addEventListener("click", toggleTheme);
 byId("busy").addEventListener("click", () => update({ view: "health" }));
 render();
-poll();
+whileBusy(poll());

@@ -1,6 +1,6 @@
 // Shares held, valued at their last close: in each currency, and all in one.
 
-import { get, loader } from "./api.js";
+import { get, loader, whileBusy, withPlotly } from "./api.js";
 import { badge, byId, choices, colour, dot, fill, h, link, options, seriesColour, warn } from "./dom.js";
 import { exact, fixed, NONE, percent, signed, tone } from "./format.js";
 import { editHoldings, linkedHoldings, openChart, savedHoldings, spellHolding, state, store, update } from "./state.js";
@@ -42,7 +42,7 @@ async function value(signal, given, currency, linked) {
     editHoldings((all) => all.map((one) => ({ ...one, instrument: one.instrument ?? keyOf(one) })));
   }
   const keyed = holdings.map((one) => spellHolding({ ...one, instrument: one.instrument ?? " " }));
-  const reply = await get("portfolio", { holdings: keyed, currency }, signal);
+  const reply = await withPlotly(get("portfolio", { holdings: keyed, currency }, signal));
   const gone = { status: "gone", note: "It is no longer in the store." };
   const rows = reply.holdings.map((row, at) =>
     ({ ...row, ...(!row.symbol && { ...gone, symbol: holdings[at].symbol }), holding: holdings[at] }));
@@ -161,14 +161,22 @@ function draw() {
   drawTotal();
 }
 
-const load = loader(value, (result) => ((valued = result), state.view === "portfolio" && draw()), (error) => warn(error.message));
+function show(result) {
+  valued = result;
+  if (state.view === "portfolio") draw();
+}
+
+const wanted = () => (isLinked() ? linkedHoldings() : savedHoldings());
+// The holdings stay in sight after an error, so that one which causes it can be removed.
+const load = loader(value, show, ({ message }) =>
+  show({ ...NOTHING, rows: wanted().map((holding) => ({ ...holding, note: message, holding })) }));
 
 export function showPortfolio() {
   form.hidden = isLinked();
   byId("linked").hidden = !isLinked();
   fill(byId("linked-save"), savedHoldings().length ? "Replace my portfolio with it" : "Save it as mine");
   if (valued !== NOTHING) draw();
-  load(isLinked() ? linkedHoldings() : savedHoldings(), state.currency, isLinked(), store.version);
+  load(wanted(), state.currency, isLinked(), store.version);
 }
 
 export function chooseForHolding(symbol) {
@@ -191,7 +199,7 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   if (adding) return;
   adding = true;
-  add(form.elements.symbol.value.trim(), form.elements.shares.valueAsNumber)
+  whileBusy(add(form.elements.symbol.value.trim(), form.elements.shares.valueAsNumber))
     .catch((error) => warn(error.message))
     .finally(() => (adding = false));
 });
