@@ -60,8 +60,13 @@ def test_examples_run(page, demo, vendors, cli, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", pages_with("toml"), ids=name)
-def test_settings_and_condition_tables_are_valid(page, tmp_path):
+def test_settings_calendars_and_condition_tables_are_valid(page, tmp_path):
     for block in blocks(page, "toml"):
         path = tmp_path / f"{block.line}.toml"
         path.write_text(block.text, encoding="utf-8")
-        (load_conditions if "[[rule]]" in block.text else load)(path)
+        if block.text.startswith("zone ="):
+            tickloft.open(tmp_path / "loft").write_instruments(
+                {"symbol": ["A"], "calendar": [str(path)]}
+            )
+        else:
+            (load_conditions if "[[rule]]" in block.text else load)(path)

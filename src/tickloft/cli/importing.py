@@ -80,8 +80,10 @@ def import_files(
     names = ("table", "schema", "watermark", "look_back", "order_by")
     of_table = {name: value for name in names if (value := options.pop(name)) is not None}
     if of_table or any(map(is_database_url, paths)):
-        if table is None or len(paths) > 1 or cluster:
-            raise UsageError("to import from a database, give one URL, --table and no --cluster")
+        if table is None or len(paths) > 1 or cluster or options.pop("encoding"):
+            raise UsageError(
+                "to import from a database, give one URL, --table and no --cluster or --encoding"
+            )
         loft = open_loft(context)
         if dry_run:
             from tickloft.cli.previews import show_previews

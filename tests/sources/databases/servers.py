@@ -62,6 +62,8 @@ class Database:
             database=self.name,
             autocommit=True,
             sql_mode="ANSI_QUOTES",
+            # The server demands a key of InnoDB's tables, which the tests' own tables may lack.
+            init_command="SET default_storage_engine = Aria",
         )
 
     def __call__(self, *statements):

@@ -156,8 +156,8 @@ def test_mistakes_are_explained(loft, db):
         (UsageError, "dates, times or integers", "eod", {"watermark": "ticker"}),
         (UsageError, "in the form 3d", "eod", {"watermark": "day", "look_back": 3}),
         (UsageError, "not understood", "eod", {"watermark": "day", "look_back": "-1d"}),
-        (UsageError, "--append", "eod", {"watermark": "day", "append": True}),
-        (UsageError, "--watermark", "eod", {"look_back": "1d"}),
+        (UsageError, "append=True", "eod", {"watermark": "day", "append": True}),
+        (UsageError, "watermark=", "eod", {"look_back": "1d"}),
     ]:
         with pytest.raises(error, match=message):
             loft.import_database(db.url, table, **options)
