@@ -50,6 +50,7 @@ class RuledBars:
             for route, symbols in _routes(selection, source)
         ]
         self.schema = {name: _shape(rule).schema[name] for name in ("time", "symbol")}
+        offered: dict[str, pl.DataType]
         if isinstance(rule, MidPrice):
             offered = dict.fromkeys([*PRICES, "spread", "quotes"], pl.Float64())
         else:

@@ -27,7 +27,7 @@ def in_price_units(
     bars, figures = bars.of(sorted(batch.symbols)), figures.copy()
     told, days = _days(known, batch), _days(batch.row_times, batch)
     if bars.periodic:  # a week or month is in the units of its last day
-        days = period_starts(days, bars.interval, 1, batch.calendar) - 1
+        days = period_starts(days.astype(np.int64), bars.interval, 1, batch.calendar) - 1
     splits, routes = _splits(bars), bars._replace(adjust="all").routes().of
     later = {} if own_dates else applied_steps(*bars).partition_by("symbol", as_dict=True)
     for symbol, start, stop in zip(batch.symbols, batch.bounds, batch.bounds[1:], strict=False):
@@ -77,5 +77,5 @@ def _product(steps: pl.DataFrame, after: Integers, until: Integers | int) -> Flo
     """Of the factors of the steps after one day, up to and including another."""
     days = steps["ex_date"].to_physical().to_numpy().astype(np.int64)
     products = np.append(1.0, steps["price"].to_numpy()).cumprod()
-    found: Floats = products[days.searchsorted(until, "right")]
-    return found / products[days.searchsorted(after, "right")]
+    by_until, by_after = (products[days.searchsorted(day, "right")] for day in (until, after))
+    return np.asarray(by_until / by_after)
