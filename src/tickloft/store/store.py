@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import uuid
+import weakref
 from collections.abc import Container, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import NamedTuple
@@ -47,6 +48,8 @@ class Store:
         self.folder = folder
         self.versions = VersionLog(self.folder)
         self.cache = Cache(folder.root / "cache")
+        # Readers hold the cache in cycles, so its files would stay open until a rare collection.
+        weakref.finalize(self, self.cache.open.clear)
         self.publisher = self.publisher_type(folder)
         self._head: Head | None = None
         self._past: State | None = None
