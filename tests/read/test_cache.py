@@ -1,9 +1,11 @@
 """The cache never changes a result, is used at once, and loses only what a write changed."""
 
+import gc
 import json
 import shutil
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
@@ -15,6 +17,7 @@ import pytest
 import tickloft
 from tests.read.cached import FIRST, answers, bits, questions
 from tickloft.errors import UsageError
+from tickloft.store.blocks import BlockFile
 from tickloft.store.tables import Table
 
 
@@ -161,6 +164,27 @@ def test_results_do_not_lean_on_the_files_of_the_cache(loft, small_files):
     assert [*map(bits, kept)] == before
 
 
+def test_a_handle_that_is_dropped_closes_its_copies_at_once(loft, rows, monkeypatch):
+    read_anew(loft)
+    opened = []
+
+    def watched(path):
+        entry = BlockFile(path)
+        opened.append(weakref.ref(entry))
+        return entry
+
+    monkeypatch.setattr("tickloft.store.cache.BlockFile", watched)
+    gc.disable()
+    try:
+        for symbols in ("S02", ["S02", "S04"], None):
+            read_anew(loft, symbols)
+            list(tickloft.open(loft.path).replay(symbols, interval="1h"))
+        assert opened
+        assert not any(entry() for entry in opened)
+    finally:
+        gc.enable()
+
+
 def test_a_new_handle_reads_what_another_cached_without_opening_parquet(loft, rows, decoded):
     read_anew(loft)
     decoded.clear()
@@ -251,6 +275,11 @@ def test_a_result_too_large_for_memory_is_refused_and_can_be_replayed(loft, rows
     for asked in ({}, {"symbols": sorted(set(rows["symbol"]))[1:]}, {"hours": "regular"}):
         with pytest.raises(UsageError, match="stream the rows with `replay`"):
             read_anew(loft, **asked)
+    with pytest.raises(UsageError, match="stream it with `sql_batches`"):
+        loft.sql("from bars_1m")
+    with pytest.raises(UsageError, match="use `batches`"):
+        loft.events(streams=["1m"]).frame()
+    assert loft.sql("select count(*) from bars_1m").item() == len(rows)
     assert len(read_anew(loft, "S02")) == len(rows.filter(symbol="S02"))
     assert sum(map(len, tickloft.open(loft.path).replay(interval="1m"))) == len(rows)
 

@@ -19,6 +19,7 @@ from tickloft.market.schema import BAR_VALUES, QUOTE_VALUES, QUOTES, TICK_VALUES
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.bars import bar_query
 from tickloft.read.frames import Frame
+from tickloft.read.memory import frame_bytes, require_memory
 from tickloft.read.routes import routes_of
 from tickloft.read.selection import Query, Selection, StoredQuery
 from tickloft.read.spliced import across_rolls
@@ -148,8 +149,11 @@ class Events(Generic[Frame]):
 
     def frame(self) -> Frame:
         """All events at once."""
-        batches = self._hold(map(self._batch, self._rounds()))
-        return self._convert(pl.concat([pl.DataFrame(schema=self.schema), *batches]))
+        parts, size = [pl.DataFrame(schema=self.schema)], 0
+        for part in self._hold(map(self._batch, self._rounds())):
+            parts.append(part)
+            require_memory(size := size + frame_bytes(part), "these events", "use `batches`")
+        return self._convert(pl.concat(parts))
 
     def _rounds(self) -> Iterator[list[pl.DataFrame]]:
         """Each stream's events, in rounds that end at a time up to which all streams are read."""

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from tickloft.errors import StoreError, UsageError
 from tickloft.read.frames import with_index_as_columns
+from tickloft.read.memory import require_memory
 from tickloft.read.selection import Selection
 from tickloft.sql.scans import Run, TooLargeError
 from tickloft.sql.views import Views, view_names
@@ -52,9 +53,7 @@ class Session:
         self._selection, self._frames = selection, frames or {}
 
     def read(self, query: str, parameters: Any) -> pl.DataFrame:
-        [rows] = self._results(
-            query, parameters, lambda result: iter([result.to_arrow_table(_BATCH_ROWS)])
-        )
+        [rows] = self._results(query, parameters, _at_once)
         return rows
 
     def batches(self, query: str, parameters: Any) -> Iterator[pl.DataFrame]:
@@ -115,6 +114,14 @@ def _statement_kinds(query: str) -> list[duckdb.StatementType]:
             return [statement.type for statement in db.extract_statements(query)]
         except duckdb.Error:  # running the query will tell what is wrong
             return []
+
+
+def _at_once(result: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
+    parts, size = [], 0
+    for part in _in_batches(result):
+        parts.append(part)
+        require_memory(size := size + part.nbytes, "this result", "stream it with `sql_batches`")
+    yield pa.concat_tables(parts)
 
 
 def _in_batches(result: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
