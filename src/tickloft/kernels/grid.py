@@ -87,7 +87,8 @@ def period_grid(
 ) -> Grid:
     """The weeks, months or runs of days that hold these days, for times counted in days."""
     starts = np.unique(period_starts(np.arange(first_day, last_day + 1), interval, 0, calendar))
-    edges = np.concatenate([starts, period_starts(starts[-1:], interval, 1, calendar)])
+    firsts = starts - period_lead(interval, calendar)
+    edges = np.concatenate([firsts, period_starts(starts[-1:], interval, 1, calendar)])
     return _grid(edges, starts, starts, Take.ALL, 0)
 
 
@@ -127,8 +128,13 @@ def session_grid(
     )
 
 
+def period_lead(interval: Interval, calendar: Calendar | None) -> int:
+    """How many days before its stamp a period begins: a week may take in the Sunday before it."""
+    return calendar.week_lead if calendar and interval.unit == "w" else 0
+
+
 def period_starts(days: Ints, interval: Interval, later: int, calendar: Calendar | None) -> Ints:
-    """The first day of each day's period, or of the period that many `later`.
+    """The stamp of each day's period, or the first day that the period that many `later` holds.
 
     Periods of several days or months count from 1970-01-01. Weeks count from the start of that
     day's week, which is Monday unless the calendar's own week starts on another day. The
@@ -141,4 +147,5 @@ def period_starts(days: Ints, interval: Interval, later: int, calendar: Calendar
     length, origin = interval.count, 0
     if interval.unit == "w":
         length, origin = 7 * length, -((_THURSDAY - (calendar.week_start if calendar else 0)) % 7)
-    return ((days - origin) // length + later) * length + origin
+    lead = period_lead(interval, calendar)
+    return ((days + lead - origin) // length + later) * length + origin - (lead if later else 0)

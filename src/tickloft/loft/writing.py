@@ -98,6 +98,7 @@ class Writing(Reading[Frame]):
             >>> loft.import_files("prices/*.csv", calendar="XNYS")
         """
         given = locals()
+        from tickloft.curate.ticker_maps import apply_ticker_changes
         from tickloft.export.returning import Returns
         from tickloft.write.importing import import_paths
         from tickloft.write.options import split_options
@@ -113,7 +114,16 @@ class Writing(Reading[Frame]):
                 executor = stack.enter_context(connected(cluster))
             exports = Returns(self._in_polars().replay, reading, options)
             workers = cast("Executor | None", executor)
-            return import_paths(self._store, paths, reading, options, progress, workers, exports)
+            return import_paths(
+                self._store,
+                paths,
+                reading,
+                options,
+                progress,
+                workers,
+                exports,
+                apply_ticker_changes,
+            )
 
     def preview(
         self,

@@ -57,6 +57,15 @@ class Calendar:
     def closes(self) -> Ints:
         return self.marks[:, -1].copy()
 
+    @cached_property
+    def week_lead(self) -> int:
+        """How many days before its stamp a week begins.
+
+        Where a market rests on Sundays, trading on one is an early start to Monday's session.
+        """
+        sundays = np.count_nonzero((self.days[-700:] + 3) % 7 == 6)
+        return int(self.week_start == 0 and sundays < 10)
+
     @property
     def last_day(self) -> int:
         return self.first_day + len(self.starts) - 2

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.kernels.grid import period_grid, period_starts
+from tickloft.kernels.grid import period_grid, period_lead, period_starts
 from tickloft.kernels.order import by_symbol, by_time, in_time_order, stamps
 from tickloft.kernels.resample import divides, join_parts, resample
 from tickloft.kernels.runs import Runs
@@ -251,10 +251,11 @@ class Stream:
         """Weeks or months: the stored ones, and the others from shorter periods or days."""
         extents = [day_extent(self._rows(shape), self.route.days) for shape in self.route.sources]
         low = max(low, self._period(min(first for first, _ in extents)))
-        high = min(high, max(stop for _, stop in extents))
+        lead = period_lead(self._interval, self._weeks)
+        high = min(high, max(stop for _, stop in extents) + lead)
         if low >= high:
             return pl.DataFrame()
-        first, stop = self._period(low - 1, 1), self._period(high - 1, 1)
+        first, stop = self._period(low - 1 - lead, 1), self._period(high - 1 - lead, 1)
         if not any(lines_up(shape, self._interval) for shape in self.route.sources):
             self._refuse_any(first, stop)
         if self.route.sources == (_DAILY,):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.grid import period_starts
+from tickloft.kernels.grid import period_lead, period_starts
 from tickloft.kernels.order import Integers, search_runs
 from tickloft.kernels.runs import Numbers, Runs, Stamps
 from tickloft.kernels.threads import ahead
@@ -186,7 +186,8 @@ class History:
         self.low = bars.selection.span.limits(bars.shape, self._calendar)[0]
         self._prices, end = prices, bars.selection.span.end
         if end and bars.periodic and own_dates:  # a period's own date is its last
-            after = period_starts(np.array([end.day]), bars.interval, 1, self._calendar)
+            day = end.day - period_lead(bars.interval, self._calendar)
+            after = period_starts(np.array([day]), bars.interval, 1, self._calendar)
             end = Bound(int(after[0]) - 1)
         self._bars = bars.within(Span(since, end))
         self._linked = own_dates and bars.adjust != "none" and (windowed or bars.periodic)

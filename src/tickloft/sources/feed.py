@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import date
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -13,6 +14,22 @@ from tickloft.market.schema import Basis, Shape
 
 SOURCE = "_source"  # UInt32: the row's index into `Feed.names`
 LINE = "_line"  # UInt32: the row's line in its file, or its position in its frame, from 1
+
+
+class ShareColumns(NamedTuple):
+    """The names of the columns that show splits in daily rows."""
+
+    factor: str  # falls by each split's ratio
+    security: str  # names a security whatever its ticker is
+    returns: tuple[str, ...]  # of the day, with its split taken out; the best first
+
+
+class TickerChange(NamedTuple):
+    input: str
+    vendor: str | None
+    old: str
+    new: str
+    on: date  # the first day under `new`
 
 
 @dataclass
@@ -57,6 +74,8 @@ class Feed:
     actions: pl.DataFrame | None = None
     # SOURCE, symbol, then any of name, exchange, currency, type, isin, sector, industry, tags.
     instruments: pl.DataFrame | None = None
+    share_columns: ShareColumns | None = None
+    ticker_changes: list[TickerChange] = field(default_factory=list)
     # Remarks for the user. Equal ones are shown once.
     notes: list[str] = field(default_factory=list)
 

@@ -73,8 +73,12 @@ def import_paths(
     progress: Callable[[Progress], None] | None = None,
     executor: Executor | None = None,
     sift: Sift | None = None,
+    conclude: Callable[[Writer], None] | None = None,
 ) -> Report:
-    """Import files, folders and globs. Raises `ImportFailedError` if any input fails."""
+    """Import files, folders and globs. Raises `ImportFailedError` if any input fails.
+
+    `conclude` is called when all inputs are stored, and its changes join the last version.
+    """
     inputs = discover(paths)
     more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
     source = printable(f"import {os.fspath(paths[0]) if paths else ''}{more}")
@@ -93,6 +97,9 @@ def import_paths(
                     progress(at)
 
             _import_inputs(writer, inputs, reading, advance, executor, sift)
+            if conclude:
+                writer.flush()
+                conclude(writer)
         if writer.report.failures:
             raise ImportFailedError(writer.report)
     return writer.report

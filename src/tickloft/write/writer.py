@@ -18,7 +18,7 @@ from tickloft.errors import ConflictError, InputError
 from tickloft.kernels import threads
 from tickloft.market.conditions import load_conditions
 from tickloft.report import Report, printable, respelt
-from tickloft.sources.feed import SOURCE, Failure, Feed
+from tickloft.sources.feed import SOURCE, Failure, Feed, TickerChange
 from tickloft.store.edits import same_rows
 from tickloft.store.state import State
 from tickloft.store.store import Store
@@ -30,6 +30,7 @@ from tickloft.write.batch import Batch
 from tickloft.write.keys import KeyMaker, key_maker
 from tickloft.write.options import WriteOptions
 from tickloft.write.replacing import Replacement, held_back
+from tickloft.write.share_factors import Seams
 from tickloft.write.staging import Staged, Write
 from tickloft.write.unit import Unit
 
@@ -75,6 +76,10 @@ class Writer:
         self.pending, self.pool = pending, pool
         self.scratch = pending.state.folder.root / SCRATCH
         self.on_rows: Callable[[int], None] = lambda rows: None
+        self.ticker_changes: list[
+            TickerChange
+        ] = []  # that the feeds listed, for the caller to apply
+        self._seams = Seams()
         self._options, self._report = options, Report()
         self._show: Callable[[str], str] = printable
         self._batches: list[Batch] = []
@@ -229,7 +234,9 @@ class Writer:
         """Read a feed into the last batch, or a new one. Gives the inputs that cannot be read."""
         if isinstance(feed, Failure):
             return self._shown([feed.name], feed.error)
-        chunks = (chunk for chunk in feed.chunks if len(chunk))
+        chunks: Iterator[pl.DataFrame] = (chunk for chunk in feed.chunks if len(chunk))
+        if feed.share_columns:
+            chunks = self._seams.watch(feed, chunks, self.pending.state, options)
         try:
             first = next(chunks, None)
         except InputError as error:
@@ -247,6 +254,7 @@ class Writer:
             batch.failures |= self._shown(feed.names, error)
             return self._shown(feed.names, error)
         self.note(*feed.notes)
+        self.ticker_changes += feed.ticker_changes
         return {}
 
     def _store_batches(

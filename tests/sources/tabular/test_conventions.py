@@ -263,3 +263,61 @@ def test_a_vendors_stamps_are_refused_if_another_reading_fits():
     assert vet(rows, Shape.bars(MINUTE), "XNYS", "vendor KO").rows.equals(rows)
     with pytest.raises(InputError, match=r"vendor KO.*ends of bars"):
         vet(rows.with_columns(time=pl.Series(ends)), Shape.bars(MINUTE), "XNYS", "vendor KO")
+
+
+def around_the_spring_change(market, minutes, weeks=range(8)):
+    """Weeks of winter, of summer time in America alone, and of summer time in Europe too."""
+    mondays = (date(2024, 2, 26) + timedelta(weeks=week) for week in weeks)
+    bars = (bar for monday in mondays for bar in true_bars(market, monday, minutes))
+    return [start for start, _ in bars if start.date() != date(2024, 3, 29) or market == "FX"]
+
+
+def on_clock(starts, zone, hours):
+    return text_of([spelt(start + timedelta(hours=hours), zone, "") for start in starts])
+
+
+@pytest.mark.parametrize("minutes", [15, 60])
+@pytest.mark.parametrize(
+    ("market", "zone", "hours", "right", "wrong"),
+    [
+        ("XNYS", "UTC", -5, "-05:00", None),
+        ("XNYS", "UTC", -5, "-05:00", "America/New_York"),
+        ("FX", "UTC", -5, "-05:00", None),
+        ("FX", "UTC", 2, "+02:00", "Europe/Athens"),
+        ("FX", "America/New_York", 0, "America/New_York", "-05:00"),
+        ("FX", "broker", 7, "America/New_York+07:00", "Europe/Athens"),
+        ("FX", "broker", 7, "America/New_York+07:00", "+02:00"),
+    ],
+)
+def test_a_clock_with_another_summer_time_is_refused(
+    read, market, zone, hours, right, wrong, minutes
+):
+    starts = around_the_spring_change(market, minutes)
+    text = on_clock(starts, zone.replace("broker", "America/New_York"), hours)
+    with pytest.raises(InputError, match='`tz="-05:00"`'):
+        read(text, calendar=market, tz=wrong)
+    assert read(text, calendar=market, tz=right)["time"].to_list() == starts
+
+
+def test_summer_may_begin_in_a_later_chunk(read, tiny_blocks):
+    starts = around_the_spring_change("XNYS", 60, range(1, 4))
+    with pytest.raises(InputError, match="summer time"):
+        read(on_clock(starts, "UTC", -5), calendar="XNYS")
+
+
+def test_extended_hours_on_a_fixed_clock_are_told_by_their_volume(read):
+    days = [date(2024, 3, day) for day in (5, 6, 7, 8, 11, 12)]
+    bars = [(local("XNYS", day, at), at) for day in days for at in range(240, 1200, 30)]
+
+    def text(zone):
+        lines = (f"{spelt(t, zone, '')},1,{900 if 570 <= at <= 960 else 9}\n" for t, at in bars)
+        return "time,close,volume\n" + "".join(lines)
+
+    with pytest.raises(InputError, match="summer time"):
+        read(text("Etc/GMT+5"), calendar="XNYS")
+    assert read(text("America/New_York"), calendar="XNYS")["time"].to_list() == [t for t, _ in bars]
+
+
+def test_weeks_stamped_with_their_closing_sunday_stay_in_them(read):
+    rows = read(HEADER + daily(3, date(2024, 5, 12), 7), calendar="XNYS", stamped="end")
+    assert rows["time"][0] == date(2024, 5, 6)

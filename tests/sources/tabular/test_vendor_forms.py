@@ -156,3 +156,99 @@ def test_a_bonds_term_stays_in_its_symbol(read, name, symbol):
 def test_a_files_number_is_no_symbol(read):
     with pytest.raises(TickloftError, match="symbol="):
         read(HEADER + daily(3), "12.csv")
+
+
+CRSP = "PERMNO,date,TICKER,PRC,CFACPR\n"
+BEFORE, AFTER = "1,20200827,A,400,{0}\n1,20200828,A,404,{0}\n", "1,20200831,A,102,1\n"
+
+
+@pytest.mark.parametrize("order", ["together", "in turn", "backwards"])
+def test_a_crsp_split_on_a_files_first_row(loft, tmp_path, order):
+    paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    paths[0].write_text(CRSP + BEFORE.format(4))
+    paths[1].write_text(CRSP + AFTER + "1,20200901,A,103,1\n")
+    for batch in {"together": [paths], "in turn": zip(paths), "backwards": zip(paths[::-1])}[order]:
+        loft.import_files(*batch)
+    assert loft.bars("A", adjust="all")["close"].to_list() == [100, 101, 102, 103]
+    assert loft.import_files(*paths).version is None
+
+
+def test_a_later_crsp_download_counts_its_factors_anew(loft, store):
+    store("a.csv", CRSP + BEFORE.format(1))
+    with pytest.raises(TickloftError, match="overlap the stored rows by one day"):
+        store("b.csv", CRSP + AFTER)
+    store("b.csv", CRSP + "1,20200828,A,404,4\n" + AFTER)
+    store("c.csv", CRSP + "1,20200901,A,104,2\n1,20200902,A,53,1\n")
+    assert loft.bars("A", adjust="all")["close"].to_list() == [50, 50.5, 51, 52, 53]
+
+
+def test_a_crsp_return_shows_that_a_fall_is_real(loft, store):
+    store("a.csv", CRSP + BEFORE.format(1))
+    store("b.csv", "PERMNO,date,TICKER,PRC,CFACPR,RET\n1,20200831,A,101,1,-0.75\n")
+    assert loft.bars("A", adjust="all")["close"].to_list() == [400, 404, 101]
+
+
+def shanghai_bars(minutes):
+    """Two days of bars stamped at their end, after an auction at 9 with a volume of 1,000."""
+    ends = [*range(570 + minutes, 691, minutes), *range(780 + minutes, 901, minutes)]
+    return [
+        f"A,2024-06-0{day} {at // 60:02}:{at % 60:02}:00,"
+        + ("9,9,9,9,1000,9000\n" if at == 570 else "10,12,10,11,1,11\n")
+        for day in (3, 4)
+        for at in (570, *ends)
+    ]
+
+
+@pytest.mark.parametrize("minutes", [1, 30, 60])
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [("ts_code,trade_time", {}), ("symbol,time", {"calendar": "XSHG", "stamped": "end"})],
+)
+def test_an_opening_auction_joins_the_first_bar(loft, store, names, options, step, minutes):
+    lines = shanghai_bars(minutes)[::step]
+    report = store("a.csv", f"{names},open,high,low,close,vol,amount\n" + "".join(lines), **options)
+    assert (report.rows_stored, report.rows_skipped) == (len(lines) - 2, 2)
+    first = loft.bars(interval=f"{minutes}m").select("time", "open", "close", "volume", "amount")
+    assert first.row(0) == (utc(2024, 6, 3, 1, 30), 9, 11, 1001, 9011)
+    loft.write_instruments(pl.DataFrame({"symbol": ["A"], "calendar": "XSHG"}))
+    days = loft.bars(interval="1d").select("open", "high", "low", "close", "volume")
+    assert days.rows() == [(9, 12, 9, 11, 1000 + 240 / minutes)] * 2
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_an_auction_at_the_edge_of_a_chunk(read, tiny_blocks, step):
+    day = shanghai_bars(30)[:9]
+    lines = [line.replace("A", f"S{n}") for n in range(30) for line in day][::step]
+    rows = read("ts_code,trade_time,open,high,low,close,vol,amount\n" + "".join(lines))
+    assert rows.filter(time=utc(2024, 6, 3, 1, 30))["volume"].to_list() == [1001] * 30
+
+
+def test_an_american_bar_that_ends_at_the_open_is_early_trading(loft, store):
+    lines = [f"2024-06-03 09:{minute},{minute}\n" for minute in range(30, 40)]
+    store("KO.csv", "time,close\n" + "".join(lines), calendar="XNYS", stamped="end")
+    assert loft.bars(interval="1m")["time"][0] == utc(2024, 6, 3, 13, 29)
+
+
+@pytest.mark.parametrize("maps", [("goog", "googl"), ("googl", "goog")])
+def test_lean_maps_give_each_company_its_history(loft, tmp_path, maps):
+    prices = {"goog": {1: 1100, 2: 1101, 3: 550}, "googl": {3: 560}, "goocv": {1: 548, 2: 549}}
+    files = {
+        f"daily/{name}.csv": "".join(
+            f"2014040{day} 00:00{f',{price}0000' * 4},5\n" for day, price in closes.items()
+        )
+        for name, closes in prices.items()
+    }
+    files["map_files/goog.csv"] = "20140327,goocv\n20140402,goocv\n20501231,goog\n"
+    files["map_files/googl.csv"] = "20040819,goog,Q\n20140402,goog,Q\n20501231,googl,Q\n"
+    root = tmp_path / "equity" / "usa"
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    paths = [*(root / f"map_files/{name}.csv" for name in maps), root / "daily"]
+    assert "has no prices before 2014-04-03" in str(loft.import_files(paths[0]))
+    loft.import_files(*paths)
+    found = loft.bars().group_by("symbol").agg("close").sort("symbol").rows()
+    assert found == [("GOOG", [548, 549, 550]), ("GOOGL", [1100, 1101, 560])]
+    assert loft.table("instruments")["delisted"].to_list() == [None, None]
+    assert loft.import_files(*paths).version is None

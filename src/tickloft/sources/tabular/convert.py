@@ -10,7 +10,8 @@ import polars as pl
 
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import QUOTES, TICKS, Shape
-from tickloft.sources.feed import LINE, SOURCE, Feed
+from tickloft.sources.feed import LINE, SOURCE, Feed, ShareColumns, TickerChange
+from tickloft.sources.tabular.auctions import fold_auctions
 from tickloft.sources.tabular.cleaning import SIGNED_SIZE, Cleaner, remark
 from tickloft.sources.tabular.columns import PRICED, TEXTS, VALUES
 from tickloft.sources.tabular.layouts import download_market
@@ -38,6 +39,8 @@ from tickloft.sources.tabular.table import (
 )
 from tickloft.sources.tabular.timeline import Timeline
 from tickloft.sources.tabular.yahoo_last_row import fold_live_rows
+
+_AMOUNTS = ("amount", "turnover", "money", "成交额")  # names of the value traded
 
 
 class Reading:
@@ -114,6 +117,10 @@ class Reading:
                 )
             if interval.intraday:
                 self.feed.basis = self._options.basis or layout.intraday_basis or self.feed.basis
+            elif interval == DAY and layout.share_factor and layout.share_factor in plan.extras:
+                self.feed.share_columns = ShareColumns(
+                    layout.share_factor, layout.lasting_id or "", layout.returns
+                )
         elif plan.kind == "quotes":
             self.feed.shape = QUOTES
         if not self.feed.shape.dated:
@@ -133,9 +140,9 @@ class Reading:
         cause = "no row that `where=` selects" if left_out else "no rows"
         if self.table.rows_used_up:
             self.feed.skipped[0] = self.table.rows_used_up
-            self.feed.notes += [
-                f"{self.table.names[0]}: to join its prices, rename {old} to {new} on {day}"
-                for old, new, day in self.table.renames
+            self.feed.ticker_changes = [
+                TickerChange(self.table.names[0], self.feed.vendor, *change)
+                for change in self.table.renames
             ]
         else:
             self.feed.notes += [f"{name} has {cause}" for name in self.table.names]
@@ -147,6 +154,8 @@ class Reading:
         with self._failing_cleanly():
             for following in rest:
                 held = 0 if shape.dated else self.timeline.unsettled_tail(rows)
+                if shape.interval:
+                    held = held or self.timeline.auction_tail(rows, shape.interval)
                 if held := held or (0 if shape.interval else self._ties.unfinished_tail(rows)):
                     rows, following = (
                         each.with_columns(as_nanoseconds(each[WALL]).alias(WALL))
@@ -157,6 +166,8 @@ class Reading:
                 rows = following
                 if shape.interval:
                     self._spacing.confirm(rows, shape.interval)
+                if not shape.dated:
+                    self.timeline.check_seasons(rows, shape.interval)
             yield self._finish(plan, rows)
             self._conclude()
 
@@ -168,6 +179,8 @@ class Reading:
                 rows = self._with_live_rows_folded(rows)
         else:
             rows = self.timeline.with_instants(rows, shape, self._cleaner.reject)
+            if self.timeline.has_auctions:
+                rows = self._with_auctions_folded(plan, rows)
             rows = rows if shape.interval else self._ties.oldest_first(rows)
         kept = {name: rows[f"_{at}"] for at, name in enumerate(plan.extras)}
         if self._cleaner.keeps_signs:
@@ -225,6 +238,14 @@ class Reading:
             remark(
                 self.feed, "a last row for the latest day alone was folded into its week or month"
             )
+        return folded
+
+    def _with_auctions_folded(self, plan: Plan, rows: pl.DataFrame) -> pl.DataFrame:
+        extras = (f"_{at}" for at, name in enumerate(plan.extras) if key(name) in _AMOUNTS)
+        folded, sources = fold_auctions(rows, [n for n in extras if rows[n].dtype.is_numeric()])
+        if len(sources):
+            self._cleaner.count_skipped(sources)
+            remark(self.feed, "each opening auction's bar was folded into the bar that follows it")
         return folded
 
     def _conclude(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import time
 from typing import Literal
 
 from tickloft.market.schema import Basis
@@ -50,6 +51,7 @@ class Layout:
     interval: str | None = None
     stamped: Literal["start", "end"] | None = None  # of days and longer; "start" of all bars
     stamped_at_end: str | None = None  # matches the intraday intervals that are stamped so
+    auction_at: time | None = None  # such a bar with this stamp holds only the opening auction
     live_row: bool = False  # the latest day may follow its week or month, as a row of its own
     # These two count only where the values do not settle the matter.
     date_order: Order | None = None
@@ -71,6 +73,7 @@ class Layout:
     midpoints: bool = False  # a negative close is the midpoint of a day without trades
     share_factor: str | None = None  # a column that falls by each split's ratio
     lasting_id: str | None = None  # a column that names a security whatever its ticker is
+    returns: tuple[str, ...] = ()  # columns of the day's return, which bear out a share factor
 
 
 PLAIN = Layout("plain")

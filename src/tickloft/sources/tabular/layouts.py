@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import time
 from functools import lru_cache
 from pathlib import Path
 
@@ -133,6 +134,7 @@ _CRSP = Layout(
     kind="bars",
     midpoints=True,
     lasting_id="permno",
+    returns=("retx", "dlyretx", "ret", "dlyret"),
     vendor="crsp",
 )
 _FXCM = Layout("fxcm", zone="UTC", stamped="start")
@@ -140,6 +142,7 @@ _FXCM = Layout("fxcm", zone="UTC", stamped="start")
 _FXCM_DOWNLOAD = replace(
     _FXCM, date_order="mdy", symbol_folder=r"/([A-Z]{6})/20\d\d(?:/\d\d?)?\.csv(?:\.gz)?$"
 )
+_TUSHARE = Layout("tushare", zone="Asia/Shanghai", stamped_at_end=".*")
 _TRADESTATION = Layout("tradestation", stamped="end", stamped_at_end=".*", date_order="mdy")
 _NINJATRADER = Layout(
     "ninjatrader",
@@ -279,6 +282,8 @@ LAYOUTS = (
         interval="1mo",
         share_factor="mthcumfacpr",
     ),
+    replace(_TUSHARE, header=_has("ts_code", "trade_time", "close", "oi")),  # futures
+    replace(_TUSHARE, header=_has("ts_code", "trade_time", "close"), auction_at=time(9, 30)),
     replace(_TRADESTATION, header=_has("date", "time", "close", "up", "down", "volume|vol")),
     replace(
         _TRADESTATION,

@@ -29,7 +29,7 @@ class ReadOptions:
 
     symbol: str | None = None
     interval: str | None = None
-    # An IANA name or a fixed offset such as -05:00, for clock times that carry no offset.
+    # For clock times that carry no offset: an IANA name, an offset such as -05:00, or both.
     tz: str | None = None
     calendar: str | None = None
     basis: Basis | None = None
@@ -72,7 +72,7 @@ class ReadOptions:
             raise UsageError(f"symbol must be text that is not empty, not {self.symbol!r}")
         if self.interval is not None:
             Interval.parse(self.interval)
-        if self.tz is not None and fixed_offset(self.tz) is None and not is_zone(self.tz):
+        if self.tz is not None and not is_zone(zone_and_offset(self.tz)[0]):
             raise UsageError(
                 f"time zone {self.tz!r} is not known; use a name such as America/New_York or UTC, "
                 "or an offset such as -05:00"
@@ -95,7 +95,16 @@ class ReadOptions:
             raise UsageError(f"price_scale must be above zero, not {self.price_scale!r}")
 
 
-def fixed_offset(zone: str) -> int | None:
+def zone_and_offset(clock: str) -> tuple[str, int]:
+    """The zone that a clock follows, and the seconds by which it is ahead of that.
+
+    Many brokers' clocks are America/New_York+07:00, which is no country's zone.
+    """
+    offset = _seconds(clock[-6:])
+    return (clock, 0) if offset is None else (clock[:-6] or "UTC", offset)
+
+
+def _seconds(zone: str) -> int | None:
     """Seconds east of UTC, for a zone spelt like +05:30."""
     hours, colon, minutes = zone[1:3], zone[3:4], zone[4:]
     if zone[:1] in ("+", "-") and colon == ":" and len(minutes) == 2:

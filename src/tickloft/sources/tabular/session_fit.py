@@ -34,7 +34,12 @@ class Activity(NamedTuple):
         stamps = (
             stamps.alias("stamp") if length else (stamps // MINUTE_NS * MINUTE_NS).alias("stamp")
         )
-        if volumes is None or not volumes.sum() > 0:
+        if volumes is not None and not volumes.sum() > 0:
+            volumes = None
+        if length and not stamps.has_nulls() and (np.diff(stamps.to_numpy()) > 0).all():
+            each = np.ones(len(stamps)) if volumes is None else volumes.abs().fill_null(0)
+            return Activity(stamps.to_numpy(), np.asarray(each, float), length)
+        if volumes is None:
             counted = stamps.value_counts()
         else:
             rows = pl.DataFrame([stamps, volumes.abs().alias("weight")])
@@ -60,26 +65,30 @@ class Activity(NamedTuple):
         return np.asarray(self.between(stamps - 1, stamps) > 0)
 
 
-class _Hours(NamedTuple):
+class Hours(NamedTuple):
     """Stretches of unbroken trading. A break ends one, and FX has one a week."""
 
     opens: Integers
     closes: Integers
 
     @staticmethod
-    def around(activity: Activity, calendar: Calendar) -> _Hours:
+    def around(activity: Activity, calendar: Calendar) -> Hours:
         first, last = (int(stamp) // DAY_NS for stamp in activity.stamps[[0, -1]])
-        near = calendar.sessions(first - 7, last + 7)
+        return Hours.of_days(first - 7, last + 7, calendar)
+
+    @staticmethod
+    def of_days(first: int, last: int, calendar: Calendar) -> Hours:
+        near = calendar.sessions(first, last)
         opens, closes = calendar.marks[near].reshape(-1, 2).T
         opens, closes = opens[opens < closes], closes[opens < closes]
         apart = opens[1:] > closes[:-1]
         if not opens.size:
-            return _Hours(opens, closes)
-        return _Hours(opens[np.r_[True, apart]], closes[np.r_[apart, True]])
+            return Hours(opens, closes)
+        return Hours(opens[np.r_[True, apart]], closes[np.r_[apart, True]])
 
-    def with_rows(self, activity: Activity) -> _Hours:
+    def with_rows(self, activity: Activity) -> Hours:
         used = activity.between(self.opens - activity.length, self.closes) > 0
-        return _Hours(self.opens[used], self.closes[used])
+        return Hours(self.opens[used], self.closes[used])
 
     def share(self, activity: Activity, shifts: Integers | None = None) -> NDArray[np.float64]:
         """How much of the activity lies within these hours, after each shift."""
@@ -91,7 +100,7 @@ class _Hours(NamedTuple):
 
     def are_filled(self, activity: Activity, shift: int = 0) -> bool:
         """Whether the rows mostly run from the open to the close."""
-        opens, closes = _Hours(self.opens - shift, self.closes - shift).with_rows(activity)
+        opens, closes = Hours(self.opens - shift, self.closes - shift).with_rows(activity)
         slack = max(activity.length, 5 * MINUTE_NS)
         both = (activity.between(opens - activity.length, opens + slack) > 0) & (
             activity.between(closes - slack - 1, closes) > 0
@@ -99,11 +108,11 @@ class _Hours(NamedTuple):
         return activity.length <= HOUR_NS and 2 * int(both.sum()) >= both.size > 0
 
 
-def _us_tape(hours: _Hours, calendar: Calendar) -> _Hours | None:
+def _us_tape(hours: Hours, calendar: Calendar) -> Hours | None:
     """The hours from 04:00 to 20:00 in which American stocks trade."""
     if calendar.name != "XNYS":
         return None
-    return _Hours(hours.opens - 11 * HOUR_NS // 2, hours.opens + 21 * HOUR_NS // 2)
+    return Hours(hours.opens - 11 * HOUR_NS // 2, hours.opens + 21 * HOUR_NS // 2)
 
 
 def spans_sessions(first: int, last_end: int, calendar: Calendar) -> bool:
@@ -115,7 +124,7 @@ def spans_sessions(first: int, last_end: int, calendar: Calendar) -> bool:
 def clocks_are_utc(clocks: Activity, calendar: Calendar) -> bool | None:
     """Whether clock times are UTC's and not the market's. None if nothing tells."""
     local = clocks.placed_in(calendar.zone)
-    if not local.stamps.size or not (hours := _Hours.around(local, calendar)).opens.size:
+    if not local.stamps.size or not (hours := Hours.around(local, calendar)).opens.size:
         return None
     as_local, as_utc = hours.share(local)[0], hours.share(clocks)[0]
     if as_local == 1 or (as_local >= 0.98 and hours.are_filled(local)):
@@ -137,14 +146,14 @@ def clocks_are_utc(clocks: Activity, calendar: Calendar) -> bool | None:
                 f"read as {calendar.zone} time, {1 - as_local:.0%} of its trading lies outside the "
                 f"sessions of {calendar_label(calendar.name)}, and another zone fits better; give "
                 "the zone of its "
-                f'clocks, as in `tz="UTC"` or `tz="{calendar.zone}"`'
+                f'clocks, as in `tz="UTC"`, `tz="{calendar.zone}"` or a fixed `tz="-05:00"`'
             )
     return False if as_utc < as_local else None
 
 
 def check_stated_utc(instants: Activity, calendar: Calendar) -> None:
     """Refuse the market's own clock times that some program has labelled as UTC."""
-    hours = _Hours.around(instants, calendar)
+    hours = Hours.around(instants, calendar)
     if not hours.opens.size or len(instants.stamps) < 20 or hours.share(instants)[0] >= 0.95:
         return
     local = instants.placed_in(calendar.zone)
@@ -160,7 +169,7 @@ def stamps_mark_ends(bars: Activity, calendar: Calendar) -> bool | None:
     """Whether bars are stamped at their end. None if nothing tells."""
     if not bars.stamps.size:
         return None
-    around, length = _Hours.around(bars, calendar), bars.length
+    around, length = Hours.around(bars, calendar), bars.length
     opens, closes = hours = around.with_rows(bars)
     if not opens.size:
         return None
@@ -189,7 +198,7 @@ def stamps_mark_ends(bars: Activity, calendar: Calendar) -> bool | None:
     return False if at_open.any() else None
 
 
-def _lacks_first_bars(bars: Activity, hours: _Hours) -> bool:
+def _lacks_first_bars(bars: Activity, hours: Hours) -> bool:
     """Whether stamps keep away from the opens, yet follow them at once or lie on the closes."""
     opens, closes = hours
     if not opens.size or (bars.between(opens - bars.length, opens) > 0).mean() > 0.1:
@@ -203,10 +212,10 @@ def _lacks_first_bars(bars: Activity, hours: _Hours) -> bool:
     return bool(steady.sum() >= max(3, 0.6 * opens.size))
 
 
-def _resumes_late(bars: Activity, hours: _Hours) -> bool:
+def _resumes_late(bars: Activity, hours: Hours) -> bool:
     """The same after a lunch break, for files that give the opening auction a bar of its own."""
     resumed = np.r_[False, hours.opens[1:] - hours.closes[:-1] < 3 * HOUR_NS]
-    return _lacks_first_bars(bars, _Hours(hours.opens[resumed], hours.closes[resumed]))
+    return _lacks_first_bars(bars, Hours(hours.opens[resumed], hours.closes[resumed]))
 
 
 def _surges_late(bars: Activity, opens: Integers) -> bool:

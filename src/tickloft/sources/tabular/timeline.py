@@ -10,16 +10,18 @@ from contextlib import contextmanager
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.grid import period_starts
+from tickloft.kernels.grid import period_lead, period_starts
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, Interval
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE
+from tickloft.sources.tabular.auctions import at_opens, has_auction_bars
 from tickloft.sources.tabular.bar_ends import bar_starts, end_a_moment_early
-from tickloft.sources.tabular.cadence import WEEK, Integers
+from tickloft.sources.tabular.cadence import HOUR_NS, WEEK, Integers
 from tickloft.sources.tabular.nights import dated_by_session, has_evenings, on_their_evenings
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.repeated_hour import LATER, clock_text, place_by_order
+from tickloft.sources.tabular.seasons import Seasons
 from tickloft.sources.tabular.session_fit import (
     Activity,
     DoubtError,
@@ -63,6 +65,8 @@ class Timeline:
         self._calendar = options.calendar or table.layout.calendar
         self._at_end = False
         self._nights_of: set[Calendar] = set()  # the markets whose nights are dated by session
+        self._auctions_of: set[Calendar] = set()  # the markets whose auctions have their own bars
+        self._seasons: dict[tuple[int, Calendar], Seasons] = {}
         self._day_shifts: dict[tuple[int, Calendar | None], int] = {}
         self._week_shifts: dict[tuple[int, Calendar | None], int] = {}
         self._spans_sessions: list[bool] = []  # as written, for each group of rows
@@ -74,6 +78,10 @@ class Timeline:
     def restamped(self) -> str | None:
         """What the store must remember to know a later input that needs the same change."""
         return " ".join([self._header_mark, *sorted(self._moved)]) if self._moved else None
+
+    @property
+    def has_auctions(self) -> bool:
+        return bool(self._auctions_of or (self._at_end and self._table.layout.auction_at))
 
     def _moved_before(self, rows: pl.DataFrame) -> set[str]:
         """The options that the calendar stood in for, in these symbols' inputs with this header."""
@@ -185,6 +193,62 @@ class Timeline:
         if not (self._spans_sessions and all(self._spans_sessions)):
             known = {"tz": self._given_zone or UTC in rows, "stamped": side_known}
             self._require_as_before(rows, {name for name, given in known.items() if given})
+        self._check_seasons(rows, samples, interval)
+        if interval and self._at_end:
+            for calendar, members in samples:
+                ends = self._instants(own := rows[members], calendar)
+                if has_auction_bars(own, ends, calendar, interval.nanoseconds):
+                    self._auctions_of.add(calendar)
+
+    def check_seasons(self, rows: pl.DataFrame, interval: Interval | None) -> None:
+        """A later chunk may be the first to reach summer or winter."""
+        if self._seasons and len(rows):
+            self._check_seasons(rows, self._samples(rows), interval)
+
+    def _check_seasons(
+        self, rows: pl.DataFrame, samples: list[tuple[Calendar, Members]], interval: Interval | None
+    ) -> None:
+        length = interval.nanoseconds if interval else None
+        if UTC in rows or self._given_zone == "UTC" or (length or 0) > HOUR_NS:
+            return
+        for calendar, members in samples:
+            own, zone = rows[members], self._given_zone or calendar.zone
+            seasons = self._seasons.setdefault(
+                (own[SOURCE][0], calendar),
+                Seasons(calendar, zone, length, given=bool(self._given_zone)),
+            )
+            starts = as_nanoseconds(own[WALL])
+            starts = starts - length if length and self._at_end else starts
+            with self._naming_doubts():
+                seasons.check(starts, own.get_column("volume", default=None))
+
+    def _instants(self, rows: pl.DataFrame, calendar: Calendar) -> pl.Series:
+        """Good enough for a test: a time that the clocks skipped or repeated may be an hour off."""
+        wall = as_nanoseconds(rows[WALL])
+        placed = to_utc(wall, self._given_zone or calendar.zone).fill_null(wall)
+        return rows[UTC].fill_null(placed) if UTC in rows else placed
+
+    def _are_auctions(self, rows: pl.DataFrame, earlier: int = 0) -> pl.Series:
+        """Which rows are an opening auction's bar, or come this long after one."""
+        if clock := self._table.layout.auction_at:
+            minutes = (as_nanoseconds(rows[WALL]) - earlier) % DAY_NS // MINUTE_NS
+            return minutes == 60 * clock.hour + clock.minute
+        found = np.zeros(len(rows), bool)
+        for calendar, members in self._calendars(rows).items():
+            if calendar and calendar in self._auctions_of:
+                found[members] = at_opens(
+                    self._instants(rows[members], calendar) - earlier, calendar
+                )
+        return pl.Series(found)
+
+    def auction_tail(self, rows: pl.DataFrame, interval: Interval) -> int:
+        """How many last rows may have to be folded with a row of the next chunk."""
+        if not self.has_auctions or rows.is_empty():
+            return 0
+        rows = self._with_nights_dated(rows)
+        pairing = self._are_auctions(rows) | self._are_auctions(rows, interval.nanoseconds)
+        others = (~pairing).arg_true()
+        return rows.height - (others[-1] + 1 if len(others) else 0)
 
     def _refuse_late_open(self, rows: pl.DataFrame, interval: Interval) -> None:
         """A day that opens late and has a bar for its closing auction looks like end stamps."""
@@ -370,7 +434,9 @@ class Timeline:
                     stamps, calendar, self._stamped, usual
                 )
             within = numbers[members] + self._week_shifts[source, calendar]
-            numbers[members] = period_starts(within, WEEK, 0, calendar)
+            numbers[members] = period_starts(
+                within - period_lead(WEEK, calendar), WEEK, 0, calendar
+            )
         return pl.Series(numbers).cast(pl.Date)
 
     def unsettled_tail(self, rows: pl.DataFrame) -> int:
@@ -390,7 +456,10 @@ class Timeline:
             rows = self._localised(rows, shape, reject)
         instants = rows[UTC] if UTC in rows else as_nanoseconds(rows[WALL])
         if shape.interval and self._at_end:
-            instants = bar_starts(instants, rows, shape.interval.nanoseconds)
+            starts = bar_starts(instants, rows, shape.interval.nanoseconds)
+            if self.has_auctions and len(rows):
+                starts = instants.zip_with(self._are_auctions(rows), starts)
+            instants = starts
         if shape.unit_ns > 1:
             instants //= shape.unit_ns
         return rows.hstack([instants.cast(shape.time_type).alias("time")])

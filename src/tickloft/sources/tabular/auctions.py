@@ -1,0 +1,65 @@
+"""The bar that Asian vendors give the opening auction, among bars stamped at their end.
+
+Its stamp is the open itself. Moved back like the others, it would fall before the session, and the
+day would lose its open.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from tickloft.market.calendars import Calendar
+from tickloft.sources.feed import LINE, SOURCE
+from tickloft.sources.tabular.table import UTC
+
+_TOTALS = ("volume", "trades")
+
+
+def at_opens(ends: pl.Series, calendar: Calendar) -> pl.Series:
+    """Which bars end as trading begins, and so can hold nothing but an auction."""
+    instants = ends.to_numpy()
+    return pl.Series(calendar.is_open(instants) & ~calendar.is_open(instants - 1))
+
+
+def has_auction_bars(rows: pl.DataFrame, ends: pl.Series, calendar: Calendar, length: int) -> bool:
+    """Whether bars that end at an open have one price, and no trading before them."""
+    if calendar.name == "XNYS":  # its shares trade up to the open, and its auction comes after
+        return False
+    opening = at_opens(ends, calendar)
+    if not opening.any() or np.isin(ends.filter(opening) - length, ends).any():
+        return False
+    if "high" not in rows or "low" not in rows:
+        return True
+    return 2 * int((rows["high"] == rows["low"]).filter(opening).sum()) >= int(opening.sum())
+
+
+def fold_auctions(rows: pl.DataFrame, amounts: list[str]) -> tuple[pl.DataFrame, pl.Series]:
+    """Bars in which each auction has joined the first bar, and the source of each that did.
+
+    `amounts` are the columns without a role that add up.
+    """
+    bar = (SOURCE, "symbol", "time")
+    is_auction = pl.col(UTC) == pl.col("time").dt.epoch("ns")
+    paired = (pl.len().over(bar) == 2) & (is_auction.sum().over(bar) == 1)
+    pairs = rows.filter(paired)
+    rules = {
+        "open": pl.col("open").drop_nulls().first(),
+        "high": pl.max("high"),
+        "low": pl.min("low"),
+        **{n: pl.when(pl.count(n) > 0).then(pl.sum(n)) for n in (*_TOTALS, *amounts)},
+    }
+    if "volume" in rows:
+        mean = (pl.col("vwap") * pl.col("volume")).sum() / pl.sum("volume")
+        rules["vwap"] = pl.when(pl.count("vwap") == 2).then(mean).fill_nan(None)
+    folded = (
+        pairs.sort(UTC)
+        .group_by(bar)
+        .agg(
+            rules.get(name, pl.col(name).drop_nulls().last()).alias(name)
+            for name in rows.columns
+            if name not in bar
+        )
+    )
+    whole = pl.concat([rows.filter(~paired), folded.select(rows.columns).cast(rows.schema)])
+    return whole.sort(SOURCE, LINE, maintain_order=True), folded[SOURCE]
