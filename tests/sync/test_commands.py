@@ -23,7 +23,7 @@ def test_from_init_to_status(run, loft, market, serve, tmp_path):
     serve("tiingo")
     market.add("AAPL", "MSFT")
     (tmp_path / "tickloft.toml").unlink()
-    assert "`tickloft init` writes one" in run("sync")[2]
+    assert "`tickloft init` writes" in run("sync")[2]
     assert run("init")[0] == 0
     assert run("init")[0] == 1
     assert run("sync --dry-run")[:2] == (0, "job,requests,time\ntiingo 1d bars,2,0:00:01\n")

@@ -200,7 +200,7 @@ def test_yfinances_settings_are_left_as_they_were(loft, market, yahoo):
     assert yfinance.config.debug.hide_exceptions is True
 
 
-@pytest.mark.parametrize(("interval", "split"), [("1d", 2), ("1d", 1.05), ("30m", 4)])
+@pytest.mark.parametrize(("interval", "split"), [("1d", 2), ("1d", 1.05), ("15m", 4)])
 @pytest.mark.parametrize("late", [1, 16])
 def test_a_split_that_yahoo_applies_late_rescales_only_the_bars_before_it(
     loft, market, yahoo, interval, split, late
@@ -221,21 +221,24 @@ def test_a_split_that_yahoo_applies_late_rescales_only_the_bars_before_it(
     market.now, yahoo.answer = market.now + timedelta(1), answer
     loft.sync()
     first = day("2024-05-01")
-    raw = market.daily("AAA", first) if interval == "1d" else market.intraday("AAA", 30, first)
+    raw = market.daily("AAA", first) if interval == "1d" else market.intraday("AAA", 15, first)
     expected = [bar[4] / (split if str(bar[0]) < str(ex_date) else 1) for bar in raw]
     assert closes(loft, "AAA", interval=interval) == pytest.approx(expected)
 
 
-def test_a_split_that_is_listed_but_not_applied_is_applied(loft, market, yahoo):
+@pytest.mark.parametrize("interval", ["1d", "30m"])
+def test_a_split_that_is_listed_but_not_applied_is_applied(loft, market, yahoo, interval):
     market.add("AAA").splits[day("2024-06-10")] = 4
-    loft.sync("yahoo", "AAA", "2024-04")
-    expected = [close / 4 for close in closes(loft, "AAA")]
+    for each in {"1d", interval}:
+        loft.sync("yahoo", "AAA", "2024-05", interval=each)
+    expected = [close / 4 for close in closes(loft, "AAA", interval=interval)]
     market.split_since = lambda *_: 1
-    for _ in range(2):
+    for night in range(3):
         market.now += timedelta(4)
+        if night == 2:
+            del market.split_since
         loft.sync()
-        assert closes(loft, "AAA", end="2024-06-07") == pytest.approx(expected)
-        market.__dict__.pop("split_since", None)
+        assert closes(loft, "AAA", end="2024-06-07", interval=interval) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("wrong_from", ["2024-01-02", "2024-06-05", "2024-06-11"])
@@ -249,8 +252,42 @@ def test_pounds_among_pence_are_mended_each_night(loft, market, yahoo, wrong_fro
     ]
     for days in (4, 40, 1):
         market.now += timedelta(days)
+        right = [bar[4] for bar in daily("AAA", day("2024-04-01"))]
+        yahoo.meta |= {
+            "regularMarketTime": int(market.now.timestamp()),
+            "regularMarketPrice": right[-1],
+        }
         loft.sync()
-        assert closes(loft, "AAA") == pytest.approx([b[4] for b in daily("AAA", day("2024-04-01"))])
+        assert closes(loft, "AAA") == pytest.approx(right)
+
+
+@pytest.mark.parametrize("comes_back", ["corrected", "from then on"])
+def test_a_last_bar_in_pounds_is_stored_as_sent_until_the_price_is_back(
+    loft, market, yahoo, comes_back
+):
+    market.add("AAA")
+    yahoo.meta, daily = {"currency": "GBp"}, market.daily
+    market.daily = lambda *days: [
+        (on, *(price / (100 if on == day("2024-06-07") else 1) for price in prices), volume)
+        for on, *prices, volume in daily(*days)
+    ]
+    assert "jump 100-fold on 2024-06-07" in loft.sync("yahoo", "AAA", "2024-04").summary()
+    market.daily = daily if comes_back == "corrected" else market.daily
+    market.now += timedelta(4)
+    loft.sync()
+    assert closes(loft, "AAA") == pytest.approx([b[4] for b in daily("AAA", day("2024-04-01"))])
+
+
+def test_a_first_download_that_lacks_its_split_follows_yahoos_correction(loft, market, yahoo):
+    market.add("AAA").splits[day("2024-06-06")] = 4
+    market.split_since = lambda *_: 1
+    assert "may lack that day's split" in loft.sync("yahoo", "AAA", "2024-04").summary()
+    del market.split_since
+    market.now += timedelta(4)
+    loft.sync()
+    raw = market.daily("AAA", day("2024-04-01"))
+    right = [bar[4] / market.split_since("AAA", bar[0]) for bar in raw]
+    assert closes(loft, "AAA") == pytest.approx(right)
 
 
 def test_a_mended_dividend_stays_when_it_is_the_first_day_fetched(loft, market, yahoo):

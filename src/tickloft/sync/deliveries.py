@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from tickloft.market.schema import Basis, Shape
+from tickloft.sources.vendors.base import LastTrade
 from tickloft.sync.coverage import Days, Mark
 
 
@@ -37,6 +38,7 @@ class Delivery:
     note: str | None = None
     facts: Mapping[str, str] = field(default_factory=dict)  # columns of `instruments`
     replaces: Days | None = None  # days whose stored rows are dropped first
+    last_trade: LastTrade | None = None
     of_symbol: bool = True
 
     @property

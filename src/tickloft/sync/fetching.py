@@ -181,6 +181,7 @@ class SeriesFetcher:
             note=next(iter(vetted.notes), None),
             facts=self.held.news_among(target, page.facts),
             replaces=days if misread and len(page.rows) else None,
+            last_trade=page.last_trade,
         )
 
     def _require_same_company(self, need: Need, stretch: Stretch) -> None:

@@ -100,7 +100,7 @@ class Holdings:
     def split_days(self, target: Target) -> list[date]:
         """The ex-dates of an instrument's stored splits."""
         actions = stored_actions(self.state)
-        return actions.filter(instrument=target.instrument, kind="split")["ex_date"].to_list()
+        return actions.filter(instrument=target.instrument or "", kind="split")["ex_date"].to_list()
 
     def traded_on(self, day: date) -> frozenset[str]:
         """The instruments that have a daily bar on this day."""

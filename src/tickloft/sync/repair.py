@@ -124,11 +124,11 @@ def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Del
         ours = held.bars(target, shape, first, last)
         listed = [page.actions for page in pages if page.actions is not None]
         if vendor.offers[shape.table].mixes_units and listed:
-            facts = pages[0].facts
+            facts, trade = pages[0].facts, pages[0].last_trade
             download = Download(
-                theirs.sort("time"), pl.concat(listed), calendar, facts.get("currency")
+                theirs.sort("time"), pl.concat(listed), calendar, facts.get("currency"), trade
             )
-            download.mend(ours, facts.get("type"))
+            download.mend(ours, held.split_days(target), facts.get("type"))
             theirs, listed = download.rows, [download.actions]
         new = theirs.with_columns(day=days_of(calendar, theirs)).filter(in_holes).drop("day")
         new = new.join(ours, "time", "anti") if len(ours) else new

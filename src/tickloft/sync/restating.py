@@ -70,9 +70,11 @@ def _mended(held: Holdings, need: Need, delivery: Delivery, stored: pl.DataFrame
     if not lacking(target, (target.back(first - ONE_DAY), first), need.marks):
         # That day's actions are stored, and this download has no earlier price to judge them by.
         actions, days = actions.filter(pl.col("ex_date") > first), (first + ONE_DAY, days[1])
-    download = Download(rows, actions, target.calendar, delivery.facts.get("currency"))
-    download.mend(stored, delivery.facts.get("type") or held.fact(target.symbol, "type"))
-    note = f"{target.symbol}: mended {'; '.join(download.mended)}" if download.mended else None
+    facts = delivery.facts
+    download = Download(rows, actions, target.calendar, facts.get("currency"), delivery.last_trade)
+    kind = facts.get("type") or held.fact(target.symbol, "type")
+    download.mend(stored, held.split_days(target), kind and kind.lower())
+    note = download.note and f"{target.symbol}: {download.note}"
     return replace(
         delivery, rows=download.rows, actions=download.actions, action_days=days, note=note
     )

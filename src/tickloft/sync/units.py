@@ -1,13 +1,15 @@
 """Mending a download in which some prices or dividends are in the wrong unit.
 
-Yahoo mixes pence with pounds, and sometimes lists a split before it has applied it.
+Yahoo mixes pence with pounds, and sometimes lists a split before it has applied it. A true price
+can jump by any amount, so a jump alone proves nothing. A value is changed only where other prices
+contradict it; what merely looks wrong is stored as sent, and named.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from itertools import pairwise
 from math import log
 
@@ -18,16 +20,20 @@ from numpy.typing import NDArray
 from tickloft.market.calendars import Calendar
 from tickloft.market.currencies import major_unit
 from tickloft.market.schema import PRICES
+from tickloft.sources.vendors.base import LastTrade
 from tickloft.sources.vendors.trading_days import days_of
 
 Floats = NDArray[np.float64]
 
+_SHARES = ("stock", "etf", "mutual fund")  # a yield, coin or option may really move a hundredfold
 _SURE_SPLIT = 1.5  # a smaller one cannot be told from a day's move
-_REAL_MOVE = 1.5  # by which a jump may differ from the unit, and still count as a change of unit
-_PENNY_SHARE = 0.5  # below this price, a share may really jump a hundredfold and back
-_LASTING_BARS = 20
+_REAL_MOVE = 1.25  # by which a jump may differ from the unit, and still count as a change of unit
+_MOST = 0.75
+_PENNY_SHARE = 0.5  # below this price, a stray trade may really lie a hundredfold from the rest
+_SLIP_DAYS = 28  # over a longer time, a collapse may be undone by an unlisted reverse split
+_WEEK = timedelta(7)
+_STRAY_BID = 5  # in a minor unit
 _HUGE_YIELD, _TINY_YIELD = 0.25, 0.001
-_MAY_COLLAPSE = ("crypto", "future", "option")
 
 
 @dataclass
@@ -38,15 +44,27 @@ class Download:
     actions: pl.DataFrame
     calendar: Calendar
     currency: str | None
+    last_trade: LastTrade | None = None
     mended: list[str] = field(default_factory=list)  # what was changed, for the user
+    doubted: list[str] = field(default_factory=list)  # what looks wrong, and was not
 
-    def mend(self, stored: pl.DataFrame, kind: str | None) -> None:
+    def mend(self, stored: pl.DataFrame, split_days: Collection[date], kind: str | None) -> None:
         """`stored` has the series' stored bars of these days; `kind` is the instrument's type."""
-        if self.rows.is_empty() or kind in _MAY_COLLAPSE:
+        if self.rows.is_empty() or kind not in _SHARES:
             return
-        self._apply_splits()
-        self._mend_prices(stored)
+        shared = self.rows.select("time").join(stored, "time", "left", maintain_order="left")
+        anchors = _logs(shared["close"].to_numpy())
+        self._apply_splits(anchors, split_days)
+        # Across a split as large as the unit, the stored bars say nothing about it.
+        large = abs(np.log(self.actions["split"].drop_nulls().product())) >= log(10)
+        self._mend_prices(np.nan if large else np.exp(anchors[0]))
         self._mend_dividends()
+
+    @property
+    def note(self) -> str | None:
+        parts = [f"mended {each}" for each in self.mended]
+        parts += [f"stored as sent, though {each}" for each in self.doubted]
+        return "; ".join(parts) + " (`fix` corrects it)" * bool(self.doubted) or None
 
     @property
     def _minor(self) -> int | None:
@@ -58,19 +76,24 @@ class Download:
     def _days(self) -> pl.Series:
         return days_of(self.calendar, self.rows)
 
-    def _apply_splits(self) -> None:
-        """Apply each split whose step the prices still show."""
-        for day, split in self.actions.select("ex_date", "split").drop_nulls().unique().rows():
+    def _apply_splits(self, anchors: Floats, split_days: Collection[date]) -> None:
+        """Apply each split whose step shows, to the bars that the stored ones prove to lack it."""
+        listed = self.actions.select("ex_date", "split").drop_nulls().unique().sort("ex_date")
+        for day, split in listed.rows()[::-1]:
             days, size = self._days, log(split) if split > 0 else 0
             at = days.search_sorted(day)
             if abs(size) < log(_SURE_SPLIT) or not 0 < at < len(days):
                 continue
-            moves = np.diff(_logs(self.rows["close"].to_numpy()[: at + 1]))
-            if not abs(moves[-1] + size) < abs(size) / 4:
+            closes = _logs(self.rows["close"].to_numpy())
+            if not abs(closes[at] - closes[at - 1] + size) < abs(size) / 4:
                 continue
-            # Only the last bars before a split may lack it. They begin with the opposite jump.
-            opposite = np.flatnonzero(abs(moves[-_LASTING_BARS:] - size) < abs(size) / 4)
-            first = max(at - _LASTING_BARS, 0) + int(opposite[-1]) + 1 if len(opposite) else 0
+            shared = np.flatnonzero(np.isfinite(closes[:at] - anchors[:at]))
+            has_split = day in split_days and bool(np.isfinite(anchors[at:]).any())
+            lacking = abs((closes - anchors)[shared] - size * has_split) < abs(size) / 4
+            if not lacking[-1:].any():
+                self.doubted.append(f"the prices before {day} may lack that day's split")
+                continue
+            first = 0 if lacking.all() else int(shared[~lacking][-1]) + 1
             by = pl.when(pl.int_range(pl.len()).is_between(first, at - 1)).then(split).otherwise(1)
             self.rows = self.rows.with_columns(pl.col(PRICES) / by, pl.col("volume") * by)
             paid_then = pl.col("ex_date").is_between(days[first], day, "left")
@@ -79,25 +102,30 @@ class Download:
             )
             self.mended.append(f"the prices before {day}, which lacked that day's split")
 
-    def _mend_prices(self, stored: pl.DataFrame) -> None:
-        unit = self._minor or 100
-        prices = self.rows.select(PRICES).to_numpy(order="c").astype(float).ravel()
-        known = np.flatnonzero(prices > 0)
-        anchors = np.full(len(prices), np.nan)
-        # Across a split as large as the unit, the stored bars say nothing about it.
-        if len(stored) and abs(np.log(self.actions["split"].drop_nulls().product())) < log(10):
-            shared = self.rows.select("time").join(stored, "time", "left", maintain_order="left")
-            anchors = _logs(shared["close"].to_numpy()).repeat(len(PRICES))
-        powers = np.zeros(len(prices))
-        logs = np.log(prices[known])
-        for part in _without_real_jumps(logs, unit):
-            powers[known[part]] = self._powers(logs[part], anchors[known[part]], unit)
+    def _mend_prices(self, stored_first: float) -> None:
+        """Mend prices that leave the usual unit and come back to it.
+
+        The first bar's stored close and the vendor's last trade stand on either side as witnesses.
+        """
+        unit, days, trade = self._minor or 100, self._days, self.last_trade
+        latest = trade.price if trade and trade.time.date() - days[-1] <= _WEEK else np.nan
+        sent = self.rows.select(PRICES).to_numpy(order="c").astype(float)
+        prices = np.r_[stored_first, sent.ravel(), latest]
+        dates = np.pad(days.to_physical().to_numpy().repeat(len(PRICES)), 1, "edge")
+        known, powers = np.flatnonzero(prices > 0), np.zeros(len(prices))
+        for part in (known[each] for each in _without_real_jumps(np.log(prices[known]), unit)):
+            witnessed = part[0] == 0 and part[-1] == len(prices) - 1
+            powers[part] = self._powers(prices[part], dates[part], unit, witnessed=witnessed)
+        powers = powers[1:-1].reshape(sent.shape)
+        # A low that stands alone may be a flash crash.
+        powers[~np.delete(powers, PRICES.index("low"), axis=1).any(axis=1)] = 0
+        right = sent * np.where(powers > 0, unit**powers, 1) / unit ** np.fmax(-powers, 0)
+        steps = abs(abs(np.diff(_logs(right[:, PRICES.index("close")]))) - log(unit))
+        if len(jumps := days[1:].filter(steps < log(_REAL_MOVE))):
+            self.doubted.append(f"prices jump {unit}-fold {_when(jumps[0], jumps[-1])}")
         if not powers.any():
             return
-        right = (
-            prices * np.where(powers > 0, unit**powers, 1) / unit ** np.fmax(-powers, 0)
-        ).reshape(-1, len(PRICES))
-        changed = pl.Series(powers.reshape(right.shape).any(axis=1))
+        changed = pl.Series(powers.any(axis=1))
         # A wrong open or close has also displaced the bar's high or low.
         self.rows = self.rows.with_columns(
             pl.DataFrame(right, list(PRICES), orient="row", nan_to_null=True)
@@ -105,35 +133,35 @@ class Download:
             pl.when(changed).then(extreme(PRICES)).otherwise(name).alias(name)
             for name, extreme in (("high", pl.max_horizontal), ("low", pl.min_horizontal))
         )
-        days = self._days.filter(changed)
+        days = days.filter(changed)
         self.mended.append(f"prices in the wrong unit {_when(days[0], days[-1])}")
 
-    def _powers(self, logs: Floats, anchors: Floats, unit: int) -> Floats:
-        """The power of the unit by which each of these logarithmic prices must be multiplied."""
-        levels = np.concatenate([[0], np.round(np.diff(logs) / log(unit)).cumsum()])
-        usual = np.sort(levels)[len(levels) // 2]
-        offsets = (anchors - logs) / log(unit) + levels
-        offsets = offsets[abs(offsets - offsets.round()) < 0.25].round()
-        anchored = np.sort(offsets)[len(offsets) // 2] if len(offsets) else None
+    def _powers(self, prices: Floats, dates: Floats, unit: int, *, witnessed: bool) -> Floats:
+        """The power of the unit that brings each of these prices to the unit of the last."""
+        levels = np.r_[0, np.round(np.diff(np.log(prices)) / log(unit)).cumsum()]
+        powers, found = levels[-1] - levels, np.zeros(len(prices))
+        witnessed = witnessed and powers[0] == 0
+        if not witnessed and (powers == 0).mean() < _MOST:
+            return found
+        usual = np.flatnonzero(powers == 0)
+        for at in np.flatnonzero(np.diff(usual) > 1):
+            left, back = usual[at], usual[at + 1]
+            slip = slice(left + 1, back)
+            lower = prices[slip] if powers[left + 1] > 0 else prices[[left, back]]
+            if not self._may_be_stray(lower) and (
+                witnessed or dates[back] - dates[left] <= _SLIP_DAYS
+            ):
+                found[slip] = powers[slip]
+        return found
+
+    def _may_be_stray(self, prices: Floats) -> bool:
+        """In a thin share, a bid of a cent or two does get hit."""
         if self._minor:
-            # Pounds for pence is the usual slip, so the higher level is believed more readily.
-            top, last = levels.max(), levels[-_LASTING_BARS * len(PRICES) :]
-            true = top if (levels == top).mean() >= 0.25 or (last == top).all() else usual
-            if anchored is not None and (anchored > top or (levels == anchored).mean() >= 0.25):
-                true = anchored
-            return np.asarray(true - levels)
-        # Elsewhere a jump may be real, unless the price comes back.
-        true = anchored if anchored is not None and anchored in levels else usual
-        right = np.flatnonzero(levels == true)
-        if np.exp(np.median(logs[right])) < _PENNY_SHARE:
-            return np.zeros(len(logs))
-        powers = true - levels
-        powers[right[-1] :] = 0
-        powers[: right[0] if anchored is None else 0] = 0
-        return np.asarray(powers)
+            return bool((prices == prices.round()).all() and prices.max() <= _STRAY_BID)
+        return bool(prices.min() < _PENNY_SHARE)
 
     def _mend_dividends(self) -> None:
-        """Judge each dividend's unit by the fall of the price on its day."""
+        """A share that trades on cannot pay out much of its price without falling."""
         unit, days, closes = self._minor or 100, self._days, self.rows["close"]
         opens, amounts = self.rows["open"].fill_null(closes), self.actions["dividend"].to_list()
         listed = self.actions.select("ex_date", "dividend", "currency").iter_rows()
@@ -142,16 +170,17 @@ class Download:
             if not paid or currency not in (None, self.currency) or not 0 < at < len(days):
                 continue
             before = closes[at - 1]
-            fall = before - opens[at]
             huge = paid > before * (_HUGE_YIELD if self._minor else 1) > 0
             tiny = self._minor and before / unit / 100 <= paid < before * _TINY_YIELD
-            if huge and fall < paid / 5:
-                amounts[index] = paid / unit
-            elif tiny and fall > paid * unit / 2:
-                amounts[index] = paid * unit
-            else:
-                continue
-            self.mended.append(f"a dividend in the wrong unit on {day}")
+            if huge:
+                near = (days - day).abs() <= _WEEK  # the ex-date may be a few days off
+                traded = self.rows["volume"].filter(near & (days >= day)).sum() > 0
+                moved = np.ptp(np.r_[before, closes.filter(near).drop_nulls()])
+                if traded and moved < min(paid, before) / 2:
+                    amounts[index] = paid / unit
+                    self.mended.append(f"a dividend in the wrong unit on {day}")
+            elif tiny and before - opens[at] > paid * unit / 2:
+                self.doubted.append(f"the dividend of {day} may be {unit} times too small")
         self.actions = self.actions.with_columns(dividend=pl.Series(amounts, dtype=pl.Float64))
 
 

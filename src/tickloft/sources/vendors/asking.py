@@ -70,7 +70,7 @@ def all_pages(vendor: Vendor, request: Request, calendar: Calendar) -> Page:
     actions = [page.actions for page in pages if page.actions is not None]
     merged = pl.concat(actions).unique(maintain_order=True) if actions else None
     facts = {name: fact for page in pages for name, fact in page.facts.items()}
-    return Page(rows, merged, facts=facts, kept_from=pages[0].kept_from)
+    return replace(page, rows=rows, actions=merged, facts=facts, kept_from=pages[0].kept_from)
 
 
 def actions(

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -84,6 +84,11 @@ class Request:
         return self.start.astimezone(ZoneInfo(zone)).date(), last.astimezone(ZoneInfo(zone)).date()
 
 
+class LastTrade(NamedTuple):
+    time: datetime
+    price: float
+
+
 @dataclass(frozen=True)
 class Page:
     """One reply.
@@ -97,6 +102,7 @@ class Page:
     next: Any = None  # a token that asks for the rest; None on the last page
     facts: Mapping[str, str | None] = field(default_factory=dict)  # name, currency, calendar, ...
     kept_from: datetime | None = None  # set if the vendor keeps no rows before this instant
+    last_trade: LastTrade | None = None  # shows the unit of prices, if the offer `mixes_units`
 
 
 @dataclass(frozen=True)

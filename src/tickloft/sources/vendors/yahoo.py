@@ -14,7 +14,7 @@ import polars as pl
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.sources.vendors import markets
-from tickloft.sources.vendors.base import Account, Offer, Page, Request, Vendor
+from tickloft.sources.vendors.base import Account, LastTrade, Offer, Page, Request, Vendor
 from tickloft.sources.vendors.replies import ACTIONS, understood
 from tickloft.sources.vendors.trading_days import calendar_or_clock
 
@@ -79,7 +79,8 @@ class Yahoo(Vendor):
                 rows = rows.filter(pl.col("day").ne_missing(_day_under_way(chart["meta"])))
             elif not _starts_a_bar(rows["time"][-1], request.length):
                 rows = rows.head(-1)
-            return Page(_bars(rows), _actions(rows, chart), facts=_facts(chart["meta"]))
+            facts, trade = _facts(chart["meta"]), _last_trade(chart["meta"])
+            return Page(_bars(rows), _actions(rows, chart), facts=facts, last_trade=trade)
 
     def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
         request = Request.of(symbols[0], Shape.bars(DAY), first, last, calendar_or_clock(None))
@@ -144,6 +145,11 @@ def _actions(rows: pl.DataFrame, chart: Mapping[str, Any]) -> pl.DataFrame:
         dividend=paid.replace(0, None),
         currency=pl.col("day").replace_strict(currencies, default=None, return_dtype=pl.String),
     ).filter(pl.col("split").is_not_null() | pl.col("dividend").is_not_null())
+
+
+def _last_trade(meta: Mapping[str, Any]) -> LastTrade | None:
+    time, price = meta.get("regularMarketTime"), meta.get("regularMarketPrice")
+    return LastTrade(_EPOCH + timedelta(seconds=time), float(price)) if time and price else None
 
 
 def _facts(meta: Mapping[str, Any]) -> dict[str, str | None]:
