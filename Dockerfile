@@ -13,7 +13,7 @@ WORKDIR /data
 ENV TICKLOFT_STORE=/data/loft \
     TICKLOFT_STATE=/data/state \
     TICKLOFT_CACHE_DIR=/data/cache \
-    NUMBA_CACHE_DIR=/data/cache/numba
+    XDG_CACHE_HOME=/data/cache
 EXPOSE 8417
 ENTRYPOINT ["tickloft"]
 CMD ["--help"]

@@ -4,7 +4,6 @@ import pkgutil
 from importlib import import_module
 
 import pyarrow.parquet  # noqa: F401
-from numba.core.registry import cpu_target
 
 import tests.faults.injection  # noqa: F401
 
@@ -23,6 +22,5 @@ for name in (
     for module in pkgutil.walk_packages(import_module(f"tickloft.{name}").__path__):
         if module.name not in ("cluster", "bucket", "objects", "remote", "lease", "mirror"):
             import_module(f"tickloft.{name}.{module.name}")
-for name in ("pandas", "exchange_calendars", "tickloft.research.derived"):
+for name in ("pandas", "exchange_calendars", "llvmlite.binding", "tickloft.research.derived"):
     import_module(name)
-cpu_target.target_context.refresh()

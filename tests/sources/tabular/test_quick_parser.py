@@ -1,11 +1,16 @@
 """The quick parser gives what the general one gives, or leaves the block to it."""
 
+import os
 import random
+import subprocess
+import sys
 from datetime import date, timedelta
 
+import numpy as np
 import pytest
 
 import tickloft
+from tickloft.sources.plain_csv import TEXT, Cells
 from tickloft.sources.tabular import delimited, inputs, quick_parser
 
 HEADER = "Symbol,Date,Open,Close,Volume,Note\n"
@@ -106,3 +111,36 @@ def test_an_odd_line_has_the_same_outcome(both_ways, line):
     files = [HEADER + "".join(lines(symbol)) for symbol in "AB"]
     general, quick, _ = both_ways(files[0], f"{files[1]}{line}\nY,2024-01-02,1,1,1,\n")
     assert quick == general
+
+
+def test_texts_keep_their_values_when_there_are_more_than_the_parser_remembers():
+    chance = random.Random(1)
+    words = ["", "12345678", "X12345678", "Y12345678", "a b", "a  b"]
+    words += ["".join(chance.choices("AB/.09", k=chance.randrange(1, 12))) for _ in range(20_000)]
+    rows = [(chance.choice(words), chance.choice(words[:6])) for _ in range(60_000)]
+    text = "".join(f"{one},{other}\n" for one, other in rows).encode()
+    cells = Cells([TEXT, TEXT], len(rows), len(text))
+    assert cells.parse(text, np.array([0]), np.array([len(text)])).tolist() == [len(rows)]
+    for at, column in enumerate(zip(*rows, strict=True)):
+        forms = cells.column(at, "a"), *(cells.coded(at, "a", shared=s) for s in (False, True))
+        for form in forms:
+            assert form.to_list() == [word or None for word in column]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it moves the cache with XDG_CACHE_HOME")
+def test_the_compiled_parser_is_kept_and_a_damaged_copy_is_replaced(tmp_path):
+    code = (
+        "import sys, numpy as np; from tickloft.sources.plain_csv import NUMBER, Cells;"
+        "cells = Cells([NUMBER], 1, 4); cells.parse(b'1.5\\n', np.array([0]), np.array([4]));"
+        "print(cells.column(0, 'a').item(), 'numba' in sys.modules)"
+    )
+
+    def run():
+        environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+
+    assert run() == "1.5 True\n"
+    assert run() == "1.5 False\n"
+    [saved] = (tmp_path / "tickloft/parser").iterdir()
+    saved.write_bytes(saved.read_bytes()[:-100] + bytes(100))
+    assert run() == "1.5 True\n"

@@ -15,8 +15,8 @@ from tickloft.sources.tabular.names import role_of
 from tickloft.sources.tabular.options import ReadOptions
 
 SMALLEST_BLOCK = 4 << 20
-# The parser needs Numba, whose import is paid back by about this much text in all.
-LARGE_IMPORT_BYTES = 500 << 20
+# Loading the parser is paid back by about this much text in all.
+LARGE_IMPORT_BYTES = 64 << 20
 
 
 def is_large_import(paths: Sequence[Path]) -> bool:

@@ -40,7 +40,9 @@ class PlainParser:
         midnight = day_number(day.day) * _DAY_MS
         plausible = midnight - 7 * _DAY_MS, midnight + 7 * _DAY_MS
         self._room = size + len(self._symbols)
-        self._cells = Cells(roles, self._room // _SHORTEST_ROW, self._room, plausible)
+        # Each member may also have one shorter row, at which it is turned down.
+        most = self._room // _SHORTEST_ROW + len(self._symbols)
+        self._cells = Cells(roles, most, self._room, plausible)
         self._counts = np.zeros(len(self._symbols), np.int64)
 
     def parse(self, members: Iterable[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
