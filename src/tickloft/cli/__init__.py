@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 import warnings
 from importlib import import_module
@@ -25,9 +27,14 @@ _COMMAND_MODULES = [
     "history",
     "backups",
 ]
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Searching the libraries' own objects for garbage, as they load and again at the end, would
+    # take a fifth of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     for module in _COMMAND_MODULES:
         import_module(f"tickloft.cli.{module}")
     try:
