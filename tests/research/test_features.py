@@ -187,8 +187,7 @@ def test_every_way_of_reading_and_placing_gives_the_same(market, loft, small_fil
     monkeypatch.setattr("tickloft.research.tape._BLOCK_ROWS", 700)
     monkeypatch.setattr("tickloft.research.features._BATCH_ROWS", 1500)
     start = sessions(700)[-1]
-    for held, threads in ((10**9, 0), (1, 99)):  # results lie by window, then by symbol
-        monkeypatch.setattr("tickloft.research.features.THREADS", threads)
+    for held in (10**9, 1):  # results lie in blocks of time, then by symbol
         monkeypatch.setattr("tickloft.research.series_reader._ROWS_HELD", held)
         assert_frame_equal(loft.features(features), alone.sort("time", "symbol"), check_exact=True)
         assert_frame_equal(loft.features(COMPARED), compared, check_exact=True)

@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.threads import THREADS, Mapper, ahead
+from tickloft.kernels.threads import Mapper, ahead
 from tickloft.market.spans import Span
 from tickloft.read.memory import require_memory
 from tickloft.read.selection import Selection
@@ -82,8 +82,8 @@ class Work:
         if self._membership or any(isinstance(node, Across) for node in nodes_of(trees)):
             values += self.values
         else:
-            results = list(self._results(trees, may_lie_by_window=True))
-            if results and results[0].by_window:
+            results = list(self._results(trees, may_lie_in_blocks=True))
+            if results and results[0].in_blocks:
                 return results[0].in_time_order(names)
             values += self._on_tape(results, len(trees))
         return self.tape.in_time_order(dict(zip(names, values, strict=True)), self.shown)
@@ -146,7 +146,7 @@ class Work:
         return list(values)
 
     def _results(
-        self, trees: Sequence[Node], *, may_lie_by_window: bool = False
+        self, trees: Sequence[Node], *, may_lie_in_blocks: bool = False
     ) -> Iterator[Results]:
         """Of trees that hold no comparison, or only ones that are worked out."""
         for node in nodes_of(trees):
@@ -172,10 +172,10 @@ class Work:
                 yield from self._evaluated(history(bars, since=since), trees, cold=cold)
                 if not cold:
                     continue
-                bars, may_lie_by_window = bars.of(sorted(cold)), False
+                bars, may_lie_in_blocks = bars.of(sorted(cold)), False
             whole = history(bars, since=None if windowed else bars.selection.span.start)
-            alone = may_lie_by_window and len(parts) == 1 and whole.is_one_group
-            yield from self._evaluated(whole, trees, may_lie_by_window=alone)
+            alone = may_lie_in_blocks and len(parts) == 1 and whole.is_one_group
+            yield from self._evaluated(whole, trees, may_lie_in_blocks=alone)
 
     def _evaluated(
         self,
@@ -183,7 +183,7 @@ class Work:
         trees: Sequence[Node],
         *,
         cold: list[str] | None = None,
-        may_lie_by_window: bool = False,
+        may_lie_in_blocks: bool = False,
     ) -> Iterator[Results]:
         """With `cold`, symbols with too few bars before `start` are left out, and added to it."""
         joins = any(isinstance(node, TableColumn) for node in nodes_of(trees))
@@ -199,14 +199,11 @@ class Work:
                 return ~evaluation.is_warm(trees) & (batch.firsts < batch.bounds[1:])
 
         for group in history.groups(columns_of(trees)):
-            if not (counts := group.counts(history.low)).any():
+            counts = group.counts(history.low, in_blocks=may_lie_in_blocks)
+            if not counts.any():
                 continue
             _require_room(int(counts.sum()), len(trees))
-            counts = counts[:, counts.any(axis=0)]
-            # Each window is sorted by one thread, so a few would leave cores idle.
-            by_window = may_lie_by_window and counts.shape[1] >= 2 * THREADS
-            time_type = self._bars.shape.time_type
-            results = Results(group.symbols, counts, len(trees), time_type, by_window=by_window)
+            results = Results(group.symbols, counts, len(trees), self._bars.shape.time_type)
             cuts = group.cut(_JOINED_BATCH_ROWS if joins else _BATCH_ROWS)
             mapper: Mapper = ahead if len(cuts) > 1 else map
             unfit = np.concatenate(list(mapper(partial(evaluate, group, results), cuts)))

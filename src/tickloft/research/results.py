@@ -7,52 +7,47 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import Integers
 from tickloft.kernels.threads import ahead
-from tickloft.research.tape import Flags, Tape
+from tickloft.research.tape import Flags, Tape, time_order
 from tickloft.research.trees import Floats
 
 
 class Results:
-    """A stamp and `lines` values for each row. `counts` has each symbol's rows in each window.
+    """A stamp and `lines` values for each row. `counts` has each symbol's rows in each block.
 
-    The rows lie symbol by symbol or, with `by_window`, in that order within each window of time.
-    Those can then be sorted where they lie, which halves the memory that a read has to touch.
+    The rows lie symbol by symbol within each block of time. With one block they make a tape. With
+    many, each is sorted where it lies, which halves the memory that a read has to touch.
     """
 
     def __init__(
-        self,
-        symbols: list[str],
-        counts: Integers,
-        lines: int,
-        time_type: pl.DataType,
-        *,
-        by_window: bool,
+        self, symbols: list[str], counts: Integers, lines: int, time_type: pl.DataType
     ) -> None:
-        self.by_window, self._counts = by_window, counts
+        self._counts = counts
         bounds = np.append(0, counts.sum(axis=1).cumsum())
         times = np.empty(bounds[-1], np.int32 if time_type == pl.Date else np.int64)
         self.tape = Tape(symbols, bounds, times, time_type)
         self.values = np.empty((lines, len(times)))
-        self._stops = counts.T.cumsum().reshape(counts.T.shape).T  # if the rows lie by window
+        self._stops = counts.T.cumsum().reshape(counts.T.shape).T
+
+    @property
+    def in_blocks(self) -> bool:
+        return bool(self._counts.shape[1] > 1)
 
     def put(self, symbols: slice, times: Integers, lines: Sequence[Floats]) -> None:
         """Store the rows of these symbols, which come one symbol after another."""
-        span = slice(self.tape.bounds[symbols.start], self.tape.bounds[symbols.stop])
-        values = np.empty((len(lines), len(times))) if self.by_window else self.values[:, span]
-        for line, given in zip(values, lines, strict=True):
-            line[:] = given
-            if (infinite := np.isinf(line)).any():
-                line[infinite] = np.nan
-        if not self.by_window:
-            self.tape.times[span] = times
-            return
-        held, start = self._counts[symbols] > 0, 0
-        counts, stops = self._counts[symbols][held], self._stops[symbols][held]
-        for count, stop in zip(counts.tolist(), stops.tolist(), strict=True):
-            self.tape.times[stop - count : stop] = times[start : start + count]
-            self.values[:, stop - count : stop] = values[:, start : start + count]
-            start += count
+        places: slice | Integers
+        if self.in_blocks:
+            counts = self._counts[symbols].ravel()
+            places = np.repeat(self._stops[symbols].ravel() - counts.cumsum(), counts)
+            places += np.arange(len(places))
+        else:
+            places = slice(self.tape.bounds[symbols.start], self.tape.bounds[symbols.stop])
+        self.tape.times[places] = times
+        for line, given in zip(self.values, lines, strict=True):
+            infinite = np.isinf(given)
+            line[places] = np.where(infinite, np.nan, given) if infinite.any() else given
 
     def drop(self, symbols: Flags) -> None:
         """Take out these symbols' rows, of results that lie symbol by symbol."""
@@ -60,15 +55,21 @@ class Results:
         self.tape, self.values = self.tape.only(kept), self.values[:, kept]
 
     def in_time_order(self, names: Sequence[str]) -> pl.DataFrame:
-        """Time, symbol and the lines, of results that lie by window. This uses them up."""
+        """Time, symbol and the lines, of results that lie in blocks. This uses them up."""
+        tape = self.tape
+        everyone = np.arange(len(tape.symbols), dtype=np.uint32)
 
-        def sort(window: int) -> pl.DataFrame:
-            bounds = np.append(0, self._counts[:, window].cumsum())
-            span = slice(self._stops[-1, window] - bounds[-1], self._stops[-1, window])
-            times, values = self.tape.times[span], self.values[:, span]
-            tape = Tape(self.tape.symbols, bounds, times.copy(), self.tape.time_type)
-            columns = {name: line.copy() for name, line in zip(names, values, strict=True)}
-            return tape.in_time_order(columns, None, (times, values))
+        def sort(block: int) -> pl.DataFrame:
+            counts, stop = self._counts[:, block], self._stops[-1, block]
+            span = slice(stop - counts.sum(), stop)
+            order, tape.times[span] = time_order(tape.times[span])
+            owners = everyone.repeat(counts).take(order, mode="clip")
+            columns = [as_column("time", tape.times[span]).cast(tape.time_type)]
+            columns.append(tape.names[as_rows(owners)])
+            for name, line in zip(names, self.values[:, span], strict=True):
+                line.copy().take(order, out=line, mode="clip")
+                columns.append(pl.Series(name, line, nan_to_null=True))
+            return pl.DataFrame(columns)
 
         return pl.concat(ahead(sort, range(self._counts.shape[1])))
 

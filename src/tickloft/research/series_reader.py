@@ -25,6 +25,7 @@ from tickloft.read.routes import Routes, routes_of
 from tickloft.read.selection import Selection, StoredQuery
 from tickloft.research.evaluation import Batch
 from tickloft.research.linking import Steps, link
+from tickloft.research.tape import block_edges, block_rows
 from tickloft.research.trees import Floats
 
 _ROWS_HELD = 24_000_000
@@ -114,15 +115,23 @@ class Group:
             for at, name in enumerate(columns)
         }
 
-    def counts(self, low: int) -> Integers:
-        """How many rows each symbol has in each window, from this stamp on."""
-        starts, stops = self._spans[0].copy(), self._spans[1]
-        for window, stamps in enumerate(self._stamps if low > EARLIEST else ()):
-            first = -((stamps.base - low) // stamps.step)
-            own = starts[:, window], stops[:, window]
-            starts[:, window] = search_runs(stamps.counts, *own, [first])[0]
-        counts: Integers = stops - starts
-        return counts
+    def counts(self, low: int, *, in_blocks: bool) -> Integers:
+        """How many rows each symbol has from this stamp on: in each block of time, or in one."""
+
+        def of_window(window: int) -> Integers:
+            stamps, (starts, stops) = self._stamps[window], self._spans[:, :, window]
+            if low > EARLIEST:
+                first = -((stamps.base - low) // stamps.step)
+                starts = search_runs(stamps.counts, starts, stops, [first])[0]
+            edges = block_edges(stamps.counts, starts, stops) if in_blocks else [starts, stops]
+            return np.diff(edges, axis=0)
+
+        if not self.symbols:
+            return np.zeros((0, 1), np.int64)
+        counts = np.vstack([of_window(window) for window in range(len(self._stamps))])
+        # Small windows share a block.
+        blocks = counts.sum(axis=1).cumsum() // block_rows(len(self.symbols)) * in_blocks
+        return np.add.reduceat(counts, np.flatnonzero(np.diff(blocks, prepend=-1))).T
 
     def cut(self, rows: int) -> list[slice]:
         """Stretches of the symbols, each with about this many rows."""

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tickloft.kernels.order import Integers, expand_ranges, is_sorted, stable_order
-from tickloft.kernels.threads import Mapper, ahead
+from tickloft.kernels.threads import ahead
 from tickloft.research.trees import Floats
 
 Flags = NDArray[np.bool_]
@@ -91,18 +91,10 @@ class Tape:
         symbols = self.names.filter(np.diff(bounds) > 0).to_list()
         return Tape(symbols, np.unique(bounds), self.times[rows], self.time_type)
 
-    def in_time_order(
-        self,
-        columns: Mapping[str, Values],
-        kept: Flags | None,
-        into: tuple[Integers, Floats] | None = None,
-    ) -> pl.DataFrame:
-        """Time, symbol and the columns, for the rows that are kept. NaN becomes null.
-
-        With `into`, the frame lies in those arrays, and is made in the caller's thread.
-        """
+    def in_time_order(self, columns: Mapping[str, Values], kept: Flags | None) -> pl.DataFrame:
+        """Time, symbol and the columns, for the rows that are kept. NaN becomes null."""
         # One large array takes far fewer page faults than many small ones.
-        times, numbers = into or (np.empty_like(self.times), np.empty((len(columns), len(self))))
+        times, numbers = np.empty_like(self.times), np.empty((len(columns), len(self)))
 
         def fill(block: Block, offset: int) -> pl.DataFrame:
             span = slice(offset, offset + len(block.rows))
@@ -120,8 +112,7 @@ class Tape:
         schema = {"time": self.time_type, "symbol": pl.String()} | dict.fromkeys(
             columns, pl.Float64()
         )
-        blocks = self._each_block(fill, kept, map if into else ahead)
-        return pl.concat(blocks or [pl.DataFrame(schema=schema)])
+        return pl.concat(self._each_block(fill, kept) or [pl.DataFrame(schema=schema)])
 
     def in_tape_order(self, values: Values, kept: Flags | None) -> Floats:
         """The values as an array. A function is given only the rows that are kept."""
@@ -131,9 +122,7 @@ class Tape:
         self._each_block(lambda block, _: block.put(values(block), found), kept)
         return found
 
-    def _each_block(
-        self, work: Callable[[Block, int], Result], kept: Flags | None, mapper: Mapper = ahead
-    ) -> list[Result]:
+    def _each_block(self, work: Callable[[Block, int], Result], kept: Flags | None) -> list[Result]:
         """`work` is also told how many rows of the tape precede the block in time."""
         if not len(self):
             return []
@@ -148,28 +137,40 @@ class Tape:
             if kept is not None:
                 chosen = np.flatnonzero(kept.take(rows))
                 rows, owners = rows.take(chosen), owners.take(chosen)
-            in_time, times = _sorted(self.times.take(rows, mode="clip"))
+            in_time, times = time_order(self.times.take(rows, mode="clip"))
             block = Block(rows, in_time, owners.take(in_time, mode="clip"), times)
             return work(block, int((starts - edges[0]).sum()))
 
-        return list(mapper(run, range(len(edges) - 1))) if len(edges) > 2 else [run(0)]
+        return list(ahead(run, range(len(edges) - 1))) if len(edges) > 2 else [run(0)]
 
     @cached_property
     def _edges(self) -> tuple[Integers, Integers]:
         """The symbols in sorted order, and for each block where each one's rows of it begin."""
         order = self.names.arg_sort().to_numpy()
-        starts, stops = self.bounds[:-1][order], self.bounds[1:][order]
-        blocks = len(self) // (_BLOCK_ROWS * (1 + (len(order) > _MANY_SYMBOLS)))
-        if blocks < 2:
-            return order, np.array([starts, stops], np.intp)
-        sample = np.random.default_rng(0).integers(0, len(self), blocks * _SAMPLES_PER_BLOCK)
-        cuts = np.unique(np.sort(self.times[sample])[_SAMPLES_PER_BLOCK::_SAMPLES_PER_BLOCK])
-        spans = zip(starts.tolist(), stops.tolist(), strict=True)
-        inside = np.array([self.times[start:stop].searchsorted(cuts) for start, stop in spans])
-        return order, np.vstack([starts, inside.T + starts, stops]).astype(np.intp)
+        return order, block_edges(self.times, self.bounds[:-1][order], self.bounds[1:][order])
 
 
-def _sorted(times: Integers) -> tuple[Integers, Integers]:
+def block_rows(symbols: int) -> int:
+    return _BLOCK_ROWS * (1 + (symbols > _MANY_SYMBOLS))
+
+
+def block_edges(times: Integers, starts: Integers, stops: Integers) -> Integers:
+    """Where each ascending run of `times` enters each block of time, and where it stops."""
+    ends = (stops - starts).cumsum()
+    blocks = int(ends[-1]) // block_rows(len(starts))
+    if blocks < 2:
+        return np.array([starts, stops], np.intp)
+    picks = np.random.default_rng(0).integers(0, ends[-1], blocks * _SAMPLES_PER_BLOCK)
+    sample = times[picks + (stops - ends)[ends.searchsorted(picks, "right")]]
+    cuts = np.unique(np.sort(sample)[_SAMPLES_PER_BLOCK::_SAMPLES_PER_BLOCK])
+    edges = np.vstack([np.tile(starts, (len(cuts) + 1, 1)), stops]).astype(np.intp)
+    held = np.flatnonzero(stops > starts)
+    spans = zip(starts[held].tolist(), stops[held].tolist(), strict=True)
+    edges[1:-1, held] += np.array([times[start:stop].searchsorted(cuts) for start, stop in spans]).T
+    return edges
+
+
+def time_order(times: Integers) -> tuple[Integers, Integers]:
     """The stable order of these stamps, and the stamps in that order."""
     if not len(times):
         return np.empty(0, np.intp), times
