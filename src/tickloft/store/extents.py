@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_column
 from tickloft.kernels.order import run_starts, stamps
 from tickloft.kernels.threads import ahead
 from tickloft.market.spans import EARLIEST, LATEST
@@ -54,8 +55,8 @@ class Known:
             return self._extents
         instruments, numbers = self._extents
         columns = np.frombuffer(base64.b64decode(numbers), "<i8").reshape(len(_NUMBERS), -1)
-        named = dict(zip(_NUMBERS, columns, strict=True))
-        return pl.DataFrame({"instrument": json.loads(instruments), **named}, SCHEMA)
+        keys = pl.Series("instrument", json.loads(instruments), pl.String)
+        return pl.DataFrame([keys, *map(as_column, _NUMBERS, columns)])
 
 
 def packed(extents: pl.DataFrame) -> list[str]:
