@@ -10,7 +10,7 @@ import polars as pl
 
 from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.grid import Take
-from tickloft.kernels.order import Integers, expand_ranges
+from tickloft.kernels.order import CHUNK_ROWS, Integers, expand_ranges
 from tickloft.kernels.runs import Numbers, Runs, Stamps
 from tickloft.market.conditions import EVERY_USE, Use
 from tickloft.market.intervals import Interval
@@ -166,8 +166,10 @@ def _cells(times: Stamps, grid: Grid) -> Stamps | None:
     step = int(np.gcd.reduce(np.concatenate([*marks, [grid.step]]))) or 1
     if (last - first) // step >= rows:
         return None
-    cells = times.integers() // step
-    cells -= first // step
+    cells = np.empty(rows, np.min_scalar_type(last // step - first // step))
+    for start in range(0, rows, CHUNK_ROWS):
+        chunk = slice(start, start + CHUNK_ROWS)
+        cells[chunk] = times._replace(counts=counts[chunk]).integers() // step - first // step
     return Stamps(cells, first // step * step, step)
 
 

@@ -15,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tickloft.kernels.columns import as_column, as_rows
-from tickloft.kernels.order import coarsen
+from tickloft.kernels.order import CHUNK_ROWS, coarsen
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
@@ -26,7 +26,6 @@ _LOWEST_FIT = _NULL + 2**24  # the 32-bit values below this one number the misfi
 _MOST_DIGITS = 9
 _MOST_MISFITS = 1 / 8  # of the rows; with more, plain floats are hardly larger
 _SAMPLE = 1024
-_CHUNK = 2**15  # rows that stay in the processor's cache over several passes
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,8 +146,8 @@ def _pack_floats(column: pl.Series) -> tuple[Packing, Array] | None:
     divisor = _best_divisor(sample.to_numpy() if nulls else floats)
     if divisor:
         values, misfit = np.empty(len(floats), np.int32), np.empty(len(floats), np.bool_)
-        for start in range(0, len(floats), _CHUNK):
-            chunk = slice(start, start + _CHUNK)
+        for start in range(0, len(floats), CHUNK_ROWS):
+            chunk = slice(start, start + CHUNK_ROWS)
             values[chunk], misfit[chunk] = _scaled(floats[chunk], divisor)
         if nulls:
             missing = column.is_null().to_numpy()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +13,7 @@ import polars as pl
 from tickloft.kernels.columns import as_column
 from tickloft.kernels.fold import BAR_COLUMNS, fold
 from tickloft.kernels.grid import Grid, clock_grid, period_starts, session_grid
-from tickloft.kernels.order import by_symbol, stamps
+from tickloft.kernels.order import by_symbol, in_time_order, stamps
 from tickloft.kernels.runs import Runs, floats
 from tickloft.market.intervals import DAY, DAY_NS, MINUTE, Interval
 from tickloft.market.schema import BAR_VALUES, Shape
@@ -54,19 +55,27 @@ def join_parts(parts: Sequence[pl.DataFrame], interval: Interval) -> pl.DataFram
 
     Each part is sorted by time and symbol, and so is the result.
     """
-    joined = parts[0]
-    for part in filter(len, parts[1:]):
-        if joined.is_empty() or (stamp := stamps(part)[0]) != stamps(joined[-1:])[0]:
-            joined = joined.vstack(part)
-            continue
-        before = joined["time"].search_sorted(part["time"][:1])[0]
-        after = int(stamps(part).searchsorted(stamp, "right"))
-        halves = by_symbol(joined[before:].vstack(part[:after]))
-        values = [floats(halves, name) for name in BAR_COLUMNS]
-        each_stamp = replace(clock_grid(MINUTE), step=1)
-        whole, _ = fold(Runs.of(halves), values, each_stamp, interval, columns=part.columns[2:])
-        joined = joined[:before].vstack(whole).vstack(part[after:])
-    return joined
+    bars = pl.concat([part for part in parts if len(part)] or parts[:1])
+    if len(parts) < 2 or bars.is_empty():
+        return bars
+    times, seams = stamps(bars), accumulate(map(len, parts))
+    cut = sorted({times[at] for at in seams if 0 < at < len(bars) and times[at - 1] == times[at]})
+    if not cut:
+        return bars
+    # One fold mends every edge, since a call costs more than the few bars at each.
+    starts, stops = times.searchsorted(cut), times.searchsorted(cut, "right")
+    spans = list(zip(starts.tolist(), stops.tolist(), strict=True))
+    halves = by_symbol(pl.concat([bars[start:stop] for start, stop in spans], rechunk=True))
+    values = [floats(halves, name) for name in BAR_COLUMNS]
+    each_stamp = replace(clock_grid(MINUTE), step=1)
+    whole, _ = fold(Runs.of(halves), values, each_stamp, interval, columns=bars.columns[2:])
+    whole = in_time_order(whole)
+    edges = [*stamps(whole).searchsorted(cut).tolist(), len(whole)]
+    pieces, done = [], 0
+    for (start, stop), (first, after) in zip(spans, pairwise(edges), strict=True):
+        pieces += bars[done:start], whole[first:after]
+        done = stop
+    return pl.concat([*pieces, bars[done:]])
 
 
 def bar_ends(times: pl.Series, interval: Interval, calendar: Calendar | None) -> pl.Series:

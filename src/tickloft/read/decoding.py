@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from tickloft.errors import StoreError
-from tickloft.kernels.columns import Arrangement, as_rows
+from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import (
     Integers,
     run_starts,
     sort_runs,
     sorted_run_starts,
-    stable_order,
     stamps,
+    time_slabs,
 )
 from tickloft.kernels.packing import Floats
 from tickloft.kernels.runs import Runs
@@ -29,10 +29,10 @@ from tickloft.store.instruments import Instruments
 from tickloft.store.tables import Table
 from tickloft.store.windows import rows_within
 
-# PyArrow decodes whole files in half the time that Polars takes. But it must first be imported,
-# and it cannot skip the pages of unwanted symbols. So it serves reads of this many stored rows,
-# that want this share of the symbols.
-_BULK_ROWS, _BULK_SHARE = 4_000_000, 0.05
+# PyArrow decodes whole files in two thirds of the time that Polars takes. But it must first be
+# imported, and it cannot skip the pages of unwanted symbols. So it serves reads of this many stored
+# rows, that want this share of the symbols.
+_BULK_ROWS, _BULK_SHARE = 4_000_000, 0.2
 
 
 class Decoded(NamedTuple):
@@ -133,25 +133,30 @@ class DecodedRuns(Runs):
     """Decoded rows, sorted by today's tickers. A column is put in order when it is asked for."""
 
     def __init__(self, decoded: Decoded, projection: Projection, instruments: Instruments) -> None:
-        self._decoded, self._projection, self._instruments = decoded.rows, projection, instruments
+        self._projection, self._instruments, rows = projection, instruments, decoded.rows
         self._stored = {shown: stored for stored, shown, _ in projection.columns}
-        self._times = stamps(decoded.rows)
+        self._decoded = pl.DataFrame(one.rechunk() if one.name == "time" else one for one in rows)
+        times = stamps(self._decoded)
         renamed = instruments.renamed
         symbols = decoded.keys.replace(renamed) if renamed else decoded.keys
-        self._order, self._symbols, self.starts = sort_runs(symbols, decoded.starts, self._times)
-        self.stops = np.append(self.starts[1:], len(self._times))
-        self._by_symbol = Arrangement(self._order)
+        self._order, self._symbols, self.starts = sort_runs(symbols, decoded.starts, times)
+        self.stops = np.append(self.starts[1:], len(times))
 
     @cached_property
     def rows(self) -> pl.DataFrame:
-        return self._frame(self._by_symbol, self._owners())
+        columns = [_arranged(column, self._order) for column in self._decoded]
+        return self._frame(columns, _owners(self.stops - self.starts))
 
     def in_time_order(self) -> pl.DataFrame:
         if len(self.starts) == 1:
             return self.rows
-        by_stamp = stable_order(self.times)
-        order = by_stamp if self._order is None else self._order.take(by_stamp)
-        return self._frame(Arrangement(order), self._owners().take(by_stamp))
+        whole, parts = [column.rechunk() for column in self._decoded], []
+        for found, order, lengths in time_slabs(self.times, self.starts, self.stops):
+            rows = as_rows(found if self._order is None else self._order.take(found))
+            in_time = as_rows(order)
+            columns = [column[rows][in_time] for column in whole]
+            parts.append(self._frame(columns, _owners(lengths).take(order)))
+        return reduce(pl.DataFrame.vstack, parts)
 
     @property
     def schema(self) -> dict[str, pl.DataType]:
@@ -163,21 +168,26 @@ class DecodedRuns(Runs):
 
     @cached_property
     def times(self) -> Integers:
-        return self._times if self._order is None else self._times.take(self._order)
+        return stamps(_arranged(self._decoded["time"], self._order).to_frame())
 
     def floats(self, name: str) -> Floats:
         if name not in self._stored:
             return np.empty(0)
-        column = self._by_symbol.of(self._decoded.get_column(self._stored[name]))
+        column = _arranged(self._decoded[self._stored[name]], self._order)
         return column.cast(pl.Float64).to_numpy()
 
-    def _owners(self) -> Integers:
-        return np.arange(len(self.starts), dtype=np.uint32).repeat(self.stops - self.starts)
-
-    def _frame(self, arrangement: Arrangement, owners: Integers) -> pl.DataFrame:
-        columns = [self.symbols[as_rows(owners)], *map(arrangement.of, self._decoded)]
-        rows = self._projection.of(pl.DataFrame(columns))
+    def _frame(self, columns: list[pl.Series], owners: Integers) -> pl.DataFrame:
+        rows = self._projection.of(pl.DataFrame([self.symbols[as_rows(owners)], *columns]))
         if not self._projection.numbered:
             return rows
         places = Roster.of(self._instruments).wanted(self._symbols.to_list()).places
         return rows.hstack([as_rows(places.take(owners)).alias(PLACE)])
+
+
+def _arranged(column: pl.Series, order: Integers | None) -> pl.Series:
+    """Joining the chunks and then gathering takes half the time of gathering from the chunks."""
+    return column if order is None else column.rechunk()[as_rows(order)]
+
+
+def _owners(lengths: Integers) -> Integers:
+    return np.arange(len(lengths), dtype=np.uint32).repeat(lengths)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tickloft.kernels.order import expand_ranges, search_runs, sort_runs, stable_order, stamps
+from tickloft.kernels.order import sort_runs, stamps, time_slabs
 from tickloft.kernels.packing import Array, narrowest, pack
 from tickloft.read.copies import (
     BY_SYMBOL,
@@ -36,7 +36,6 @@ from tickloft.store.upkeep.compaction import SMALL_ROWS
 from tickloft.store.windows import exceeds, rows_within, stable_edges
 
 SEGMENT_ROWS = FILE_ROWS * 9 // 2  # four full files, and room for some late rows
-_SLAB_ROWS = 2**17
 _ERA_FILES = 1024
 _USUAL_COLUMNS = 16  # a table with more has shorter segments
 _PACKED_BYTES = 4  # of a value, as a rule
@@ -185,18 +184,11 @@ class Segment:
         arrays = {name: np.empty_like(values) for name, values in sources.items()}
         arrays[CODES] = np.empty(len(source.counts), narrowest(len(source.keys)))
 
-        # A slab of time is sorted within the processor's cache, three times as fast as the whole.
-        slabs = len(source.counts) // _SLAB_ROWS + 1
-        sample = np.sort(source.counts[:: len(source.counts) // (64 * slabs) + 1])
-        starts, stops = source.starts.take(codes), source.starts.take(codes + 1)
-        cuts, done = search_runs(source.counts, starts, stops, sample[64::64]), 0
-        for firsts, lasts in pairwise([starts, *cuts, stops]):
-            rows = expand_ranges(firsts, lasts).astype(np.intp)
-            order, slab = (
-                stable_order(source.counts.take(rows)).astype(np.intp),
-                slice(done, done + len(rows)),
-            )
-            arrays[CODES][slab] = codes.repeat(lasts - firsts).take(order)
+        starts, stops, done = source.starts.take(codes), source.starts.take(codes + 1), 0
+        for found, in_time, lengths in time_slabs(source.counts, starts, stops):
+            rows, order = found.astype(np.intp), in_time.astype(np.intp)
+            slab = slice(done, done + len(rows))
+            arrays[CODES][slab] = codes.repeat(lengths).take(order)
             for name, values in sources.items():
                 arrays[name][slab] = values.take(rows).take(order)
             done = slab.stop

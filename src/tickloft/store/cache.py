@@ -81,6 +81,8 @@ class Cache:
             self.root.mkdir(exist_ok=True)
             with replacing(self.root / name) as draft, draft.open("wb") as file:
                 write_blocks(file, {"entry": [_LAYOUT, name], "files": files, **facts}, arrays)
+        except FileNotFoundError:
+            pass  # the folder was cleared meanwhile
         except OSError:
             # Windows refuses to replace an entry that is mapped, which is no reason to give up.
             self.writable = os.access(self.root / name, os.W_OK)

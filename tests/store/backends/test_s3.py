@@ -92,6 +92,7 @@ def test_a_full_cache_drops_idle_files_and_otherwise_reads_in_place(machine, mon
 def test_one_symbol_of_large_files_is_read_without_downloading_them(machine, monkeypatch):
     monkeypatch.setattr("tickloft.store.backends.bucket._NARROW_BYTES", 0)
     write(machine(), "AAA", 1)
+    write(machine(), "BBB", 2)  # a read of every symbol needs whole files, and keeps them
     reader = machine()
     assert reader.bars("AAA")["close"].to_list() == [1]
     assert cached_files(reader) == []
