@@ -38,10 +38,11 @@ def day_parts(
     ticks: pl.DataFrame, calendar: Calendar, conditions: ConditionTable | None
 ) -> pl.DataFrame:
     """What these ticks add to daily bars: regular hours, and the auction where it is marked."""
-    times = ticks.get_column("time").to_physical().to_numpy()
-    first, last = (times.min(), times.max()) if len(times) else (0, 0)
+    runs = Runs.of(ticks)
+    ends = runs.times.take(np.append(runs.starts, runs.stops - 1))
+    first, last = (ends.min(), ends.max()) if len(ends) else (0, 0)
     grid = session_grid(calendar, calendar.day_of(first), calendar.day_of(last), DAY, regular=True)
-    return tick_bars(Runs.of(ticks), grid, DAY, conditions)
+    return tick_bars(runs, grid, DAY, conditions)
 
 
 def join_day_parts(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:

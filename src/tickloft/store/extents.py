@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.columns import as_column
-from tickloft.kernels.order import run_starts, stamps
+from tickloft.kernels.columns import as_column, as_rows
+from tickloft.kernels.order import Integers, run_starts, stamps
 from tickloft.kernels.threads import ahead
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.file_list import DataFile, FileList, may_hold
@@ -55,8 +55,7 @@ class Known:
             return self._extents
         instruments, numbers = self._extents
         columns = np.frombuffer(base64.b64decode(numbers), "<i8").reshape(len(_NUMBERS), -1)
-        keys = pl.Series("instrument", json.loads(instruments), pl.String)
-        return pl.DataFrame([keys, *map(as_column, _NUMBERS, columns)])
+        return _frame(pl.Series(json.loads(instruments), dtype=pl.String), *columns)
 
 
 def packed(extents: pl.DataFrame) -> list[str]:
@@ -70,13 +69,14 @@ def measure(rows: pl.DataFrame) -> pl.DataFrame:
     if rows.is_empty():
         return SCHEMA.to_frame()
     starts, times = run_starts(rows["symbol"]), stamps(rows)
-    columns = {
-        "instrument": rows["symbol"].gather(starts).cast(pl.String),
-        "first": np.minimum.reduceat(times, starts),
-        "last": np.maximum.reduceat(times, starts),
-        "rows": np.diff(starts, append=len(rows)),
-    }
-    return pl.DataFrame(columns, SCHEMA)
+    first, last = (extreme.reduceat(times, starts) for extreme in (np.minimum, np.maximum))
+    keys = rows["symbol"][as_rows(starts)].cast(pl.String)
+    return _frame(keys, first, last, np.diff(starts, append=len(rows)))
+
+
+def _frame(keys: pl.Series, *numbers: Integers) -> pl.DataFrame:
+    wide = (each.astype(np.int64, copy=False) for each in numbers)
+    return pl.DataFrame([keys.alias("instrument"), *map(as_column, _NUMBERS, wide)])
 
 
 def of_files(
@@ -151,8 +151,6 @@ def _combined(parts: list[pl.DataFrame]) -> pl.DataFrame:
     # A nightly write has the same series as the table, which spares grouping and sorting.
     if keys.is_sorted() and all(keys.equals(part["instrument"]) for part in parts[1:]):
         first, last, rows = (np.stack([part[n].to_numpy() for part in parts]) for n in _NUMBERS)
-        return pl.DataFrame(
-            {"instrument": keys, "first": first.min(0), "last": last.max(0), "rows": rows.sum(0)}
-        )
+        return _frame(keys, first.min(0), last.max(0), rows.sum(0))
     totals = pl.min("first"), pl.max("last"), pl.sum("rows")
     return pl.concat(parts).lazy().group_by("instrument").agg(totals).sort("instrument").collect()

@@ -18,6 +18,7 @@ import numpy as np
 import polars as pl
 from isal.isal_zlib import crc32
 
+from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import Integers, run_starts, stamps
 from tickloft.market.schema import SEQUENCE
 from tickloft.store.columns import TYPES
@@ -105,7 +106,7 @@ class _SymbolRuns:
         starts = run_starts(symbols)
         self.repeat = 2 * len(starts) <= len(symbols)
         if self.repeat:
-            self._names = symbols.gather(starts).cast(pl.String).to_arrow()
+            self._names = symbols[as_rows(starts)].cast(pl.String).to_arrow()
             lengths = np.diff(starts, append=len(symbols))
             self._codes = np.repeat(np.arange(len(starts), dtype=np.int32), lengths)
         self.all = (
@@ -129,7 +130,7 @@ class _SymbolRuns:
 
 def _arrow(numbers: Integers) -> pa.Array:
     """By way of Polars, since PyArrow imports pandas, for 0.2 s, when it meets a NumPy array."""
-    return pl.Series(numbers).to_arrow()
+    return as_column("", numbers).to_arrow()
 
 
 def _storable(column: pl.Series, kind: str) -> pl.Series:

@@ -50,6 +50,7 @@ class State:
         self.changed: frozenset[str] = frozenset()  # tables that differ from `version`
         self._tables: dict[str, Table] = {}
         self._frames: dict[str, pl.DataFrame] = {}
+        self._series: dict[str, pl.DataFrame] = {}  # by table
         self._memo: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -93,7 +94,11 @@ class State:
 
     def series(self, shape: Shape) -> pl.DataFrame:
         """The rows of `series` for one table."""
-        return _series_in(self, shape.table)
+        if shape.table not in self._series:
+            rows = self.frame("series")
+            mine = rows["stored_in"] == shape.table
+            self._series[shape.table] = rows if mine.all() else rows.filter(mine)
+        return self._series[shape.table]
 
     def extents(self, shape: Shape, instruments: Sequence[str] | None = None) -> pl.DataFrame:
         """Instrument, first, last and rows of each series in a table, or of these sorted ones.
@@ -149,14 +154,11 @@ class State:
         state = State(self.folder, version)
         state._tables = {k: v for k, v in self._tables.copy().items() if k not in stale}
         state._frames = {k: v for k, v in self._frames.copy().items() if k not in stale}
+        if "series" not in stale:
+            state._series = self._series.copy()
         if "instruments" in self.__dict__ and not stale & {"instruments", "former_tickers"}:
             state.instruments = self.instruments
         return state
-
-
-@per_state
-def _series_in(state: State, table: str) -> pl.DataFrame:
-    return state.frame("series").filter(pl.col("stored_in") == pl.lit(table))
 
 
 @per_state

@@ -8,6 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from tickloft.errors import ConflictError, InputError
+from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import by_symbol, run_starts, stamps
 from tickloft.kernels.threads import Mapper
 from tickloft.market.likeness import differ
@@ -103,7 +104,7 @@ class BarUpsert:
                 written = self._merge(as_text(incoming), stored, staged)
         staged.stored, staged.already_there = len(written), len(incoming) - len(written)
         staged.edit(self.shape.table).add(self.table, written)
-        keys = written["symbol"].gather(run_starts(written["symbol"])).cast(pl.String)
+        keys = written["symbol"][as_rows(run_starts(written["symbol"]))].cast(pl.String)
         staged.keys[self.shape.table] = [keys]
         return staged
 

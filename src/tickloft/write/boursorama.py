@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from tickloft.errors import ConflictError, UsageError
-from tickloft.kernels.threads import ahead
+from tickloft.kernels.threads import THREADS, ahead
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS
 from tickloft.market.schema import ORIGIN, TICKS, Origin, Shape
@@ -48,7 +48,8 @@ def import_snapshots(
     companies, cleaner = _Companies(writer, by_day[0][0].clock.date()), Cleaner()
     foreign = _foreign_symbols(writer)
     batch: list[Day] = []
-    boards = ahead(partial(read_board, skip_bad_rows=reading.skip_bad_rows), by_day)
+    # Unpickling holds the GIL. With spare threads, some are inflating meanwhile.
+    boards = ahead(partial(read_board, skip_bad_rows=reading.skip_bad_rows), by_day, THREADS + 2)
     for snapshots, board in zip(by_day, boards, strict=True):
         for failure in board.failures:
             writer.fail(failure.name, failure.error)

@@ -90,10 +90,10 @@ def basis_conflicts(
     A series of unknown basis may be labelled by writing all of it again, which `closes` shows.
     """
     series = state.series(shape)
-    others = series.filter(pl.col("basis").fill_null("raw") != (basis or "raw"))
-    if others.is_empty():
+    unlike = (series["basis"] != (basis or "raw")).fill_null(basis not in (None, "raw"))
+    if not unlike.any():
         return {}
-    clashes = spans.join(others.select("basis", symbol="instrument"), on="symbol")
+    clashes = spans.join(series.filter(unlike).select("basis", symbol="instrument"), on="symbol")
     if closes is not None and len(clashes):
         table = state.table(shape.table)
         keys = clashes["symbol"].unique().sort().to_list()
@@ -114,12 +114,17 @@ def basis_conflicts(
     }
 
 
+def _others(keys: pl.Series, known: pl.Series) -> pl.Series:
+    """The keys that are not known. A nightly write has just the known ones, in their order."""
+    return keys.clear() if keys.equals(known) else keys.filter(~keys.is_in(known.implode()))
+
+
 def remember_instruments(state: State, claims: pl.DataFrame) -> State:
     """Add new instruments, and take over what `claims` says of each. Nulls say nothing."""
     stored = state.frame("instruments")
     facts = [name for name in SCHEMAS["instruments"] if name in claims and name != "symbol"]
     claims = claims.select(*facts, instrument="symbol")
-    if not facts and claims["instrument"].is_in(stored["instrument"].implode()).all():
+    if not facts and _others(claims["instrument"], stored["instrument"]).is_empty():
         return state
     if not claims["instrument"].is_unique().all():
         claims = claims.group_by("instrument").agg(pl.col(facts).drop_nulls().last())
@@ -149,7 +154,7 @@ def remember_series(
         # Nothing of it was stored, so only series that exist take the labels.
         keys = keys.filter(keys.is_in(state.series(shape)["instrument"].implode()))
     gained = {table: pl.concat(keys) for table, keys in staged.keys.items()}
-    earlier, had_ticks = (state.series(each)["instrument"] for each in (MINUTES, TICKS))
+    before = state
     state = _record(state, shape.table, keys, own, gained, staged.extras, replaced)
     for table, built in gained.items():
         if table != shape.table:
@@ -160,10 +165,11 @@ def remember_series(
         return mark_from_ticks(state, pl.Series(replaced), pl.lit(False))
     if MINUTES.table not in gained:
         return state
+    earlier, had_ticks = (before.series(each)["instrument"] for each in (MINUTES, TICKS))
     key = pl.col("instrument")
     written = gained[MINUTES.table]
     # A series of minutes that begins after its ticks were stored lacks their earlier days.
-    late = had_ticks.filter(~had_ticks.is_in(earlier.implode()))
+    late = _others(had_ticks, earlier)
     if len(late):
         state = mark_holes(state, late.filter(late.is_in(written.implode())))
     unbroken = pl.col("from_ticks").fill_null(False) | ~key.is_in(
@@ -214,20 +220,25 @@ def _record(
     extras: Mapping[str, list[str]],
     replaced: Sequence[str],
 ) -> State:
-    stored = state.frame("series")
-    mine = stored.filter(pl.col("stored_in") == pl.lit(table))
+    shape = Shape.of_table(table)
+    assert shape
+    stored, mine = state.frame("series"), state.series(shape)
     given = {name: value for name, value in labels.items() if value is not None}
     columns = extras.get(table, []) if table in gained else []
-    settled = mine.filter(
+    tests = [
         *(pl.col(name) == pl.lit(value) for name, value in given.items()),
         *(pl.col("columns").list.contains(pl.lit(name)) for name in columns),
-        ~pl.col("instrument").is_in(list(replaced)) if replaced else pl.lit(True),
-    )
-    keys = keys.filter(~keys.is_in(settled["instrument"].implode())).unique().sort()
+        *([~pl.col("instrument").is_in(list(replaced))] if replaced else []),
+    ]
+    settled = mine.filter(tests) if tests else mine
+    keys = _others(keys, settled["instrument"])
     if keys.is_empty():
         return state
-    rows = keys.to_frame("instrument").join(
-        mine, on="instrument", how="left", maintain_order="left"
+    rows = (
+        keys.unique()
+        .sort()
+        .to_frame("instrument")
+        .join(mine, on="instrument", how="left", maintain_order="left")
     )
     kept = ~pl.col("instrument").is_in(list(replaced))
     none = pl.lit([], pl.List(pl.String))

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import (
     Integers,
     encode_symbols,
@@ -27,7 +28,7 @@ from tickloft.store.tables import FILE_ROWS
 _PIECE_ROWS = 400_000
 _PIECE_BYTES = 128 * 2**20
 _LARGE_ROWS = 16_000_000
-_HELD_BYTES = 128 * 2**20
+_HELD_BYTES = 768 * 2**20
 _SAMPLE_EVERY = 256
 _GOLDEN_RATIO = (5**0.5 + 1) / 2
 
@@ -59,9 +60,9 @@ class SortedRows:
     def __init__(self, frame: pl.DataFrame) -> None:
         self._frame = frame
         self.schema = frame.schema
-        starts, times = run_starts(frame["symbol"]), stamps(frame)
-        self.spans = _spans(frame, frame["symbol"].gather(starts), np.append(starts, len(frame)))
-        self._low, self._high = int(times.min()), int(times.max())
+        starts = run_starts(frame["symbol"])
+        self.spans = _spans(frame, frame["symbol"][as_rows(starts)], np.append(starts, len(frame)))
+        self._low, self._high = _reach(self.spans)
 
     def edges(self) -> list[int]:
         return []
@@ -102,7 +103,7 @@ class _Piece(NamedTuple):
         if low <= self.first and self.last < high:
             return rows, stops - starts
         starts, stops = search_runs(stamps(rows), starts, stops, [low, high])
-        return rows[expand_ranges(starts, stops)], stops - starts
+        return rows[as_rows(expand_ranges(starts, stops))], stops - starts
 
 
 class Spool:
@@ -177,19 +178,17 @@ class Spool:
         codes, symbols = encode_symbols(rows["symbol"])
         rows = rows.drop("symbol").rechunk()
         if (order := symbol_order(codes, stamps(rows))) is not None:
-            rows, codes = rows[order], codes.take(order)
+            rows, codes = rows[as_rows(order)], codes.take(order)
         starts = codes.searchsorted(np.arange(len(symbols) + 1, dtype=codes.dtype))
         times = stamps(rows)
         inputs = run_starts(rows[SOURCE])
         runs = np.union1d(starts, inputs) if len(inputs) > 1 else starts
-        spans = _spans(rows, symbols.gather(codes[runs[:-1]]), runs)
+        spans = _spans(rows, symbols[as_rows(codes[runs[:-1]])], runs)
         self._spans.append(spans)
         self._held += int(rows.estimated_size())
         held = self._spill(rows) if self._held > _HELD_BYTES else rows
         sample = times[_scattered(len(times))].astype(np.int64)
-        self._pieces.append(
-            _Piece(held, symbols, starts, int(times.min()), int(times.max()), sample)
-        )
+        self._pieces.append(_Piece(held, symbols, starts, *_reach(spans), sample))
 
     def _spill(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The same rows, mapped from a file."""
@@ -207,8 +206,8 @@ class _SpoolRows:
     def __init__(self, spool: Spool, sources: Collection[int]) -> None:
         self.schema = spool.schema
         self._chosen = pl.col(SOURCE).is_in(pl.Series(list(sources), dtype=pl.UInt32).implode())
-        self.spans = spool.spans.filter(self._chosen)
-        self._whole = len(self.spans) == len(spool.spans)
+        self._whole = set(spool.spans[SOURCE].unique()) <= set(sources)
+        self.spans = spool.spans if self._whole else spool.spans.filter(self._chosen)
         symbols, self._pieces = spool.dictionary
         self._symbols = symbols.cast(pl.Categorical) if spool.rows > len(symbols) else symbols
 
@@ -232,8 +231,8 @@ class _SpoolRows:
             return pl.DataFrame(schema=self.schema)
         rows, code = pl.concat(parts, rechunk=True), np.concatenate(codes)
         if len(parts) > 1 and (order := symbol_order(code, stamps(rows))) is not None:
-            rows, code = rows[order], code.take(order)
-        return rows.hstack([self._symbols.gather(code).alias("symbol")])
+            rows, code = rows[as_rows(order)], code.take(order)
+        return rows.hstack([self._symbols[as_rows(code)].alias("symbol")])
 
 
 def _spans(rows: pl.DataFrame, symbols: pl.Series, runs: Integers) -> pl.DataFrame:
@@ -241,12 +240,17 @@ def _spans(rows: pl.DataFrame, symbols: pl.Series, runs: Integers) -> pl.DataFra
     times = stamps(rows)
     return pl.DataFrame(
         [
-            rows[SOURCE].gather(runs[:-1]),
+            rows[SOURCE][as_rows(runs[:-1])],
             symbols.cast(pl.String).alias("symbol"),
-            pl.Series("first", times[runs[:-1]].astype(np.int64)),
-            pl.Series("last", times[runs[1:] - 1].astype(np.int64)),
+            as_column("first", times[runs[:-1]].astype(np.int64)),
+            as_column("last", times[runs[1:] - 1].astype(np.int64)),
         ]
     )
+
+
+def _reach(spans: pl.DataFrame) -> tuple[int, int]:
+    """The first and the last stamp."""
+    return int(spans["first"].to_numpy().min()), int(spans["last"].to_numpy().max())
 
 
 def _scattered(rows: int) -> Integers:

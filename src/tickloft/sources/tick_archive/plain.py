@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import stamps, symbol_order
 from tickloft.market.spans import day_number
 from tickloft.sources.feed import SOURCE
@@ -75,11 +76,11 @@ class PlainParser:
     def frame(self) -> pl.DataFrame:
         """All rows taken, sorted by (symbol, time)."""
         codes = np.repeat(np.arange(len(self._symbols), dtype=np.uint32), self._counts)
-        symbols = pl.Series("symbol", self._symbols, pl.Categorical).gather(codes)
+        symbols = pl.Series("symbol", self._symbols, pl.Categorical)[as_rows(codes)]
         frame = pl.DataFrame([symbols, *map(self._column, self._columns)])
         frame = frame.with_columns(pl.lit(0, pl.UInt32).alias(SOURCE))
         order = None if self._cells.in_order else symbol_order(codes, stamps(frame))
-        return frame if order is None else frame[order]
+        return frame if order is None else frame[as_rows(order)]
 
     def _column(self, name: str) -> pl.Series:
         if name in ("exchange", "conditions"):  # as codes, these are quicker to classify and write
