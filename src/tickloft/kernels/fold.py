@@ -138,7 +138,7 @@ def _groups(times: Stamps, run_stops: Integers, grid: Grid) -> tuple[Ints, _Bins
     rows = len(times.counts)
     if not rows:
         return np.empty(0, np.int64), _Bins.of(np.empty(0, np.int64), grid)
-    cells = _cells(times, grid)
+    cells = _cells(times, run_stops, grid)
     if cells is None:
         bins = _Bins.of(times.integers(), grid)
         labels = bins.ends
@@ -155,12 +155,14 @@ def _groups(times: Stamps, run_stops: Integers, grid: Grid) -> tuple[Ints, _Bins
     return firsts, _Bins(*(column.take(at) for column in bins))
 
 
-def _cells(times: Stamps, grid: Grid) -> Stamps | None:
+def _cells(times: Stamps, run_stops: Integers, grid: Grid) -> Stamps | None:
     """The times, in steps that no bin's edge cuts. None if there are more steps than rows."""
     counts, rows = times.counts, len(times.counts)
     if counts.dtype.kind == "u" and counts.max() < rows:
         return times
-    first, last = (int(count) * times.step + times.base for count in (counts.min(), counts.max()))
+    # Runs are in time order, so their ends hold the extremes. The last stop wraps to row 0.
+    ends = counts.take(np.append(run_stops - 1, run_stops), mode="wrap")
+    first, last = (int(count) * times.step + times.base for count in (ends.min(), ends.max()))
     low, high = grid.stretches(np.array([first, last])).tolist()
     marks = [grid.edges[max(low, 1) : high + 1], grid.anchors[low : high + 1] * bool(grid.step)]
     step = int(np.gcd.reduce(np.concatenate([*marks, [grid.step]]))) or 1

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 ROW_GROUP_ROWS = 32_768
 _PAGE_ROWS = 2048  # a read of a few symbols decompresses only the pages that hold them
+_BUFFER_BYTES = 2**20
 _GROUPS_KEY = "tickloft.row_groups"
 _CHECKED_WHOLE = 2**21  # bytes; quicker than looking up the groups
 
@@ -73,8 +74,10 @@ def encode(
     table, sink = pa.Table.from_arrays(list(arrays.values()), schema=schema), io.BytesIO()
     groups: list[RowGroup] = []
     checked, checksum = 0, 0
+    # Unbuffered, the writer would take the GIL twice for each page.
+    buffered = pa.BufferedOutputStream(pa.PythonFile(sink, "w"), _BUFFER_BYTES)
     with pq.ParquetWriter(
-        sink,
+        buffered,
         schema,
         compression="lz4",  # LZ4_RAW: the size of Snappy, and decoded in half the time
         use_dictionary=coded,
@@ -89,12 +92,14 @@ def encode(
             for start in range(0, len(rows), ROW_GROUP_ROWS):
                 stop = min(start + ROW_GROUP_ROWS, len(rows))
                 writer.write_table(runs.narrow(table[start:stop], start))
+                buffered.flush()
                 checked, checksum = sink.tell(), crc32(sink.getbuffer()[checked:], checksum)
                 first, last = int(times[start:stop].min()), int(times[start:stop].max())
                 groups.append(RowGroup(checked, checksum, first, last, keys[start], keys[stop - 1]))
             writer.add_key_value_metadata({_GROUPS_KEY: json.dumps(groups)})
         else:
             writer.write_table(table)
+    buffered.detach()
     content = sink.getbuffer()
     return content, crc32(content[checked:], checksum)
 
