@@ -1,4 +1,4 @@
-"""A zipline bundle of a store's daily bars. It has not been run with zipline itself.
+"""A zipline bundle of a store's daily bars.
 
 Put this file on the Python path, and these lines in ~/.zipline/extension.py:
 

@@ -84,7 +84,7 @@ def test_a_fold_does_not_learn_from_its_own_or_later_labels(loft, tmp_path):
 
 def test_the_extra_is_named_when_missing(market, monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
-    with pytest.raises(UsageError, match=r"tickloft\[ml\]"):
+    with pytest.raises(UsageError, match=r"\.\[ml\]"):
         market.forecast()
 
 

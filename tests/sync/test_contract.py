@@ -151,5 +151,5 @@ def test_a_missing_extra_is_named(loft, monkeypatch, name, extra):
     vendor_named.cache_clear()
     Path("tickloft.toml").unlink()
     monkeypatch.setattr("tickloft.sources.vendors.registry.find_spec", lambda _: None)
-    with pytest.raises(tickloft.UsageError, match=rf"pip install 'tickloft\[{extra}\]'"):
+    with pytest.raises(tickloft.UsageError, match=rf"pip install '\.\[{extra}\]'"):
         loft.sync(name, "AAA")

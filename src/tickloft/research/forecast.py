@@ -149,7 +149,7 @@ def require_xgboost() -> Any:
     try:
         import xgboost
     except ImportError:
-        raise UsageError("a forecast needs XGBoost: pip install 'tickloft[ml]'") from None
+        raise UsageError("a forecast needs XGBoost: pip install '.[ml]'") from None
     return xgboost
 
 

@@ -27,7 +27,7 @@ def import_h5py(error: type[TickloftError]) -> Any:
     try:
         import h5py
     except ImportError:
-        raise error("HDF5 needs h5py: pip install 'tickloft[hdf5]'") from None
+        raise error("HDF5 needs h5py: pip install '.[hdf5]'") from None
     return h5py
 
 

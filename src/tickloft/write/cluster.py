@@ -34,7 +34,7 @@ def connected(address: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise UsageError("a cluster needs Dask: pip install 'tickloft[dask]'") from None
+        raise UsageError("a cluster needs Dask: pip install '.[dask]'") from None
     dask: Any = Client
     try:
         client = dask(address, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -43,8 +43,7 @@ def connect(address: Address, schema: str | None = None) -> Iterator[Connection]
         )
     except ModuleNotFoundError as error:
         raise UsageError(
-            f"{address.kind}:// needs {error.name}; install it with: "
-            f"pip install 'tickloft[{module}]'"
+            f"{address.kind}:// needs {error.name}; install it with: pip install '.[{module}]'"
         ) from None
     try:
         connection = driver(address)

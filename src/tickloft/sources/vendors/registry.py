@@ -34,7 +34,7 @@ def vendor_named(name: str) -> type[Vendor]:
     """A built-in vendor, else a plug-in, else a crypto exchange."""
     if name in BUILT_IN:
         if name == "yahoo" and not find_spec("yfinance"):
-            raise UsageError("yahoo needs an extra: pip install 'tickloft[yahoo]'")
+            raise UsageError("yahoo needs an extra: pip install '.[yahoo]'")
         built_in: type[Vendor] = resolve_name(f"{__package__}.{name}:{name.title()}")
         return built_in
     plug_ins = entry_points(group=ENTRY_POINTS)
@@ -43,7 +43,7 @@ def vendor_named(name: str) -> type[Vendor]:
     known = [*BUILT_IN, *sorted(plug_ins.names)]
     advice = f"use one of {', '.join(known)}, or a crypto exchange such as kraken"
     if not find_spec("ccxt"):
-        advice += ", which needs an extra: pip install 'tickloft[ccxt]'"
+        advice += ", which needs an extra: pip install '.[ccxt]'"
     elif name in (exchanges := import_module("ccxt").exchanges):
         from tickloft.sources.vendors.exchanges import exchange_named
 

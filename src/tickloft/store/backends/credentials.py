@@ -65,7 +65,7 @@ def _load_profile() -> tuple[Any, dict[str, Any]]:
         from botocore.session import Session  # type: ignore[import-untyped,unused-ignore]
     except ImportError:
         raise StoreError(
-            "S3 needs credentials: `pip install 'tickloft[aws]'` to use your profile, or set "
+            "S3 needs credentials: `pip install '.[aws]'` to use your profile, or set "
             "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         ) from None
     with _blaming_profile():
