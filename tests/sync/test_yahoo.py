@@ -310,3 +310,25 @@ def test_a_currencys_day_is_not_stored_before_yahoo_ends_it(loft, market, yahoo)
     yahoo.meta = {"instrumentType": "CURRENCY", "currentTradingPeriod": periods}
     loft.sync("yahoo", "EURUSD=X", today - timedelta(2), today, calendar="24/7")
     assert loft.bars("EURUSD=X")["time"].max() == today - timedelta(1)
+
+
+def serve_hours(market, hours):
+    """Each hour opens at its number, and closes one higher."""
+    rows = [(hour, n, n + 1, n, n + 1, 0) for n, hour in enumerate(hours, 1)]
+    market.between = lambda _s, _m, start, end: [row for row in rows if start <= row[0] <= end]
+
+
+def test_a_currencys_quotes_after_fridays_close_make_no_saturday(loft, market, yahoo):
+    market.add("EURUSD=X", calendar="FX")
+    serve_hours(market, [at(f"2024-{t}:00") for t in ("05-31 20", "05-31 21", "06-02 23")])
+    loft.sync("yahoo", "EURUSD=X", "2024-05-31", interval="1h")
+    days = loft.bars("EURUSD=X", interval="1d").select("time", "close")
+    assert days.rows() == [(day("2024-05-31"), 2), (day("2024-06-03"), 4)]
+
+
+def test_an_indexs_first_day_is_whole_though_only_the_reply_names_its_market(loft, market, yahoo):
+    market.add("^N225")
+    yahoo.meta = {"instrumentType": "INDEX", "exchangeTimezoneName": "Asia/Tokyo"}
+    serve_hours(market, [at(f"2024-06-0{on} 0{hour}:00") for on in (6, 7) for hour in range(6)])
+    loft.sync("yahoo", "^N225", "2024-06-06", interval="1h")
+    assert loft.bars("^N225", interval="1d").select("open", "close").rows() == [(1, 7), (7, 13)]

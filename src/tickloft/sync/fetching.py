@@ -97,6 +97,11 @@ class SeriesFetcher:
             first, last = spans.pop()
             try:
                 for stretch in self.stretches(need, first, last):
+                    market = None if target.calendar.name else stretch.page.facts.get("calendar")
+                    if market and not (rows or need.shape.dated):
+                        # These days were cut at a guessed midnight, perhaps in mid-session.
+                        yield from self._fetch(replace(need, target=target.on(market)))
+                        return
                     if not rows and need.fetched and need.shape != TICKS:
                         self._require_same_company(need, stretch)
                     yield self._delivery(need, stretch)

@@ -44,6 +44,13 @@ class Target:
         zone = tz or (days.zone if calendar else None)
         return Target(symbol, instrument, days, Horizon.of(days, now), zone, listed, delisted)
 
+    def on(self, calendar: str) -> Target:
+        """This symbol, once its calendar is known."""
+        listing = self.listed, self.delisted
+        return Target.of(
+            self.symbol, self.instrument, calendar, self.horizon.now, self.zone, *listing
+        )
+
     def sessions(self, first: date, last: date) -> int:
         return trading_days.count(self.calendar, first, last)
 

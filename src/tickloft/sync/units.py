@@ -125,7 +125,7 @@ class Download:
             self.doubted.append(f"prices jump {unit}-fold {_when(jumps[0], jumps[-1])}")
         if not powers.any():
             return
-        changed = pl.Series(powers.any(axis=1))
+        changed = pl.Series(np.count_nonzero(powers, axis=1)) > 0
         # A wrong open or close has also displaced the bar's high or low.
         self.rows = self.rows.with_columns(
             pl.DataFrame(right, list(PRICES), orient="row", nan_to_null=True)

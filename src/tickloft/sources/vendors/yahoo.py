@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
+from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.sources.vendors import markets
@@ -79,6 +80,11 @@ class Yahoo(Vendor):
                 rows = rows.filter(pl.col("day").ne_missing(_day_under_way(chart["meta"])))
             elif not _starts_a_bar(rows["time"][-1], request.length):
                 rows = rows.head(-1)
+            if not request.shape.dated and chart["meta"].get("instrumentType") == "CURRENCY":
+                # Yahoo's quotes run on past Friday's close, and would make a Saturday.
+                rows = rows.filter(
+                    get_calendar("FX").is_open(rows["time"].dt.epoch("ns").to_numpy())
+                )
             facts, trade = _facts(chart["meta"]), _last_trade(chart["meta"])
             return Page(_bars(rows), _actions(rows, chart), facts=facts, last_trade=trade)
 
