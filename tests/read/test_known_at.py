@@ -87,3 +87,21 @@ def test_a_table_kept_in_memory_joins_as_a_large_one_does(loft, monkeypatch, tol
     for case, found in zip(cases, quick, strict=True):
         assert found["x"].count()
         assert found.equals(loft.join(*case, tolerance=tolerance))
+
+
+@pytest.mark.parametrize(
+    "steps", ["table reuse prices", "reuse table prices", "reuse prices table"]
+)
+def test_a_late_report_does_not_pass_to_a_company_that_lists_later(loft, steps):
+    rows = pl.DataFrame({"symbol": "X", "told": [june(3), june(6), june(11)], "eps": [1, 2, 30]})
+    loft.write_bars(daily({3: 10, 4: 10}, "X"))
+    loft.delist("X", june(4))
+    run = {
+        "table": lambda: loft.write_table("earnings", rows, known_at="told"),
+        "reuse": lambda: loft.reuse("X"),
+        "prices": lambda: loft.write_bars(daily({10: 300, 13: 300}, "X")),
+    }
+    for step in steps.split():
+        run[step]()
+    assert loft.join(loft.bars("X"), "earnings")["eps"].to_list() == [None, 30]
+    assert loft.sql("select eps from earnings_known where symbol = 'X'")["eps"].to_list() == [30]

@@ -1,5 +1,5 @@
 import warnings
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from random import Random
 
 import polars as pl
@@ -151,3 +151,23 @@ def test_the_real_index(loft, shared):
         members = loft.universe(day, index="SP500")
     assert len(members) == 422
     assert loft.bars(None, day, day, index="SP500")["symbol"].to_list() == members
+
+
+def test_a_continuous_future_can_be_a_member(loft):
+    days = [date(2024, 3, day) for day in (7, 8, 11)]
+    series = {"XH": ([60, 30, 20], [9, 4, 2]), "XM": ([70, 90, 45], [3, 8, 9]), "A": ([1, 2, 3], 1)}
+    for symbol, (close, volume) in series.items():
+        loft.write_bars(
+            pl.DataFrame({"time": days, "close": close, "volume": volume}), symbol=symbol
+        )
+    expiries = [date(2024, 3, 15), date(2024, 6, 21)]
+    loft.write_instruments(pl.DataFrame({"symbol": ["XH", "XM"], "expiry": expiries, "root": "X"}))
+    spells = pl.DataFrame({"symbol": ["X.v.0", "A", "Y.v.0"], "added": days[1], "removed": None})
+    assert "1 of 3 members of I have no prices (Y.v.0)" in str(loft.write_members("I", spells))
+    loft.write_members("I", spells.head(2), replace=True)
+    assert loft.universe(index="I") == ["A", "X.v.0"]
+    assert loft.bars(index="I")["close"].to_list() == [2, 30, 3, 45]
+    assert loft.bars("X.v.0", index="I")["close"].to_list() == [30, 45]
+    assert loft.panel("close", index="I")["X.v.0"].to_list() == [30, 45]
+    ranks = loft.features({"ret": "ret(1)", "rank": "rank(ret)"}, index="I").select("ret", "rank")
+    assert ranks.rows() == [(1, 1), (-0.5, 0.5), (0.5, 1), (-0.5, 0.5)]

@@ -105,11 +105,12 @@ def test_ranks_tell_apart_values_that_differ_in_the_last_bit(seed):
 
 
 def test_a_window_takes_ratios_to_a_table_as_they_were(studied):
-    found = studied.features(SPECS[2:4], "AAA")
+    specs = [spec.replace("earnings.eps", "as_written(earnings.eps)") for spec in SPECS[2:4]]
+    found = studied.features(specs, "AAA")
     joined = studied.join(studied.bars("AAA"), "earnings")
     ratios = joined["close"] / joined["eps"]
-    assert found[SPECS[2]].to_list() == pytest.approx(ratios.to_list())
-    assert found[SPECS[3]].to_list() == pytest.approx(ratios.rolling_mean(3).to_list())
+    assert found[specs[0]].to_list() == pytest.approx(ratios.to_list())
+    assert found[specs[1]].to_list() == pytest.approx(ratios.rolling_mean(3).to_list())
 
 
 def test_members_warm_up_on_their_whole_history_and_rank_among_members(studied):

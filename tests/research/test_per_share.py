@@ -1,5 +1,7 @@
 """Per-share figures across splits and currencies, and features of bars by activity."""
 
+from datetime import date
+
 import polars as pl
 import pytest
 
@@ -82,3 +84,26 @@ def test_features_of_bars_by_activity_follow_splits_and_see_tables_when_they_are
     assert at_end["close"].to_list() == [51, 53, 54, 56]
     with pytest.raises(UsageError, match="bars by time"):
         loft.features("rank(close)", interval="2 trades")
+
+
+@pytest.mark.parametrize(
+    ("spec", "right"),
+    [
+        ("close / told.eps", [20, 20, 20]),
+        ("told.eps * 4 / close", [0.2, 0.2, 0.2]),
+        ("sma(close, 2) / told.eps", [None, 20, 20]),
+        ("sma(close / told.eps, 2)", [None, 20, 20]),
+        ("close > 15 * told.eps", [1, 1, 1]),
+        ("close / as_written(told.eps)", [20, 20, 10]),
+        ("close / macro.eps", [20, 20, 10]),
+        ("close * told.eps", [500, 500, 250]),
+    ],
+)
+def test_a_symbols_figure_beside_a_price_is_per_share(loft, spec, right):
+    days = [date(2024, 6, day) for day in (3, 4, 5)]
+    loft.write_bars(pl.DataFrame({"time": days, "close": [100, 100, 50]}), symbol="A")
+    loft.write_actions(pl.DataFrame({"symbol": "A", "ex_date": days[2:], "split": 2}))
+    told = pl.DataFrame({"symbol": "A", "day": [date(2024, 5, 1)], "eps": 5})
+    loft.write_table("told", told, known_at="day")
+    loft.write_table("macro", told.drop("symbol"), known_at="day")
+    assert loft.features([spec])[spec].to_list() == pytest.approx(right)

@@ -27,7 +27,7 @@ from tickloft.read.matching import (
     numbering,
     place_records,
 )
-from tickloft.read.timing import INSTANT, stamp_ends
+from tickloft.read.timing import INSTANT, stamp_ends, while_vacant
 from tickloft.store.own_tables import OwnTable, own_table, stored_column
 from tickloft.store.state import State, per_state
 
@@ -185,6 +185,8 @@ def _in_force(
     order = np.arange(len(known)) if order is None else order
     if owners is not None:  # leave out continuous futures that the rows do not name
         order = order[owners.take(order) >= 0]
+    if records.instruments is not None and state.instruments.retired:
+        order = order[~while_vacant(state, records.instruments, known).take(order)]
     if records.periods is not None and len(order):
         # An old period that is revised does not displace a newer one.
         ranks = period_order(records.periods).rank("dense").to_numpy().astype(np.int64)

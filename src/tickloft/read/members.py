@@ -16,9 +16,11 @@ import polars as pl
 from tickloft.errors import MissingPricesWarning, UsageError
 from tickloft.kernels.order import Integers
 from tickloft.market.calendars import get_calendar
+from tickloft.market.futures import Rule
 from tickloft.market.intervals import DAY, DAY_NS
 from tickloft.market.schema import Shape
 from tickloft.market.spans import LATEST, Bound, Span
+from tickloft.read.continuous import continuous_among, contracts_of, with_continuous, with_contracts
 from tickloft.read.matching import Matcher, instrument_numbers
 from tickloft.read.selection import Selection
 from tickloft.read.timing import stored_days
@@ -37,8 +39,18 @@ class Membership:
             known = ", ".join(stored["index"].unique().sort())
             others = f"the store has {known}" if known else "store one with `write_members`"
             raise UsageError(f"there is no index {index!r}; {others}")
-        self.name, self._state = name, state
-        spells = with_instruments(state, stored.filter(pl.col("index") == pl.lit(name)))
+        stored = stored.filter(pl.col("index") == pl.lit(name))
+        self.continuous: list[str] = []  # the members that are continuous futures
+        if state.instruments.frame["root"].count():
+            named = stored["symbol"].unique().to_list()
+            rules = ((symbol, Rule.of(symbol)) for symbol in named)
+            made = [
+                symbol for symbol, rule in rules if rule and len(contracts_of(state, rule.root))
+            ]
+            state = with_continuous(state, made)
+            self.continuous = continuous_among(state, named)
+        self.name, self.state = name, state
+        spells = with_instruments(state, stored)
         today = state.instruments.frame.select("instrument", today="symbol")
         self._spells = spells.join(today, on="instrument", how="left").select(
             "instrument", "added", "removed", ticker="symbol", symbol=pl.coalesce("today", "symbol")
@@ -49,6 +61,16 @@ class Membership:
         """Symbol, added and removed, for the members that the store knows."""
         return self._spells.drop_nulls("instrument").select("symbol", "added", "removed")
 
+    @cached_property
+    def _stored_days(self) -> pl.DataFrame:
+        """`stored_days`, in which a continuous future has the days of its contracts."""
+        parts = [days := stored_days(self.state)]
+        for name in self.continuous:
+            contracts = self.state.instruments.keys(with_contracts(self.state, [name]))
+            own = days.filter(pl.col("instrument").is_in(contracts or []))
+            parts.append(own.select(pl.min("first"), pl.max("last"), instrument=pl.lit(name)))
+        return pl.concat(parts, how="diagonal")
+
     def report(self, span: Span) -> pl.DataFrame:
         """The spells that meet a span, and whether the store has prices for each within it."""
         low, high = span.limits(Shape.bars(DAY))
@@ -57,7 +79,7 @@ class Membership:
             pl.col("last") >= _ADDED.clip(lower_bound=low)
         )
         return (
-            spells.join(stored_days(self._state), on="instrument", how="left")
+            spells.join(self._stored_days, on="instrument", how="left")
             .select("symbol", "ticker", "added", "removed", has_prices=priced.fill_null(False))
             .sort("symbol", "added")
         )
@@ -76,11 +98,11 @@ class Membership:
         members = self.spells.filter(high >= _ADDED, low <= _REMOVED)["symbol"].unique()
         if selection.symbols is not None:
             members = members.filter(members.is_in(selection.symbols))
-        return selection._replace(symbols=members.sort().to_list())
+        return selection._replace(state=self.state, symbols=members.sort().to_list())
 
     def holds(self, rows: pl.DataFrame) -> pl.Series:
         """Whether each row's symbol was a member on the trading day of its time."""
-        matcher = Matcher(self._state, rows)
+        matcher = Matcher(self.state, rows)
 
         def days(calendar: str | None) -> Integers:
             if matcher.stamps.dtype == pl.Date:
@@ -123,7 +145,7 @@ class Membership:
             warnings.warn(sentence, MissingPricesWarning, stacklevel=2)
 
     def _priced_part(self, span: Span) -> Span:
-        days = stored_days(self._state).join(self._spells, on="instrument", how="semi")
+        days = self._stored_days.join(self._spells, on="instrument", how="semi")
         if days.is_empty():
             return span
         first, last = days.select(pl.min("first"), pl.max("last")).row(0)
@@ -134,7 +156,7 @@ class Membership:
     def _ranges(self) -> tuple[Integers, Integers, Integers]:
         """Each spell's instrument number, first day and first day out, in that order."""
         spells = self._spells.drop_nulls("instrument")
-        numbers = instrument_numbers(self._state, spells["instrument"])
+        numbers = instrument_numbers(self.state, spells["instrument"])
         spells = spells.select(_ADDED, _REMOVED, owner=numbers).sort("owner", "added")
         # Spells under two tickers of one instrument may overlap, and the later must not cut short.
         removed = spells.select(pl.col("removed").cum_max().over("owner")).to_series()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, run_starts
@@ -115,6 +117,37 @@ def stored_days(state: State, shapes: tuple[Shape, ...] | None = None) -> pl.Dat
             parts.append(series.select("instrument", "calendar", first=first, last=last))
     both = pl.concat(parts, how="vertical_relaxed").group_by("instrument", "calendar")
     return both.agg(pl.min("first"), pl.max("last"))
+
+
+def while_vacant(state: State, keys: pl.Series, known: Integers) -> NDArray[np.bool_]:
+    """Which records were filed under a reused ticker before its new holder had begun.
+
+    Those are the dead company's late reports, and say nothing of the new one.
+    """
+    spans = _vacancies(state)
+    if spans.is_empty():
+        return np.zeros(len(known), bool)
+    rows = pl.DataFrame({"instrument": keys.cast(pl.String), "known": known})
+    rows = rows.join(spans, "instrument", "left", maintain_order="left")
+    vacant = pl.col("known").is_between("ended", "begun").fill_null(False)
+    return rows.select(vacant).to_series().to_numpy()
+
+
+@per_state
+def _vacancies(state: State) -> pl.DataFrame:
+    """For each later holder of a ticker: when the one before `ended`, and when it had `begun`."""
+    instruments = state.instruments
+    if not instruments.retired:
+        return pl.DataFrame()
+    dead = instruments.former.filter(pl.col("instrument").is_in(list(instruments.retired)))
+    holders = [(instruments.holder(t, d + timedelta(1)), d) for t, d, _ in dead.rows()]
+    heirs = pl.DataFrame(holders, {"instrument": pl.String, "until": pl.Date}, orient="row")
+    listed = instruments.frame.select("instrument", pl.col("listed").cast(pl.Int64))
+    heirs = heirs.join(listed, "instrument").join(stored_days(state), "instrument")
+    return heirs.group_by("instrument").agg(
+        ended=pl.min("until").cast(pl.Int64) * DAY_NS,
+        begun=pl.min_horizontal("listed", "first").min() * DAY_NS,
+    )
 
 
 def _by_calendar(

@@ -12,6 +12,7 @@ from tickloft.market.intervals import DAY
 from tickloft.market.schema import QUOTES, Shape
 from tickloft.market.spans import Bound, Span, day_from_number, day_number
 from tickloft.read.bars import bar_query
+from tickloft.read.continuous import with_contracts
 from tickloft.read.members import Membership
 from tickloft.read.routes import lines_up
 from tickloft.read.selection import Selection
@@ -32,6 +33,8 @@ def find_universe(
     index: str | None = None,
 ) -> list[str]:
     """`wanted` maps columns of `instruments` to the values allowed."""
+    membership = None if index is None else Membership(state, index)
+    state = membership.state if membership else state
     known = _with_daily_bars(state)
     for column, allowed in wanted.items():
         values = [allowed] if isinstance(allowed, str) else list(allowed)
@@ -41,10 +44,12 @@ def find_universe(
             known = known.filter(pl.col(column).is_in(values))
         else:
             known = known.filter(pl.col(column).str.to_lowercase().is_in([*map(str.lower, values)]))
-    membership = None if index is None else Membership(state, index)
     if membership:
         known = known.filter(pl.col("symbol").is_in(membership.spells["symbol"].implode()))
-    stored = stored_days(state, tuple(_sources(state))).join(known, on="instrument", how="semi")
+    priced = state.instruments.keys(with_contracts(state, sorted(known["symbol"])))
+    stored = stored_days(state, tuple(_sources(state))).filter(
+        pl.col("instrument").is_in(priced or [])
+    )
     newest: int | None = stored.select(pl.max("last")).item()
     day = day_number(on) if on else newest
     if membership:
@@ -54,7 +59,8 @@ def find_universe(
     today = day_from_number(day)
     days = max(lookback if top else 0, _LONGEST_CLOSURE)
     span = Span(Bound(day - days), Bound(day))
-    symbols = None if len(known) == len(state.instruments.frame) else sorted(known["symbol"])
+    everything = len(known) == len(state.instruments.frame) and not membership
+    symbols = None if everything else sorted(known["symbol"])
     bars = bar_query(Selection(state, cache, symbols, span), DAY).read()
     stamp = pl.col("time").cast(pl.Int64)
     # A choice for a day is made before it trades, so that day's own volume must not count.

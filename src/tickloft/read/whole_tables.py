@@ -62,10 +62,14 @@ def list_own_tables(state: State) -> pl.DataFrame:
 
 def rows_as_known(state: State, table: OwnTable) -> pl.DataFrame:
     """An own table's rows, with the instant from which each counts as `known_at`."""
-    from tickloft.read.timing import INSTANT, calendars_of
+    from tickloft.read.timing import INSTANT, calendars_of, while_vacant
 
     rows = _own_rows(state, table)
     known = known_times(rows[table.known_at]).to_physical()
+    if table.has_symbols and state.instruments.retired:
+        keys = rows["symbol"].replace(state.instruments.key_of)
+        kept = ~while_vacant(state, keys, known.to_numpy())
+        rows, known = rows.filter(kept), known.filter(kept)
     if table.dated:
         calendars = state.instruments.frame["calendar"].unique().to_list() or [None]
         ends = {name: _in_market(known, name) for name in calendars}

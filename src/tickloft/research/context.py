@@ -91,14 +91,15 @@ def table_numbers(bars: Bars, batch: Batch, column: TableColumn, *, own_dates: b
     state = bars.selection.state
     table = own_table(state, column.table)
     rows = pl.DataFrame([batch.row_times, batch.row_symbols])
-    names = dict.fromkeys([column.name, *([table.known_at] if column.per_share else [])])
+    per_share = column.per_share or (column.beside_price and table.has_symbols)
+    names = dict.fromkeys([column.name, *([table.known_at] if per_share else [])])
     found = AsOfJoin(state, rows, batch.shape.interval, bars.hours).table(table, list(names))
     values = found[column.name]
     if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
         name = f"{column.table}.{column.name}"
         raise UsageError(f"{name} holds no numbers; it can name groups, as in rank(x, by={name})")
     numbers: Floats = values.cast(pl.Float64).to_numpy()
-    if not column.per_share:
+    if not per_share:
         return numbers
     from tickloft.research.per_share import in_price_units
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial, reduce
 from itertools import islice, pairwise
@@ -47,7 +48,7 @@ Feature = str | pl.Expr
 Features = Feature | Iterable[Feature] | Mapping[str, Feature]
 
 ACROSS = ("rank", "zscore")
-_PER_SHARE = "per_share"
+_PER_SHARE, _AS_WRITTEN = "per_share", "as_written"
 _BENCHMARKED = ("beta", "correl")
 
 
@@ -148,6 +149,10 @@ def _operate(operator: ast.AST, *inputs: Node) -> Node:
     if type(operator) not in _OPERATORS:
         raise SyntaxError
     compute, scaling = _OPERATORS[type(operator)]
+    if len(inputs) == 2 and isinstance(operator, ast.Div | ast.Add | ast.Sub | ast.cmpop):
+        prices = price_columns(sampled=True)
+        if any(units.degrees_of(one, prices) == units.PRICE for one in inputs):
+            inputs = tuple(map(_beside_price, inputs))
     match operator, inputs:
         case ast.USub(), (Constant(number),):
             return Constant(-number)
@@ -156,6 +161,18 @@ def _operate(operator: ast.AST, *inputs: Node) -> Node:
         case ast.cmpop(), (_, Constant(0)) | (Constant(0), _):  # zero is zero in any unit
             scaling = units.pure
     return Call(compute, inputs, scaling)
+
+
+def _beside_price(node: Node) -> Node:
+    """What a price is divided by, compared with or added to must be per share, as the price is."""
+    match node:
+        case TableColumn(per_share=False):
+            return replace(node, beside_price=True)
+        case Call(inputs=(_, Constant()) | (Constant(), _)) if node.compute is np.multiply:
+            return replace(node, inputs=tuple(map(_beside_price, node.inputs)))
+        case Call(inputs=(figure, Constant() as number)) if node.compute is _divide:
+            return replace(node, inputs=(_beside_price(figure), number))
+    return node
 
 
 def _build(syntax: ast.expr, earlier: Mapping[str, Node]) -> Node:
@@ -181,8 +198,8 @@ def _build(syntax: ast.expr, earlier: Mapping[str, Node]) -> Node:
             name, by_name = name.lower(), {str(word.arg): word.value for word in keywords}
             if name in ACROSS:
                 return _across(name, arguments, by_name, earlier)
-            if name == _PER_SHARE:
-                return _per_share([build(one) for one in [*arguments, *by_name.values()]])
+            if name in (_PER_SHARE, _AS_WRITTEN):
+                return _in_units(name, [build(one) for one in [*arguments, *by_name.values()]])
             symbol = _take_symbol(arguments, by_name, earlier) if name in _BENCHMARKED else None
             given = [build(argument) for argument in arguments]
             named_nodes = {word: build(value) for word, value in by_name.items()}
@@ -192,11 +209,13 @@ def _build(syntax: ast.expr, earlier: Mapping[str, Node]) -> Node:
     raise SyntaxError
 
 
-def _per_share(inputs: list[Node]) -> TableColumn:
+def _in_units(function: str, inputs: list[Node]) -> Node:
     match inputs:
-        case [TableColumn(table, name)]:
+        case [TableColumn(table, name)] if function == _PER_SHARE:
             return TableColumn(table, name, per_share=True)
-    raise UsageError("per_share takes one column of a table, as in per_share(earnings.eps)")
+        case [TableColumn() as column]:
+            return Call(np.positive, (column,), units.same)
+    raise UsageError(f"{function} takes one column of a table, as in {function}(earnings.eps)")
 
 
 def _across(
@@ -255,7 +274,7 @@ def _call(name: str, given: list[Node], by_name: dict[str, Node]) -> Node:
     if (indicator := find_indicator(name)) is None:
         if name.startswith("fwd_"):
             raise UsageError(f"{name} looks ahead, so it can only be the label of a data set")
-        near = get_close_matches(name, [*indicator_names(), *ACROSS, _PER_SHARE])
+        near = get_close_matches(name, [*indicator_names(), *ACROSS, _PER_SHARE, _AS_WRITTEN])
         hint = f"; did you mean {', '.join(near)}?" if near else ""
         raise UsageError(f"there is no function {name}{hint}")
     if name in _BENCHMARKED and len(inputs) != 2:

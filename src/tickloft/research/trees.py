@@ -47,6 +47,7 @@ class TableColumn:
     table: str
     name: str
     per_share: bool = False  # whether it is put into the units of the bar's prices
+    beside_price: bool = False  # the same, if the table has symbols
 
 
 @dataclass(frozen=True)
