@@ -78,6 +78,8 @@ class Case:
     # `tickloft`, then peers as `library` or `library/layout`.
     engines: dict[str, Callable[[Data], Trial]]
     reach: float | None = None  # the ratio to the fastest peer that we aim for
+    rival: str | None = None  # the peer that the aim names, if not the fastest
+    first_call: bool = False  # whether the aim is for a new process's first call
     limit: float | None = None  # or the seconds to stay under
     columns: tuple[str, ...] = ("time", "symbol", "open", "high", "low", "close", "volume")
     ordered: bool = False  # whether the rows' order is compared

@@ -6,8 +6,9 @@ from bench.case import Case
 def judge(case: Case, results: dict[str, dict]) -> dict:
     """One case's record: every engine's figures, the ratio, and whether the rows agree."""
     finished = {engine: r for engine, r in results.items() if "error" not in r}
-    peers = {engine: r["seconds"] for engine, r in finished.items() if engine != "tickloft"}
-    fastest = min(peers, key=peers.get, default=None)
+    figure = "cold" if case.first_call else "seconds"
+    peers = {engine: r[figure] for engine, r in finished.items() if engine != "tickloft"}
+    fastest = case.rival if case.rival in peers else min(peers, key=peers.get, default=None)
     ours = finished.get("tickloft")
     answers = {(r["rows"], r["digest"]) for r in finished.values()}
     if len(finished) < len(results):
@@ -22,9 +23,10 @@ def judge(case: Case, results: dict[str, dict]) -> dict:
         "case": case.name,
         "title": case.title,
         "reach": case.reach,
+        "first_call": case.first_call,
         "limit": case.limit,
         "fastest_peer": fastest,
-        "ratio": peers[fastest] / ours["seconds"] if ours and fastest else None,
+        "ratio": peers[fastest] / ours[figure] if ours and fastest else None,
         "fault": fault,
         "engines": results,
     }
@@ -56,7 +58,7 @@ def details(case: Case, record: dict) -> str:
 
 def summary(records: list[dict]) -> str:
     """A line for each case."""
-    header = ["Case", "Work", "Warm", "Cold", "Memory", "Fastest peer"]
+    header = ["Case", "Work", "Warm", "Cold", "Memory", "Peer"]
     header += ["Its warm", "Its cold", "Its memory", "Ratio", "Aim", "Rows"]
     rows = [
         [
@@ -77,7 +79,7 @@ def summary(records: list[dict]) -> str:
 def _aim(record):
     if record["limit"]:
         return f"under {duration(record['limit'])}"
-    return f"{record['reach']:.2g}x" if record["reach"] else ""
+    return f"{record['reach']:.2g}x" + " cold" * record["first_call"] if record["reach"] else ""
 
 
 def _figures(r):

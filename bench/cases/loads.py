@@ -144,7 +144,7 @@ def pandas(files, data):
     return Trial(run, lambda _: _stored_parquet(out), data.empty)
 
 
-def _case(name, title, files, reach, spare=()):
+def _case(name, title, files, **options):
     loaders = {
         "tickloft": tickloft,
         "duckdb/primary-key": partial(duckdb, primary_key=True),
@@ -160,13 +160,25 @@ def _case(name, title, files, reach, spare=()):
             engine: lambda data, load=load: load(files(data), data)
             for engine, load in loaders.items()
         },
-        reach=reach,
         columns=("time", "symbol", *files.values),
-        spare=spare,
+        **options,
     )
 
 
 CASES = [
-    _case("3", "Load the daily CSV, keys unique", OneFile, 2.5),
-    _case("yahoo", "Load 5,000 per-symbol Yahoo files", PerSymbol, 2, ("duckdb/primary-key",)),
+    _case(
+        "3",
+        "Load the daily CSV, keys unique",
+        OneFile,
+        reach=2.5,
+        rival="duckdb/primary-key",
+        first_call=True,
+    ),
+    _case(
+        "yahoo",
+        "Load 5,000 per-symbol Yahoo files",
+        PerSymbol,
+        reach=2,
+        spare=("duckdb/primary-key",),
+    ),
 ]

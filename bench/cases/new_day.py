@@ -2,6 +2,8 @@
 
 import itertools
 import shutil
+import subprocess
+import sys
 from datetime import date, timedelta
 from functools import partial
 
@@ -81,7 +83,36 @@ def chdb(data, since):
     return write, read
 
 
-def trial(connect, since, data):
+def tickloft_command(data, since):
+    import tickloft
+
+    store = engines.uncached_copy(store_since(data, since), data.empty())
+
+    def write(path):
+        command = [sys.executable, "-m", "tickloft", "--store", store, "import", path]
+        subprocess.run(command, capture_output=True, check=True)
+
+    return write, partial(tickloft.open(store).bars, None)
+
+
+def duckdb_script(data, since):
+    database = shutil.copy(duckdb_keyed(data, since) / "bars.duckdb", data.empty())
+    script = """import sys, duckdb
+config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+with duckdb.connect(sys.argv[1], config=config) as db:
+    db.execute("insert or replace into bars from read_csv(?)", [sys.argv[2]])"""
+
+    def write(path):
+        subprocess.run([sys.executable, "-c", script, database, path], check=True)
+
+    def read(start, end):
+        with engines.duckdb(database) as db:
+            return db.sql(f"from bars where time between '{start}' and '{end}'").to_arrow_table()
+
+    return write, read
+
+
+def trial(connect, since, data, as_file=False):
     import numpy as np
     import polars as pl
 
@@ -96,7 +127,10 @@ def trial(connect, since, data):
         prices = {"open": close + 3, "high": close + 9, "low": close - 7, "close": close}
         bars = pl.DataFrame({"symbol": names} | {name: c / 100 for name, c in prices.items()})
         volume = pl.Series(rng.integers(1, 10**7, len(names)), dtype=pl.Float64)
-        pending.append(bars.select(pl.lit(written[-1]).alias("time"), pl.all(), volume=volume))
+        bars = bars.select(pl.lit(written[-1]).alias("time"), pl.all(), volume=volume)
+        if as_file:
+            bars.write_csv(path := data.scratch / "day.csv")
+        pending.append(path if as_file else bars)
 
     def run(call):
         write(pending.pop())
@@ -108,10 +142,19 @@ def trial(connect, since, data):
 
 def _case(name, title, since):
     writers = {w.__name__: partial(trial, w, since) for w in (tickloft, duckdb, chdb)}
-    return Case(name, title, writers, reach=1, calls=CALLS)
+    return Case(name, title, writers, reach=1, rival="duckdb", calls=CALLS)
 
 
 CASES = [
     _case("10a", "Add a day for every symbol to 19 years", FIRST_DAY),
     _case("10b", "Add a day for every symbol to one year", date(LAST_DAY.year, 1, 1)),
+    Case(
+        "top-up",
+        "`tickloft import` of a day's file into 19 years, whole process",
+        {
+            "tickloft": partial(trial, tickloft_command, FIRST_DAY, as_file=True),
+            "duckdb": partial(trial, duckdb_script, FIRST_DAY, as_file=True),
+        },
+        calls=2,
+    ),
 ]

@@ -45,3 +45,13 @@ def test_a_small_run(tmp_path):
     ours, theirs = record["engines"].values()
     assert ours["rows"] == theirs["rows"] > 0
     assert ours["memory"] > 0
+
+
+def test_an_aim_may_name_its_peer_and_the_first_call():
+    times = {"tickloft": (1, 2), "fast": (1, 1), "keyed": (9, 6)}
+    results = {
+        engine: {"seconds": warm, "cold": cold, "rows": 1, "digest": 1}
+        for engine, (warm, cold) in times.items()
+    }
+    record = judge(Case("3", "", {}, rival="keyed", first_call=True), results)
+    assert (record["fastest_peer"], record["ratio"]) == ("keyed", 3)
