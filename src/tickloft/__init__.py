@@ -63,6 +63,7 @@ if TYPE_CHECKING:
     from tickloft.sync.report import Outcome, SyncReport
     from tickloft.sync.status import Status
     from tickloft.views.chart import Chart
+    from tickloft.views.portfolio import Portfolio
 
 # These are imported on first use, so that `tickloft --help` need not wait for Polars. A type hint
 # that names one as `tickloft.Dataset` therefore resolves, and costs nothing until it does.
@@ -104,6 +105,7 @@ _LAZY = {
     ".sync.report": ["Outcome", "SyncReport"],
     ".sync.status": ["Status"],
     ".views.chart": ["Chart"],
+    ".views.portfolio": ["Portfolio"],
 }
 
 __all__ = [
@@ -151,6 +153,7 @@ __all__ = [
     "OutsidePlanError",
     "Page",
     "Parameters",
+    "Portfolio",
     "Preview",
     "Progress",
     "Pruned",

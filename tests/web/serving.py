@@ -140,4 +140,4 @@ def watched(window, url):
     yield Dashboard(page, url)
     page.evaluate("localStorage.clear()")
     page.close()
-    assert not faults
+    assert not faults, faults

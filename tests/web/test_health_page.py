@@ -131,7 +131,7 @@ FAILURES = {
     "error under 200": (lambda _: Tiingo.error_under_200, "Not found"),
     "page that repeats the key": (lambda _: Reply(f"<b>No luck with {KEY}</b>", 400), "No luck"),
     "dropped line": (dropped, "connection"),
-    "half a body": (cut_short, "JSON"),
+    "half a body": (cut_short, "something that is not data"),
 }
 
 

@@ -33,7 +33,7 @@ def test_the_caption_says_what_was_done_to_the_prices(board, desk):
     for symbol, adjust, says, change in [
         ("FALLEN", "all", "as stored, no splits or dividends are stored", -57.58),
         ("READY", "none", "stored adjusted for splits and dividends", 1.52),
-        ("PAYER", "all", "adjusted for 1 dividend", 1.02),
+        ("PAYER", "all", "adjusted for 1 dividend", 1),
         ("PAYER", "none", "as stored", -1),
     ]:
         board.go(symbols=symbol, adjust=adjust)

@@ -71,6 +71,18 @@ def test_a_holding_stays_with_a_dead_company_whose_ticker_is_reused(board, desk)
     expect(page.locator("[data-field=gain]")).to_have_text(["+6.00 on the day"] * 2)
 
 
+def test_a_later_split_multiplies_the_shares(board, desk):
+    store(desk, "USD", DIVIDED={3: 200, 4: 100, 5: 100, 6: 25, 7: 26})
+    splits = {"symbol": "DIVIDED", "ex_date": [june(4), june(6)], "split": [2, 4]}
+    desk.write_actions(pl.DataFrame(splits))
+    page = board.open(view="portfolio", held="10@2024-06-04::DIVIDED")
+    board.click("Save it as mine")
+    assert (totals(board), saved(page)) == ({"USD": 40 * 26}, {"DIVIDED": 10})
+    expect(page.locator("#holdings")).to_contain_text("10 on 2024-06-04, since split 4-for-1")
+    board.hold("DIVIDED", 1)
+    assert (totals(board), saved(page)) == ({"USD": 41 * 26}, {"DIVIDED": 41})
+
+
 def test_only_an_edit_changes_what_is_saved(board, desk, window):
     store(desk, "USD", **{name: {6: 10, 7: 10} for name in ("ONE", "TWO", "THREE", "FOUR")})
     page = board.open(view="portfolio")

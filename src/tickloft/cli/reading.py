@@ -126,6 +126,8 @@ def search(
 def latest(
     context: typer.Context,
     symbols: Symbols = None,
+    adjust: Adjust = "splits",
+    hours: Hours = None,
     as_of: AsOf = None,
     format: Format = None,
     output: Output = None,
@@ -133,7 +135,8 @@ def latest(
     """Show each symbol's last daily bar, and its change."""
     from tickloft.cli.output import emit
 
-    emit(open_loft(context).latest(symbols or None, as_of=as_of), format, output)
+    rows = open_loft(context).latest(symbols or None, adjust=adjust, hours=hours, as_of=as_of)
+    emit(rows, format, output)
 
 
 @app.command()

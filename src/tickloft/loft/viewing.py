@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from datetime import date
 
 import tickloft
 from tickloft.errors import UsageError
@@ -16,8 +16,9 @@ from tickloft.read.selection import Symbols
 from tickloft.store.store import MARKER
 from tickloft.store.versions import AsOf
 
-if TYPE_CHECKING:
-    from tickloft.views.portfolio import Portfolio
+Held = (
+    tuple[str, float] | tuple[str, float, str | None] | tuple[str, float, str | None, date | None]
+)
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:
@@ -143,16 +144,17 @@ class Viewing(Verbs[Frame]):
     @outlasting_prunes
     def portfolio(
         self,
-        holdings: Sequence[tuple[str, float] | tuple[str, float, str | None]],
+        holdings: Sequence[Held],
         *,
         currency: str | None = None,
         as_of: AsOf | None = None,
-    ) -> Portfolio:
+    ) -> tickloft.Portfolio[Frame]:
         """The worth of each holding at its last close, their `total`, and its daily `history`.
 
         Args:
             holdings: Each is an instrument's key, as `identify` gives it, and a number of shares.
-                A third item states the currency of prices that have none in the store.
+                A third item states the currency of prices that have none in the store. A fourth
+                is the day on which the shares were counted, so that later splits multiply them.
             currency: That of the total. By default, the one that most holdings are in.
             as_of: A version number, a snapshot's name or an instant.
 
@@ -162,7 +164,11 @@ class Viewing(Verbs[Frame]):
         from tickloft.views.portfolio import Holding, value_portfolio
 
         held = [Holding(*one) for one in holdings]
-        return value_portfolio(self._select(None, None, None, as_of), held, currency)
+        found = value_portfolio(self._select(None, None, None, as_of), held, currency)
+        return tickloft.Portfolio(
+            **vars(found)
+            | {"holdings": self._shown(found.holdings), "history": self._shown(found.history)}
+        )
 
     @outlasting_prunes
     def chart(

@@ -232,11 +232,11 @@ def _all_early(state: State, lasts: pl.DataFrame) -> pl.DataFrame:
     if not parts:
         return lasts
     log, late = VersionLog(state.folder), set[str]()
-    for (end,), rows in pl.concat(parts).partition_by("end", as_dict=True).items():
+    for (end,), ending in pl.concat(parts).partition_by("end", as_dict=True).items():
         # A day's stamp is its UTC midnight, and its trading may begin on the day before.
-        since = int(rows["begins"].to_numpy().min()) - DAY_NS
-        early = log.made_between(set(rows[WRITE]), since, end, state.version)
-        late.update(rows.filter(~pl.col(WRITE).is_in(list(early)))["symbol"])
+        since = int(ending["begins"].to_numpy().min()) - DAY_NS
+        early = log.made_between(set(ending[WRITE]), since, end, state.version)
+        late.update(ending.filter(~pl.col(WRITE).is_in(list(early)))["symbol"])
     return lasts.filter(~pl.col("symbol").is_in(pl.Series(list(late), dtype=pl.String).implode()))
 
 

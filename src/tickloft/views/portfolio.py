@@ -5,7 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from datetime import date
+from typing import Generic, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from tickloft.errors import UsageError
 from tickloft.market.currencies import checked_currency, major_unit
 from tickloft.market.intervals import DAY, DAY_NS
 from tickloft.read.bars import bar_query
+from tickloft.read.frames import Frame
 from tickloft.read.selection import Selection
 from tickloft.store.exchange_rates import exchange_rates
 from tickloft.store.state import State
@@ -25,29 +27,38 @@ class Holding(NamedTuple):
     instrument: str  # the permanent key, which a rename or a ticker's reuse leaves alone
     shares: float
     stated: str | None = None  # the currency of its prices, where the store has none
+    counted_on: date | None = None  # later splits multiply the shares
 
 
-_HELD = {"instrument": pl.String(), "shares": pl.Float64(), "stated": pl.String()}
+_HELD = {
+    "instrument": pl.String(),
+    "shares": pl.Float64(),
+    "stated": pl.String(),
+    "counted_on": pl.Date(),
+}
 _HISTORY = {"time": pl.Date(), "value": pl.Float64()}
 
 
 @dataclass
-class Portfolio:
+class Portfolio(Generic[Frame]):
+    """What some holdings are worth, now and over time."""
+
     # Row for row with the holdings. `value` and the day's `gain` are in the currency `counted_in`.
-    holdings: pl.DataFrame
-    currency: str | None = None  # of the rest
+    holdings: Frame
+    history: Frame  # time and value, in `currency`
+    currency: str | None = None  # of the total, the gain and the history
     total: float | None = None
     gain: float | None = None
-    history: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_HISTORY))
     notes: list[str] = field(default_factory=list)
 
 
 def value_portfolio(
     everything: Selection, holdings: Sequence[Holding], currency: str | None
-) -> Portfolio:
+) -> Portfolio[pl.DataFrame]:
     """Without `currency`, the total is in the one that most of the holdings are counted in."""
     rows = _valued(everything, holdings)
-    counted, found = rows.drop_nulls(["value", "counted_in"]), Portfolio(rows)
+    counted = rows.drop_nulls(["value", "counted_in"])
+    found = Portfolio(rows, pl.DataFrame(schema=_HISTORY))
     if counted.is_empty():
         return found
     usual = counted["counted_in"].mode().sort()[0]
@@ -74,7 +85,9 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
     held = held.join(facts, "instrument", "left", maintain_order="left")
     symbols = held["symbol"].drop_nulls().unique().sort().to_list()
     latest = latest_days(everything._replace(symbols=symbols), "all", None)
-    rows = held.join(latest, "symbol", "left", maintain_order="left")
+    rows = _after_splits(
+        everything.state, held.join(latest, "symbol", "left", maintain_order="left")
+    )
     codes = rows.select(pl.coalesce("currency", "stated")).to_series()
     units = [major_unit(code) if code else (None, 1) for code in codes]
     per_major = pl.Series([size for _, size in units], dtype=pl.Int64)
@@ -91,9 +104,24 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
             gain=pl.when(moved_today).then(pl.col("size") * pl.col("change")),
         )
         .select(
-            *("instrument", "symbol", "name", "shares", "size", "time", "status", "close"),
+            *("instrument", "symbol", "name", "shares", "split", "size", "time", "status", "close"),
             *("currency", "counted_in", "value", "gain", "change_percent", "note"),
         )
+    )
+
+
+def _after_splits(state: State, rows: pl.DataFrame) -> pl.DataFrame:
+    """The shares as of each last price, and the ratio `split` by which they have grown."""
+    rows, day = rows.with_row_index(), pl.col("ex_date")
+    splits = state.frame("actions").filter(kind="split").select("instrument", "ex_date", "amount")
+    ratios = (
+        rows.join(splits, "instrument")
+        .filter(day > pl.col("counted_on"), day <= pl.col("time"))
+        .group_by("index")
+        .agg(split=pl.col("amount").product())
+    )
+    return rows.join(ratios, "index", "left", maintain_order="left").with_columns(
+        shares=pl.col("shares") * pl.col("split").fill_null(1)
     )
 
 

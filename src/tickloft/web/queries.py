@@ -13,7 +13,7 @@ CHART_SYMBOLS = 6
 MOST_HOLDINGS = 1000
 
 Text = Annotated[str, Field(max_length=200)]
-Holding = Annotated[Text, Field(pattern=r"^-?\d{1,21}(\.\d+)?(e-\d+)?:[A-Za-z]{0,5}:.")]
+Holding = Annotated[Text, Field(pattern=r"^-?\d{1,21}(\.\d+)?(e-\d+)?(@[\d-]+)?:[A-Za-z]{0,5}:.")]
 Format = Literal["json", "csv", "arrow"]
 
 
@@ -128,7 +128,8 @@ class Applied(Strict):
 class Portfolio(Versioned):
     holdings: list[Holding] = Field(
         max_length=MOST_HOLDINGS,
-        description="`shares:currency:instrument`. The currency may be empty.",
+        description="`shares:currency:instrument`. The currency may be empty. Shares such as "
+        "`10@2024-03-08` were counted on that day, and later splits multiply them.",
     )
     currency: Text | None = Field(None, description="That of the total.")
 

@@ -10,8 +10,10 @@ from fastapi import APIRouter, Query, Response
 
 from tickloft.kernels.order import stamps
 from tickloft.loft import Loft
+from tickloft.loft.describing import day_of
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.views.chart import Chart
+from tickloft.views.portfolio import Holding
 from tickloft.views.zoom import length_of
 from tickloft.web import queries
 from tickloft.web.replies import send_json
@@ -48,8 +50,7 @@ def view_routes(loft: Loft) -> APIRouter:
     @router.get("/portfolio")
     def portfolio(query: Annotated[queries.Portfolio, Query()]) -> Response:
         """The worth of each holding, their total in one currency, and its daily history."""
-        parts = (text.split(":", 2) for text in query.holdings)
-        holdings = [(key, float(shares), stated or None) for shares, stated, key in parts]
+        holdings = list(map(_holding, query.holdings))
         return send_json(vars(loft.portfolio(holdings, currency=query.currency, as_of=query.as_of)))
 
     @router.get("/facets")
@@ -96,6 +97,12 @@ def view_routes(loft: Loft) -> APIRouter:
         return send_json(facts | {"command": shlex.join(["tickloft", "--store", str(loft.path)])})
 
     return router
+
+
+def _holding(text: str) -> Holding:
+    count, stated, key = text.split(":", 2)
+    shares, _, day = count.partition("@")
+    return Holding(key, float(shares), stated or None, day_of(day) if day else None)
 
 
 def _columns(chart: Chart) -> dict[str, Any]:

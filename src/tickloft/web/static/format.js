@@ -37,6 +37,7 @@ export const count = (value) =>
 export const compact = (value) => number(value, { notation: "compact", maximumSignificantDigits: 3 });
 export const exact = (value) => fixed(value, decimalsFor(value));
 export const counted = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+export const splitRatio = (amount) => (amount >= 1 ? `${count(amount)}-for-1` : `1-for-${count(+(1 / amount).toPrecision(6))}`);
 export const tone = (change) => (change > 0 ? "up" : change < 0 ? "down" : "");
 
 /** The calendar fields of an instant in a zone. */
@@ -53,6 +54,8 @@ export function clock(time, zone, seconds = false) {
   const at = fields(time, zone);
   return `${at.year}-${at.month}-${at.day} ${at.hour}:${at.minute}${seconds ? `:${at.second}` : ""}`;
 }
+
+export const today = () => clock(Date.now()).slice(0, 10);
 
 export function duration(seconds) {
   const [size, unit] = [[86400, "days"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];

@@ -1,15 +1,13 @@
 // Where splits, dividends and gaps fall on the time axis.
 
-import { clock, count, exact } from "./format.js";
+import { clock, exact, splitRatio } from "./format.js";
 
 const MOST_GAPS = 150;
 export const MARK_PIXELS = 16;
 const WORDS = { dividend: "dividend of", factor: "earlier prices multiplied by" };
 
 function describe({ kind, amount, ex_date: day }) {
-  if (kind !== "split") return `${WORDS[kind]} ${exact(amount)} on ${day}`;
-  const ratio = amount >= 1 ? `${count(amount)}-for-1` : `1-for-${count(+(1 / amount).toPrecision(6))}`;
-  return `${ratio} split on ${day}`;
+  return `${kind === "split" ? `${splitRatio(amount)} split` : `${WORDS[kind]} ${exact(amount)}`} on ${day}`;
 }
 
 /** Marks are {at, letter, text}. `at` is halfway between two bars where it lies between them. */

@@ -2,7 +2,7 @@
 
 import { get, loader, whileBusy, withPlotly } from "./api.js";
 import { badge, byId, choices, colour, dot, fill, h, link, options, seriesColour, warn } from "./dom.js";
-import { exact, fixed, NONE, percent, signed, tone } from "./format.js";
+import { exact, fixed, NONE, percent, signed, splitRatio, today, tone } from "./format.js";
 import { editHoldings, linkedHoldings, openChart, savedHoldings, spellHolding, state, store, update } from "./state.js";
 import { table, textColumn } from "./table.js";
 import { drawPie, drawWorth, PERIODS } from "./worth.js";
@@ -17,6 +17,7 @@ let valued = NOTHING;
 const isLinked = () => linkedHoldings().length > 0;
 const isSame = (a, b) => (a.instrument ?? a.symbol) === (b.instrument ?? b.symbol);
 const sum = (rows, name) => rows.reduce((total, row) => total + (row[name] ?? 0), 0);
+const tidy = (shares) => +shares.toPrecision(15);
 const change = (holding, changes) =>
   editHoldings((all) => all.map((one) => (isSame(one, holding) ? { ...one, ...changes } : one)));
 
@@ -73,8 +74,8 @@ function remove({ holding }, button) {
 
 function columns(rows) {
   const shares = ({ symbol, shares, holding }) => confirmed(
-    { type: "number", step: "any", required: true, min: -MOST_SHARES, max: MOST_SHARES, value: shares, "aria-label": `Shares of ${symbol}` },
-    (text) => change(holding, { shares: +text }));
+    { type: "number", step: "any", required: true, min: -MOST_SHARES, max: MOST_SHARES, value: tidy(shares), "aria-label": `Shares of ${symbol}` },
+    (text) => change(holding, { shares: +text, day: today() }));
   const last = ({ symbol, close, currency, holding }) => [exact(close), close != null && (currency
     ? h("small", {}, currency)
     : confirmed({ class: "stated", pattern: "[A-Za-z]{3,5}", placeholder: "USD?", value: holding.stated, "aria-label": `Currency of ${symbol}` },
@@ -82,6 +83,7 @@ function columns(rows) {
   const who = (row) => [
     row.colour && dot(row.colour), link(row.symbol, () => openChart(row.symbol)), " ", badge(row.status, "warn"),
     h("div", { class: "muted" }, row.close == null ? row.note : row.name),
+    row.split && h("div", { class: "warn" }, `${row.holding.shares} on ${row.holding.day}, since split ${splitRatio(row.split)}`),
   ];
   const removal = (row) => !isLinked() &&
     h("button", { class: "quiet remove", "aria-label": `Remove ${row.symbol}`, onclick: ({ target }) => remove(row, target) }, "×");
@@ -188,9 +190,13 @@ let adding = false;
 async function add(asked, shares) {
   const [{ symbol, instrument, error }] = await get("identify", { symbols: asked });
   if (error) throw new Error(error);
-  editHoldings((all) => (all.some((one) => isSame(one, { instrument }))
-    ? all.map((one) => (isSame(one, { instrument }) ? { ...one, shares: +(one.shares + shares).toPrecision(15) } : one))
-    : [...all, { instrument, symbol, shares, stated: "" }]));
+  const held = savedHoldings().find((one) => isSame(one, { instrument }));
+  if (held) {
+    const [now] = (await get("portfolio", { holdings: spellHolding(held) })).holdings; // after any splits
+    change(held, { shares: tidy(now.shares + shares), day: today() });
+  } else {
+    editHoldings((all) => [...all, { instrument, symbol, shares, day: today(), stated: "" }]);
+  }
   form.reset();
   form.elements.symbol.focus();
 }

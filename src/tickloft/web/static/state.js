@@ -64,16 +64,17 @@ function readAddress() {
   }
 }
 
-// A holding is {instrument, symbol, shares, stated}. `instrument` is the permanent key; `symbol`
-// is the ticker when it was added; `stated` is a currency that the store lacks.
+// A holding is {instrument, symbol, shares, day, stated}. `instrument` is the permanent key; `symbol`
+// is the ticker when it was added; `day` is when the shares were counted, so that later splits
+// multiply them; `stated` is a currency that the store lacks.
 
-/** As text, a holding is `shares:stated:name`. The name is a key in `held`, and a ticker in `hold`. */
-export const spellHolding = ({ shares, stated, instrument }) => `${shares}:${stated}:${instrument}`;
+/** As text, a holding is `shares@day:stated:name`. The name is a key in `held`, and a ticker in `hold`. */
+export const spellHolding = ({ shares, day, stated, instrument }) => `${shares}${day ? `@${day}` : ""}:${stated}:${instrument}`;
 
 function parseHoldings(texts, keyed) {
   return texts.flatMap((text) => {
-    const [, shares, stated, symbol] = text.match(/^([^:]+):([A-Za-z]{0,5}):(.+)$/s) ?? [];
-    return Math.abs(shares) < 1e21 ? [{ instrument: keyed ? symbol : null, symbol, shares: +shares, stated }] : [];
+    const [, shares, day, stated, symbol] = text.match(/^([^:@]+)(?:@([\d-]+))?:([A-Za-z]{0,5}):(.+)$/s) ?? [];
+    return Math.abs(shares) < 1e21 ? [{ instrument: keyed ? symbol : null, symbol, shares: +shares, day, stated }] : [];
   });
 }
 
