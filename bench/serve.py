@@ -40,7 +40,6 @@ JARS = Path(os.environ.get("TICKLOFT_ARROW_JARS", Path.home() / ".cache/tickloft
 FIRST, LAST = date(2011, 1, 3), date(2020, 12, 31)
 CHARTED = ["MIN0", "MIN1", "MIN2", "MIN3"]
 MARKET_SYMBOLS = 10_000
-HAND_SECONDS = 2  # from starting the server to a click on Market
 ZOOMS = {"1 hour": 1 / 24, "1 day": 1, "1 week": 7, "1 month": 30, "1 year": 365}
 ZOOMS |= {"5 years": 1826, "10 years": 3650}
 
@@ -183,7 +182,7 @@ UNTIL_PAINTED = """async (action) => {
   const frame = () => new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
   const started = action ? performance.now() : 0;
   eval(action);
-  do await frame(); while (!document.querySelector("#market-rows[aria-busy=false] [data-symbol]"));
+  do await frame(); while (!document.querySelector("main[aria-busy=false] [data-symbol]"));
   return performance.now() - started;
 }"""
 
@@ -209,7 +208,6 @@ def market(data):
 
         for night in pl.read_parquet(folder / "coming.parquet").partition_by("time"):
             with serving(loft.path) as (_, port):
-                time.sleep(HAND_SECONDS)
                 visit("The first visit to a new server")
                 visit("Another visit")
                 for what, action in actions.items():
@@ -217,7 +215,7 @@ def market(data):
                 page.goto("about:blank")
                 loft.write_bars(night, interval="1d")
                 visit("The first visit after a night's top-up")
-                visit("A visit with a column of rsi(14)", "&columns=rsi(14)")
+                visit("Another visit, until a column of rsi(14) is filled", "&columns=rsi(14)")
                 page.goto("about:blank")
     print(f"The market of {MARKET_SYMBOLS:,} symbols in Chromium, until it is painted, in ms\n")
     rows = [[what, f"{median(own):,.0f}", f"{max(own):,.0f}"] for what, own in times.items()]

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date
+from datetime import date, timedelta
 
 import polars as pl
 import pytest
@@ -67,7 +67,8 @@ def test_sizes_writes_and_gaps_outlast_a_refresh(board, demo):
 def test_coverage_counts_holes_between_series_and_within_minutes(board, desk):
     desk.write_bars(daily({-10: 1, -9: 1}, "HOLED"), calendar="XNYS")  # 21 and 22 May
     bars = minutes(june(6), june(7), "HOLED")
-    desk.write_bars(pl.concat([bars[:100], bars[107:]]))
+    evening = bars[-200::5].with_columns(pl.col("time") + timedelta(hours=4))  # and its holes
+    desk.write_bars(pl.concat([bars[:100], bars[107:], evening]))
     board.open(view="health")
     [counts] = board.fields('#coverage [data-symbol="HOLED"]')
     assert counts == {"missing": "9", "bars": "7"}  # 23 May to 5 June, less Memorial Day

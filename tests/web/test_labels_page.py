@@ -54,6 +54,18 @@ def test_the_caption_says_what_was_done_to_the_prices(board, desk):
     expect(page.locator("#readout")).to_contain_text("PAYER has no 5m bars; it has 1d")
 
 
+def test_a_change_across_a_hole_is_labelled_and_is_no_part_of_a_range(board, desk):
+    desk.write_bars(
+        daily({-61: 9, -60: 10} | dict(zip(range(1, 8), range(20, 27), strict=True)), "BACK")
+    )
+    page = board.open(symbols="BACK", range="1mo", scale="percent")
+    assert board.trace("prices 0")["close"][-1] == pytest.approx(100 * 26 / 20)
+    page.locator("#plot").press("Home")
+    [readout] = board.fields("#readout")
+    assert (readout["change"], readout["since"]) == ("+100.00%", "2024-04-01")
+    assert board.column("#history", "change")[6] == "since 2024-04-01 +100.00%"
+
+
 def test_the_chosen_hours_give_one_close(board, desk):
     # From 08:00 to 18:00 in New York. The bar of 15:55 is the 96th of its day.
     days = [datetime(2024, 6, day, 12, tzinfo=UTC) for day in (6, 7)]

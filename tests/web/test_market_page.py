@@ -35,7 +35,7 @@ def crowded(tmp_path_factory):
 
 def listed(board):
     board.settle()
-    return board.column("#market-rows", "symbol")
+    return [text.split()[0] for text in board.column("#market-rows", "symbol")]
 
 
 def test_returns_filters_and_feature_columns(board, crowded):

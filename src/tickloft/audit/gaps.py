@@ -258,8 +258,12 @@ class _Search:
             return self.stretches(lanes, starts, stops)
         days = self.calendar.days_of(starts.astype(np.int64) * SECOND_NS)
         within_day = (lanes[1:] == lanes[:-1]) & (days[1:] == days[:-1])
-        # One hole a day may be a lunch break.
-        holes = np.bincount(lanes[2:][within_day[1:] & within_day[:-1]], minlength=len(sizes))
+        # Even a busy series has holes outside regular hours, and one a day may be a lunch break.
+        at = np.flatnonzero(
+            within_day & (self.clock.read(starts[1:]) > self.clock.read(stops[:-1]))
+        )
+        further = (np.diff(lanes[at]) == 0) & (np.diff(days[at]) == 0)
+        holes = np.bincount(lanes[at[1:][further]], minlength=len(sizes))
         thin = holes >= np.maximum(_THIN_HOLES, _THIN_SHARE * sizes)
         self.thin.update(self.series["symbol"].gather(np.flatnonzero(thin)))
         busy = ~thin[lanes]

@@ -46,6 +46,8 @@ def describe_read(selection: Selection, interval: Interval, adjust: str, hours: 
     if not all(source.dated for source in route.sources):
         if hours == "all" or (interval.intraday and hours is None):
             parts.append("all hours")
-        elif not route.sources[0].dated:
+        else:
             parts.append("regular hours")
+        if route.sources[0].dated:
+            parts[-1] += " where days are derived"
     return ", ".join(parts)

@@ -30,7 +30,7 @@ def latest_days(selection: Selection, adjust: str, hours: str | None) -> pl.Data
     state, known = selection.state, with_spans(selection.state)
     if selection.symbols is not None:
         known = known.filter(pl.col("symbol").is_in(selection.symbols))
-    notes = dict.fromkeys(_without_days(selection, hours), _NO_CALENDAR)
+    notes = dict.fromkeys(without_days(selection, hours), _NO_CALENDAR)
     daily = known.filter(~pl.col("symbol").is_in(list(notes)))
     days = _last_two(selection, daily, adjust, hours, notes)
     days = days.with_columns(unfinished=under_way(state, days, DAY, hours) if len(days) else False)
@@ -56,7 +56,8 @@ def latest_days(selection: Selection, adjust: str, hours: str | None) -> pl.Data
     ).select(_COLUMNS)
 
 
-def _without_days(selection: Selection, hours: str | None) -> list[str]:
+def without_days(selection: Selection, hours: str | None) -> list[str]:
+    """The symbols whose bars no calendar cuts into days."""
     groups = routes_of(selection.state, DAY, "all", hours).groups
     return [
         symbol

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.order import run_starts, stamps
+from tickloft.kernels.order import encode_symbols, stamps
+from tickloft.kernels.threads import pool
 from tickloft.market.intervals import DAY
 from tickloft.market.spans import Span, day_from_number
 from tickloft.read.bars import bar_query
@@ -14,7 +15,7 @@ from tickloft.read.selection import Selection
 from tickloft.store.cache import Cache
 from tickloft.store.state import State, per_state
 from tickloft.views.cohorts import cohorts, read_apart
-from tickloft.views.latest import IS_DAILY_CHANGE, latest_days
+from tickloft.views.latest import IS_DAILY_CHANGE, latest_days, without_days
 from tickloft.views.search import search
 from tickloft.views.spans import LONGEST_REST_DAYS, with_spans
 
@@ -26,8 +27,12 @@ _SINCE = {
     "return_1y": _TIME.dt.offset_by("-1y"),
 }
 _SPARK_DAYS = np.arange(364, -1, -14)  # before the last, at which a sparkline takes the close
-_LANE = 2**32  # each symbol's days get a stretch of integers of their own, to search all at once
-_YEAR = {"symbol": pl.String(), **dict.fromkeys(_SINCE, pl.Float64()), "spark": pl.List(pl.UInt8)}
+_YEAR = {
+    "symbol": pl.String(),
+    "time": pl.Date(),
+    **dict.fromkeys(_SINCE, pl.Float64()),
+    "spark": pl.List(pl.UInt8),
+}
 
 
 def market_rows(
@@ -57,14 +62,16 @@ def market_rows(
 @per_state
 def _whole_market(state: State, cache: Cache) -> pl.DataFrame:
     everything = Selection(state, cache, None, Span())
-    latest = latest_days(everything, "all", None)
-    ends = latest.filter(pl.col("note").is_null()).select("symbol", last=_TIME.cast(pl.Int64))
+    ends = with_spans(state).filter(~pl.col("symbol").is_in(without_days(everything, None)))
     years = [pl.DataFrame(schema=_YEAR)]
-    for cohort in cohorts(everything, ends, 366 + LONGEST_REST_DAYS):
-        years += filter(len, read_apart(cohort, _year, {}))
+    with pool(1, "market") as aside:
+        last_days = aside.submit(latest_days, everything, "all", None)
+        for cohort in cohorts(everything, ends, 366 + LONGEST_REST_DAYS):
+            years += filter(len, read_apart(cohort, _year, {}))
     facts = state.instruments.frame.select("symbol", "sector", "multiplier")
     return (
-        latest.join(pl.concat(years), "symbol", "left", maintain_order="left")
+        last_days.result()
+        .join(pl.concat(years), ["symbol", "time"], "left", maintain_order="left")
         .join(facts, "symbol", "left", maintain_order="left")
         .select(
             *("symbol", "name", "market", "sector", "currency", "time", "status", "close"),
@@ -82,18 +89,20 @@ def _year(selection: Selection) -> pl.DataFrame:
 
     A return is null if the close that it would count from is missing or not above zero.
     """
-    bars = bar_query(selection, DAY, "all", None, ["close"]).read(in_time=False).drop_nulls("close")
+    bars = bar_query(selection, DAY, "all", None, ["close"]).read().drop_nulls("close")
     if bars.is_empty():
         return pl.DataFrame(schema=_YEAR)
-    firsts = run_starts(bars["symbol"]).astype(np.int64)
-    sizes = np.diff(firsts, append=len(bars))
-    lasts, lanes = firsts + sizes - 1, np.arange(len(firsts))[:, None] * _LANE
-    line, closes = lanes.repeat(sizes) + stamps(bars), bars["close"].to_numpy()
+    (codes, symbols), days = encode_symbols(bars["symbol"]), stamps(bars)
+    # For each day and symbol, the last row up to then. This spares a sort by symbol.
+    newest = np.full((days[-1] - days[0] + 1, len(symbols)), -1, np.int32)
+    newest[days - days[0], codes] = np.arange(len(bars), dtype=np.int32)
+    np.maximum.accumulate(newest, out=newest)
+    lasts, closes = newest[-1], bars["close"].to_numpy()
 
-    def closes_on(days: np.ndarray, oldest: int) -> np.ndarray:
+    def closes_on(wanted: np.ndarray, oldest: int) -> np.ndarray:
         """The last close up to each day, unless it is more than `oldest` days before it."""
-        at = line.searchsorted(lanes + days, "right") - 1
-        known = (at >= firsts[:, None]) & (lanes + days - line[at] <= oldest)
+        at = np.take_along_axis(newest.T, (wanted - days[0]).clip(0), axis=1)
+        known = (at >= 0) & (wanted >= days[0]) & (wanted - days[at] <= oldest)
         return np.where(known, closes[at], np.nan)
 
     ends = bars[lasts]
@@ -104,7 +113,8 @@ def _year(selection: Selection) -> pl.DataFrame:
     heights = np.rint(99 * (points - low) / np.where(high > low, high - low, 1))
     spark = pl.Series("spark", heights.ravel(), nan_to_null=True).cast(pl.UInt8)
     return ends.select(
-        pl.col("symbol").cast(pl.String),
+        "symbol",
+        "time",
         *(pl.Series(name, returns[:, at], nan_to_null=True) for at, name in enumerate(_SINCE)),
         spark.reshape(heights.shape).arr.to_list(),
     )

@@ -63,8 +63,10 @@ def value_portfolio(
         return found
     usual = counted["counted_in"].mode().sort()[0]
     found.currency = major_unit(checked_currency(currency))[0] if currency else str(usual)
-    if left_out := len(rows) - len(counted):
-        found.notes.append(f"The total leaves out {left_out:,} without a price or a currency.")
+    if len(counted) < len(rows):
+        left_out = rows.filter(pl.col("value").is_null() | pl.col("counted_in").is_null())
+        names = ", ".join(left_out.select(pl.coalesce("symbol", "instrument")).to_series())
+        found.notes.append(f"Left out of the total, for want of a price or a currency: {names}.")
     newest = counted.join(with_spans(everything.state), "symbol").select(pl.max("last")).item()
     try:
         sums = counted.group_by("counted_in").agg(pl.sum("value", "gain")).sort("counted_in")

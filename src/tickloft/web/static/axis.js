@@ -1,6 +1,6 @@
 // The time axis counts bars and not time, which leaves no room for nights and weekends.
 
-import { clock, fields, isoDate } from "./format.js";
+import { clock, fields, isoDate, LONGEST_REST_MS } from "./format.js";
 
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 const FEWEST_BARS = 5;
@@ -16,6 +16,11 @@ export class Axis {
 
   label(at) {
     return this.intraday ? clock(this.times[at], this.zone, this.step < 60e3) : isoDate(this.times[at]);
+  }
+
+  /** Whether two bars are so near in time that the later one's change may count from the earlier. */
+  near(earlier, later) {
+    return this.times[later] - this.times[earlier] <= this.step * this.merged + LONGEST_REST_MS;
   }
 
   /** The first and last bar in a range of the axis, whether loaded or not. */

@@ -68,7 +68,7 @@ function point(at) {
   const view = inView();
   cursor = at == null ? null : Math.min(Math.max(at, view[0]), view[1]);
   hair.hidden = cursor == null;
-  const { pixel, perBar } = ruler(shown.range, plot.clientWidth);
+  const { pixel, perBar } = ruler(shown, plot.clientWidth);
   hair.style.left = `${pixel(cursor)}px`;
   const marks = marksAt(shown.marks, cursor ?? view[1], cursor == null ? Infinity : perBar);
   showReadout(shown, cursor ?? view[1], countedBars(), marks);
@@ -186,7 +186,7 @@ export function showChart(symbols) {
 new ResizeObserver(() => drawnLook !== JSON.stringify(look()) && draw()).observe(plot);
 for (const event of ["pointermove", "pointerdown"]) {
   plot.addEventListener(event, ({ clientX }) =>
-    shown && point(Math.round(ruler(shown.range, plot.clientWidth).place(clientX - plot.getBoundingClientRect().left))));
+    shown && point(Math.round(ruler(shown, plot.clientWidth).place(clientX - plot.getBoundingClientRect().left))));
 }
 plot.addEventListener("pointerleave", ({ pointerType }) => pointerType === "mouse" && point(null));
 plot.addEventListener("keydown", (event) => {

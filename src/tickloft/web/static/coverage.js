@@ -39,7 +39,7 @@ function show({ total, offset: from, next, symbols }) {
   Object.assign(byId("coverage-next"), { hidden: !from && !next, onclick: () => ((offset = next ?? 0), showCoverage()) });
   fill(byId("coverage"), known.length > 0 && [
     h("div", { class: "strips" },
-      h("div", { class: "strip axis" }, h("span"), h("div", {}, [0, 1, 2, 3, 4].map(label)), h("span", {}, "Sessions"), h("span", {}, "Bars")),
+      h("div", { class: "strip axis" }, h("span"), h("div", {}, [0, 1, 2, 3, 4].map(label)), h("span", {}, "Missing sessions"), h("span", {}, "Missing bars")),
       symbols.map(strip)),
     h("div", { class: "row key" },
       [[h("span", { class: "dot held" }), "Stored"], [dot(colour("down")), "Sessions missing"],

@@ -6,10 +6,10 @@ import { exact, fixed, placesOf, signed } from "./format.js";
 import { clusters, MARK_PIXELS } from "./marks.js";
 import { roundTicks } from "./ticks.js";
 
-const MARGIN = { l: 10, r: 68, t: 8, b: 26 };
+const MARGIN = { l: 10, t: 8, b: 26 };
 const TAG_PIXELS = 19;
 const MARK_COLOURS = { S: "series-3", F: "series-3", D: "accent", G: "warn" };
-const NEAR_BARS = 5; // within which a close before the view still counts as the one before
+const LETTER_PIXELS = 7;
 
 export const featureColour = (specs, at) =>
   specs[at].startsWith("bb_") ? colour("muted") : seriesColour(1 + (specs.slice(0, at).filter((s) => !s.startsWith("bb_")).length % 5));
@@ -26,8 +26,8 @@ function extremes(at, lows, highs, [first, last]) {
 }
 
 /** The close from which percentages count: the one just before these bars, or else their first. */
-export function baseOf({ at, close }, [first, last]) {
-  const before = close.findLast((value, i) => value != null && at[i] < first && at[i] >= first - NEAR_BARS);
+export function baseOf({ at, close }, [first, last], axis) {
+  const before = close.findLast((value, i) => value != null && at[i] < first && axis.near(at[i], first));
   const base = before ?? close.find((value, i) => value != null && at[i] >= first && at[i] <= last);
   return base > 0 ? base : null;
 }
@@ -62,7 +62,7 @@ class Figure {
   /** Percentages are drawn as an index from 100, which a log scale can show too. */
   scaled(series, values) {
     if (!this.look.percent) return values;
-    const base = baseOf(series, this.counted);
+    const base = baseOf(series, this.counted, this.axis);
     return values.map((value) => (value == null || !base ? null : (100 * value) / base));
   }
 
@@ -72,7 +72,7 @@ class Figure {
       this.scaled(series, series[name].map((value, i) => value ?? series.close[i])));
     const own = seriesColour(series.position);
     const meta = `prices ${series.position}`;
-    if (this.look.percent && !baseOf(series, this.counted)) {
+    if (this.look.percent && !baseOf(series, this.counted, this.axis)) {
       this.notes.push(`${series.symbol} has no price above zero to count percentages from here.`);
     }
     if (this.look.style === "candles") {
@@ -145,7 +145,7 @@ class Figure {
   }
 
   addMarks(marks, yaxis) {
-    const shown = clusters(marks, ruler(this.range, this.look.width).perBar);
+    const shown = clusters(marks, ruler(this, this.look.width).perBar);
     const color = shown.map(({ letter }) => colour(MARK_COLOURS[letter] ?? "text"));
     this.traces.push({
       type: "scatter", meta: "marks", mode: "markers+text", yaxis, x: shown.map(({ at }) => at), y: shown.map(() => 0),
@@ -215,12 +215,12 @@ export function figure(shown, counted, look) {
     if (text) drawn.annotations.push({ text, xref: "paper", yref: "paper", x: 0, y: domain[1], xanchor: "left", yanchor: "top", ...drawn.label("muted") });
     top -= size;
   });
-  const barsPerLabel = ((range[1] - range[0]) * 54) / (look.width - MARGIN.l - MARGIN.r);
+  const barsPerLabel = ((range[1] - range[0]) * 54) / (look.width - MARGIN.l - rightMargin(chart));
   return {
     notes: drawn.notes,
     data: drawn.traces.map((trace) => ({ ...trace, hoverinfo: "skip" })),
     layout: {
-      ...layout, width: look.width, height: look.height, margin: MARGIN, showlegend: false, dragmode: "pan",
+      ...layout, width: look.width, height: look.height, margin: { ...MARGIN, r: rightMargin(chart) }, showlegend: false, dragmode: "pan",
       hovermode: false, boxgap: 0.25, paper_bgcolor: "#0000", plot_bgcolor: "#0000", shapes: drawn.shapes,
       font: { color: colour("muted"), size: 11, family: getComputedStyle(document.body).fontFamily },
       annotations: drawn.annotations.map((label) => ({ showarrow: false, ...label })),
@@ -232,8 +232,15 @@ export function figure(shown, counted, look) {
   };
 }
 
+/** Room for every digit of the prices beside the axis, which are longest at either extreme. */
+function rightMargin(chart) {
+  const lengths = ({ close }) =>
+    [Math.min, Math.max].map((pick) => close.reduce((a, b) => pick(a ?? b, b ?? a), null)).concat(close.at(-1)).map((price) => exact(price).length);
+  return (chart.margin ??= 12 + LETTER_PIXELS * Math.max(8, ...chart.series.flatMap(lengths)));
+}
+
 /** Pixels from the plot's left edge to a place on the axis, and back. */
-export function ruler([left, right], width) {
-  const perBar = (width - MARGIN.l - MARGIN.r) / (right - left);
+export function ruler({ chart, range: [left, right] }, width) {
+  const perBar = (width - MARGIN.l - rightMargin(chart)) / (right - left);
   return { perBar, pixel: (at) => MARGIN.l + (at - left) * perBar, place: (pixel) => left + (pixel - MARGIN.l) / perBar };
 }

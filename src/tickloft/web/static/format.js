@@ -2,6 +2,8 @@
 
 export const NONE = "–";
 export const DAY_MS = 864e5;
+/** Bars that lie further apart than this have a hole between them, and not a holiday. */
+export const LONGEST_REST_MS = 10 * DAY_MS;
 const formats = new Map();
 
 function cached(Kind, options) {

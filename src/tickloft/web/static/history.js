@@ -2,7 +2,7 @@
 
 import { address, get, loader } from "./api.js";
 import { badge, byId, fill, h } from "./dom.js";
-import { counted, decimalsFor, fixed, percent, tone } from "./format.js";
+import { counted, decimalsFor, fixed, LONGEST_REST_MS, percent, tone } from "./format.js";
 import { state, store, update } from "./state.js";
 import { sorted, table } from "./table.js";
 
@@ -23,7 +23,7 @@ function draw() {
   const columns = [
     { name: "time", label: "Date", class: "text", show: (day) => [day.time, day.unfinished && [" ", badge("unfinished", "warn")]] },
     price("open", "Open"), price("high", "High"), price("low", "Low"), price("close", "Close"),
-    { name: "change", label: "Change", show: (day) => percent(day.change), tone: (day) => tone(day.change) },
+    { name: "change", label: "Change", show: (day) => [day.since && [badge(`since ${day.since}`, "warn"), " "], percent(day.change)], tone: (day) => tone(day.change) },
     { name: "volume", label: "Volume" },
     ...extras,
   ];
@@ -34,11 +34,12 @@ function draw() {
 }
 
 function show(bars, note) {
-  let before = null;
+  let before = {};
   days = bars.map((bar) => {
-    const change = before > 0 && bar.close != null ? 100 * (bar.close / before - 1) : null;
-    before = bar.close ?? before;
-    return { ...bar, change };
+    const change = before.close > 0 && bar.close != null ? 100 * (bar.close / before.close - 1) : null;
+    const since = Date.parse(bar.time) - Date.parse(before.time) > LONGEST_REST_MS && before.time;
+    if (bar.close != null) before = bar;
+    return { ...bar, change, since };
   });
   fill(byId("history-note"), note);
   byId("download").hidden = !days.length;

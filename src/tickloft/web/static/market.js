@@ -33,16 +33,16 @@ function chooseColumns() {
   };
   const [day, ...longer] = Object.entries(RETURNS).map(change);
   return [
-    textColumn("symbol", "Symbol", { class: "symbol", show: ({ symbol }) => h("button", { class: "link" }, symbol) }),
+    textColumn("symbol", "Symbol", { class: "symbol", show: (row) => [h("button", { class: "link" }, row.symbol), " ", badge(row.status, "warn")] }),
+    any("name") && textColumn("name", "Name", { class: "name muted wide-only" }),
     { name: "close", label: "Last", class: "last", show: (row) => [exact(row.close), row.currency && h("small", {}, row.currency)] },
     day,
     { name: "spark", label: "Year", unsorted: true, class: "year", show: sparkline },
     ...longer,
     { name: "traded", label: "Traded", class: "return", show: (row) => compact(row.traded) },
-    ...state.columns.map((spec) => ({ name: `feature ${spec}`, label: spec, class: "last", show: (row) => exact(row[`feature ${spec}`]) })),
-    textColumn("time", "As of", { class: "as-of", show: (row) => [row.time, " ", badge(row.status ?? (row.note && "see chart"), "warn")] }),
-    any("name") && textColumn("name", "Name", { class: "name" }),
-    any("market") && textColumn("market", "Market", { class: "venue" }),
+    ...state.columns.map((spec) => ({ name: `feature ${spec}`, label: spec, class: "return", show: (row) => `feature ${spec}` in row && exact(row[`feature ${spec}`]) })),
+    textColumn("time", "As of", { show: (row) => [row.time, " ", badge(row.note && "see chart", "warn")] }),
+    any("market") && textColumn("market", "Market"),
   ].filter(Boolean);
 }
 
@@ -90,23 +90,25 @@ async function addFeature(rows, asked, spec, signal) {
   }
 }
 
+function show(result, asked) {
+  if (drawnFilters !== JSON.stringify(asked)) pane.scrollTop = 0;
+  [loaded, drawnFilters] = [result, JSON.stringify(asked)];
+  draw();
+  pane.setAttribute("aria-busy", false);
+  const features = state.columns.filter((spec) => `feature ${spec}` in (result.rows[0] ?? {}));
+  byId("market-download").href = address("market", { ...asked, features, format: "csv" });
+}
+
 const load = loader(
   async (signal, asked, specs) => {
     pane.setAttribute("aria-busy", true);
     const rows = await get("market", asked, signal);
+    // Features take longer. A new list does not wait for them, but a refresh does, so as not to flicker.
+    if (specs.length && drawnFilters !== JSON.stringify(asked)) show({ rows, refusals: [] }, asked);
     return { rows, refusals: (await Promise.all(specs.map((spec) => addFeature(rows, asked, spec, signal)))).flat() };
   },
-  (result, asked) => {
-    if (drawnFilters !== JSON.stringify(asked)) pane.scrollTop = 0;
-    [loaded, drawnFilters] = [result, JSON.stringify(asked)];
-    draw();
-    pane.setAttribute("aria-busy", false);
-  },
-  (error) => {
-    loaded = { rows: [], refusals: [error.message] };
-    draw();
-    pane.setAttribute("aria-busy", false);
-  },
+  show,
+  (error) => show({ rows: [], refusals: [error.message] }),
 );
 
 export function showMarket() {
@@ -119,8 +121,6 @@ export function showMarket() {
     "data-key": spec, "aria-label": `Remove ${spec}`, onclick: () => update({ columns: specs.filter((other) => other !== spec) }),
   }, spec, " ×");
   fill(byId("column-chips"), specs.map(chip));
-  const working = specs.filter((spec) => !loaded.rows.length || `feature ${spec}` in loaded.rows[0]);
-  byId("market-download").href = address("market", { ...asked, features: working, format: "csv" });
   if (drawnOrder !== undefined && drawnOrder !== state.order) draw();
   else drawRows();
 }

@@ -42,7 +42,7 @@ async function value(signal, given, currency, linked) {
     const keyOf = ({ symbol }) => holdings.find((one) => one.symbol === symbol)?.instrument ?? null;
     editHoldings((all) => all.map((one) => ({ ...one, instrument: one.instrument ?? keyOf(one) })));
   }
-  const keyed = holdings.map((one) => spellHolding({ ...one, instrument: one.instrument ?? " " }));
+  const keyed = holdings.map((one) => spellHolding({ ...one, instrument: one.instrument ?? `${one.symbol} (unknown)` }));
   const reply = await withPlotly(get("portfolio", { holdings: keyed, currency }, signal));
   const gone = { status: "gone", note: "It is no longer in the store." };
   const rows = reply.holdings.map((row, at) =>
@@ -60,8 +60,9 @@ function confirmed(attributes, save) {
     if (key === "Enter") commit(target);
     if (key === "Escape") target.value = attributes.value;
   };
-  // It is still the active element if only the window was left.
-  const onblur = ({ target }) => target !== document.activeElement && commit(target);
+  // A blur also comes when the window is left, or when a redraw takes the input away.
+  const onblur = ({ target }) =>
+    queueMicrotask(() => target !== document.activeElement && target.checkVisibility() && commit(target));
   return h("input", { ...attributes, disabled: isLinked(), onkeydown, onblur });
 }
 

@@ -10,22 +10,23 @@ const MOST_MARKS = 6;
 const value = (name, label, text, more = {}) =>
   h("span", more, label && h("i", {}, label), h("span", { "data-field": name }, text));
 
-function ofOne(series, i) {
+function ofOne(series, i, axis) {
   const places = decimalsFor(...PRICES.map((name) => series[name][i]));
   const [close, before] = [series.close[i], series.close[i - 1]];
   const change = before > 0 && close != null ? 100 * (close / before - 1) : null;
   return [
     PRICES.map((name) => value(name, name[0].toUpperCase(), fixed(series[name][i], places))),
     change != null && value("change", "", percent(change), { class: tone(change) }),
+    change != null && !axis.near(i - 1, i) && value("since", "since", axis.label(i - 1), { class: "warn" }),
     series.volume[i] != null && value("volume", "Vol", count(series.volume[i])),
   ];
 }
 
 /** A symbol that did not trade in this bar shows its last close, dimmed. */
-function amongSeveral(series, at, view) {
+function amongSeveral(series, at, view, axis) {
   const i = series.close.findLastIndex((close, i) => close != null && series.at[i] <= at);
   const style = series.at[i] === at ? {} : { opacity: 0.6 };
-  const [close, base] = [series.close[i], baseOf(series, view)];
+  const [close, base] = [series.close[i], baseOf(series, view, axis)];
   const change = close != null && base ? 100 * (close / base - 1) : null;
   return h("span", { "data-symbol": series.symbol, style }, dot(seriesColour(series.position)), " ", h("b", {}, series.symbol), " ",
     value("close", "", exact(close)), " ",
@@ -47,7 +48,7 @@ export function showReadout({ chart, axis }, at, view, marks) {
   const index = lead.at.indexOf(at);
   fill(byId("readout"),
     h("span", { class: "when" }, long && h("i", {}, `${chart.interval} from`), h("b", { "data-field": "time" }, axis.label(at))),
-    chart.series.length > 1 ? chart.series.map((one) => amongSeveral(one, at, view)) : ofOne(lead, index),
+    chart.series.length > 1 ? chart.series.map((one) => amongSeveral(one, at, view, axis)) : ofOne(lead, index, axis),
     features(lead, index),
     marks.slice(0, MOST_MARKS).map((text) => value("mark", "", text, { class: "warn" })),
     marks.length > MOST_MARKS && h("span", { class: "warn" }, `and ${marks.length - MOST_MARKS} more; zoom in`));

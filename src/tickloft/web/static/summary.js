@@ -2,10 +2,9 @@
 
 import { get, loader } from "./api.js";
 import { badge, byId, fill, h } from "./dom.js";
-import { count, DAY_MS, decimalsFor, fixed, percent, signed, tone } from "./format.js";
+import { count, decimalsFor, fixed, LONGEST_REST_MS, percent, signed, tone } from "./format.js";
 import { state, store } from "./state.js";
 
-const LONGEST_REST_MS = 10 * DAY_MS;
 let title = "Tickloft";
 
 function show([day]) {

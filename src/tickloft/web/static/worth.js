@@ -1,10 +1,10 @@
 // A portfolio's pictures: its weights, and its value over time.
 
 import { asText, byId, colour, faint, fill, h } from "./dom.js";
-import { DAY_MS, fixed, percent, tone } from "./format.js";
+import { DAY_MS, fixed, isoDate, percent, tone } from "./format.js";
 
 export const PERIODS = { "1mo": "1M", "6mo": "6M", "1y": "1Y", "5y": "5Y", all: "All" };
-const DAYS = { "1mo": 31, "6mo": 183, "1y": 366, "5y": 1827 };
+const MONTHS = { "1mo": 1, "6mo": 6, "1y": 12, "5y": 60 };
 const CONFIG = { displayModeBar: false, responsive: true };
 const MARGIN = { l: 4, r: 68, t: 8, b: 26 };
 const plot = byId("worth-plot");
@@ -35,14 +35,21 @@ function point(at) {
   fill(byId("worth-readout"),
     h("b", { "data-field": "time" }, time), h("span", { "data-field": "value" }, `${fixed(value)} ${currency}`),
     h("span", { class: tone(change) }, `${percent(change)} since ${first.time}`),
-    h("span", { class: "muted" }, "Today's shares at each day's closes, without dividends"));
+    h("span", { class: "muted" }, "Today's shares at each day's last closes, without dividends"));
+}
+
+/** A date to compare others with as text, so it may be one such as 02-31. */
+function monthsBefore(day, months) {
+  const month = new Date(day.slice(0, 7));
+  month.setUTCMonth(month.getUTCMonth() - months);
+  return isoDate(month).slice(0, 7) + day.slice(7);
 }
 
 export function drawWorth(history, currency, period) {
   byId("worth-history").hidden = !history.length;
   if (!history.length) return;
-  const since = Date.parse(history.at(-1).time) - (DAYS[period] ?? Infinity) * DAY_MS;
-  const days = history.filter(({ time }) => Date.parse(time) >= since);
+  const since = period in MONTHS ? monthsBefore(history.at(-1).time, MONTHS[period]) : "";
+  const days = history.slice(Math.max(history.findLastIndex(({ time }) => time <= since), 0));
   const [x, y] = [days.map(({ time }) => time), days.map(({ value }) => value)];
   const [low, high] = [y.reduce((a, b) => Math.min(a, b)), y.reduce((a, b) => Math.max(a, b))];
   const room = (high - low) * 0.08 || 1;
@@ -53,7 +60,7 @@ export function drawWorth(history, currency, period) {
   }], {
     margin: MARGIN, paper_bgcolor: "#0000", plot_bgcolor: "#0000", font: font(), dragmode: false,
     xaxis: { ...axis, range: [x[0], x.at(-1)] },
-    yaxis: { ...axis, side: "right", range: [low - room, high + room], separatethousands: true, exponentformat: "none" },
+    yaxis: { ...axis, side: "right", ticklabelstandoff: 4, range: [low - room, high + room], separatethousands: true, exponentformat: "none" },
   }, CONFIG);
   shown = { days, currency };
   point(days.length - 1);
