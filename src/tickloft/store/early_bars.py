@@ -34,7 +34,7 @@ def first_version(state: State) -> Version:
 def early_bars(state: State, name: str, keys: Sequence[str] | None) -> pl.DataFrame:
     """`time` and the key in `symbol` of one table's bars that were written before their end."""
     table, log = state.table(name), VersionLog(state.folder)
-    entries = [(log.read(number), *days) for number, *days in state.version.early.get(name, ())]
+    entries = [(log.read(at), first, last) for at, first, last in state.version.early.get(name, ())]
     return _early(state, table, entries, keys).drop("version")
 
 

@@ -40,16 +40,18 @@ class Seams:
             return
         rows = _outermost(pl.concat(parts))
         keys = key_maker(state).assign(rows)["symbol"]
+        time, series = pl.col("time"), (SOURCE, "symbol")
         own = _described(rows.with_columns(key=keys), feed).hstack(
-            rows.select(SOURCE, pl.col("symbol").cast(pl.String))
+            rows.select(
+                SOURCE,
+                pl.col("symbol").cast(pl.String),
+                has_earlier=time > time.min().over(series),
+                has_later=time < time.max().over(series),
+            )
         )
         stored = [] if options.replace else _stored_beside(own, feed, state)
-        # An earlier input of this write may be stored by now, and must not count twice.
-        others = (
-            [pl.concat(parts).unique(_BAR, keep="first")] if (parts := self._edges + stored) else []
-        )
-        splits = _splits(own, others, feed, append=options.append)
-        self._edges.append(own.drop(SOURCE, "symbol").with_columns(stored=False))
+        splits = _splits(own, [*self._edges, *stored], feed, append=options.append)
+        self._edges.append(own.drop(SOURCE, "symbol"))
         if len(splits):
             known = [] if feed.actions is None else [feed.actions]
             feed.actions = pl.concat([*known, splits], how="diagonal_relaxed")
@@ -95,12 +97,17 @@ def _splits(
 ) -> pl.DataFrame:
     rows = pl.concat([own.with_columns(stored=False), *others], how="diagonal")
     rows = rows.filter(pl.col("factor") > 0, pl.col("close") > 0)
-    # Where inputs overlap, one of them has both days, and shows the split itself.
-    earlier = rows.with_columns(pl.col("session") + 1, shared=pl.len().over(_BAR) > 1)
-    pairs = rows.with_columns(shared=pl.len().over(_BAR) > 1).join(earlier, _BAR, suffix="_before")
+    flags = pl.col("has_earlier", "has_later").any().over(_BAR)
+    rows = rows.with_columns(flags, pl.col("stored").fill_null(False))
+    rows = rows.with_columns(in_store=pl.col("stored").any().over(_BAR))
+    rows = rows.unique(_BAR, keep="first", maintain_order=True)
+    pairs = rows.join(rows.with_columns(pl.col("session") + 1), _BAR, suffix="_before")
     source, source_before = pl.col(SOURCE), pl.col(f"{SOURCE}_before")
     pairs = pairs.filter(
-        source.ne_missing(source_before), ~pl.col("shared"), ~pl.col("shared_before")
+        pl.coalesce(source, source_before).is_not_null(),
+        # An input that has both days shows the split itself, and the store has seen to its own.
+        ~(pl.col("has_earlier") | pl.col("has_later_before")),
+        ~(pl.col("in_store") & pl.col("in_store_before")),
     )
 
     by_factor = pl.col("factor_before") / pl.col("factor")

@@ -1,6 +1,9 @@
 """Vendors' less common files, with invented rows under the headers that they document."""
 
+import math
+import random
 from datetime import date
+from itertools import pairwise
 
 import polars as pl
 import pytest
@@ -252,3 +255,19 @@ def test_lean_maps_give_each_company_its_history(loft, tmp_path, maps):
     assert found == [("GOOG", [548, 549, 550]), ("GOOGL", [1100, 1101, 560])]
     assert loft.table("instruments")["delisted"].to_list() == [None, None]
     assert loft.import_files(*paths).version is None
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_crsp_download_cut_anywhere_keeps_its_splits(loft, tmp_path, seed):
+    chance = random.Random(seed)
+    days, splits = [3, 4, 5, 6, 7, 10, 11], [chance.choice([1, 0.5, 2, 1.5]) for _ in range(6)]
+    factors = [math.prod(splits[at:]) for at in range(7)]
+    lines = [f"1,202406{day:02},A,{80 * f},{f}\n" for day, f in zip(days, factors, strict=True)]
+    paths = []
+    for first, stop in pairwise([0, *sorted(chance.sample(range(1, 7), 3)), 7]):
+        paths.append(tmp_path / f"{first}.csv")
+        paths[-1].write_text(CRSP + "".join(lines[max(first - chance.randrange(2), 0) : stop]))
+    chance.shuffle(paths)
+    for group in filter(None, (paths[: seed % 4], paths[seed % 4 :])):
+        loft.import_files(*group)
+    assert loft.bars("A", adjust="splits")["close"].to_list() == pytest.approx([80] * 7)

@@ -44,10 +44,8 @@ class Seasons:
         activity = Activity.of(starts, volumes, self._length)
         # A short bar that starts at the close may hold the auction. A long one may span the open.
         opens, closes = opens - activity.length, closes - (activity.length == HOUR_NS)
-        before, early, late, after = (
-            activity.weight(edge, edge + HOUR_NS)
-            for edge in (opens - HOUR_NS, opens, closes - HOUR_NS, closes)
-        )
+        edges = np.stack([opens - HOUR_NS, opens, closes - HOUR_NS, closes])
+        before, early, late, after = activity.weight(edges, edges + HOUR_NS)
         right = (early > _CLEARLY * after) & (late > _CLEARLY * before)
         off = (before > _CLEARLY * late) | (after > _CLEARLY * early)
         for season in fresh:
