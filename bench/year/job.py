@@ -23,7 +23,8 @@ def tickloft_frames(place, work, symbols, span, ticks):
         return [loft.ticks(symbols) if ticks else loft.bars(symbols, interval="1m")]
     if work == "features":
         return [loft.features(FEATURES, symbols, interval="1m")]
-    return [loft.bars(symbols, interval=work)]
+    # Bars of ticks would also have `vwap` and `trades`, which the peers are not asked for.
+    return [loft.bars(symbols, interval=work, columns=BAR_COLUMNS[2:] if ticks else None)]
 
 
 def polars_frames(place, work, symbols, span, ticks):

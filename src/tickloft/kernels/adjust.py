@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     Floats = NDArray[np.float64]
 
 _PARALLEL_ROWS = 100_000  # below this, planning a query costs more than threads save
+# Two threads that make many short NumPy calls mostly hand the GIL back and forth, so they queue.
+_WALKING = threading.Lock()
 
 
 def cumulate(
@@ -47,10 +50,11 @@ def cumulate(
     reach, step_owners, steps = reach[::-1], step_owners[::-1].copy(), steps[::-1].copy()
     lasts = np.flatnonzero(reach != np.append(reach[1:], 0)[: len(reach)])
     row, step = len(stamps), 0
-    for last, rows in zip((lasts + 1).tolist(), reach[lasts].tolist(), strict=True):
-        running.take(owners[rows:row], out=products[rows:row], mode="clip")
-        combine.at(running, step_owners[step:last], steps[step:last])
-        row, step = rows, last
+    with _WALKING:
+        for last, rows in zip((lasts + 1).tolist(), reach[lasts].tolist(), strict=True):
+            running.take(owners[rows:row], out=products[rows:row], mode="clip")
+            combine.at(running, step_owners[step:last], steps[step:last])
+            row, step = rows, last
     running.take(owners[:row], out=products[:row], mode="clip")
     return products
 

@@ -114,7 +114,7 @@ class Scaler:
         if self._only is not None:
             return np.full(len(bars), self._only)
         if PLACE in bars.columns:
-            return bars[PLACE].to_numpy().astype(np.intp)
+            return bars[PLACE].to_numpy()
         return self.actions.owners_of(bars["symbol"])
 
     def _cuts(self, days: Integers, shape: Shape) -> Integers:

@@ -111,7 +111,7 @@ class Copy:
     ) -> pl.DataFrame:
         """The frame of some rows, whose symbols are at `owners` among the wanted."""
         columns = [
-            wanted.names[as_rows(owners)]
+            wanted.names_at(owners)
             if stored == "symbol"
             else self.packing(stored).unpack(pick(values_of(stored)), shown, dtype)
             if stored in self.columns

@@ -65,7 +65,7 @@ class Screen:
         """The newest bars, and then those of each older period that was stored too early."""
         selection, first = self.selection, self._first_tested_day()
         state, (start, end) = selection.state, selection.span
-        if first is None or (end and end.day < first):
+        if first is None:
             return
         from tickloft.read.unfinished import early_periods
 
@@ -88,10 +88,15 @@ class Screen:
         return self._members.keep(rows) if self._members else rows
 
     def _first_tested_day(self) -> int | None:
-        return _first_tested_day(self.selection.state, self._interval)
+        """None if no bar of this read can be unfinished."""
+        first, end = (
+            _first_tested_day(self.selection.state, self._interval),
+            self.selection.span.end,
+        )
+        return None if first is None or (end and end.day < first) else first
 
     def _has_unfinished(self, rows: pl.DataFrame) -> bool:
-        if rows.is_empty() or (first := self._first_tested_day()) is None:
+        if (first := self._first_tested_day()) is None or rows.is_empty():
             return False
         if day_number(rows.get_column("time")[-1]) < first:
             return False

@@ -190,7 +190,8 @@ class Segment:
             slab = slice(done, done + len(rows))
             arrays[CODES][slab] = codes.repeat(lengths).take(order)
             for name, values in sources.items():
-                arrays[name][slab] = values.take(rows).take(order)
+                # With the default mode, `take` would copy its result once more.
+                values.take(rows).take(order, out=arrays[name][slab], mode="clip")
             done = slab.stop
         if done < len(source.counts):  # it has rows of a key that is no instrument's
             return None

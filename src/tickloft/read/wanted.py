@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers
 from tickloft.store.instruments import Instruments, Picked
 
@@ -56,6 +57,11 @@ class Wanted:
     @cached_property
     def names(self) -> pl.Series:
         return pl.Series("symbol", list(self.symbols), pl.String)
+
+    def names_at(self, positions: Integers) -> pl.Series:
+        if len(self.symbols) == 1:
+            return self.names.new_from_index(0, len(positions))
+        return self.names[as_rows(positions)]
 
     @cached_property
     def keys(self) -> NDArray[Any]:

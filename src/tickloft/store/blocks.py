@@ -98,8 +98,11 @@ class BlockFile:
 
     def whole(self, name: str) -> NDArray[Any]:
         """An array that is checked from end to end, and safe to keep."""
+        dtype, length, _ = self._places[name]
+        if not length:
+            return np.empty(0, dtype)
         array = self.array(name)
-        self.check(name, 0, len(array))
+        self.check(name, 0, length)
         return array if self._private else array.copy()
 
     def check_all(self) -> None:
