@@ -65,6 +65,13 @@ def test_a_change_across_a_hole_is_labelled_and_is_no_part_of_a_range(board, des
     assert (readout["change"], readout["since"]) == ("+100.00%", "2024-04-01")
     assert board.column("#history", "change")[6] == "since 2024-04-01 +100.00%"
 
+    desk.write_bars(daily({6: 4, 7: 5}, "YOUNG"))
+    board.go(symbols=["BACK", "YOUNG"])
+    page.locator("#plot").press("End")
+    expect(page.locator('#readout [data-symbol="YOUNG"]')).to_contain_text(
+        "25.00% since 2024-06-06"
+    )
+
 
 def test_the_chosen_hours_give_one_close(board, desk):
     # From 08:00 to 18:00 in New York. The bar of 15:55 is the 96th of its day.
@@ -78,7 +85,8 @@ def test_the_chosen_hours_give_one_close(board, desk):
         board.settle()
         closes = [board.fields(part)[0]["close"] for part in ("#summary", "#readout")]
         assert list(map(number, [*closes, board.column("#history", "close")[0]])) == [close] * 3
-        expect(page.locator("#chart-notes")).to_contain_text(says)
+        for part in ("#chart-notes", "#summary"):
+            expect(page.locator(part)).to_contain_text(says)
     expect(page.locator("#hours option").first).to_have_text("Auto (regular hours)")
 
 

@@ -44,7 +44,7 @@ def test_one_total_and_its_history(board, desk):
     assert page.evaluate(f"{line}.x") == ["2024-06-05", "2024-06-06", "2024-06-07"]
     assert page.evaluate(f"{line}.y") == pytest.approx(dollars)
     expect(page.locator("#worth-total")).to_have_text("2,335.00")
-    assert number(page.inner_text("#worth-gain")) == 60 + 20 * 1.25 - 40 / 0.5
+    assert number(page.inner_text("#worth-gain")) == 2335 - 1910
     page.locator("#worth-plot").press("ArrowLeft")
     assert board.fields("#worth-readout") == [{"time": "2024-06-06", "value": "1,910.00 USD"}]
 

@@ -234,3 +234,42 @@ def test_activity_comes_and_goes_and_the_dead_are_dropped(tmp_path, monkeypatch)
             time.sleep(0.01)
         raise KeyError
     assert folder.list("activity") == ["cut.json"]
+
+
+def test_without_a_calendar_missing_minutes_are_not_counted_as_none(years):
+    assert years[0].coverage(None)["symbol", "missing_bars"].rows() == [("AAA", 0), ("BARE", None)]
+
+
+def test_a_holding_is_converted_at_the_newest_rate_whatever_else_is_held(loft):
+    closes = {"EU": {3: 9, 4: 10}, "US": {3: 1, 28: 1}, "EURUSD": {3: 1, 4: 1, 28: 2}}
+    loft.write_bars(pl.concat(daily(days, name) for name, days in closes.items()), interval="1d")
+    alone = loft.portfolio([("EU", 10, "EUR")], currency="USD")
+    assert (alone.total, alone.history["value"].to_list()) == (200, [90, 100, 200])
+    assert loft.portfolio([("EU", 10, "EUR"), ("US", 5, "USD")], currency="USD").total == 205
+
+
+def test_a_day_under_way_a_month_or_an_unknown_holiday_makes_no_peer_stale(loft):
+    def write(symbol, *ago, **options):
+        days = [datetime.now(UTC).date() - timedelta(days) for days in ago]
+        loft.write_bars(pl.DataFrame({"time": days, "close": 1}), symbol=symbol, **options)
+
+    write("LIVE", 1, 0, interval="1d", calendar="24/7")
+    write("DONE", 2, 1, interval="1d", calendar="24/7")
+    write("LATE", 4, 3, interval="1d", calendar="24/7")
+    write("BARE", 1, interval="1d")
+    write("SHUT", 3, interval="1d")
+    assert loft.market().filter(status="stale")["symbol"].to_list() == ["LATE"]
+
+    loft.delete(["LIVE", "DONE", "LATE", "BARE", "SHUT"])
+    loft.write_bars(daily({3: 1, 4: 2}), calendar="XNYS")
+    loft.write_bars(daily({1: 1}, "MONTHLY"), interval="1mo", calendar="XNYS")
+    assert loft.latest("AAA")["status"].to_list() == [None]
+
+
+def test_one_symbol_that_cannot_be_adjusted_leaves_the_others_their_features(loft):
+    loft.write_bars(pl.concat([daily({3: 8, 4: 8, 5: 8}), daily({3: 1, 4: 2, 5: 3}, "BBB")]))
+    loft.write_actions(pl.DataFrame({"symbol": "AAA", "ex_date": [june(4)], "split": 4}))
+    loft.write_bars(pl.concat([daily({27: 8, 28: 8}), daily({27: 4, 28: 5}, "BBB")]))
+    assert loft.market(features="sma(5)")["sma(5)"].to_list() == [None, 3]
+    with pytest.raises(UsageError, match="nope"):
+        loft.market(features="sma(nope,5)")

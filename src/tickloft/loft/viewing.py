@@ -88,7 +88,8 @@ class Viewing(Verbs[Frame]):
     ) -> Frame:
         """Each symbol's last daily bar, and its change from the close of the day `previous`.
 
-        `status` is "delisted", or "stale" if others of its market have later prices.
+        `status` is "delisted", or "stale" if others of its market have later prices. `hours` says
+        which trades a day holds, if it is derived from intraday bars.
 
         Args:
             symbols: One ticker, several, or None for all.

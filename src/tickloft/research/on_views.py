@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -11,6 +11,7 @@ from tickloft.errors import UsageError
 from tickloft.market.actions import price_columns
 from tickloft.market.intervals import DAY
 from tickloft.market.spans import Span
+from tickloft.read.applied import applied_steps
 from tickloft.read.selection import Selection
 from tickloft.research.display import is_overlay
 from tickloft.research.features import compute_features
@@ -19,7 +20,7 @@ from tickloft.research.specs import parse_features
 from tickloft.research.trees import Across, Node, walk
 from tickloft.research.units import unit_of
 from tickloft.views.chart import Chart
-from tickloft.views.cohorts import cohorts
+from tickloft.views.cohorts import cohorts, read_apart
 
 _MOST_COMPARED_ROWS = 20_000_000  # for one line of a chart
 _WIDEST_COMPARED_DAYS = 31  # over which the last days of a cohort may be spread
@@ -73,9 +74,25 @@ def with_last_values(
     if taken := [spec for spec in trees if spec in rows.columns]:
         raise UsageError(f"the market has a column {taken[0]} already")
     priced = rows.filter(pl.col("note").is_null())
+    try:
+        values = _last_values(priced, everything, trees)
+    except UsageError:
+        # A symbol whose splits contradict its prices must not empty the column for all.
+        refused: dict[str, str] = {}
+        chosen = everything._replace(symbols=priced["symbol"].to_list())
+        list(read_apart(chosen, lambda some: applied_steps(some, DAY), refused))
+        values = _last_values(
+            priced.filter(~pl.col("symbol").is_in(list(refused))), everything, trees
+        )
+    return rows.join(values, ["time", "symbol"], "left", maintain_order="left")
+
+
+def _last_values(
+    priced: pl.DataFrame, everything: Selection, trees: Mapping[str, Node]
+) -> pl.DataFrame:
     ends = priced.select("symbol", last=pl.col("time").cast(pl.Int64))
     alone = {spec: tree for spec, tree in trees.items() if not _compares(tree)}
-    found = [rows.select("time", "symbol", **dict.fromkeys(trees, pl.lit(None, pl.Float64)))[:0]]
+    found = [priced.select("time", "symbol", **dict.fromkeys(trees, pl.lit(None, pl.Float64)))[:0]]
     for cohort in cohorts(everything, ends, 0):
         (first, last), read, wanted = cohort.span, cohort, alone
         assert first and last
@@ -85,5 +102,4 @@ def with_last_values(
             values = compute_features(Bars(read, DAY, "all", None), wanted)
             own = pl.col("symbol").is_in(cohort.symbols or [])
             found.append(values.cast({"symbol": pl.String}).filter(own))
-    values = pl.concat(found, how="diagonal_relaxed")
-    return rows.join(values, ["time", "symbol"], "left", maintain_order="left")
+    return pl.concat(found, how="diagonal_relaxed")

@@ -9,7 +9,7 @@ from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 from tickloft.read.selection import Selection
 from tickloft.store.state import State
-from tickloft.views.spans import holes_between_series, with_spans
+from tickloft.views.spans import holes_between_series, series_spans, with_spans
 
 _TABLES = {
     "table": pl.String(),
@@ -35,6 +35,7 @@ def coverage_map(selection: Selection) -> pl.DataFrame:
     """Each symbol's first and last day in any series, and its `gaps`. The worst come first.
 
     `missing` counts sessions, and `missing_bars` the holes in series of other intervals than 1d.
+    That is null where no calendar says which intraday bars to expect.
     """
     state, gaps = selection.state, _gaps(selection)
     start, daily = pl.col("start").to_physical(), pl.col("interval") == str(DAY)
@@ -52,12 +53,19 @@ def coverage_map(selection: Selection) -> pl.DataFrame:
     spans = with_spans(state).drop_nulls("last")
     if selection.symbols is not None:
         spans = spans.filter(pl.col("symbol").is_in(selection.symbols))
-    counts = pl.col("missing", "missing_bars")
+    counts, bars = pl.col("missing", "missing_bars"), pl.col("missing_bars")
+    timed = [shape.table for shape in state.shapes if shape.interval and not shape.dated]
+    intraday = series_spans(state).filter(pl.col("table").is_in(timed))["symbol"]
+    unknown = (
+        pl.col("symbol").is_in(intraday.implode()) & pl.col("calendar").is_null() & (bars == 0)
+    )
     return (
-        spans.select("symbol", pl.col("first", "last").cast(pl.Date))
+        spans.select("symbol", "calendar", pl.col("first", "last").cast(pl.Date))
         .join(drawn, "symbol", "full", coalesce=True)
         .with_columns(counts.fill_null(0), pl.col("gaps").fill_null([]))
         .sort("missing", "missing_bars", "symbol", descending=[True, True, False])
+        .with_columns(pl.when(~unknown).then(bars))
+        .drop("calendar")
     )
 
 

@@ -6,6 +6,7 @@ import polars as pl
 
 from tickloft.market.intervals import DAY, MINUTE
 from tickloft.market.schema import BAR_VALUES, Shape
+from tickloft.market.spans import EARLIEST
 from tickloft.read.bars import bar_query
 from tickloft.read.routes import check_choices, routes_of
 from tickloft.read.selection import Selection
@@ -16,9 +17,10 @@ from tickloft.views.spans import LONGEST_REST_DAYS, count_sessions, series_spans
 _BAR = {"symbol": pl.String(), "time": pl.Date(), **dict.fromkeys(BAR_VALUES, pl.Float64())}
 _COLUMNS = (
     *("symbol", "name", "market", "currency", "time", *BAR_VALUES, "change", "change_percent"),
-    *("note", "previous", "status", "unfinished"),
+    *("note", "previous", "status", "unfinished", "hours"),
 )
 _NO_CALENDAR = "days cannot be made of its bars without a calendar; give it one with `describe`"
+_UNKNOWN_HOLIDAYS = 2  # weekdays in a row on which a market without a calendar may be shut
 _DAY = pl.col("time").cast(pl.Int64)
 # Whether `change` is that of one day, and not of a hole in the history.
 IS_DAILY_CHANGE = _DAY - pl.col("previous").cast(pl.Int64) <= LONGEST_REST_DAYS
@@ -40,12 +42,16 @@ def latest_days(selection: Selection, adjust: str, hours: str | None) -> pl.Data
 
     before, symbol = pl.col("before"), pl.col("symbol")
     change = pl.col("close") - before
-    behind = count_sessions(rows, pl.coalesce(_DAY, "last") + 1, pl.col("due")) > 0
+    missed = count_sessions(rows, pl.coalesce(_DAY, "last") + 1, pl.col("due"))
+    behind = missed > rows["calendar"].is_null().cast(pl.Int64) * _UNKNOWN_HOLIDAYS
+    stored = series_spans(state).filter(table=Shape.bars(DAY).table)
+    last_stored = symbol.replace_strict(stored["symbol"], stored["last"], default=EARLIEST)
     return rows.with_columns(
         pl.col("unfinished").fill_null(False),
+        hours=pl.when(last_stored < _DAY).then(pl.lit(hours or "regular")),
         change=change,
         change_percent=pl.when(before > 0).then(100 * change / before),
-        status=pl.when(pl.col("delisted").cast(pl.Int64) <= pl.col("due").fill_null(2**31))
+        status=pl.when(pl.col("delisted").cast(pl.Int64) <= pl.col("newest").fill_null(2**31))
         .then(pl.lit("delisted"))
         .when(behind)
         .then(pl.lit("stale")),

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Generic, NamedTuple
@@ -67,18 +68,35 @@ def value_portfolio(
         left_out = rows.filter(pl.col("value").is_null() | pl.col("counted_in").is_null())
         names = ", ".join(left_out.select(pl.coalesce("symbol", "instrument")).to_series())
         found.notes.append(f"Left out of the total, for want of a price or a currency: {names}.")
-    newest = counted.join(with_spans(everything.state), "symbol").select(pl.max("last")).item()
-    try:
-        sums = counted.group_by("counted_in").agg(pl.sum("value", "gain")).sort("counted_in")
-        rates = [
-            _rates(everything.state, source, found.currency, np.array([newest])).item()
-            for source in sums["counted_in"]
-        ]
-        found.total, found.gain = (float(np.dot(sums[name], rates)) for name in ("value", "gain"))
-        found.history = _history(everything, counted, found.currency, found.notes)
-    except UsageError as error:
-        found.notes.append(str(error))
+    # The store's newest day, so that no holding's worth depends on which others are held.
+    state, newest = everything.state, with_spans(everything.state)["newest"][0]
+    value, now, moved = pl.col("value"), pl.lit(newest), counted.drop_nulls("gain")
+    with _noting_refusal(found.notes):
+        found.total = _converted(state, counted, value, now, found.currency)
+        with _noting_refusal(found.notes):
+            found.history = _history(everything, counted, found.currency, newest, found.notes)
+        if len(moved):  # a move of the rate is part of the day's gain
+            eve = pl.col("time").cast(pl.Int64) - 1
+            before = _converted(state, moved, value - pl.col("gain"), eve, found.currency)
+            found.gain = _converted(state, moved, value, now, found.currency) - before
     return found
+
+
+@contextmanager
+def _noting_refusal(notes: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        notes.append(str(error))
+
+
+def _converted(state: State, rows: pl.DataFrame, amount: pl.Expr, day: pl.Expr, to: str) -> float:
+    """The sum of each row's amount, at the rate of its day."""
+    parts = rows.select("counted_in", amount=amount, day=day.cast(pl.Int64))
+    return sum(
+        float(own["amount"].to_numpy() @ _rates(state, source, to, own["day"].to_numpy()))
+        for (source,), own in parts.partition_by("counted_in", as_dict=True).items()
+    )
 
 
 def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
@@ -133,7 +151,7 @@ def _rates(state: State, source: str, target: str, days: np.ndarray) -> np.ndarr
 
 
 def _history(
-    everything: Selection, counted: pl.DataFrame, currency: str, notes: list[str]
+    everything: Selection, counted: pl.DataFrame, currency: str, newest: int, notes: list[str]
 ) -> pl.DataFrame:
     """Today's shares at each day's closes, from the first day on which all have a price and a rate.
 
@@ -150,6 +168,8 @@ def _history(
         notes.append(f"The history begins with the first price of {youngest}.")
     days = days[days >= begins]
     sources = counted["counted_in"].unique().sort()
+    if (sources != currency).any():  # rates move on after the last price
+        days = np.union1d(days, [newest])
 
     def has_rates(start: int) -> bool:
         try:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
-
 import numpy as np
 import polars as pl
 
 from tickloft.market.calendars import Ints, get_calendar
 from tickloft.market.futures import Rule
+from tickloft.market.intervals import DAY, DAY_NS
 from tickloft.market.schema import QUOTES
-from tickloft.market.spans import day_number
 from tickloft.read.continuous import continuous_among, contracts_of
 from tickloft.read.timing import stored_days
 from tickloft.store.state import State, per_state
@@ -46,17 +44,28 @@ def series_spans(state: State) -> pl.DataFrame:
 def with_spans(state: State) -> pl.DataFrame:
     """`listed`, with the `first` and `last` day of any prices and the day that is `due`.
 
-    A day is due once another symbol of the same calendar has it. If that whole market has fallen
-    far behind the store's newest day, the newest day is.
+    A day is due once it has ended and another symbol of the same calendar has it. If that whole
+    market has fallen far behind the store's `newest` day, that day is.
     """
-    spans = series_spans(state).group_by("symbol").agg(pl.min("first"), pl.max("last"))
+    # Neither the end of a week or month, nor a mistyped year, may make other symbols look old.
+    last, made = pl.col("last"), state.version.instant
+    periods = [shape.table for shape in state.shapes if shape.dated and shape.interval != DAY]
+    real = last.filter(~pl.col("table").is_in(periods), last <= made // DAY_NS + 1)
+    spans = series_spans(state).group_by("symbol").agg(pl.min("first"), last.max(), real=real.max())
     known = listed(state).join(spans, "symbol", "left", maintain_order="left")
-    # A mistyped year in one row must not make every other symbol look old.
-    real = pl.when(pl.col("last") <= day_number(datetime.now(UTC)) + 1).then("last").max()
-    peers = real.over(pl.coalesce("calendar", "exchange"))
-    return known.with_columns(
-        due=pl.when(real - peers > LONGEST_REST_DAYS).then(real).otherwise(peers)
+    ended = {name: _last_ended(name, made) for name in known["calendar"].drop_nulls().unique()}
+    over = pl.col("calendar").replace_strict(
+        ended, default=made // DAY_NS - 1, return_dtype=pl.Int64
     )
+    newest = pl.coalesce(pl.max("real"), last.max())
+    peers = pl.max("real").over(pl.coalesce("calendar", "exchange"))
+    due = pl.when(newest - peers <= LONGEST_REST_DAYS).then(peers).otherwise(newest)
+    return known.with_columns(newest=newest, due=pl.when(due > over).then(over).otherwise(due))
+
+
+def _last_ended(calendar: str, instant: int) -> int:
+    sessions = get_calendar(calendar)
+    return int(sessions.days[max(sessions.closes.searchsorted(instant, "right") - 1, 0)])
 
 
 def sessions_between(first: Ints, last: Ints, calendar: str | None) -> Ints:

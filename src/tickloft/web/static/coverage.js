@@ -10,7 +10,7 @@ let offset = 0;
 
 const kindOf = ({ reason, interval }) => (reason === "no trades" ? "quiet" : interval === "1d" ? "" : "partial");
 function describe({ start, end, reason, missing, interval }) {
-  const amount = counted(missing, interval === "1d" ? "session" : `${interval} bar`);
+  const amount = interval === "1d" ? counted(missing, "session") : `${counted(missing, "bar")} of ${interval}`;
   return `${start === end ? start : `${start} to ${end}`}: ${amount}, ${reason}`;
 }
 

@@ -34,12 +34,12 @@ function chooseColumns() {
   const [day, ...longer] = Object.entries(RETURNS).map(change);
   return [
     textColumn("symbol", "Symbol", { class: "symbol", show: (row) => [h("button", { class: "link" }, row.symbol), " ", badge(row.status, "warn")] }),
-    any("name") && textColumn("name", "Name", { class: "name muted wide-only" }),
+    any("name") && textColumn("name", "Name", { class: "name wide-only" }),
     { name: "close", label: "Last", class: "last", show: (row) => [exact(row.close), row.currency && h("small", {}, row.currency)] },
     day,
     { name: "spark", label: "Year", unsorted: true, class: "year", show: sparkline },
     ...longer,
-    { name: "traded", label: "Traded", class: "return", show: (row) => compact(row.traded) },
+    { name: "traded", label: "Traded", class: "return", show: (row) => [compact(row.traded), row.traded != null && row.currency && h("small", {}, row.currency)] },
     ...state.columns.map((spec) => ({ name: `feature ${spec}`, label: spec, class: "return", show: (row) => `feature ${spec}` in row && exact(row[`feature ${spec}`]) })),
     textColumn("time", "As of", { show: (row) => [row.time, " ", badge(row.note && "see chart", "warn")] }),
     any("market") && textColumn("market", "Market"),

@@ -141,7 +141,7 @@ function drawTotal() {
   const offered = [...new Set([currency, ...rows.flatMap((row) => row.counted_in ?? []), "USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD"])];
   options(byId("worth-currency"), offered.sort().map((code) => [code, code]), currency);
   fill(byId("worth-total"), fixed(total));
-  fill(byId("worth-gain"), total != null && rows.some((row) => row.gain != null) && onTheDay(gain));
+  fill(byId("worth-gain"), gain != null && onTheDay(gain));
   fill(byId("worth-notes"), notes.map((note) => h("p", { class: "notice" }, note)));
   choices(byId("periods"), PERIODS, state.period, (period) => update({ period }, { replace: true }));
   drawWorth(history, currency, state.period);
@@ -192,12 +192,11 @@ async function add(asked, shares) {
   const [{ symbol, instrument, error }] = await get("identify", { symbols: asked });
   if (error) throw new Error(error);
   const held = savedHoldings().find((one) => isSame(one, { instrument }));
-  if (held) {
-    const [now] = (await get("portfolio", { holdings: spellHolding(held) })).holdings; // after any splits
-    change(held, { shares: tidy(now.shares + shares), day: today() });
-  } else {
-    editHoldings((all) => [...all, { instrument, symbol, shares, day: today(), stated: "" }]);
-  }
+  const fresh = { instrument, symbol, shares, day: today(), stated: "" };
+  const [now] = (await get("portfolio", { holdings: spellHolding(held ?? fresh) })).holdings; // after any splits
+  if (!now.symbol) throw new Error(`${symbol} is made of several contracts. Add the one that you hold.`);
+  if (held) change(held, { shares: tidy(now.shares + shares), day: today() });
+  else editHoldings((all) => [...all, fresh]);
   form.reset();
   form.elements.symbol.focus();
 }

@@ -28,10 +28,13 @@ function amongSeveral(series, at, view, axis) {
   const style = series.at[i] === at ? {} : { opacity: 0.6 };
   const [close, base] = [series.close[i], baseOf(series, view, axis)];
   const change = close != null && base ? 100 * (close / base - 1) : null;
+  const begins = series.at.find((place, i) => place >= view[0] && series.close[i] != null);
+  const late = !axis.near(view[0], begins) && base === series.close[series.at.indexOf(begins)];
   return h("span", { "data-symbol": series.symbol, style }, dot(seriesColour(series.position)), " ", h("b", {}, series.symbol), " ",
     value("close", "", exact(close)), " ",
     series.currency && h("i", {}, series.currency),
-    value("change", "", percent(change), { class: tone(change) }));
+    value("change", "", percent(change), { class: tone(change) }),
+    change != null && late && h("i", {}, ` since ${axis.label(begins)}`));
 }
 
 function features(series, i) {

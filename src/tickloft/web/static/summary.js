@@ -27,7 +27,7 @@ function show([day]) {
     day.note
       ? h("p", { class: "muted" }, day.note)
       : h("dl", {},
-        fact("Latest day", "time", day.time), price("Open", "open"), price("High", "high"),
+        fact(day.hours ? `Day, ${day.hours} hours` : "Latest day", "time", day.time), price("Open", "open"), price("High", "high"),
         price("Low", "low"), fact("Volume", "volume", count(day.volume))));
 }
 
