@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Final, Literal
 
 import polars as pl
 
@@ -17,6 +17,10 @@ PRICES = ("open", "high", "low", "close")
 BAR_VALUES = (*PRICES, "volume")
 TICK_VALUES = ("price", "size")
 QUOTE_VALUES = ("bid", "ask", "bid_size", "ask_size")
+
+# The column that holds an instrument's permanent key, in stored rows and in frames joined to them.
+# The format calls it `symbol`. Where the code writes "symbol" itself, the column holds tickers.
+INSTRUMENT: Final = "symbol"
 
 # Stored beside each row, and never shown by a read.
 WRITE = "_write"  # the id of the write that made the row

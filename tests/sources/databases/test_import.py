@@ -237,5 +237,5 @@ def test_a_password_that_needs_escaping_is_not_taken_for_a_host(password):
 def test_a_missing_extra_is_named(loft, monkeypatch, closed_port, kind, extra, driver):
     monkeypatch.delitem(sys.modules, f"tickloft.sources.databases.{extra}", raising=False)
     monkeypatch.setitem(sys.modules, driver, None)
-    with pytest.raises(UsageError, match=rf"tickloft\[{extra}\]"):
+    with pytest.raises(UsageError, match=rf"\.\[{extra}\]"):
         loft.import_database(f"{kind}://127.0.0.1:{closed_port}/db", "t")
