@@ -133,7 +133,10 @@ def test_disagreement_is_reported_and_the_later_source_wins(loft):
     assert "AAA's dividend of 2024-06-04: this one gives 2, and it replaces the stored 1" in note
     assert closes(loft) == [98, 98, 49]
     loft.write_actions(action(WEDNESDAY, split=2))
-    assert "2024-06-05 or 2024-06-06" in loft.write_actions(action(THURSDAY, split=2)).notes[0]
+    (note,) = loft.write_actions(action(THURSDAY, split=2)).notes
+    assert "split of 2024-06-05 is reported for 2024-06-06" in note
+    (note,) = loft.write_actions(action(date(2024, 6, 11), split=2)).notes
+    assert "2024-06-06 or 2024-06-11" in note
 
 
 @pytest.mark.parametrize(
@@ -326,7 +329,7 @@ def test_check_shows_disagreements_until_they_are_fixed(loft):
     loft.write_actions(action(TUESDAY, split=1.05, dividend=1.00001))
     assert loft.check().ok
     loft.write_actions(action(TUESDAY, dividend=2))
-    loft.write_actions(action(WEDNESDAY, split=1.05))
+    loft.write_actions(pl.concat([action(day, split=1.05) for day in (TUESDAY, WEDNESDAY)]))
     assert loft.write_actions(action(TUESDAY, dividend=2)).version is None
     assert sorted(loft.check().frame.select("symbol", "kind", "end", "detail").rows()) == [
         ("AAA", "disputed action", "2024-06-04", "dividend of 2.0, which replaced one of 1.0"),

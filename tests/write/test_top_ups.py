@@ -164,8 +164,8 @@ def test_a_hole_that_hid_a_dividend_is_mended_when_it_is_filled(loft, tmp_path):
     truth["Stock Splits"] = 1.0
     truth[downloads.PRICES] = 100.0
     truth["Dividends"] = np.where(np.arange(LAST + 1) == 31, 2.0, 0)
-    for first, last in ((0, 29), (33, LAST)):
-        write(loft, form(truth, first, last), tmp_path)
+    write(loft, form(truth, 0, 29), tmp_path)
+    write(loft, form(truth, 33, LAST), tmp_path, append=True)
     write(loft, form(truth, 30, LAST)[:3], tmp_path)
     assert_same_story(loft, form, truth, tmp_path)
 

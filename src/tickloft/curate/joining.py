@@ -19,7 +19,9 @@ from tickloft.store.state import State
 from tickloft.store.tables import FILE, FILE_ROWS, ROW
 from tickloft.store.transaction import Transaction
 from tickloft.store.windows import bounded_windows
+from tickloft.write.comparison import RefusedError
 from tickloft.write.moving import move_rows
+from tickloft.write.rebase import rebase_pair
 
 # Two contracts or share classes may trade within a fraction of a percent of each other, so two
 # closes count as one only if rounding explains their difference.
@@ -32,10 +34,11 @@ def join_instruments(pending: Transaction, earlier: str, later: str, on: date) -
 
     Stages nothing unless the two look like one instrument whose history passes over on `on`.
     """
-    state = pending.state
-    pair = _Pair(state, earlier, later, on)
+    pair = _Pair(pending.state, earlier, later, on)
     pair.check_labels()
-    edits = pair.repeated_bars()
+    state = pair.on_one_scale()
+    edits = _Pair(state, earlier, later, on).repeated_bars()
+    pending.state = state
     for edit in edits:
         pending.state = edit.apply(pending.state)
     for shape in state.shapes:
@@ -106,6 +109,20 @@ class _Pair:
                     f"in {table}, one has basis {basis} and the other {others[0]}; "
                     "delete one of the two series first"
                 )
+
+    def on_one_scale(self) -> State:
+        """Adjusted prices under two tickers may come from downloads of different days."""
+        state = self._state
+        for shape in (shape for shape in state.shapes if shape.interval):
+            try:
+                state = rebase_pair(state, shape, self._earlier, self._later)
+            except RefusedError as error:
+                raise self._refusal(
+                    f"{self._new} does not continue {self._old}: {error.cause}; if a ticker passed "
+                    "between companies, delist the first on its last day; otherwise first import "
+                    f"a download of {self._new} that overlaps the bars of {self._old}"
+                ) from None
+        return state
 
     def repeated_bars(self) -> list[Edit]:
         """Edits that leave one bar for each time, given that the two agree where both have one."""

@@ -15,7 +15,7 @@ from tickloft.kernels.order import Integers
 from tickloft.market.actions import SMALL_SPLITS, STEP_DAYS, shows_step
 from tickloft.market.calendars import date_of
 from tickloft.market.intervals import DAY, MINUTE
-from tickloft.market.schema import TICKS, Shape
+from tickloft.market.schema import TICKS, WRITE, Shape
 from tickloft.market.spans import EARLIEST
 from tickloft.read.neighbours import (
     DAYS,
@@ -27,7 +27,7 @@ from tickloft.read.neighbours import (
     with_neighbours,
 )
 from tickloft.read.routes import Route
-from tickloft.read.steps import Actions, Steps, between
+from tickloft.read.steps import KINDS, Actions, Steps, between
 from tickloft.read.stored import StoredRows
 from tickloft.store.cache import Cache
 from tickloft.store.exchange_rates import in_price_currency
@@ -41,8 +41,19 @@ _FEW_SYMBOLS = 64
 _UNUSUAL = 5
 _LEAST_MOVE, _ASSUMED_MOVE = 0.01, 0.04
 _MOVES_NEEDED = 8
+_SAME_STEP = 0.9, 1.1  # sources measure one event from different closes
 
 _KIND, _AMOUNT = pl.col("kind"), pl.col("amount")
+
+
+def _repeating_factors(actions: pl.DataFrame, prices: np.ndarray) -> Integers:
+    """The factors whose step is that of a split or dividend from another input, on the same day."""
+    own = pl.Series(prices[actions["action"].to_numpy()])
+    size = pl.when(_KIND == "split").then(1 / _AMOUNT).otherwise(own).log()
+    steps = actions.select("action", "symbol", "day", "kind", WRITE, size=size)
+    pairs = steps.filter(kind="factor").join(steps.filter(_KIND != "factor"), ["symbol", "day"])
+    alike = (pl.col("size") / pl.col("size_right")).is_between(*_SAME_STEP)
+    return pairs.filter(alike, pl.col(WRITE) != pl.col(f"{WRITE}_right"))["action"].to_numpy()
 
 
 class Factors:
@@ -106,8 +117,12 @@ class Factors:
         whole = few and self._asked_before and self._route.sources == (_DAILY,)
         related, self._asked_before = owned & np.isnan(steps.price) & whole, True
         related[pending] = True
+        # A factor may be another source's word for the split or dividend of its day.
+        for factor in np.flatnonzero(related & (actions.kinds == KINDS.index("factor"))).tolist():
+            that_day = slice(*actions.days.searchsorted(actions.days[factor] + np.arange(2)))
+            related[that_day] |= actions.owners[that_day] == actions.owners[factor]
         # Two splits with no bar between them show as one step.
-        for split in pending[actions.is_split[pending]].tolist():
+        for split in np.flatnonzero(related & actions.is_split).tolist():
             days = actions.days[split] + np.array([-STEP_DAYS, STEP_DAYS])
             close_by = slice(*actions.days.searchsorted(days))
             same = actions.owners[close_by] == actions.owners[split]
@@ -134,6 +149,8 @@ class Factors:
             if self._route.sources[0] != _DAILY and _DAILY in self._state.shapes:
                 found = dividend_factors(self._with_official_closes(dividends), splits)
             price[found["action"].to_numpy()] = found["price"].to_numpy()
+        if len(factors):
+            price[_repeating_factors(frame, price)] = 1.0
         steps.price[related] = price[related]
 
     def _converted(self, dividends: pl.DataFrame) -> pl.DataFrame:

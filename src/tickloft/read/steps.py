@@ -10,6 +10,7 @@ import polars as pl
 
 from tickloft.kernels.order import Integers
 from tickloft.market.actions import is_idle
+from tickloft.market.schema import WRITE
 from tickloft.store.state import State, per_state
 
 KINDS = ("split", "dividend", "factor", "adj_close", "roll")
@@ -89,7 +90,7 @@ class Actions:
 
     def rows(self, actions: Integers) -> pl.DataFrame:
         """The actions at these positions, which become the column `action`."""
-        facts = "kind", "amount", "basis", "close", "fixed", "currency"
+        facts = "kind", "amount", "basis", "close", "fixed", "currency", WRITE
         rows = self._stored.select(pl.col("instrument").alias("symbol"), *facts)
         return rows.select(pl.all().gather(self._order[actions])).with_columns(
             action=pl.Series(actions), day=pl.Series(self.days[actions])

@@ -42,7 +42,7 @@ class Storer:
     ) -> None:
         assert outcome.vendor
         self.store, self.outcome, self.vendor = store, outcome, outcome.vendor
-        self._options, self._patch = WriteOptions(keep_ticks=keep_ticks), patch
+        self._options, self._patch = WriteOptions(keep_ticks=keep_ticks, synced=True), patch
         daily = vendor_named(self.vendor).offers.get(_ONLY_ACTIONS.shape.table)
         self._action_basis = daily.basis if daily else "raw"  # dividends are in the unit of prices
         self._refused: dict[str, str] = {}  # symbols of which the store takes no more, and why

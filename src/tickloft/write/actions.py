@@ -18,11 +18,13 @@ from tickloft.store.exchange_rates import in_price_currency
 from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
 from tickloft.write.checks import Labels
+from tickloft.write.unit import Unit
 
 _KEY = ["instrument", "ex_date", "kind"]
 _DAILY = Shape.bars(DAY)
 _SAME_WHEN_CONVERTED = 5e-3  # a split-adjusted dividend has few digits left
 _DAILY_YIELD = 5e-4  # a fund that pays no more than this may well pay the same again tomorrow
+_ROUNDED_AT_MOST = 0.03
 _NOTES = 10
 # What a source may say of an action, beside its amount.
 _STATED = {
@@ -128,12 +130,48 @@ def add_actions(
     for kind in NO_ACTION:  # splits go first, since dividends are compared through them
         reports = rows.filter(kind == _KIND).sort(WRITE).with_columns(turn=turn)
         for part in reports.sort("turn").partition_by("turn", include_key=False):
-            fresh = _follow_moves(pending, part, notes) if kind == "dividend" else part
+            fresh = _follow_moves(pending, part, notes)
             notes += _merge(pending, fresh)
     notes += _slipped_splits(pending.state, rows)
     if len(notes) > _NOTES:
         notes[_NOTES:] = [f"sources disagree on {len(notes) - _NOTES:,} more actions"]
     return notes
+
+
+def withdraw_unlisted(pending: Transaction, before: State, unit: Unit) -> list[str]:
+    """Drop the actions that came with earlier bars, if a newer download has those days without.
+
+    Only a download that adds a last bar is sure to be the newer one.
+    """
+    stored = pending.state.frame("actions").filter(
+        pl.col("came_with") == _DAILY.table,
+        pl.col("vendor").eq_missing(pl.lit(unit.labels.vendor, pl.String)),
+        pl.col("fixed").ne_missing(True),
+    )
+    spans = unit.spans.filter(pl.col(SOURCE).is_in(list(unit.lists_actions)))
+    unlisted = stored.join(spans, left_on="instrument", right_on="symbol").filter(
+        pl.col("ex_date").cast(pl.Int64).is_between("first", "last")
+    )
+    listed = stored.clear() if unit.actions is None else _one_per_row(unit.actions, SOURCE)
+    unlisted = unlisted.join(listed, _KEY, "anti")
+    if not unit.labels.vendor:  # of an unknown source, it may have no column for that kind
+        unlisted = unlisted.join(listed, ["instrument", "kind"], "semi")
+    if unlisted.is_empty() or unit.rows is None or _DAILY not in before.shapes:
+        return []
+    ends = before.extents(_DAILY, sorted(set(unlisted["instrument"])))
+    unlisted = unlisted.join(ends.select("instrument", end="last"), "instrument")
+    unlisted = unlisted.filter(pl.col("last") > pl.col("end"), _KIND != "factor")
+    days = [unit.rows.take(day, day + 1) for day in set(unlisted["ex_date"].to_physical())]
+    if not days:
+        return []
+    bars = pl.concat(
+        bars.select(instrument=pl.col("symbol").cast(pl.String), ex_date="time") for bars in days
+    )
+    gone = unlisted.join(bars, ["instrument", "ex_date"], "semi").sort(_KEY)
+    kept = pending.state.frame("actions").join(gone, _KEY, "anti", maintain_order="left")
+    pending.put("actions", kept)
+    shown = pending.state.instruments.show_tickers(gone, "instrument").select(_KEY).head(_NOTES)
+    return [f"{symbol}'s {kind} of {day} is no longer listed" for symbol, day, kind in shown.rows()]
 
 
 def count_changed(actions: pl.DataFrame, before: State, after: State) -> int:
@@ -194,16 +232,16 @@ def _compared(state: State, both: pl.DataFrame) -> pl.DataFrame:
 
 
 def _follow_moves(pending: Transaction, reports: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
-    """The reports still to merge, once equal dividends a day or two apart are taken as one."""
+    """The reports still to merge, once equal actions a day or two apart are taken as one."""
     stored = stored_actions(pending.state)
-    unlisted = stored.filter(_IS_DIVIDEND, ~is_idle()).join(reports, _KEY, "anti")
+    unlisted = stored.filter(reports["kind"][0] == _KIND, ~is_idle()).join(reports, _KEY, "anti")
     new = reports.join(stored, _KEY, "anti")
     if unlisted.is_empty() or new.is_empty():
         return reports
     both = new.sort("ex_date").join_asof(
         unlisted.with_columns(stored_date="ex_date").sort("ex_date"),
         on="ex_date",
-        by="instrument",
+        by=["instrument", "kind"],
         strategy="nearest",
         tolerance=f"{DIVIDEND_SLIP_DAYS}d",
         suffix="_stored",
@@ -213,20 +251,27 @@ def _follow_moves(pending: Transaction, reports: pl.DataFrame, notes: list[str])
     if both.is_empty():
         return reports
     pays_daily = pl.col("came_with").is_not_null() & (pl.col("close") * _DAILY_YIELD > _AMOUNT)
-    equal = near(_AMOUNT, pl.col("amount_stored"), SAME) | (
-        pl.col("basis") != pl.col("basis_stored")
-    )
-    moved = _compared(pending.state, both).filter("agree", equal, ~pays_daily.fill_null(False))
+    amounts = _AMOUNT, pl.col("amount_stored")
+    equal = pl.col("agree") & (near(*amounts, SAME) | (pl.col("basis") != pl.col("basis_stored")))
+    rounded = _IS_DIVIDEND & (_is_rounded(*amounts) | _is_rounded(*amounts[::-1]))
+    moved = _compared(pending.state, both).filter(equal | rounded, ~pays_daily.fill_null(False))
     left = moved.filter("wins").select("instrument", "kind", ex_date="stored_date")
     kept = pending.state.frame("actions").join(left, _KEY, "anti", maintain_order="left")
     pending.put("actions", kept)
     shown = pending.state.instruments.show_tickers(moved.sort(_KEY), "instrument")
-    for symbol, day, was, wins in shown.select(
-        "instrument", "ex_date", "stored_date", "wins"
-    ).rows():
+    for symbol, day, kind, was, wins in shown.select(*_KEY, "stored_date", "wins").rows():
         outcome = "which replaces it" if wins else "and the stored day stays"
-        notes.append(f"{symbol}'s dividend of {was} is reported for {day}, {outcome}")
+        notes.append(f"{symbol}'s {kind} of {was} is reported for {day}, {outcome}")
     return reports.join(moved.filter(~pl.col("wins")), _KEY, "anti")
+
+
+def _is_rounded(short: pl.Expr, exact: pl.Expr) -> pl.Expr:
+    """Whether one dividend is another in fewer digits, as 0.21 is 0.205."""
+    fits = (
+        (short == short.round(digits)) & ((short - exact).abs() <= 0.5001 * 10.0**-digits)
+        for digits in (2, 3, 4)
+    )
+    return pl.any_horizontal(fits) & near(short, exact, _ROUNDED_AT_MOST)
 
 
 def _merge(pending: Transaction, reports: pl.DataFrame) -> list[str]:

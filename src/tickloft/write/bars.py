@@ -11,6 +11,7 @@ from tickloft.errors import ConflictError, InputError
 from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import by_symbol, run_starts, stamps
 from tickloft.kernels.threads import Mapper
+from tickloft.market.actions import SMALL_SPLITS
 from tickloft.market.likeness import differ
 from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST
@@ -33,7 +34,8 @@ from tickloft.write.staging import sorted_keys as keys_of
 
 RESCALED = "_rescaled"  # marks incoming rows whose last digits are no longer their vendor's
 _RESCALED_TOLERANCE = 2e-4
-# Fewer shared closes than this may all be corrections, unless they are this many times off.
+# Fewer shared closes than this may all be corrections, unless they are this many times off,
+# or their whole bars have moved as at a split.
 _SHARED_CLOSES, _FAR_OFF = 5, 50
 _FROM_TICKS = [Origin.TICKS, Origin.DISCARDED_TICKS]
 
@@ -168,7 +170,7 @@ class BarUpsert:
                 .agg(
                     shared=pl.len(),
                     differ=differ(_old("close"), pl.col("close")).sum(),
-                    far=(far & times.is_finite()).sum(),
+                    far=((far | self._is_rescaled(times)) & times.is_finite()).sum(),
                     lots=self._in_other_lots().sum(),
                 )
             )
@@ -177,6 +179,14 @@ class BarUpsert:
         # ticks. Only the built bar itself, as an export has it, changes nothing.
         built = _old(ORIGIN).is_in(_FROM_TICKS) & ("close" in self.columns.given)
         return pl.when(replaced | built).then(differs | has_more).otherwise(differs & ~fixed)
+
+    def _is_rescaled(self, times: pl.Expr) -> pl.Expr:
+        """Whether a bar's high and low moved by its close's large ratio, as at a split."""
+        if not {"high", "low"} <= set(self.columns.given):
+            return pl.lit(False)
+        alike = (~differ(times, pl.col(name) / _old(name)) for name in ("high", "low"))
+        has_range = differ(pl.col("high"), pl.col("low"))
+        return pl.all_horizontal(~times.is_between(*SMALL_SPLITS), has_range, *alike)
 
     def _in_other_lots(self) -> pl.Expr:
         """Whether a bar's close is the stored one, and its volume a power of ten times as much."""
@@ -250,7 +260,7 @@ class BarUpsert:
         for source, key, total, different, *_ in strangers.rows():
             how, way = "by over 0.1%", ""
             if total < _SHARED_CLOSES:
-                how, way = f"{_FAR_OFF}-fold or more", "; to correct a bar, use `fix`"
+                how, way = "as if rescaled", "; to correct a bar, use `fix`"
             staged.failures.setdefault(
                 source,
                 ConflictError(

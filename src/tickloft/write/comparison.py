@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
+from tickloft.market.actions import DIVIDEND_SLIP_DAYS
+from tickloft.market.calendars import get_calendar
 from tickloft.market.likeness import SAME_VENDOR
 from tickloft.market.spans import LATEST
+from tickloft.write.round_prices import holds_later_actions, is_scaled, lacks_later_actions
 from tickloft.write.scales import (
     SAME,
     Action,
@@ -20,9 +27,10 @@ from tickloft.write.scales import (
 )
 
 _OVERLAP = (
-    "let the download overlap the stored bars by one bar, or pass `append=True` if both come "
-    "from one download"
+    "let the download overlap the stored bars by one finished bar, or pass `append=True` if both "
+    "come from one download"
 )
+_HOLIDAYS_ASSUMED = "XNYS"
 
 
 @dataclass
@@ -49,9 +57,9 @@ class Rescaling(NamedTuple):
 
 
 class RefusedError(Exception):
-    def __init__(self, source: int, cause: str) -> None:
-        super().__init__(cause)
-        self.source = source
+    def __init__(self, source: int, cause: str, advice: str) -> None:
+        super().__init__(f"{cause}; {advice}")
+        self.source, self.cause = source, cause
 
 
 @dataclass
@@ -63,11 +71,16 @@ class Comparison:
     pieces: list[Piece]  # in order of time, none overlapping
     stored_actions: list[Action]
     stored_last: int | None  # a stamp
-    one_download: bool  # whether the stored bars are known to come from the inputs' download
-    vouched: bool  # whether the user said so
+    one_download: bool  # whether the stored bars came with the same import, or are vouched for
+    vouched: bool  # whether the user said that all is one download
+    calendar: str | None
+    synced: bool  # a sync also lists the actions of the days for which it has no bars
 
     def rescaling(self) -> Rescaling:
         last = self.pieces[-1]
+        if self._brings_late_action(last) and last.before:
+            scale = self._joined(last, last.before, self._newer(last, last.before), presumed=False)
+            return Rescaling(scale, last.before.stamp, {})
         # Each piece's units: what turns the stored bars on its left into its own.
         units: dict[int, Scale] = {}
         older = False
@@ -95,6 +108,30 @@ class Comparison:
         listed = (action for piece in self.pieces for action in piece.actions)
         known = {action[:2]: action for action in (*self.stored_actions, *listed)}
         return [known[key] for key in sorted(known) if key[0] > since]
+
+    def _newer(self, piece: Piece, before: Bar) -> list[Action]:
+        """The actions that a piece holds, and of which the stored bars before it did not tell."""
+        held = {action[:2] for action in self.stored_actions if action.held}
+        listed = {action[:2] for action in piece.actions}
+        until = piece.head.day - 1 if piece.lists_actions else piece.tail.day
+        known = (one for one in self._known(before.day) if one[:2] in listed or one.day <= until)
+        return [one for one in known if one[:2] not in held]
+
+    def _brings_late_action(self, piece: Piece) -> bool:
+        """Whether the first shared bar has an action that the vendor had not yet applied.
+
+        Only the bars before an ex-date show it, so the shared ones are no evidence.
+        """
+        if self.basis != "all" or self.vouched or len(self.pieces) > 1:
+            return False
+        if not (piece.before and piece.earliest and piece.tail.stamp >= (self.stored_last or 0)):
+            return False
+        day, stored = piece.head.day, self.stored_actions
+        known = {one.kind for one in stored if abs(one.day - day) <= DIVIDEND_SLIP_DAYS}
+        if not any(one.day == day and one.kind not in known for one in piece.actions):
+            return False
+        would_have_listed = any(one.held for one in stored) and not is_scaled(piece.before)
+        return would_have_listed or lacks_later_actions(piece.before, ())
 
     def _measured(self, piece: Piece, shared: Shared) -> tuple[Scale, bool]:
         """A piece's units by its shared bars, and whether it is the older download."""
@@ -142,8 +179,8 @@ class Comparison:
                 raise RefusedError(
                     piece.source,
                     f"its prices are {price:.6g} times the stored ones, which no split or dividend "
-                    "explains, so it looks like another instrument; give it another `symbol=`, or "
-                    "pass `replace=True`",
+                    "explains, so it looks like another instrument",
+                    "give it another `symbol=`, or pass `replace=True`",
                 )
             return Scale(adj=shared.ratio_moved()), False
         if self.basis == "splits":
@@ -154,7 +191,7 @@ class Comparison:
 
     def _from_left(self, at: int, units: dict[int, Scale]) -> Scale | None:
         piece, before = self.pieces[at], self.pieces[at].before
-        if at and (before is None or self.pieces[at - 1].tail.stamp >= before.stamp):
+        if at and not self._has_stored_between(self.pieces[at - 1], piece):
             previous, unit = self.pieces[at - 1], units.get(at - 1)
             if unit is None:
                 return None
@@ -164,15 +201,56 @@ class Comparison:
                 return unit.then(self._between(previous, piece))
         if before is None:
             return None
-        known = self._known(before.day)
-        listed = {action[:2] for action in piece.actions}
-        newer = [one for one in known if one[:2] in listed or one.day < piece.head.day]
-        if self.one_download:
-            newer = []
-        return self._seam(piece, before, piece.head, newer, piece.lists_actions, self.one_download)
+        return self._joined(piece, before, self._newer(piece, before), self.one_download)
+
+    @staticmethod
+    def _has_stored_between(left: Piece, right: Piece) -> bool:
+        return right.before is not None and right.before.stamp > left.tail.stamp
 
     def _between(self, left: Piece, right: Piece) -> Scale:
-        return self._seam(right, left.tail, right.head, [], right.lists_actions, one_download=True)
+        presumed = not (right.lists_actions and self._are_separate_downloads)
+        return self._joined(right, left.tail, right.actions, presumed)
+
+    @cached_property
+    def _are_separate_downloads(self) -> bool:
+        """Whether any two pieces show it. Then they are most likely one file for each night."""
+        return any(
+            self._joined(right, left.tail, right.actions, presumed=True).price != 1
+            for left, right in pairwise(self.pieces)
+            if right.lists_actions and right.actions and not self._has_stored_between(left, right)
+        )
+
+    def _joined(self, piece: Piece, left: Bar, newer: list[Action], presumed: bool) -> Scale:
+        """What turns the bars up to `left` into the units of the piece that follows them.
+
+        `newer` are the actions that they lack if they come from an earlier download. They come
+        from the piece's own download if that is `presumed`, unless their digits show otherwise.
+        """
+        kinds = {"raw": (), "splits": ("split",), "all": ("split", "dividend", "factor")}
+        scaling = any(one.kind in kinds[self.basis] for one in newer)
+        if self.vouched:
+            one_download = True
+        elif presumed:
+            shows = scaling or (self.basis == "all" and is_scaled(piece.head))
+            heads = (one.head for one in self.pieces)
+            one_download = not (shows and lacks_later_actions(left, heads))
+        else:
+            explained = any(one.held and one.day > left.day for one in self.stored_actions)
+            last = self.pieces[-1].tail
+            one_download = scaling and not explained and holds_later_actions(left, last)
+        if one_download:
+            scale = self._seam(piece, left, piece.head, [], piece.lists_actions, one_download=True)
+            # A split's jump shows two downloads after all, so the dividends are lacking too.
+            if scale.price == 1 or self.vouched or not piece.lists_actions:
+                return scale
+        return self._seam(piece, left, piece.head, newer, piece.lists_actions, one_download=False)
+
+    def _skips_a_session(self, left: Bar, right: Bar) -> bool:
+        days = np.arange(left.day + 1, right.day)
+        days = days if self.calendar else days[np.is_busday(days.astype("datetime64[D]"))]
+        # Without a calendar, a holiday looks like a missed night. Most such series are American.
+        calendar = self.calendar or _HOLIDAYS_ASSUMED
+        return bool(len(days) and get_calendar(calendar).has_session(days).any())
 
     def _from_right(self, piece: Piece, unit: Scale | None) -> Scale:
         """What turns the stored bars that follow the last piece into its units."""
@@ -186,7 +264,7 @@ class Comparison:
             else:
                 raise RefusedError(
                     piece.source,
-                    "its prices moved by one ratio at their start and by another at their end; "
+                    "its prices moved by one ratio at their start and by another at their end",
                     "download the series from that start to today, or pass `replace=True`",
                 )
         if piece.after is None:
@@ -204,9 +282,13 @@ class Comparison:
         listed: bool,
         one_download: bool,
     ) -> Scale:
-        known = self._known(left.day)
+        known, advice = self._known(left.day), _OVERLAP
+        if listed and not (one_download or self.synced) and self._skips_a_session(left, right):
+            listed = False  # nobody has listed the actions of the days between
+            holidays = "" if self.calendar else ", or give the `calendar=` if they were holidays"
+            advice = f"write the days between first{holidays}, or {advice}"
         seam = Seam(left, right, self.basis, known, newer, listed, one_download, self.span_days)
         try:
             return seam.scale(check=not self.vouched)
         except NoEvidenceError as error:
-            raise RefusedError(piece.source, f"{error}; {_OVERLAP}") from None
+            raise RefusedError(piece.source, str(error), advice) from None

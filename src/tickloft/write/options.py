@@ -22,6 +22,7 @@ class WriteOptions:
     current_tickers: bool = False  # the rows are under today's tickers, whatever their dates
     fix: bool = False  # the bars are corrections, which later writes leave alone
     whole_stamps: bool = False  # the ticks of a stamp all come together, so none continue it
+    synced: bool = False  # a sync accounts for all actions itself, also of days without bars
 
     def __post_init__(self) -> None:
         if self.replace and self.append:

@@ -12,6 +12,7 @@ from tickloft.market.actions import NO_ACTION, is_idle
 from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import ORIGIN, Origin, Shape
 from tickloft.sources.feed import SOURCE
+from tickloft.store.early_bars import is_early
 from tickloft.store.state import State
 from tickloft.store.tables import FILE_ROWS
 from tickloft.store.windows import bounded_windows
@@ -81,8 +82,10 @@ def pieces_of(
         if piece := found.get((source, key)):
             piece.actions.append(Action(*action))
 
-    # Where a piece overlaps the end of its series, its shared bars say all.
-    overlaps = shared.select(_PIECE).unique().with_columns(overlaps=True)
+    # Shared bars at the end of a series say all, except about an action on the first of them.
+    starts = spans.select(*_PIECE, day="first").join(listed, [*_PIECE, "day"], "semi")
+    overlaps = shared.select(_PIECE).unique().join(starts, _PIECE, "anti")
+    overlaps = overlaps.with_columns(overlaps=True)
     spans = spans.join(overlaps, _PIECE, "left").filter(
         pl.col("overlaps").is_null() | (pl.col("last") < pl.col("stored_last"))
     )
@@ -123,6 +126,8 @@ def _compared(
     ex_dates = listed.select(*_PIECE, "day").unique().sort("day")
     if not shape.dated:  # actions come with days; for other bars, the stored close stands in
         ex_dates = ex_dates.clear()
+    # Of a bar that was stored while under way, only the open is final.
+    comparable = ~is_early(state, shape.table) | pl.col("open").is_not_null()
     ends, shared, closes = [], [], []
     for window in plan_windows(table, rows, stored_keys, *extent(spans)):
         new = rows.take(*window).select(
@@ -132,7 +137,7 @@ def _compared(
         ends.append(_ends(new, 1))
         scan = table.scan(*window, stored_keys)
         if ORIGIN in table.schema:
-            scan = scan.filter(pl.col(ORIGIN) != Origin.FIXED)
+            scan = scan.filter(pl.col(ORIGIN) != Origin.FIXED, comparable)
         old = table.collect(scan.select("symbol", *_values(table.schema)).filter(_PRICED))
         both = new.join(old, ["symbol", "stamp"], maintain_order="left")
         shared.append(_ends(both, _SHARED_BARS))
@@ -187,7 +192,9 @@ def _neighbours(
             return
 
 
-def stored_actions_of(state: State, keys: pl.Series, basis: str) -> dict[str, list[Action]]:
+def stored_actions_of(
+    state: State, shape: Shape, keys: pl.Series, basis: str
+) -> dict[str, list[Action]]:
     """The stored actions of these keys, without the dividends that are in another unit."""
     unit = "raw" if basis == "raw" else "splits"
     stored = state.frame("actions").filter(
@@ -197,6 +204,7 @@ def stored_actions_of(state: State, keys: pl.Series, basis: str) -> dict[str, li
     )
     found = defaultdict(list)
     columns = "instrument", pl.col("ex_date").cast(pl.Int64), "kind", "amount"
-    for key, *action in stored.select(columns).iter_rows():
-        found[key].append(Action(*action))
+    held = pl.col("came_with").eq_missing(shape.table)
+    for key, day, kind, amount, is_held in stored.select(*columns, held).iter_rows():
+        found[key].append(Action(day, kind, amount, held=is_held))
     return found

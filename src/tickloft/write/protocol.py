@@ -7,10 +7,11 @@ makes the next pending state, and the writer commits that.
 from __future__ import annotations
 
 from tickloft.kernels.threads import Mapper
+from tickloft.market.intervals import DAY
 from tickloft.market.schema import TICKS
 from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
-from tickloft.write.actions import action_conflicts, add_actions
+from tickloft.write.actions import action_conflicts, add_actions, withdraw_unlisted
 from tickloft.write.bar_staging import stage_bars
 from tickloft.write.checks import (
     basis_conflicts,
@@ -76,4 +77,6 @@ def apply(pending: Transaction, unit: Unit, staged: Staged, mapper: Mapper = map
     if (actions := unit.actions if staged.actions is None else staged.actions) is not None:
         actions = actions.with_columns(unit.write.ids)
         notes += add_actions(pending, actions, unit.labels, unit.write.names)
+    if unit.lists_actions and unit.shape.interval == DAY and not (options.synced or options.fix):
+        notes += withdraw_unlisted(pending, before, unit)
     return notes

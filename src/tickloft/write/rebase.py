@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import polars as pl
 
 from tickloft.errors import ConflictError
 from tickloft.kernels.threads import Mapper
-from tickloft.market.actions import SCALED_PRICES
+from tickloft.market.actions import NO_ACTION, SCALED_PRICES
+from tickloft.market.intervals import DAY
 from tickloft.market.schema import WRITE, Shape
+from tickloft.market.spans import LATEST
 from tickloft.sources.feed import SOURCE
 from tickloft.store.early_bars import is_early
 from tickloft.store.edits import Edit
@@ -22,11 +25,14 @@ from tickloft.write.bars import RESCALED
 from tickloft.write.comparison import Comparison, RefusedError
 from tickloft.write.pieces import pieces_of, stored_actions_of
 from tickloft.write.scales import SAME, Scale
-from tickloft.write.spool import Rows
+from tickloft.write.spool import Rows, SortedRows
 from tickloft.write.staging import STAMP, as_text
 from tickloft.write.unit import Unit
 
+_DAILY = Shape.bars(DAY)
 _FACTORS = {f"_{name}": pl.Float64() for name in Scale._fields}
+# `_until` is the last stamp to rescale, and `_by` the write to record, if any.
+_STORED_SCALES = {"symbol": pl.String(), "_until": pl.Int64(), "_by": pl.Int64(), **_FACTORS}
 _NAMED_IN_NOTES = 5
 
 
@@ -84,17 +90,21 @@ def rebase(state: State, unit: Unit, rows: Rows, mapper: Mapper = map) -> Rebase
     if spans.is_empty():
         return done
     pieces = pieces_of(state, shape, rows, spans, actions, unit.lists_actions)
-    stored_actions = stored_actions_of(state, extents["symbol"], basis)
+    stored_actions = stored_actions_of(state, shape, extents["symbol"], basis)
     last_of = dict(extents.select("symbol", "stored_last").rows())
-    assert shape.interval
-    span_days = shape.interval.count * {"d": 1, "w": 7, "mo": 31}.get(shape.interval.unit, 0)
     stored, incoming, vouched, continued = [], [], write.options.append, set(unit.continued)
     for key, own in pieces.items():
-        one_download = vouched or key in continued
-        known = stored_actions.get(key, [])
         try:
             found = Comparison(
-                basis, span_days, own, known, last_of.get(key), one_download, vouched
+                basis,
+                _span_days(shape),
+                own,
+                stored_actions.get(key, []),
+                last_of.get(key),
+                one_download=vouched or key in continued,
+                vouched=vouched,
+                calendar=unit.labels.calendar or state.instruments.calendar_of.get(key),
+                synced=write.options.synced,
             ).rescaling()
         except RefusedError as error:
             symbol = state.instruments.symbol_of(key)
@@ -103,17 +113,18 @@ def rebase(state: State, unit: Unit, rows: Rows, mapper: Mapper = map) -> Rebase
             continue
         if not found.stored.is_near(SAME):
             stored.append((key, found.until, write.first_id + own[-1].source, *found.stored))
+        if found.stored.shares != 1 and basis == "splits" and shape == _DAILY:
+            known = chain(stored_actions.get(key, []), *(piece.actions for piece in own))
+            if not any(one.kind == "split" and one.day > last_of[key] for one in known):
+                state = _with_closes_as_paid(state, key, last_of[key])
         incoming += [
             (s, key, *scale) for s, scale in found.inputs.items() if not scale.is_near(SAME)
         ]
     if done.failures:
         return done
     if stored:
-        schema = {"symbol": pl.String(), "_until": pl.Int64(), "_by": pl.Int64(), **_FACTORS}
-        scales = pl.DataFrame(stored, schema, orient="row")
-        done.state = _with_stored_rescaled(state, shape, scales, mapper)
-        if basis != "raw":
-            done.state = _with_dividends_rescaled(done.state, shape, scales)
+        scales = pl.DataFrame(stored, _STORED_SCALES, orient="row")
+        done.state = _with_series_rescaled(state, shape, basis, scales, mapper)
         done.notes.append(_note("Rebased the stored bars to this download's scale", state, scales))
     if incoming:
         schema = {SOURCE: pl.UInt32(), "symbol": pl.String(), **_FACTORS}
@@ -127,6 +138,51 @@ def rebase(state: State, unit: Unit, rows: Rows, mapper: Mapper = map) -> Rebase
             )
         done.notes.append(_note("Rescaled the new bars to match later ones", state, scales))
     return done
+
+
+def rebase_pair(state: State, shape: Shape, earlier: str, later: str) -> State:
+    """Bring two stored series of one instrument to one scale, as if one import held both.
+
+    Raises `RefusedError` if they come from two downloads whose scales cannot be compared.
+    """
+    series = state.series(shape).filter(pl.col("instrument").is_in([earlier, later]))
+    if len(series) < 2:
+        return state
+    basis, table = series["basis"][0] or "raw", state.table(shape.table)
+    if basis == "raw" and "adj_close" not in series["columns"].explode():
+        return state
+    as_input = pl.lit(earlier).alias("symbol"), pl.lit(0, pl.UInt32).alias(SOURCE)
+    rows = SortedRows(table.collect(table.scan(keys=[later])).sort("time").with_columns(as_input))
+    if (extents := _adjusted_extents(state, shape, rows, basis, ())) is None or extents.is_empty():
+        return state
+    known = stored_actions_of(state, shape, series["instrument"], basis)
+    listed = state.frame("actions").filter(instrument=later, came_with=shape.table)
+    amounts = {kind: pl.when(kind=kind).then("amount") for kind in NO_ACTION}
+    listed = listed.select(*as_input, "ex_date", **amounts)
+    spans = rows.spans.join(extents, "symbol")
+    pieces = pieces_of(state, shape, rows, spans, listed, [0] if len(listed) else [])
+    if not pieces:
+        return state
+    found = Comparison(
+        basis,
+        _span_days(shape),
+        pieces[earlier],
+        [*known.get(earlier, []), *(one for one in known.get(later, []) if not one.held)],
+        extents["stored_last"].item(),
+        one_download=True,
+        vouched=False,
+        calendar=state.instruments.calendar_of.get(earlier),
+        synced=False,
+    ).rescaling()
+    both = (earlier, found.until, found.stored), (later, LATEST, found.inputs.get(0, SAME))
+    due = [(key, until, None, *scale) for key, until, scale in both if not scale.is_near(SAME)]
+    scales = pl.DataFrame(due, _STORED_SCALES, orient="row")
+    return _with_series_rescaled(state, shape, basis, scales, map) if due else state
+
+
+def _span_days(shape: Shape) -> int:
+    assert shape.interval
+    return shape.interval.count * {"d": 1, "w": 7, "mo": 31}.get(shape.interval.unit, 0)
 
 
 def _adjusted_extents(
@@ -149,8 +205,8 @@ def _adjusted_extents(
     return extents.select(symbol="instrument", stored_first="first", stored_last="last")
 
 
-def _with_stored_rescaled(
-    state: State, shape: Shape, scales: pl.DataFrame, mapper: Mapper
+def _with_series_rescaled(
+    state: State, shape: Shape, basis: str, scales: pl.DataFrame, mapper: Mapper
 ) -> State:
     """Fixed bars are rescaled too, and stay fixed."""
     table, edit = state.table(shape.table), Edit(shape.table)
@@ -165,7 +221,7 @@ def _with_stored_rescaled(
         )
         due = pl.col("_until") >= STAMP
         factors = factors.select(pl.when(due).then(pl.col("_by", *_FACTORS)))
-        if factors["_by"].count():
+        if factors["_price"].count():
             # A bar that was written early keeps its write, by which it is known as unfinished.
             written = pl.coalesce(pl.when(~early).then("_by"), WRITE).alias(WRITE)
             rescaled = rows.hstack(factors).with_columns(*_scaled(rows.schema), written)
@@ -175,7 +231,27 @@ def _with_stored_rescaled(
 
     for part in mapper(rewrite, table.overlapping(keys=scales["symbol"].sort().to_list())):
         edit.extend(part)
-    return edit.apply(state)
+    state = edit.apply(state)
+    return state if basis == "raw" else _with_dividends_rescaled(state, shape, scales)
+
+
+def _with_closes_as_paid(state: State, key: str, last_day: int) -> State:
+    """Give dividends as paid their close, before a split that nobody lists rescales it.
+
+    They are otherwise converted through the stored splits, which would then be one short.
+    """
+    actions, table = state.frame("actions"), state.table(_DAILY.table)
+    own = actions.filter(pl.col("ex_date").cast(pl.Int64) <= last_day, instrument=key)
+    bars = table.collect(table.scan(keys=[key]).select("close", ex_date="time"))
+    splits = pl.when(kind="split").then("amount").otherwise(1.0)
+    closes = (
+        own.sort("ex_date", pl.col("kind") != "split")
+        .with_columns(later=splits.cum_prod(reverse=True))
+        .filter(pl.col("close").is_null(), kind="dividend", basis="raw")
+        .join(bars, "ex_date", suffix="_of_bar")
+        .select("instrument", "ex_date", "kind", close=pl.col("close_of_bar") * pl.col("later"))
+    )
+    return state.with_frame("actions", actions.update(closes, ["instrument", "ex_date", "kind"]))
 
 
 def _with_dividends_rescaled(state: State, shape: Shape, scales: pl.DataFrame) -> State:

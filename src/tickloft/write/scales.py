@@ -73,6 +73,7 @@ class Action(NamedTuple):
     kind: str
     amount: float
     close_before: float | None = None  # in the download that lists it
+    held: bool = False  # whether it came with the stored bars, which therefore hold it
 
 
 def _ratio(one: float | None, other: float | None) -> float | None:
@@ -162,10 +163,12 @@ def explaining_split(
         for split in candidates:
             if split and abs(split / volume - 1) <= 2e-5 and fits(split):
                 return split
-        if steady and fits(volume):
+        closest = min(reported, key=lambda split: abs(math.log(volume / split)), default=None)
+        # Volumes are whole numbers, so small ones show a split only roughly.
+        if steady and fits(volume) and not (closest and abs(closest / volume - 1) <= SAME_VENDOR):
             return volume
-        if reported:
-            return min(reported, key=lambda split: abs(math.log(volume / split)))
+        if closest:
+            return closest
         if fits(volume) and not (price > _ORDINARY_DIVIDENDS and fits(1.0)):
             return volume
     elif reported and not (fits(1.0) and volume and price > SMALL_SPLITS[0]):
@@ -210,12 +213,16 @@ class Seam(NamedTuple):
         has_ratio = ratio is not None and (self.span_days > 0 or ratio != 1)
         if (self.basis == "all" or has_ratio) and not (self.listed or self.one_download):
             raise NoEvidenceError(
-                "its prices hold dividends, and the new bars do not show whether one was paid "
-                "between the two downloads"
+                "its prices hold dividends, and nothing shows whether one was paid between the "
+                f"downloads that meet at {date_of(self.left.day)} and {date_of(self.right.day)}"
             )
         split = 1.0 if self.basis == "raw" else self._split(check)
         price = (self._dividends(split) if self.basis == "all" else 1.0) / split
         adj = price * (self._ratio_moved(split) if has_ratio else 1.0)
+        # Raw prices may well jump at a split, but the adjusted ones beside them may not.
+        jump = _ratio(self.right.adj_close, self.left.adj_close)
+        if check and jump and self.basis == "raw" and not (self.listed or self.known):
+            self._require_no_jump(jump / adj, _PLAIN_JUMP)
         shares = math.prod(one.amount for one in self.newer if one.kind == "split")
         return Scale(price, adj, split, shares if self.basis == "raw" and adj != 1 else split)
 
@@ -233,13 +240,17 @@ class Seam(NamedTuple):
         split = best if miss(best) + _CLEARLY_CLOSER < miss(presumed) else presumed
         unwitnessed = not self.listed or self._has_hole
         limit = _PLAIN_JUMP if self.listed or self.one_download else SMALL_SPLITS[1]
-        if check and unwitnessed and miss(split) > math.log(limit):
+        if check and unwitnessed:
+            self._require_no_jump(jump * split, limit)
+        return split
+
+    def _require_no_jump(self, unexplained: float, limit: float) -> None:
+        if not 1 / limit <= unexplained <= limit:
             raise NoEvidenceError(
                 f"its price jumps from {self.left.close:g} on {date_of(self.left.day)} to "
-                f"{jump * self.left.close:g} on {date_of(self.right.day)}, as if only one side "
-                "were adjusted for a split"
+                f"{self.right.open or self.right.close:g} on {date_of(self.right.day)}, as if "
+                "only one side were adjusted for a split"
             )
-        return split
 
     def _dividends(self, split: float) -> float:
         """Vendors of adjusted prices take a dividend as a share of the close before it."""
@@ -276,4 +287,8 @@ class Seam(NamedTuple):
             return 1.0
         # A rise may be an action that nobody listed. Only a fall shows two downloads for certain.
         sure = self.listed and not self._has_hole and not self.one_download
-        return moved if sure or (moved < 1 and (self.listed or moved > SMALL_SPLITS[0])) else 1.0
+        # A large fall may also be a reverse split at the seam, which raw prices would show.
+        rise = right.close / left.close
+        large = moved <= SMALL_SPLITS[0] and not self.listed
+        reverse_split = large and (self.basis != "raw" or rise * rise * moved > 1)
+        return moved if sure or (moved < 1 and not reverse_split) else 1.0
