@@ -80,11 +80,13 @@ def browser():
 
 
 @pytest.fixture(scope="package")
-def window(browser):
-    return browser.new_context(viewport={"width": 1280, "height": 800}, timezone_id="Asia/Tokyo")
+def tab(browser):
+    """Shared, as a new tab costs a process and compiles Plotly again."""
+    window = browser.new_context(viewport={"width": 1280, "height": 800}, timezone_id="Asia/Tokyo")
+    return window.new_page()
 
 
 @pytest.fixture
-def board(window, url):
-    with watched(window, url) as dashboard:
+def board(tab, url):
+    with watched(tab, url) as dashboard:
         yield dashboard

@@ -130,14 +130,19 @@ class Dashboard:
 
 
 @contextmanager
-def watched(window, url):
+def watched(page, url):
     """A page that may raise no error, break no content policy and ask no other server."""
-    page, faults = window.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
-    local = ("http://127.0.0.1:", "data:")
-    page.on("request", lambda sent: sent.url.startswith(local) or faults.append(sent.url))
+    faults, local = [], ("http://127.0.0.1:", "data:")
+    listeners = {
+        "pageerror": lambda error: faults.append(error.stack),
+        "console": lambda line: "Content Security" in line.text and faults.append(line.text),
+        "request": lambda sent: sent.url.startswith(local) or faults.append(sent.url),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
     yield Dashboard(page, url)
     page.evaluate("localStorage.clear()")
-    page.close()
+    page.mouse.move(0, 0)
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
     assert not faults, faults

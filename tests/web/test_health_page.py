@@ -42,7 +42,6 @@ def failed_counts(board):
 
 
 def test_sizes_writes_and_gaps_outlast_a_refresh(board, demo):
-    board.page.clock.install()
     page = board.open(view="health")
     expect(page.locator("#writes")).to_contain_text("demo_trade_2024_3.tar")
     sizes = {row["table"]: row for row in board.fields("#tables tbody tr")}
@@ -56,8 +55,7 @@ def test_sizes_writes_and_gaps_outlast_a_refresh(board, demo):
     reading = "[scrollY, `${getSelection()}`, document.activeElement.textContent]"
     page.evaluate("scrollTo(0, 90)")
     before = page.evaluate(reading)
-    with page.expect_response("**/api/status*"):
-        page.clock.fast_forward(11_000)
+    page.wait_for_event("response", lambda reply: "/api/status" in reply.url)
     board.settle()
     assert all(before) and page.evaluate(reading) == before
     page.fill("#coverage-filter", "rocket")
@@ -103,8 +101,13 @@ def test_a_first_sync_with_a_wrong_key_and_then_a_wrong_symbol(
         board.click("See Health")
         assert (board.column("#runs", "result"), failed_counts(board)) == (["stopped"], 1)
 
-        syncing = pool.submit(sync, loft, ["AAA", "NOPE"], progress=lambda *_: seen.wait(60))
-        expect(page.locator("#activity .job")).to_contain_text("sync tiingo")
+        def pause(_, done, total):
+            if done == total:
+                seen.wait(60)
+
+        syncing = pool.submit(sync, loft, ["AAA", "NOPE"], progress=pause)
+        expect(page.locator("#activity .job")).to_contain_text("sync tiingoStoring · 5 rows")
+        assert loft.version == 0  # so those rows are not stored yet
         seen.set()
         assert isinstance(syncing.exception(), SyncFailedError)
         expect(page.locator("#runs [data-field=result]")).to_have_text(["failed", "stopped"])

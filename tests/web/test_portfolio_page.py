@@ -70,6 +70,12 @@ def test_a_holding_stays_with_a_dead_company_whose_ticker_is_reused(board, desk)
     assert list(map(number, board.column("#holdings", "change"))) == [1, None, None]
     expect(page.locator("[data-field=gain]")).to_have_text(["+6.00 on the day"] * 2)
 
+    store(desk, "USD", EARLIER={3: 7, 4: 7}, LATER={5: 7, 6: 8})
+    board.hold("LATER", 1)
+    desk.rename("EARLIER", "LATER", june(5))  # which joins the two under the older one's key
+    board.click("Hold today's LATER instead")
+    assert totals(board) == {"USD": 606 + 100 + 40 + 8}
+
 
 def test_a_later_split_multiplies_the_shares(board, desk):
     store(desk, "USD", DIVIDED={3: 200, 4: 100, 5: 100, 6: 25, 7: 26})
@@ -83,7 +89,7 @@ def test_a_later_split_multiplies_the_shares(board, desk):
     assert (totals(board), saved(page)) == ({"USD": 41 * 26}, {"DIVIDED": 41})
 
 
-def test_only_an_edit_changes_what_is_saved(board, desk, window):
+def test_only_an_edit_changes_what_is_saved(board, desk):
     store(desk, "USD", **{name: {6: 10, 7: 10} for name in ("ONE", "TWO", "THREE", "FOUR")})
     page = board.open(view="portfolio")
     board.hold("ONE", 1)
@@ -94,7 +100,7 @@ def test_only_an_edit_changes_what_is_saved(board, desk, window):
     page.go_back()
     page.go_back()
     board.hold("THREE", 3)
-    with window.new_page() as tab:
+    with page.context.new_page() as tab:
         other = Dashboard(tab, board.url)
         other.open(view="portfolio")
         other.hold("FOUR", 4)

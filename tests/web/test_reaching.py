@@ -16,7 +16,7 @@ PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "color_sc
 
 
 def test_a_phone_reaches_everything_by_touch(browser, url):
-    with browser.new_context(**PHONE) as phone, watched(phone, url) as board:
+    with browser.new_context(**PHONE) as phone, watched(phone.new_page(), url) as board:
         page = board.open(symbols="FAKE", start="2023-06-01", end="2023-08-31")
 
         def visit(view):
@@ -88,7 +88,7 @@ def test_every_view_works_behind_a_proxy_with_a_token(browser, demo):
         serving(demo, token=TOKEN, names=["prices.invalid"]) as inner,
         proxy(inner, "/prices", "prices.invalid") as url,
         browser.new_context(http_credentials={"username": "me", "password": TOKEN}) as window,
-        watched(window, url) as board,
+        watched(window.new_page(), url) as board,
     ):
         for path in ("", "api/bars", "plotly/plotly.min.js"):
             assert httpx.get(f"{url}/{path}", trust_env=False).status_code == 401

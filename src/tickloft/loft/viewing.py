@@ -166,10 +166,8 @@ class Viewing(Verbs[Frame]):
 
         held = [Holding(*one) for one in holdings]
         found = value_portfolio(self._select(None, None, None, as_of), held, currency)
-        return tickloft.Portfolio(
-            **vars(found)
-            | {"holdings": self._shown(found.holdings), "history": self._shown(found.history)}
-        )
+        frames = self._shown(found.holdings), self._shown(found.history)
+        return tickloft.Portfolio(*frames, found.currency, found.total, found.gain, found.notes)
 
     @outlasting_prunes
     def chart(

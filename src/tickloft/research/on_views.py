@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -88,7 +88,7 @@ def with_last_values(
 
 
 def _last_values(
-    priced: pl.DataFrame, everything: Selection, trees: Mapping[str, Node]
+    priced: pl.DataFrame, everything: Selection, trees: dict[str, Node]
 ) -> pl.DataFrame:
     ends = priced.select("symbol", last=pl.col("time").cast(pl.Int64))
     alone = {spec: tree for spec, tree in trees.items() if not _compares(tree)}

@@ -105,7 +105,7 @@ def _year(selection: Selection) -> pl.DataFrame:
         known = (at >= 0) & (wanted >= days[0]) & (wanted - days[at] <= oldest)
         return np.where(known, closes[at], np.nan)
 
-    ends = bars[lasts]
+    ends: pl.DataFrame = bars[lasts]
     bases = closes_on(ends.select(**_SINCE).cast(pl.Int64).to_numpy(), LONGEST_REST_DAYS)
     returns = 100 * (closes[lasts, None] / np.where(bases > 0, bases, np.nan) - 1)
     points = closes_on(stamps(ends)[:, None] - _SPARK_DAYS, 31)

@@ -65,7 +65,7 @@ def with_spans(state: State) -> pl.DataFrame:
 
 def _last_ended(calendar: str, instant: int) -> int:
     sessions = get_calendar(calendar)
-    return int(sessions.days[max(sessions.closes.searchsorted(instant, "right") - 1, 0)])
+    return int(sessions.days.take(sessions.closes.searchsorted(instant, "right") - 1, mode="clip"))
 
 
 def sessions_between(first: Ints, last: Ints, calendar: str | None) -> Ints:

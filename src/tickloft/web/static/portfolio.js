@@ -44,7 +44,7 @@ async function value(signal, given, currency, linked) {
   }
   const keyed = holdings.map((one) => spellHolding({ ...one, instrument: one.instrument ?? `${one.symbol} (unknown)` }));
   const reply = await withPlotly(get("portfolio", { holdings: keyed, currency }, signal));
-  const gone = { status: "gone", note: "It is no longer in the store." };
+  const gone = { status: "gone", note: "It was deleted, or joined to another by a rename." };
   const rows = reply.holdings.map((row, at) =>
     ({ ...row, ...(!row.symbol && { ...gone, symbol: holdings[at].symbol }), holding: holdings[at] }));
   return { ...reply, rows };
@@ -84,6 +84,7 @@ function columns(rows) {
   const who = (row) => [
     row.colour && dot(row.colour), link(row.symbol, () => openChart(row.symbol)), " ", badge(row.status, "warn"),
     h("div", { class: "muted" }, row.close == null ? row.note : row.name),
+    row.status === "gone" && !isLinked() && link(`Hold today's ${row.symbol} instead`, () => moveOver(row.holding)),
     row.split && h("div", { class: "warn" }, `${row.holding.shares} on ${row.holding.day}, since split ${splitRatio(row.split)}`),
   ];
   const removal = (row) => !isLinked() &&
@@ -201,13 +202,22 @@ async function add(asked, shares) {
   form.elements.symbol.focus();
 }
 
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
+/** Only the holder can say whether the ticker still means the same company. */
+function moveOver(holding) {
+  const drop = () => editHoldings((all) => all.filter((one) => !isSame(one, holding)));
+  submit(() => add(holding.symbol, holding.shares).then(drop));
+}
+
+/** One at a time, so that a double click adds once. */
+function submit(addition) {
   if (adding) return;
   adding = true;
-  whileBusy(add(form.elements.symbol.value.trim(), form.elements.shares.valueAsNumber))
-    .catch((error) => warn(error.message))
-    .finally(() => (adding = false));
+  whileBusy(addition()).catch((error) => warn(error.message)).finally(() => (adding = false));
+}
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  submit(() => add(form.elements.symbol.value.trim(), form.elements.shares.valueAsNumber));
 });
 byId("worth-currency").addEventListener("change", ({ target }) => update({ currency: target.value }, { replace: true }));
 byId("linked-close").addEventListener("click", () => update({ hold: [], held: [] }));
