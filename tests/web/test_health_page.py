@@ -106,7 +106,7 @@ def test_a_first_sync_with_a_wrong_key_and_then_a_wrong_symbol(
                 seen.wait(60)
 
         syncing = pool.submit(sync, loft, ["AAA", "NOPE"], progress=pause)
-        expect(page.locator("#activity .job")).to_contain_text("sync tiingoStoring · 5 rows")
+        expect(page.locator("#activity .job")).to_contain_text("Storing · 5 rows")
         assert loft.version == 0  # so those rows are not stored yet
         seen.set()
         assert isinstance(syncing.exception(), SyncFailedError)
