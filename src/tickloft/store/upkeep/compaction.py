@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import chain
 
 from tickloft.kernels.order import by_symbol
+from tickloft.kernels.threads import ahead
 from tickloft.store.tables import FILE_ROWS, DataFile, Table
 from tickloft.store.windows import bounded_windows
 
@@ -73,9 +74,11 @@ def compact(table: Table) -> Table:
 
 def _rewrite(table: Table, files: Sequence[DataFile]) -> Table:
     chosen = replace(table, files=tuple(files))
-    written = []
-    for low, high in bounded_windows(chosen, FILE_ROWS):
-        rows = chosen.collect(chosen.scan(low, high))
-        if len(rows):
-            written.append(table.write(by_symbol(rows)))
+
+    def rewrite(window: tuple[int, int]) -> DataFile | None:
+        rows = chosen.collect(chosen.scan(*window))
+        return table.write(by_symbol(rows)) if len(rows) else None
+
+    windows = list(bounded_windows(chosen, FILE_ROWS))
+    written = list(filter(None, ahead(rewrite, windows) if windows[1:] else map(rewrite, windows)))
     return table.with_files(written, files)
