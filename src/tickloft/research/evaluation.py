@@ -202,6 +202,7 @@ class _Stretch:
         self._whole: Evaluation = proxy(whole)
         self._span, self._bounds, self._column, self._shares = span, bounds, column, shares
         self._known: dict[Node, Floats] = {}
+        self._sums: dict[Node, float] = {}
 
     def evaluate(self, node: Node) -> Floats:
         if (values := self._known.get(node)) is None:
@@ -222,7 +223,7 @@ class _Stretch:
         inputs = [self.evaluate(child) for child in node.inputs]
         if node.window is None:
             return node.compute(*inputs)
-        if not node.window.skips_missing or all(math.isfinite(one.sum()) for one in inputs):
+        if not node.window.skips_missing or all(map(self._is_whole, node.inputs)):
             return _by_symbol(node, inputs, self._bounds)
         bars, values = np.flatnonzero(_complete(inputs)), np.full(self._bounds[-1], np.nan)
         if len(bars):
@@ -230,6 +231,12 @@ class _Stretch:
                 node, [one[bars] for one in inputs], bars.searchsorted(self._bounds)
             )
         return values
+
+    def _is_whole(self, node: Node) -> bool:
+        """Whether no value is missing."""
+        if node not in self._sums:
+            self._sums[node] = self.evaluate(node).sum()
+        return math.isfinite(self._sums[node])
 
     def _select(self, node: Expression) -> Floats:
         batch = self._whole.batch

@@ -176,8 +176,14 @@ def time_order(times: Integers) -> tuple[Integers, Integers]:
         return np.empty(0, np.intp), times
     # NumPy sorts 16 bits fastest, and the leading 16 nearly always tell a block's stamps apart.
     low = times.min()
-    offsets = times - low
-    offsets >>= max(int(times.max() - low).bit_length() - 16, 0)
+    spread, offsets = int(times.max() - low), times - low
+    if spread < min(2**16, len(times) // 64):
+        # Daily stamps are few, so finding where each begins is quicker than moving them all.
+        offsets, each = offsets.astype(np.uint16), np.arange(spread + 1, dtype=np.uint16)
+        order = offsets.argsort(kind="stable")
+        counts = np.diff(offsets.searchsorted(each, "right", sorter=order), prepend=0)
+        return order, (each + low).repeat(counts)
+    offsets >>= max(spread.bit_length() - 16, 0)
     order = offsets.astype(np.uint16).argsort(kind="stable")
     if is_sorted(in_order := times.take(order, mode="clip")):
         return order, in_order
