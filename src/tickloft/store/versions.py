@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -84,7 +84,7 @@ class VersionLog:
             for name, members in _AT_FIRST.items():
                 with suppress(FileExistsError):
                     self._folder.create(name, seal(members))
-        self._folder.create(record_name(version.number), seal(asdict(version)))
+        self._folder.create(record_name(version.number), seal(vars(version)))
 
     def snapshots(self) -> dict[str, int]:
         return dict(self._load(SNAPSHOTS)["names"])

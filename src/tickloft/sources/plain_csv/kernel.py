@@ -59,7 +59,7 @@ _SIGNATURE = types.int64(
 )
 
 
-@cfunc(_SIGNATURE, error_model="numpy")  # type: ignore[untyped-decorator]
+@cfunc(_SIGNATURE, error_model="numpy")
 def parse(
     text: Any,
     starts: Any,

@@ -48,7 +48,8 @@ _ZONE += r"|(?-i: [A-Z][A-Za-z]+(?:/[A-Za-z_]+){1,2}| (?:[ECMP]DT|[EMPJK]ST|CES?
 _HOURS_EAST = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _HOURS_EAST |= {"CET": 1, "CEST": 2, "JST": 9, "KST": 9, "HKT": 8}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_STAMPS = [re.compile(_WEEKDAY + date + _TIME + _ZONE, re.IGNORECASE) for date in _DATES]
+# Left to be compiled on first use, as all of them would take 10 ms of every import.
+_STAMPS = [_WEEKDAY + date + _TIME + _ZONE for date in _DATES]
 _OFFSET = re.compile(r" ?(?:Z|UTC|GMT)?(?:([-+])([01]?\d|2[0-3])(?::?([0-5]\d))?)?", re.IGNORECASE)
 
 CLOCK = re.compile(r"\d\d?[:h]\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?(Z| ?[-+]\d\d:?\d\d)?", re.IGNORECASE)
@@ -69,9 +70,9 @@ class Spelling:
 
 
 def _match(text: str) -> re.Match[str] | None:
-    if 6 <= len(text) <= 64:
+    if 6 <= len(text) <= 64 and any(map(str.isdigit, text)):
         for stamp in _STAMPS:
-            if match := stamp.fullmatch(text):
+            if match := re.fullmatch(stamp, text, re.IGNORECASE):
                 return match
     return None
 
