@@ -121,7 +121,7 @@ class VersionLog:
         except UsageError:
             known = ", ".join(self.snapshots()) or "none"
             raise UsageError(
-                f"as_of={as_of!r} is no version number, instant or snapshot (snapshots: {known})"
+                f"{as_of!r} is no version number, instant or snapshot (snapshots: {known})"
             ) from None
         number = bisect_right(range(1, latest + 1), instant, key=self._instant)
         if number == 0:
