@@ -53,6 +53,30 @@ def test_crsp_rows_without_a_ticker_point_to_the_permno(loft, store):
     assert loft.bars("7", adjust="all")["close"].to_list() == [15, 15]
 
 
+@pytest.mark.parametrize(
+    "header", ["PERMNO,date,TICKER,PRC,VOL", "PERMNO,DlyCalDt,Ticker,DlyPrc,DlyVol"]
+)
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ",,,USD,shares\n7,20200601,A,30,5\n7,20200602,A,-31,0\n",
+        "7,43983,A,30,5\n7,43984,A,-31,0\n",
+    ],
+    ids=["units", "serial dates"],
+)
+def test_crsp_headers_are_found_by_name(loft, store, header, rows):
+    store("dsf.csv", f"{header}\n{rows}")
+    bars = loft.bars("A").select("time", "close")
+    assert bars.rows() == [(date(2020, 6, 1), 30), (date(2020, 6, 2), 31)]
+
+
+def test_crsp_files_without_usable_rows_say_so(store):
+    header = "PERMNO,date,TICKER,PRC,VOL\n"
+    assert any("has no rows" in note for note in store("empty.csv", header).notes)
+    with pytest.raises(TickloftError, match=r"line 2: .*'dollars' is not a number"):
+        store("dsf.csv", header + "id,day,text,dollars,shares\n7,20200601,A,30,5\n")
+
+
 def test_massive_days_of_futures_and_indices(loft, store):
     store(
         "us_futures_cme/session_aggs_v1/2025-08-25.csv",

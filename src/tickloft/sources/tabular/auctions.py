@@ -23,7 +23,7 @@ def at_opens(ends: pl.Series, calendar: Calendar) -> pl.Series:
 
 
 def has_auction_bars(rows: pl.DataFrame, ends: pl.Series, calendar: Calendar, length: int) -> bool:
-    """Whether bars that end at an open have one price, and no trading before them."""
+    """Whether the bars that end at an open are auctions: one price, and no bar before them."""
     if calendar.name == "XNYS":  # its shares trade up to the open, and its auction comes after
         return False
     opening = at_opens(ends, calendar)
@@ -35,9 +35,9 @@ def has_auction_bars(rows: pl.DataFrame, ends: pl.Series, calendar: Calendar, le
 
 
 def fold_auctions(rows: pl.DataFrame, amounts: list[str]) -> tuple[pl.DataFrame, pl.Series]:
-    """Bars in which each auction has joined the first bar, and the source of each that did.
+    """Merge each auction's bar into the bar after it. Also gives each merged row's `SOURCE`.
 
-    `amounts` are the columns without a role that add up.
+    `amounts` are the extra columns that are summed, such as turnover.
     """
     bar = (SOURCE, "symbol", "time")
     is_auction = pl.col(UTC) == pl.col("time").dt.epoch("ns")

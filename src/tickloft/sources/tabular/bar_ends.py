@@ -9,7 +9,7 @@ from tickloft.sources.feed import SOURCE
 
 
 def end_a_moment_early(wall: pl.Series, interval: Interval) -> bool:
-    """Some vendors stamp a minute with its last second or millisecond, as in 09:30:59.999."""
+    """Whether each bar is stamped within its last second, as in 09:30:59.999."""
     if wall.dtype == pl.Date or wall.is_empty() or interval.nanoseconds % MINUTE_NS:
         return False
     return bool((wall.head(1000) % MINUTE_NS >= MINUTE_NS - SECOND_NS).all())
@@ -23,7 +23,7 @@ def bar_starts(ends: pl.Series, rows: pl.DataFrame, length: int) -> pl.Series:
         return ends - length
     end = pl.col("end")
     before = end.shift().over(SOURCE, "symbol", order_by="end")
-    # A repeated bar must get the start of its twin.
+    # Two rows for the same bar must get the same start.
     start = pl.max_horizontal(end - length, pl.when(before < end).then(before))
     starts = rows.select(SOURCE, "symbol", end=ends).with_columns(start=start)
     return starts.select(pl.col("start").max().over(SOURCE, "symbol", "end")).to_series()

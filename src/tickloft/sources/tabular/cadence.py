@@ -29,7 +29,7 @@ def weekday(days: Integers) -> Integers:
 
 
 def steps_of(times: Integers, symbols: Integers | None) -> tuple[Integers, Integers | None]:
-    """The gaps between each symbol's distinct stamps, grouped by symbol, and whose they are."""
+    """The gaps between each symbol's distinct stamps, and the symbol code of each gap."""
     if symbols is None:
         steps = np.diff(times)
         if steps.size and steps.min() <= 0:
@@ -48,20 +48,25 @@ def steps_of(times: Integers, symbols: Integers | None) -> tuple[Integers, Integ
 
 
 def infer_from_dates(days: Integers, symbols: Integers | None) -> Interval | None:
+    """The interval of bars on these day numbers; None if they leave it in doubt."""
     steps, owners = steps_of(days, symbols)
     if not steps.size:
         return DAY
     if 2 * np.count_nonzero(steps <= 4) > steps.size:
         every_few_days = steps.size >= 5 and steps.min() > 1
-        return None if every_few_days or _mixed(steps, owners, 5) else DAY
+        return None if every_few_days or _has_coarser_symbols(steps, owners, 5) else DAY
     if 2 * np.count_nonzero(steps == 7) > steps.size:
-        return WEEK if steps.size > 1 and _one_each((days + 3) // 7, symbols, steps.size) else None
+        return (
+            WEEK
+            if steps.size > 1 and _one_per_period((days + 3) // 7, symbols, steps.size)
+            else None
+        )
     months = days.astype("M8[D]").astype("M8[M]")
     day_of_month = days - months.astype("M8[D]").astype(np.int64) + 1
     on_edges = bool((day_of_month <= 5).mean() > 0.8 or (day_of_month >= 25).mean() > 0.8)
     for count in (1, 3, 6, 12):
         if 2 * np.count_nonzero(np.abs(steps - 30.4 * count) < 5) > steps.size:
-            distinct = _one_each(months.astype(np.int64), symbols, steps.size)
+            distinct = _one_per_period(months.astype(np.int64), symbols, steps.size)
             if on_edges or steps.size > 2:
                 sure = distinct and on_edges and steps.size > 1
                 return Interval(count, "mo") if sure else None
@@ -80,12 +85,13 @@ def could_be(interval: Interval, stamps: Integers) -> bool:
     return interval == DAY
 
 
-def _one_each(periods: Integers, symbols: Integers | None, steps: int) -> bool:
+def _one_per_period(periods: Integers, symbols: Integers | None, steps: int) -> bool:
+    """Whether no two stamps of a symbol share a period. `steps` counts the gaps between stamps."""
     return steps_of(periods, symbols)[0].size == steps
 
 
-def _mixed(steps: Integers, owners: Integers | None, coarse: int) -> bool:
-    """Whether over a few of the symbols keep steadily to a step of at least `coarse`."""
+def _has_coarser_symbols(steps: Integers, owners: Integers | None, coarse: int) -> bool:
+    """Whether a tenth or more of the symbols keep steadily to a step of at least `coarse`."""
     if owners is None:
         return False
     starts = np.flatnonzero(np.r_[True, owners[1:] != owners[:-1]])
@@ -97,7 +103,7 @@ def _mixed(steps: Integers, owners: Integers | None, coarse: int) -> bool:
 
 
 def days_apart(wall: Integers, symbols: Integers | None) -> Integers | None:
-    """Day numbers, if the stamps come at most once a day, at one time but for clock changes."""
+    """Day numbers, if the stamps come at most once a day and at a steady time of day."""
     clocks = wall % DAY_NS
     if not clocks.any():
         return wall // DAY_NS
@@ -111,16 +117,17 @@ def days_apart(wall: Integers, symbols: Integers | None) -> Integers | None:
         return None
     usual = int(np.median(clocks)) if symbols is None else 12 * HOUR_NS
     days = (wall - usual + 12 * HOUR_NS) // DAY_NS
-    return days if _one_each(days, symbols, steps.size) else None
+    return days if _one_per_period(days, symbols, steps.size) else None
 
 
 def infer_from_instants(times: Integers, symbols: Integers | None) -> Interval | None:
+    """The interval of intraday bars with these stamps; None if they leave it in doubt."""
     steps, owners = steps_of(times, symbols)
     within_day = steps[steps < 22 * HOUR_NS]
     if not within_day.size:
         return None
     least = int(within_day.min())
-    if least % SECOND_NS or _mixed(steps, owners, 2 * least):
+    if least % SECOND_NS or _has_coarser_symbols(steps, owners, 2 * least):
         return None
     lengths, counts = np.unique(within_day, return_counts=True)
     if counts.max() >= max(4, 0.6 * within_day.size) and 3 * counts[0] < counts.max():
@@ -128,7 +135,8 @@ def infer_from_instants(times: Integers, symbols: Integers | None) -> Interval |
         # must not turn five-minute bars into one-minute ones.
         hourly = lengths[counts.argmax()] == HOUR_NS and least == HOUR_NS // 2 and counts[0] > 1
         return Interval(1, "h") if hourly else None
-    # The same with a lunch break: the short steps, which never follow each other, are the edges.
+    # A lunch break cuts bars short too. Short steps that never follow each other are such edges,
+    # and not the interval.
     short = within_day == least
     edges = least >= 15 * MINUTE_NS and counts[0] >= 4 and not (short[1:] & short[:-1]).any()
     if edges and np.count_nonzero(within_day == 2 * least) >= counts[0]:

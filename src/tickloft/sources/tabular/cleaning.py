@@ -1,4 +1,4 @@
-"""Gives a chunk's cells their types, and fails at or skips the rows that have no use."""
+"""Gives a chunk's cells their types, and refuses or skips its unusable rows."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tickloft.sources.tabular.markers import (
     without_markers,
 )
 from tickloft.sources.tabular.names import (
-    key,
+    name_key,
 )
 from tickloft.sources.tabular.numbers import is_missing, read_as, read_numbers, read_ratios
 from tickloft.sources.tabular.options import ADJUSTED, ReadOptions
@@ -44,7 +44,7 @@ _SCALED = {*PRICES, *ADJUSTED[:4], "vwap", "price", "bid", "ask"}
 SIGNED_SIZE = "_signed_size"
 _NO_PRICE = 2.0**63  # how fixed-point files spell a missing one
 
-# Which rows are bad, and why the one at an index is.
+# A mask of bad rows, and a function that gives the cause for a row's index.
 Fault = tuple[pl.Series, Callable[[int], str]]
 
 
@@ -54,7 +54,7 @@ def remark(feed: Feed, note: str) -> None:
 
 
 class Cleaner:
-    """Every row that it drops is counted in the feed's `skipped`."""
+    """Types and checks one table's chunks. Each row it drops is counted in `Feed.skipped`."""
 
     def __init__(
         self, table: Table, plan: Plan, options: ReadOptions, feed: Feed, reference: Reference
@@ -80,11 +80,11 @@ class Cleaner:
         written = self._values(chunk, faults)
         values = self._without_markers(chunk, written)
         priceless = self._priceless(values)
-        idle = lacks_actions(values) if self._only_actions else priceless
-        stamps = self._stamps(chunk, idle, faults)
+        empty = lacks_actions(values) if self._only_actions else priceless
+        stamps = self._stamps(chunk, empty, faults)
         symbol = self._symbol(chunk)
         if symbol.has_nulls():
-            unnamed = symbol.is_null() if idle is None else symbol.is_null() & ~idle
+            unnamed = symbol.is_null() if empty is None else symbol.is_null() & ~empty
             lasting = self._table.layout.lasting_id
             hint = f'; name all rows with `columns={{"symbol": "{lasting}"}}`'
             cause = "the symbol is missing" + hint * (lasting in self._plan.extras)
@@ -108,14 +108,14 @@ class Cleaner:
         rows = pl.DataFrame([chunk[SOURCE], chunk[LINE], *(s.alias(n) for n, s in named.items())])
 
         unwanted = self._check(rows, faults)
-        # An action moves every earlier price, whether or not the day traded.
+        # A row without a price is dropped, but its action still adjusts every earlier price.
         if priceless is not None and not values.keys().isdisjoint(ACTIONS):
             usable = pl.col(WALL).is_not_null() & pl.col("symbol").is_not_null()
-            lone = rows.filter(priceless if unwanted is None else priceless & ~unwanted)
-            lone = lone.filter(usable)
-            self._reference.add_actions(lone, as_dates(lone[WALL]))
-        if idle is not None:
-            unwanted = idle if unwanted is None else unwanted | idle
+            unpriced = rows.filter(priceless if unwanted is None else priceless & ~unwanted)
+            unpriced = unpriced.filter(usable)
+            self._reference.add_actions(unpriced, as_dates(unpriced[WALL]))
+        if empty is not None:
+            unwanted = empty if unwanted is None else unwanted | empty
         rows = rows if unwanted is None else self._skip(rows, unwanted)
         if self._only_actions:
             return rows.clear()
@@ -153,12 +153,13 @@ class Cleaner:
             self.keeps_signs = self._has_signs(chunk, values)
         values = without_markers(values, self._plan.kind, midpoints=self._table.layout.midpoints)
         for name, at in self._plan.extras.items() if self._plan.kind == "ticks" else ():
-            if marks := CANCELLED.get(key(name)):
+            if marks := CANCELLED.get(name_key(name)):
                 cancelled = are_cancelled(chunk[cell(at)], marks)
                 values = values | {"price": values["price"].set(cancelled, None)}
         return values
 
     def _has_signs(self, chunk: pl.DataFrame, values: Values) -> bool:
+        """Whether the sizes are signed by the side of the trade. If so, the user gets a note."""
         if (
             "size" not in values
             or "signed_size" in self._plan.extras
@@ -174,6 +175,7 @@ class Cleaner:
         return signed
 
     def _priceless(self, values: dict[str, pl.Series]) -> pl.Series | None:
+        """Which rows have no price; None if it is plain that all have one."""
         if self._only_actions:
             return pl.repeat(True, len(next(iter(values.values()))), eager=True)
         priced = [role for role in PRICED[self._plan.kind] if role in values] or ["open_interest"]
@@ -245,7 +247,7 @@ class Cleaner:
         return text.replace("", None).cast(pl.Categorical)
 
     def _check_one_symbol(self, column: pl.Series) -> None:
-        """Ticks have no key, so nothing later would notice two instruments under one symbol."""
+        """Refuse a `symbol=` that merges two. Ticks may share a stamp, so no later check would."""
         self._overridden.update(self._spelt(column).drop_nulls().unique().head(2))
         if len(self._overridden) > 1:
             first, second, *_ = sorted(self._overridden)
@@ -263,6 +265,7 @@ class Cleaner:
         return self._undefused(column.str.strip_chars() if self._table.padded else column)
 
     def _undefused(self, text: pl.Series) -> pl.Series:
+        """CSV text without the apostrophe that keeps a spreadsheet from running it."""
         in_csv = self._table.unit == "line"
         return (
             text.str.replace(DEFUSED, "$1") if in_csv and text.str.starts_with("'").any() else text
@@ -272,7 +275,7 @@ class Cleaner:
         if self._plan.divisor != 1 and re.fullmatch(self._table.layout.other_prices or "", name):
             return _divided(read_numbers(column, self._plan.mark)[0], self._plan.divisor)
         dtype = self._plan.types.get(column.name)
-        if column.dtype == pl.Float64:  # it has a role too, and came parsed
+        if column.dtype == pl.Float64:  # the column also has a role, so it is already parsed
             return column
         if not self._table.separator:
             return column if dtype is None else column.cast(dtype)
@@ -321,6 +324,7 @@ class Cleaner:
     def reject(
         self, rows: pl.DataFrame, bad: pl.Series, cause: Callable[[int], str]
     ) -> pl.DataFrame:
+        """Fail at the first bad row or, with `skip_bad_rows`, give the good ones."""
         unwanted = self._check(rows, [(bad, cause)])
         return rows if unwanted is None else self._skip(rows, unwanted)
 

@@ -10,7 +10,13 @@ from functools import lru_cache
 from tickloft.errors import InputError
 from tickloft.market.schema import BAR_VALUES, PRICES, QUOTE_VALUES, TICK_VALUES
 from tickloft.sources.tabular.layout import Layout
-from tickloft.sources.tabular.names import implies_day_first, key, preference, role_of, split_affix
+from tickloft.sources.tabular.names import (
+    implies_day_first,
+    name_key,
+    preference,
+    role_of,
+    split_affix,
+)
 from tickloft.sources.tabular.options import ADJUSTED, Kind
 from tickloft.sources.tabular.table import show
 
@@ -27,7 +33,7 @@ PRICED: dict[Kind, tuple[str, ...]] = {
     "quotes": ("bid", "ask"),
 }
 
-# What pandas adds to a file, and the mark that a read puts on a bar under way.
+# The index columns that pandas adds, and the column with which a read marks an unfinished bar.
 _NOT_DATA = re.compile(r"|unnamed: ?\d+(_level_\d+)?|__index_level_\d+__|unfinished")
 # These hold the price only where no column has a better name.
 _LONE_VALUES = ("value", "level", "rate", "settle", "settlement", "mid", "obsvalue", "单位净值")
@@ -36,18 +42,18 @@ _ASSET_VOLUME = re.compile(r"[Vv]olume[ _]([A-Z0-9]{3,10})")
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in a header. Shared between files, so never changed."""
+    """Where each role's column is in a header. It is cached, so it must never be changed."""
 
     kind: Kind
     roles: Mapping[str, int]
-    times: tuple[int, ...]  # those that may be the time, best first; the values decide
+    times: tuple[int, ...]  # candidates for the time, best first; their values decide
     others: tuple[int, ...]  # the named ones without a role, `times` included
     day_first: bool  # whether the header's language writes the day before the month
 
 
 def locate(header: Sequence[str], name: str, option: str) -> int:
     """The column that a user means by a name, or by a position from 1."""
-    for form in (str, lambda text: text.strip().lower(), key):
+    for form in (str, lambda text: text.strip().lower(), name_key):
         found = [index for index, each in enumerate(header) if form(each) == form(name)]
         if len(found) == 1:
             return found[0]
@@ -57,6 +63,7 @@ def locate(header: Sequence[str], name: str, option: str) -> int:
 
 
 def listing(header: Sequence[str]) -> str:
+    """The header's first names, as a phrase for a message."""
     more = f" and {len(header) - 15} more" if len(header) > 15 else ""
     return "its columns (" + ", ".join(map(show, header[:15])) + more + ")"
 
@@ -83,10 +90,10 @@ def map_columns(
     found |= {role: [index] for role, index in fixed.items()}
 
     if found.keys().isdisjoint((*PRICES, "price", "bid", "ask", "adj_close", *ACTIONS)):
-        values = [index for index in free if key(header[index]) in _LONE_VALUES]
+        values = [index for index in free if name_key(header[index]) in _LONE_VALUES]
         found |= {"price": values} if len(values) == 1 else {}
     kind = kind or _kind_of(header, found, fixed)
-    _borrow(header, found, kind, free)
+    _fill_missing_roles(header, found, kind, free)
     wanted = ("symbol", "clock", *VALUES[kind], *TEXTS)
     roles = {role: _choose(header, role, found[role]) for role in wanted if role in found}
     others = [
@@ -98,10 +105,10 @@ def map_columns(
     ]
     needed = ("close",) if kind == "bars" else PRICED[kind]
     if not any(role in roles for role in needed):
-        ex_dates = [index for index in others if key(header[index]) == "exdate"]
+        ex_dates = [index for index in others if name_key(header[index]) == "exdate"]
         # A column without a role may be the close under a name that we do not know.
         explained = set(others) <= {*ex_dates, *found.get("time", ())}
-        if not (kind == "bars" and explained and _stands_without_close(roles)):
+        if not (kind == "bars" and explained and _needs_no_close(roles)):
             raise InputError(
                 f"none of {listing(header)} is known as the {' or '.join(needed)}; "
                 f'name it with `columns={{"{needed[0]}": NAME}}`'
@@ -114,8 +121,8 @@ def map_columns(
     return Columns(kind, roles, tuple(found.get("time", ())), tuple(others), day_first)
 
 
-def _stands_without_close(roles: Mapping[str, int]) -> bool:
-    """Whether these are corrections to other prices, or a list of actions."""
+def _needs_no_close(roles: Mapping[str, int]) -> bool:
+    """Whether a table needs no close: it has other prices, or only open interest or actions."""
     values = roles.keys() & VALUES["bars"]
     if values & set(PRICES) or values == {"open_interest"}:
         return True
@@ -144,8 +151,8 @@ def _affixed(
 
 
 def _is_stray_letter(header: Sequence[str], name: str) -> bool:
-    """One letter is short for a role only among others. Alone it may be a flag, or a ticker."""
-    if len(key(name)) > 1 or not name.isascii():
+    """Whether a one-letter name is a flag or a ticker. It names a role only among others."""
+    if len(name_key(name)) > 1 or not name.isascii():
         return False
     names = {each.strip() for each in header if len(each) < 4}
     return not names >= set("OHLC") if name.isupper() else len(names & set("tohlcvp")) < 2
@@ -158,17 +165,17 @@ def _kind_of(header: Sequence[str], found: dict[str, list[int]], fixed: dict[str
     ranged = sum(role in found for role in PRICES[:3]) >= 2
     if "price" in fixed and not ranged:
         return "ticks"
-    closes = [key(header[index]) for index in found.get("close", ())]
+    closes = [name_key(header[index]) for index in found.get("close", ())]
     # Beside a price, a lone c is Finnhub's conditions.
     if ranged or (closes and not ("price" in found and (closes == ["c"] or "size" in found))):
         return "bars"
-    traded = "price" in found and key(header[found["price"][0]]) != "last"
+    traded = "price" in found and name_key(header[found["price"][0]]) != "last"
     if not traded and ("bid" in found or "ask" in found):
         return "quotes"
     return "ticks" if "price" in found else "bars"
 
 
-def _borrow(
+def _fill_missing_roles(
     header: Sequence[str], found: dict[str, list[int]], kind: Kind, free: list[int]
 ) -> None:
     """Fill empty roles from the columns that stand for them in this kind of file."""
@@ -178,7 +185,7 @@ def _borrow(
             found[role] = found.pop(source)
 
     def take(role: str, *names: str) -> None:
-        if role not in found and (spare := [i for i in free if key(header[i]) in names]):
+        if role not in found and (spare := [i for i in free if name_key(header[i]) in names]):
             found[role] = spare
 
     move("symbol", "name")
@@ -213,7 +220,7 @@ def _borrow(
 
 
 def _choose(header: Sequence[str], role: str, indexes: list[int]) -> int:
-    tied = [index for index in indexes if key(header[index]) == key(header[indexes[0]])]
+    tied = [index for index in indexes if name_key(header[index]) == name_key(header[indexes[0]])]
     if len(tied) > 1 and role in ("symbol", "price", "bid", "ask", *PRICES):
         raise InputError(
             f"columns {tied[0] + 1} and {tied[1] + 1} ({show(header[tied[1]])}) could both be the "

@@ -1,4 +1,4 @@
-"""Holds typed rows, as vendors' adapters give them, to the same conventions as files."""
+"""Applies the rules for files, on markers and stamps, to the rows that vendors' adapters give."""
 
 from __future__ import annotations
 
@@ -61,6 +61,7 @@ def vet(rows: pl.DataFrame, shape: Shape, calendar: str | None, name: str) -> Ve
 
 
 def _misfit(rows: pl.DataFrame, shape: Shape, calendar: Calendar) -> str | None:
+    """How the stamps would have to be read to fit the calendar; None if nothing is amiss."""
     stamps = rows["time"].to_physical().cast(pl.Int64) * shape.unit_ns
     if shape.interval == DAY:
         days = DayStamps(np.unique(stamps), None, DAY, calendar, dated=True)

@@ -17,8 +17,8 @@ from tickloft.sources.tabular.columns import PRICED, TEXTS, VALUES
 from tickloft.sources.tabular.layouts import download_market
 from tickloft.sources.tabular.limits import decoding
 from tickloft.sources.tabular.names import (
-    key,
     may_name_running_total,
+    name_key,
     names_end,
     names_last_price,
     names_running_total,
@@ -77,12 +77,13 @@ class Reading:
             yield
         except BaseException as error:
             self._rows.close()
-            if isinstance(error, pl.exceptions.PolarsError):  # a type that cannot play its role
+            if isinstance(error, pl.exceptions.PolarsError):  # a column's type unfit for its role
                 with decoding(self.table.names[0]):
                     raise
             raise
 
     def _start(self, plan: Plan) -> None:
+        """Settle the feed's shape and stamps from the first rows, and set up its chunks."""
         time_name = self.table.header[plan.roles["time"]]
         table, layout, epoch = self.table, self.table.layout, plan.notation.is_epoch
         one_symbol = plan.symbols is not None and plan.series is None
@@ -150,19 +151,22 @@ class Reading:
     def _finished(
         self, plan: Plan, rows: pl.DataFrame, rest: Iterator[pl.DataFrame]
     ) -> Iterator[pl.DataFrame]:
+        """The feed's chunks. Last rows whose meaning depends on the next chunk are moved to it."""
         shape = self.feed.shape
         with self._failing_cleanly():
             for following in rest:
-                held = 0 if shape.dated else self.timeline.unsettled_tail(rows)
+                carried = 0 if shape.dated else self.timeline.unsettled_tail(rows)
                 if shape.interval:
-                    held = held or self.timeline.auction_tail(rows, shape.interval)
-                if held := held or (0 if shape.interval else self._ties.unfinished_tail(rows)):
+                    carried = carried or self.timeline.auction_tail(rows, shape.interval)
+                if carried := carried or (
+                    0 if shape.interval else self._ties.unfinished_tail(rows)
+                ):
                     rows, following = (
                         each.with_columns(as_nanoseconds(each[WALL]).alias(WALL))
                         for each in (rows, following)
                     )
-                    following = pl.concat([rows.tail(held), following], how="diagonal")
-                yield self._finish(plan, rows.head(rows.height - held))
+                    following = pl.concat([rows.tail(carried), following], how="diagonal")
+                yield self._finish(plan, rows.head(rows.height - carried))
                 rows = following
                 if shape.interval:
                     self._spacing.confirm(rows, shape.interval)
@@ -172,6 +176,7 @@ class Reading:
             self._conclude()
 
     def _finish(self, plan: Plan, rows: pl.DataFrame) -> pl.DataFrame:
+        """Turn a cleaned chunk into a feed's, and collect its actions and instruments' facts."""
         shape = self.feed.shape
         if shape.interval and shape.dated:
             rows = rows.hstack([self.timeline.dates(rows, shape.interval).alias("time")])
@@ -219,7 +224,7 @@ class Reading:
     def _apply_share_factors(
         self, plan: Plan, rows: pl.DataFrame, kept: dict[str, pl.Series]
     ) -> dict[str, pl.Series]:
-        """Days give splits. Longer bars show no ex-dates, so they get an adjusted close."""
+        """Daily factors become splits. Longer bars have no ex-dates, so they get `adj_close`."""
         layout, shape = self.table.layout, self.feed.shape
         if layout.share_factor not in kept or not shape.dated:
             return {}
@@ -241,7 +246,7 @@ class Reading:
         return folded
 
     def _with_auctions_folded(self, plan: Plan, rows: pl.DataFrame) -> pl.DataFrame:
-        extras = (f"_{at}" for at, name in enumerate(plan.extras) if key(name) in _AMOUNTS)
+        extras = (f"_{at}" for at, name in enumerate(plan.extras) if name_key(name) in _AMOUNTS)
         folded, sources = fold_auctions(rows, [n for n in extras if rows[n].dtype.is_numeric()])
         if len(sources):
             self._cleaner.count_skipped(sources)
@@ -249,6 +254,7 @@ class Reading:
         return folded
 
     def _conclude(self) -> None:
+        """Complete the feed's counts, notes, actions and instruments, after its last chunk."""
         for sources in self._rows.left_out:
             self._cleaner.count_skipped(sources)
         self._cleaner.report_bad_rows()
@@ -265,9 +271,9 @@ class Reading:
         self.feed.instruments = self._reference.instruments(self.table.facts)
 
 
-def _extra_named(plan: Plan, keys: tuple[str, ...]) -> str | None:
-    """What a cleaned chunk calls the first kept column that has one of these keys."""
-    return next((f"_{at}" for at, name in enumerate(plan.extras) if key(name) in keys), None)
+def _extra_named(plan: Plan, names: tuple[str, ...]) -> str | None:
+    """What a cleaned chunk calls the first extra column that has one of these names."""
+    return next((f"_{at}" for at, name in enumerate(plan.extras) if name_key(name) in names), None)
 
 
 def _running_total(plan: Plan, table: Table) -> RunningTotal | None:
@@ -275,10 +281,10 @@ def _running_total(plan: Plan, table: Table) -> RunningTotal | None:
     if role not in plan.roles or table.is_export:
         return None
     name = table.header[plan.roles[role]]
-    # Beside a last price, a volume is usually that of a snapshot of the day so far.
-    snapshot = role_of(name) == "volume" and role == "size"
-    snapshot = snapshot and names_last_price(table.header[plan.roles["price"]])
-    if not (names_running_total(name) or may_name_running_total(name) or snapshot):
+    # Beside a last price, a volume is usually the total of the day so far.
+    beside_last = role_of(name) == "volume" and role == "size"
+    beside_last = beside_last and names_last_price(table.header[plan.roles["price"]])
+    if not (names_running_total(name) or may_name_running_total(name) or beside_last):
         return None
     if len(table.names) > 1 and not names_running_total(name):
         raise NotAlikeError  # each file's values decide

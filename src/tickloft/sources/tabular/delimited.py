@@ -70,11 +70,12 @@ class Text:
 
     @property
     def joinable(self) -> bool:
+        """Whether other small files can be read in one table with this one."""
         item = self.item
         return item.whole and item.unit == "line" and not (self._recode or self.heading.labels)
 
     def bytes_in(self, rows: int) -> int:
-        """About how many bytes hold this many rows like the file's own."""
+        """About how many bytes this many of the file's rows take."""
         return rows * len(self.item.head) // (count_byte(self.item.head, b"\n") + 1)
 
     def fit(self, other: Input) -> Part | None:
@@ -97,7 +98,7 @@ class Text:
         return other, match.end(), match[1].decode(errors="replace") if match.groups() else None
 
     def table(self, parts: Sequence[Part] = ()) -> Table:
-        """This file's table, or that of some files that fit it."""
+        """This file's table or, given `parts`, that of the files which `fit` accepted."""
         heading = self.heading
         parts = parts or [(self.item, heading.start, heading.symbol)]
         table = Table(
@@ -115,7 +116,8 @@ class Text:
         return stack_symbols(table, heading.labels) if heading.labels else table
 
     def _read(self, parts: Sequence[Part], types: Types, progress: bool) -> Iterator[pl.DataFrame]:
-        # Only the pass that is kept takes the quick parser: surveys look at how dates are spelt.
+        # Only the final pass, which reports progress, uses the quick parser. It parses dates, and
+        # the earlier passes need to see how they are written.
         quick_parser = (
             QuickParser(self.heading, self._options) if progress and self._quickly else None
         )
@@ -143,7 +145,7 @@ class Text:
             def take_block() -> list[bytes]:
                 if self._recode or not self.item.path:
                     return [take(BLOCK_BYTES), take(MAX_LINE_BYTES + 1, line=True)]
-                # Finding where it ends first spares a copy.
+                # Finding the block's end before reading it spares a copy.
                 start = stream.tell()
                 stream.seek(start + BLOCK_BYTES)
                 size = BLOCK_BYTES + len(stream.readline(MAX_LINE_BYTES + 1))
@@ -171,7 +173,8 @@ def _encoding(item: Input, given: str | None) -> str:
     # A head may stop inside a character, so it is cut after a line of UTF-8 or of UTF-16.
     end = len(item.head) if item.whole or b"\0" in item.head else item.head.rfind(b"\n") + 1
     fits = from_bytes(item.head[:end], cp_isolation=_ENCODINGS, threshold=math.inf)
-    # The library's scores mean little for a few words among numbers, so known column names decide.
+    # charset_normalizer's scores mean little for a few words among numbers, so the encoding that
+    # gives the most known column names wins.
     best = max(
         fits,
         key=lambda fit: (_known_names(str(fit)), -_ENCODINGS.index(fit.encoding)),
@@ -199,5 +202,6 @@ def _is_plausible(encoding: str, text: str) -> bool:
 
 
 def _with_breaks(chunk: pl.DataFrame) -> pl.DataFrame:
+    """Put back the line breaks that `BREAKS` stood in for."""
     cells = pl.col(pl.String, pl.Categorical).cast(pl.String)
     return chunk.with_columns(cells.str.replace_many(list(BREAKS.values()), list(BREAKS)))

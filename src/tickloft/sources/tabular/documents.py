@@ -23,9 +23,9 @@ from tickloft.sources.tabular.limits import (
     check_inflation,
     decoding,
 )
-from tickloft.sources.tabular.names import key, role_of
+from tickloft.sources.tabular.names import name_key, role_of
 
-# Stand-ins for line breaks in cells, which keep each row on one line. No text may hold them.
+# Stand-ins for line breaks in cells, which keep each row on one line. Neither is valid text.
 BREAKS = {"\n": "\uffff", "\r": "\ufffe"}
 
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[{\]])')
@@ -74,7 +74,7 @@ def workbook_metadata(item: Input) -> dict[str, Any]:
 
 
 def _exact(text: pl.Series, numbers: pl.Series) -> pl.Series:
-    """As text, the library rounds numbers to nine decimals; as numbers, it loses 0700's zero."""
+    """Cells as exact text. fastexcel's text is rounded, and its numbers turn 0700 into 700."""
     rounded = text.str.contains(r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$") & (
         text.cast(pl.Float64, strict=False) != numbers
     )
@@ -83,7 +83,7 @@ def _exact(text: pl.Series, numbers: pl.Series) -> pl.Series:
 
 
 def _check_extent(item: Input) -> None:
-    """The library allocates the whole rectangle, however few of its cells are filled."""
+    """Refuse a sheet that spans too many cells: fastexcel allocates them, filled or not."""
     import zipfile
 
     with item.opener(False) as stream, zipfile.ZipFile(stream) as archive:
@@ -126,7 +126,7 @@ def json_as_csv(item: Input) -> Input:
             grids = [_records(item.name, [document])]
         if not grids:
             raise InputError(f"{item.name} holds no table of prices; it begins {data[:120]!r}")
-        header, rows = _one_of(item.name, grids)
+        header, rows = _price_grid(item.name, grids)
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         writer.writerows([header] if header else [])
@@ -155,7 +155,8 @@ def _cell(value: Any) -> Any:
     return value
 
 
-def _one_of(name: str, grids: list[Grid]) -> Grid:
+def _price_grid(name: str, grids: list[Grid]) -> Grid:
+    """The one table of prices. Several are joined if they share a header that has a symbol."""
     priced = [
         grid
         for grid in grids
@@ -187,11 +188,11 @@ def _grids(name: str, node: Any, depth: int, symbol: str | None = None) -> Itera
 
 
 def _symbol_in(node: dict[str, Any]) -> str | None:
-    about = (child for label, child in node.items() if key(label) in ("meta", "metadata"))
+    about = (child for label, child in node.items() if name_key(label) in ("meta", "metadata"))
     for each in (node, *about):
         for label, value in each.items() if isinstance(each, dict) else ():
             # In Finnhub's ticks `s` is the symbol, and in its candles a status.
-            named = key(label) in ("symbol", "ticker", "datasetcode") or (
+            named = name_key(label) in ("symbol", "ticker", "datasetcode") or (
                 label == "s" and "skip" in each
             )
             if named and isinstance(value, str):

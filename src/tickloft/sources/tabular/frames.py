@@ -75,7 +75,7 @@ def _from_pandas(frame: Any) -> tuple[pl.DataFrame, list[str], list[str] | None]
 
 
 def _fields_in(level: list[str]) -> int:
-    """Tickers such as C and LOW look like fields, but are in capitals."""
+    """How many names are fields. Those in capitals do not count: C and LOW are tickers."""
     return len({role_of(name) for name in level if not name.isupper()} - {None})
 
 
@@ -122,7 +122,7 @@ def _parquet(item: Input, rows: int, metadata: dict[str, Any]) -> Iterator[pl.Da
     with item.opener(False) as file:
         footer = pq.read_metadata(file)
     metadata.update(json.loads((footer.metadata or {}).get(b"tickloft", "{}")))
-    # A row group is decoded whole, and one repeated value packs into next to nothing.
+    # A row group is decoded whole, and a small file can hold a huge one by repeating a value.
     groups = [footer.row_group(at) for at in range(footer.num_row_groups)]
     size = item.size
     columns = (group.column(at) for group in groups for at in range(group.num_columns))
@@ -182,7 +182,7 @@ def _hdf5(item: Input, _rows: int, metadata: dict[str, Any]) -> Iterator[pl.Data
 
 
 def _resized(batches: Iterator[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
-    """Decisions rest on the first chunk, so it must not be one of a writer's tiny batches."""
+    """Batches of about `rows` rows. Decisions rest on the first, so it must not be tiny."""
     pending: list[pl.DataFrame] = []
     count = 0
     for batch in batches:

@@ -12,9 +12,15 @@ from tickloft.market.schema import PRICES
 from tickloft.sources.tabular.date_patterns import CLOCK, has_clock, is_date
 from tickloft.sources.tabular.filenames import stem_of
 from tickloft.sources.tabular.layout import PLAIN, Layout
-from tickloft.sources.tabular.layouts import STATED_INTERVAL, exported, find_layout, signature
+from tickloft.sources.tabular.layouts import (
+    LAYOUT_CLOSES,
+    STATED_INTERVAL,
+    exported,
+    find_layout,
+    signature,
+)
 from tickloft.sources.tabular.limits import check_width
-from tickloft.sources.tabular.names import TICKER_NAME, key, role_of, split_affix
+from tickloft.sources.tabular.names import TICKER_NAME, name_key, role_of, split_affix
 from tickloft.sources.tabular.options import ReadOptions
 
 _SEPARATORS = ",;\t| "
@@ -35,11 +41,13 @@ class NoTableError(InputError):
 
 @dataclass(frozen=True)
 class Heading:
+    """What a text file's first lines show: how to split its rows, and where they start."""
+
     separator: str
     header: list[str]
     layout: Layout
-    lines: int  # before the first row
-    start: int  # the same in bytes
+    lines: int  # how many lines come before the first row
+    start: int  # how many bytes do
     width: int  # the cells in a row, counting an empty one after a trailing separator
     padded: bool
     signature: str | None = None
@@ -108,7 +116,7 @@ def _first_lines(data: bytes, name: str) -> tuple[list[bytes], list[str]]:
 def find_any_heading(
     data: bytes, name: str, _file_name: str, _options: ReadOptions, wanted: set[str]
 ) -> Heading:
-    """The heading of a table that need not hold prices. `wanted` has the keys of likely names."""
+    """The heading of a table that need not hold prices. `wanted` has likely `name_key`s."""
     raw, lines = _first_lines(data, name)
     candidates = []
     for separator in _SEPARATORS[:-1]:
@@ -117,7 +125,7 @@ def find_any_heading(
         for at, row in enumerate(rows):
             # A title fills few of the table's cells.
             if any(row) and 2 * sum(map(bool, row)) >= max(widths[-20:]):
-                known = sum(key(each) in wanted or role_of(each) in wanted for each in row)
+                known = sum(name_key(each) in wanted or role_of(each) in wanted for each in row)
                 regular = widths.count(len(row)) * (len(row) > 1)
                 candidates.append(((known, regular, sum(map(bool, row)) > 1, -at), separator, row))
             if sum(kind in "DSEN8" for kind in map(_kind, row[:12])) > 1 and candidates:
@@ -132,10 +140,11 @@ def find_any_heading(
 
 
 def find_heading(data: bytes, name: str, file_name: str, options: ReadOptions) -> Heading:
+    """The heading of a table of prices or actions, given the file's first bytes."""
     raw, lines = _first_lines(data, name)
     stem = stem_of(file_name)
     given = map(str, (options.columns or {}).values())
-    named = {key(each) for each in given if not each.isdecimal()}
+    named = {name_key(each) for each in given if not each.isdecimal()}
     found = _best_header(lines, named) or _header_of_tickers(lines)
     if found:
         try:
@@ -161,10 +170,11 @@ def _best_header(lines: list[str], named: set[str]) -> tuple[int, str] | None:
             if _lists_tickers(cells, lines[max(number - 2, 0) : number + 3]):
                 continue
             roles = {_role_in(each) for each in cells} - {None}
-            given = named.intersection(map(key, cells)) if named else set()
+            given = named.intersection(map(name_key, cells)) if named else set()
             priced = given or roles & _PRICED or _names_actions(cells)
             score = len(roles) + 2 * len(given)
-            # C, L and P are tickers and venues too, so beside numbers it takes more to be a header.
+            # C, L and P are also tickers and venues, so a line that has numbers needs more known
+            # names to count as a header.
             enough = 3 if any(_kind(each) in "DSEN8" for each in cells[:12]) else 1
             if priced and score > most and score >= enough:
                 best, most = (number, separator), score
@@ -183,11 +193,13 @@ def _header_of_tickers(lines: list[str]) -> tuple[int, str] | None:
 
 
 def _role_in(name: str) -> str | None:
+    if name.lower() in LAYOUT_CLOSES:
+        return "close"
     return role_of(name) or (parts[1] if (parts := split_affix(name)) else None)
 
 
 def _names_actions(cells: list[str]) -> bool:
-    roles = {"time" if key(each) == "exdate" else role_of(each) for each in cells}
+    roles = {"time" if name_key(each) == "exdate" else role_of(each) for each in cells}
     return "time" in roles and not roles.isdisjoint(("split", "dividend"))
 
 
@@ -204,6 +216,7 @@ def _unprefixed(name: str) -> str:
 
 
 def _below_header(lines: list[str], at: int, separator: str, stem: str, name: str) -> Heading:
+    """The heading of a file whose header is line `at`."""
     header = split_line(lines[at], separator)
     rows = [split_line(line, separator) for line in lines[at + 1 : at + 21]]
     # Between the header and the rows may lie units, remarks or more of the header.
@@ -220,7 +233,7 @@ def _below_header(lines: list[str], at: int, separator: str, stem: str, name: st
         header = [_unprefixed(each) for each in header]
     symbols = set(filter(None, labels or ()))
     if not symbols:
-        symbols = {r[1] for r in above if any(r[1:2]) and _TITLE_SYMBOL.fullmatch(key(r[0]))}
+        symbols = {r[1] for r in above if any(r[1:2]) and _TITLE_SYMBOL.fullmatch(name_key(r[0]))}
         labels = None
 
     header_signature = signature(header, from_yfinance)
@@ -325,7 +338,7 @@ def _without_header(
 
 
 def _stamped_width(line: str, separator: str) -> int:
-    """How many cells the line has, if they are a stamp and numbers."""
+    """Scores a separator by its count of cells; 0 unless they include a stamp and a number."""
     kinds = cell_kinds(split_line(line, separator))
     clean = kinds.count("W") <= len(kinds) // 2
     return (

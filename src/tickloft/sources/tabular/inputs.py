@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 HEAD_BYTES = 4 << 20
 
-# Takes whether the bytes read count as progress.
+# Opens an input. Its argument says whether the bytes that are read count as progress.
 Opener = Callable[[bool], AbstractContextManager[IO[bytes]]]
 
 _COMPRESSION = re.compile(
@@ -55,7 +55,7 @@ class Input:
 
     @property
     def size(self) -> int:
-        """Of an input that is seekable."""
+        """The size in bytes. It is right only for an input that `seekable` gave."""
         return self.path.stat().st_size if self.path else len(self.head)
 
     @staticmethod
@@ -105,7 +105,7 @@ def open_inputs(path: Path, on_bytes: Callable[[int], None] | None) -> Iterator[
 
 @dataclass(slots=True)
 class _DiskFile:
-    """Counts how much of a file was read, and how much came out of it."""
+    """Counts the bytes read from a file, for progress, and those unpacked, to limit inflation."""
 
     path: Path
     size: int
@@ -264,8 +264,8 @@ def _tar_members(item: Input, file: _DiskFile) -> Iterator[Input | Failure]:
     import tarfile
 
     if not (item.whole or item.path):
-        # Its checksum comes last, and no member may be stored before that is known to be right.
-        # If it is only cut off, the members before the cut are good.
+        # A compressed tar's checksum comes last, so read to its end before any member is stored. If
+        # the tar is only cut off, the members before the cut are good.
         with suppress(EOFError), item.opener(False) as stream:
             while stream.read(HEAD_BYTES):
                 pass
@@ -293,7 +293,7 @@ def _member_names(archive: Input, path: str) -> tuple[str, str]:
 
 
 def _spool(item: Input, start: bytes, rest: IO[bytes]) -> Input:
-    """Copy to a temporary file, which goes when nothing can read it any more."""
+    """Copy to a temporary file, which is deleted once nothing refers to the input."""
     with tempfile.NamedTemporaryFile(prefix="tickloft-", delete=False) as copy:
         path = Path(copy.name)
 

@@ -17,6 +17,8 @@ Rewrite = Literal["lean", "lean factors", "lean map", "ninjatrader ticks"]
 
 @dataclass(frozen=True, eq=False)
 class Layout:
+    """How one vendor's files are recognised, and the defaults with which they are read."""
+
     name: str
 
     # How a file is recognised. All the patterns that are given must fit.
@@ -49,26 +51,27 @@ class Layout:
     zone: str | None = None
     calendar: str | None = None
     interval: str | None = None
-    stamped: Literal["start", "end"] | None = None  # of days and longer; "start" of all bars
+    # Which end of a daily or longer bar its stamp marks. "start" holds for intraday bars too.
+    stamped: Literal["start", "end"] | None = None
     stamped_at_end: str | None = None  # matches the intraday intervals that are stamped so
-    auction_at: time | None = None  # such a bar with this stamp holds only the opening auction
+    auction_at: time | None = None  # the stamp of the bar that holds only the opening auction
     live_row: bool = False  # the latest day may follow its week or month, as a row of its own
     # These two count only where the values do not settle the matter.
     date_order: Order | None = None
     decimal: str | None = None
 
     basis: Basis | None = None
-    intraday_basis: Basis | None = None  # where it differs
+    intraday_basis: Basis | None = None  # where it differs from `basis`
     conditions: str | None = None
     vendor: str | None = None
     current_tickers: bool = False
 
-    price_parts: int | None = None  # prices are always in these parts of a unit
-    # Large whole-number prices are in these parts of a unit; 0 if nobody knows in which.
+    price_parts: int | None = None  # prices are always divided by this
+    # Large whole-number prices are divided by this. 0 means that their scale is unknown.
     fixed_point: int | None = None
     other_prices: str | None = None  # matches the columns without a role that are scaled too
 
-    keeps_unpriced: bool = False  # bars whose trades set no price
+    keeps_unpriced: bool = False  # whether to keep bars that count trades but have no price
     more_volume: str | None = None  # a column that is added to the volume
     midpoints: bool = False  # a negative close is the midpoint of a day without trades
     share_factor: str | None = None  # a column that falls by each split's ratio

@@ -73,8 +73,8 @@ _BINANCE_FOLDERS = {
 def _binance(form: Layout) -> Iterator[Layout]:
     for folder, suffix in _BINANCE_FOLDERS.items():
         yield replace(form, path=folder, suffix=suffix)
-    # Outside their folders, the exchange keeps one market from overwriting another's bars.
-    # Futures have had a header since 2022, and spot files have none.
+    # Without such a folder, the instrument's exchange is recorded, so that one market cannot
+    # overwrite another's bars. Futures have had a header since 2022, and spot files have none.
     if form.header:
         yield replace(form, stem=_BINANCE.naming, path="^(?!.*/spot/)", exchange="Binance Futures")
     else:
@@ -395,7 +395,7 @@ LAYOUTS = (
     replace(_DATABENTO, header=_has("ts.event", "bid_px_00"), roles={"bid": "bid_px_00"}),
     replace(_DATABENTO, header=_has("ts.event", "publisher.id", "instrument.id")),
     replace(_DATABENTO, header=_has("ts.event", "product.id"), fixed_point=0),
-    Layout("plain", _has("ts.event|ts.recv"), fixed_point=0),  # perhaps cut from one of those
+    Layout("plain", _has("ts.event|ts.recv"), fixed_point=0),  # perhaps part of a Databento file
     Layout(
         "euronext list",
         _has("isin", "symbol", "market", "last date/time|last trade mic time"),
@@ -433,6 +433,9 @@ LAYOUTS = (
     Layout("no header", cells="ENN", columns="time,price,size"),
 )
 
+
+# Names of the close that only a layout knows, such as CRSP's PRC. A line with one is a header.
+LAYOUT_CLOSES = {each.roles["close"] for each in LAYOUTS if "close" in each.roles}
 
 # Finnhub's name for an exchange's downloads -> its calendar and condition table.
 DOWNLOADS = {"to_trade_": ("XTSE", None), "us_trade_": ("XNYS", "finnhub-us")}

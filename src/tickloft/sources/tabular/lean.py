@@ -43,15 +43,15 @@ _EQUITIES = replace(
 )
 
 
-def _forms(market: Layout, symbol: str, month: str, whole: str) -> Iterator[Layout]:
-    """The files that hold one day. `whole` is a pattern for a first row of the right prices."""
+def _forms(market: Layout, symbol: str, month: str, first_row: str) -> Iterator[Layout]:
+    """The layouts of a market's one-day files. `first_row` is a pattern for their prices."""
     for period, interval in (("minute", "1m"), ("second", "1s")):
         stem = rf"\d{{8}}_{symbol}_{period}_SIDE{month}"
-        bars = replace(market, interval=interval, rows=whole, kind="bars")
+        bars = replace(market, interval=interval, rows=first_row, kind="bars")
         yield replace(bars, stem=stem.replace("SIDE", "trade"), cells="N{6}", columns=_BARS)
         yield replace(bars, stem=stem.replace("SIDE", "quote"), cells="N+", columns=_QUOTE_BARS)
     stem = rf"(?i)\d{{8}}_{symbol}_(SIDE_tick|tick_SIDE){month}"
-    ticks = replace(market, cells="NN.*", rows=whole)
+    ticks = replace(market, cells="NN.*", rows=first_row)
     yield replace(
         ticks,
         stem=stem.replace("SIDE", "trade"),
@@ -96,7 +96,7 @@ LAYOUTS = (
     *_forms(_OTHER, "[a-z0-9]+", "", ""),
     replace(_LONG_EQUITIES, path=r"/equity/usa/(daily|hour)/"),
     replace(_LONG_EQUITIES, path=rf"{_EQUITIES.path}.*/(?P<own>[a-z.]{{1,5}})\.zip/(?P=own)\.csv$"),
-    # Perhaps one of those under another name, or else a market whose prices are whole numbers.
+    # Perhaps Lean's equities under another name, or else a market whose prices are whole numbers.
     Layout("no header", cells="SN{5}", columns=_BARS, rows=_WHOLE_BARS, fixed_point=0),
     *(
         replace(_LEAN, stem=_DATED_TICKER, path=path, rows=rows, **form)  # type: ignore[arg-type]

@@ -42,7 +42,7 @@ def check_inflation(name: str, inflated: int, compressed: int) -> None:
 
 @contextmanager
 def decoding(name: str) -> Iterator[None]:
-    """Name the input in whatever a decoder raises: they share no class, and some panic."""
+    """Turn any error of a decoder into an `InputError`. Decoders share no error class."""
     try:
         yield
     except (TickloftError, MemoryError):

@@ -1,4 +1,4 @@
-"""Takes out of the numbers a vendor's ways to say none, sell, midpoint or cancelled."""
+"""Removes markers: the numbers with which vendors say none, sell, midpoint or cancelled."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from tickloft.sources.tabular.options import ADJUSTED, Kind
 
 Values = dict[str, pl.Series]
 
-# Columns, by their keys, and the values in them that say that a row is no trade. The codes are
-# the US tape's: errors, cancelled trades, and the records that cancel or correct another.
+# Columns, by `name_key`, and the values in them that say that a row is no trade. The codes are the
+# US tape's: errors, cancelled trades, and the records that cancel or correct another.
 _TAPE_CODES = ("7", "8", "10", "11", "12")
 CANCELLED = {
     "correction": _TAPE_CODES,
@@ -32,13 +32,13 @@ def are_cancelled(column: pl.Series, marks: tuple[str, ...]) -> pl.Series:
 
 
 def without_markers(values: Values, kind: Kind, *, midpoints: bool = False) -> Values:
-    """The values with nulls for markers. A row that is left without a price is no row."""
+    """The values with nulls for markers. The caller drops rows that are left without a price."""
     if kind == "bars":
         return _of_bars(_of_midpoints(values) if midpoints else values)
     return _of_ticks(values) if kind == "ticks" else _of_quotes(values)
 
 
-def _reaches(values: Values, name: str, limit: float) -> bool:
+def _any_at_most(values: Values, name: str, limit: float) -> bool:
     """Whether any value is at or below the limit. Most inputs need no more than this test."""
     least = cast(float | None, values[name].min()) if name in values else None
     return least is not None and least <= limit
@@ -55,7 +55,7 @@ def _all(*tests: pl.Series) -> pl.Series:
 
 def _of_bars(values: Values) -> Values:
     prices = [name for name in PRICES if name in values]
-    if any(_reaches(values, name, 0) for name in prices):
+    if any(_any_at_most(values, name, 0) for name in prices):
         if "volume" in values:  # with volume, zero and less are prices that traded
             idle = (values["volume"] <= 0).fill_null(len(prices) > 1)
             for marker in (0, -1):
@@ -69,16 +69,16 @@ def _of_bars(values: Values) -> Values:
             values = _blanked(values, flat, *PRICES[:3], *ADJUSTED[:3])
             unopened = _all(values["open"] == 0, values["low"] > 0, values["high"] >= values["low"])
             values = _blanked(values, unopened, "open")
-    if _reaches(values, "volume", -1) and "vwap" in values:
+    if _any_at_most(values, "volume", -1) and "vwap" in values:
         values = _blanked(values, (values["volume"] == -1) & (values["vwap"] == -1), "vwap")
     for name in ("volume", "trades", "open_interest"):
-        if _reaches(values, name, -1):
+        if _any_at_most(values, name, -1):
             values = _blanked(values, values[name] == -1, name)
     return values
 
 
 def _of_midpoints(values: Values) -> Values:
-    """CRSP gives a day without trades minus its midpoint, and its bid and ask as low and high."""
+    """On a day without trades, CRSP's close is minus the midpoint, and its range is the quote."""
     if "close" in values:
         close = values["close"]
         values = _blanked(values, close <= 0, *PRICES[:3]) | {"close": close.abs()}
@@ -89,12 +89,12 @@ def _of_midpoints(values: Values) -> Values:
 
 
 def _of_ticks(values: Values) -> Values:
-    if not _reaches(values, "size", 0):
+    if not _any_at_most(values, "size", 0):
         return values
     size = values["size"]
     empty = ((values["price"] == 0) & (size == 0)) | ((values["price"] == -1) & (size <= 0))
     values = _blanked(values, empty, "price")
-    # Alone, -1 says that sizes are unknown. Among other sizes it is a sale of one.
+    # If every size is -1, sizes are unknown. Among other sizes, -1 is a sale of one unit.
     if len(size) > 1 and (size == -1).all():
         return _blanked(values, size == -1, "size")
     return values | {"size": size.abs()}
@@ -107,7 +107,7 @@ def has_signed_sizes(sizes: pl.Series) -> bool:
 def _of_quotes(values: Values) -> Values:
     for side, other in (("bid", "ask"), ("ask", "bid")):
         size = f"{side}_size"
-        if _reaches(values, side, 0):
+        if _any_at_most(values, side, 0):
             price = values[side]
             if size in values:
                 absent = price.is_in([0.0, -1.0]) & (values[size] <= 0).fill_null(True)
@@ -116,8 +116,8 @@ def _of_quotes(values: Values) -> Values:
                     price.is_in([0.0, -1.0]) & (price < values.get(other, price)) & (side == "ask")
                 )
             values = _blanked(values, absent, side)
-            if size in values:  # the 0 tells a side that was withdrawn from one left unchanged
+            if size in values:  # size 0 marks a withdrawn side, and null an unchanged one
                 values = values | {size: values[size].set(absent.fill_null(False), 0)}
-        if _reaches(values, size, -1):
+        if _any_at_most(values, size, -1):
             values = _blanked(values, values[size] == -1, size)
     return values

@@ -12,8 +12,8 @@ from tickloft.sources.tabular.options import ADJUSTED
 _RUNNING = "cumulativevolume cumvolume cumvol cumqty accvolume accumulatedvolume acctradevolume"
 _MAYBE_RUNNING = "totalvolume volumetraded totaltradedquantity dayvolume"
 
-# Names without case, accents or punctuation, best first. After the bar come those of
-# languages whose dates put the day first.
+# Names without case, accents or punctuation, best first. After the | come those of languages whose
+# dates put the day first.
 _SPELLINGS = {
     "time": "time datetime timestamp tsrecv tsevent opentime transacttime transactiontime gmttime "
     "localtime utc timeutc utctime datetimeutc timestamputc dateutc timestampms timems "
@@ -85,52 +85,54 @@ _DAY = re.compile("dat|day|dt|jour|seance|fecha|tarih|\u0434\u0430\u0442|日|일
 
 
 @lru_cache(maxsize=4096)
-def key(name: str) -> str:
-    """A column's name without what varies between writers."""
+def name_key(name: str) -> str:
+    """A column's name without case, accents, punctuation or unit, for comparing names."""
     bare = _DECORATION.sub("", unicodedata.normalize("NFKC", name).strip())
     plain = unicodedata.normalize("NFKD", bare.casefold()).replace("%", "pct")
     letters = "".join(filter(str.isalnum, plain.translate({305: "i", 248: "o"})))
     return unicodedata.normalize("NFC", letters)  # puts Korean syllables together again
 
 
-_NAMES = {role: [*map(key, names.replace("|", "").split())] for role, names in _SPELLINGS.items()}
+_NAMES = {
+    role: [*map(name_key, names.replace("|", "").split())] for role, names in _SPELLINGS.items()
+}
 _ROLE_OF = {name: role for role, names in _NAMES.items() for name in names}
 _DAY_FIRST = {name for names in _SPELLINGS.values() for name in names.partition("|")[2].split()}
 
 
 def role_of(name: str) -> str | None:
-    return _ROLE_OF.get(key(name))
+    return _ROLE_OF.get(name_key(name))
 
 
 def preference(role: str, name: str) -> int:
     """Of two columns that could play a role, the one with the lower number does."""
-    return _NAMES[role].index(key(name))
+    return _NAMES[role].index(name_key(name))
 
 
 def implies_day_first(name: str) -> bool:
-    return key(name) in _DAY_FIRST
+    return name_key(name) in _DAY_FIRST
 
 
 def names_date(name: str) -> bool:
     """Whether a column's name promises days rather than times."""
-    return _DAY.search(key(name)) is not None and "time" not in key(name)
+    return _DAY.search(name_key(name)) is not None and "time" not in name_key(name)
 
 
 def names_end(name: str) -> bool:
     """Whether a time column's name says that it holds the ends of bars."""
-    return key(name) in ("closetime", "endtime")
+    return name_key(name) in ("closetime", "endtime")
 
 
 def names_last_price(name: str) -> bool:
-    return key(name) in ("last", "lastprice", "ltp", "最新价")
+    return name_key(name) in ("last", "lastprice", "ltp", "最新价")
 
 
 def names_running_total(name: str) -> bool:
-    return key(name) in _RUNNING.split()
+    return name_key(name) in _RUNNING.split()
 
 
 def may_name_running_total(name: str) -> bool:
-    return key(name) in _MAYBE_RUNNING.split()
+    return name_key(name) in _MAYBE_RUNNING.split()
 
 
 _FIELD = r"(?P<field>open|high|low|close|volume|adj[ _.]?close|adjusted|{})"

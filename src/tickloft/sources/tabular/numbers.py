@@ -40,7 +40,7 @@ def read_numbers(column: pl.Series, mark: str) -> tuple[pl.Series, pl.Series | N
         numbers = _with_point(text, mark).cast(pl.Float64, strict=False)
         if numbers.null_count() > text.null_count():
             at = (numbers.is_null() & text.is_not_null()).arg_true()
-            numbers = numbers.scatter(at, _read_dressed(text.gather(at), mark))
+            numbers = numbers.scatter(at, _read_formatted(text.gather(at), mark))
             bad = numbers.is_null() & ~is_missing(text)
     if not math.isfinite(numbers.sum()):
         infinite = numbers.is_infinite().fill_null(False)
@@ -65,7 +65,7 @@ def _with_point(text: pl.Series, mark: str) -> pl.Series:
     return text if mark == "." else text.str.replace_many([",", "."], [".", ","])
 
 
-def _read_dressed(text: pl.Series, mark: str) -> pl.Series:
+def _read_formatted(text: pl.Series, mark: str) -> pl.Series:
     """Numbers with currency signs, groups of thousands, brackets or a K, M or B."""
     pattern = (
         rf"^'?(?<sign>[-+(\u2212]?)\s*(?:{_MONEY})?\s*(?<inner>[-\u2212]?)"
@@ -88,8 +88,8 @@ def _read_dressed(text: pl.Series, mark: str) -> pl.Series:
     ).to_series()
 
 
-def _proof(mark: str, loose: bool) -> str:
-    """Matches the numbers that can be read only with this decimal mark."""
+def _unambiguous(mark: str, loose: bool) -> str:
+    """A pattern for the numbers that can be read only with this decimal mark."""
     point, group = (r"\.", ",") if mark == "." else (",", r"\.")
     body = (
         rf"[\d{_SPACE}{group}]*{point}(\d\d?|\d{{4,}}|\d+[eE][-+]?\d+)"
@@ -100,12 +100,12 @@ def _proof(mark: str, loose: bool) -> str:
 
 
 def _votes(chunk: pl.DataFrame, names: Sequence[str], loose: bool) -> dict[int, str]:
-    """The mark that most of each file's telling numbers have."""
+    """For each file, the decimal mark that most of its unambiguous numbers have."""
     texts = [name for name in names if chunk[name].dtype == pl.String]
     if not texts:
         return {}
     counts = chunk.group_by(SOURCE).agg(
-        pl.sum_horizontal(pl.col(texts).str.contains(_proof(mark, loose)).sum()).alias(mark)
+        pl.sum_horizontal(pl.col(texts).str.contains(_unambiguous(mark, loose)).sum()).alias(mark)
         for mark in ".,"
     )
     return {
@@ -114,6 +114,7 @@ def _votes(chunk: pl.DataFrame, names: Sequence[str], loose: bool) -> dict[int, 
 
 
 def hints_at_comma(chunk: pl.DataFrame, others: Sequence[str]) -> bool:
+    """Whether the first rows of the columns without a role show a decimal comma."""
     return bool(others) and "," in _votes(_early(chunk), others, False).values()
 
 
@@ -124,7 +125,7 @@ def _early(chunk: pl.DataFrame) -> pl.DataFrame:
 def settle_mark(
     table: Table, chunks: Iterable[pl.DataFrame], values: Sequence[str], others: Sequence[str]
 ) -> str:
-    """The decimal mark, from as many chunks as it takes to find a number that tells."""
+    """The decimal mark, from as many chunks as it takes to find an unambiguous number."""
     marks: dict[int, str] = {}
     doubts: dict[int, tuple[int, str]] = {}
     for chunk in chunks:
@@ -146,7 +147,8 @@ def settle_mark(
                 if source not in doubts or ("," in text and "," not in doubts[source][1]):
                     doubts[source] = line, text
     for source, (line, text) in doubts.items():
-        # Programs write points. Only where commas do not separate can one be a decimal mark.
+        # A point is taken as the decimal mark, unless the file's separator or a comma in the number
+        # suggests a writer of decimal commas.
         usual = table.separator == "," or (table.separator != ";" and "," not in text)
         if source in marks:
             continue
@@ -190,6 +192,7 @@ def _ungrouped(column: pl.Series, mark: str) -> pl.Series:
 
 
 def _traits(sources: pl.Series, column: pl.Series, mark: str) -> dict[int, set[str]]:
+    """For each file, the kinds of cell that a column of text holds."""
     text = _ungrouped(column, mark)
     number = text.cast(pl.Float64, strict=False)
     finite = number.is_finite().fill_null(False)

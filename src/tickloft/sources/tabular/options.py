@@ -46,15 +46,16 @@ class ReadOptions:
     decimal: Literal[".", ","] | None = None
     # What to multiply prices by, for those written as scaled integers.
     price_scale: float | None = None
-    # Of text files, where it is not found rightly.
+    # The encoding of text files, where it is guessed wrongly.
     encoding: str | None = None
-    # The name of a symbol's remembered calendar.
+    # The fields from here on are set by Tickloft, and not by users.
+    # Gives the name of a symbol's stored calendar.
     calendar_of: Callable[[str], str | None] | None = field(default=None, compare=False, repr=False)
-    # The intervals at which any of some symbols has stored bars.
+    # Gives the intervals at which any of the given symbols has stored bars.
     intervals_of: Callable[[list[str]], set[Interval]] | None = field(
         default=None, compare=False, repr=False
     )
-    # The `Feed.restamped` of the inputs that some symbols' stored series came from.
+    # Gives the `Feed.restamped` of the inputs that the given symbols' stored series came from.
     restamped_of: Callable[[list[str]], set[str]] | None = field(
         default=None, compare=False, repr=False
     )
@@ -62,7 +63,8 @@ class ReadOptions:
     intervals_seen: set[Interval] = field(
         default_factory=set, init=False, compare=False, repr=False
     )
-    # By header: what this import's files have shown of being in UTC, and of marking ends.
+    # For each header, the verdicts on this import's files so far: whether their clocks are in UTC,
+    # and whether their stamps mark the ends of bars.
     restamped: dict[tuple[str, ...], tuple[set[bool | None], set[bool | None]]] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )

@@ -46,24 +46,29 @@ from tickloft.sources.tabular.table import FAULT, NotAlikeError, Table, Types, a
 
 @dataclass
 class Plan:
+    """How one table is read. Columns are given by their positions in its header."""
+
     kind: Kind
-    roles: dict[str, int]  # `time` among them
-    extras: dict[str, int]
+    roles: dict[str, int]  # includes `time`
+    extras: dict[str, int]  # the columns that are kept as they are, by their stored names
     types: dict[str, pl.DataType]  # of the extras, by cell
     notation: Notation
     date_format: str | None
-    mark: str
+    mark: str  # the decimal mark
     divisor: float  # of prices
     symbols: list[str] | None  # by source, unless a column has them
     series: int | None
 
 
 class Rows:
-    """A table's chunks, less the rows that `where` leaves out. The first two are read only once."""
+    """A table's chunks, less the rows that `where` leaves out.
+
+    The first two are kept in memory, since planning looks at them several times.
+    """
 
     def __init__(self, table: Table, where: dict[int, str], types: Types) -> None:
         self._table, self._where, self._types = table, where, types
-        self.left_out: list[pl.Series] = []  # the sources of those rows
+        self.left_out: list[pl.Series] = []  # the `SOURCE` of each row left out
         self._rest = self._selected(True)
         self._held = list(islice(self._rest, None if table.small else 2))
         self.complete = table.small or len(self._held) < 2
@@ -79,6 +84,7 @@ class Rows:
             yield from islice(self._selected(False), len(self._held), None)
 
     def consume(self) -> Iterator[pl.DataFrame]:
+        """Every chunk, for the last time. Those held are let go."""
         while self._held:
             yield self._held.pop(0)
         yield from self._rest
@@ -107,7 +113,7 @@ def _equals(column: pl.Series, text: str) -> pl.Series:
 
 
 def open_rows(table: Table, options: ReadOptions, kind: Kind | None) -> Rows:
-    """Have the numbers parsed as the text is split, unless a point may group thousands."""
+    """Start reading. Numbers are parsed while splitting, unless a point may group thousands."""
     columns = find_columns(table, options, kind)
     try:
         where = {
@@ -137,7 +143,7 @@ def open_rows(table: Table, options: ReadOptions, kind: Kind | None) -> Rows:
 
 
 def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None) -> Plan | None:
-    """None for a table without rows."""
+    """Settle the columns, dates and numbers of a table. None if it has no rows."""
     if (first := rows.first) is None:
         return None
     columns = find_columns(table, options, kind)
@@ -175,7 +181,7 @@ def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None)
         and role not in (options.columns or {})
         and lowered[roles[role]] not in (role, "x")
     ]
-    # Counts also stay under the input's name, by which programs may know them.
+    # Counts are also stored under the input's own name, which users' programs may rely on.
     counts = [
         roles[role]
         for role in ("trades", "open_interest", *["volume"] * bool(table.layout.more_volume))
@@ -239,7 +245,7 @@ def _time_columns(table: Table, columns: Columns, first: pl.DataFrame) -> tuple[
 def _as_trades(
     columns: Columns, first: pl.DataFrame, at: int, notation: Notation
 ) -> Columns | None:
-    """Charting programs write each trade as a bar of one price, at a fraction of a second."""
+    """The columns as ticks, if each bar is one trade, as some charting programs write them."""
     if columns.kind != "bars" or not columns.roles.keys() >= set(PRICES):
         return None
     high, low = (first[cell(columns.roles[role])] for role in ("high", "low"))
@@ -278,6 +284,7 @@ def _divisor(
     mark: str,
     options: ReadOptions,
 ) -> float:
+    """What the written prices are divided by."""
     if options.price_scale:
         # Dividing by 1e9 gives the nearest float, which multiplying by 1e-9 does not.
         return float(f"{1 / options.price_scale:.15g}")
@@ -304,6 +311,7 @@ def _divisor(
 
 
 def _symbols(table: Table, options: ReadOptions, has_column: bool) -> list[str] | None:
+    """Each file's symbol; None if a column gives the symbols."""
     if options.symbol:
         return [options.symbol] * len(table.names)
     if has_column:

@@ -53,6 +53,8 @@ def read_files(
 
 
 class _Group(NamedTuple):
+    """Small files that are read as one table, under the heading of `leader`."""
+
     leader: Text
     parts: list[Part]
 
@@ -60,7 +62,7 @@ class _Group(NamedTuple):
 def _gather(
     paths: Sequence[Path], options: ReadOptions, on_bytes: Callable[[int], None] | None
 ) -> Iterator[Any]:
-    """Groups of small files, which are in memory, and other inputs, which last until the next."""
+    """Groups of small files, held in memory, and other inputs, readable only until the next."""
     leader: Text | None = None
     parts: list[Part] = []
     room, quickly = 0, is_large_import(paths)

@@ -18,6 +18,8 @@ def lacks_actions(values: dict[str, pl.Series]) -> pl.Series:
 
 
 class Reference:
+    """Gathers actions and instruments' facts chunk by chunk, and gives them at the end."""
+
     def __init__(self, *, only_actions: bool) -> None:
         self._only_actions = only_actions
         self._actions: list[pl.DataFrame] = []
@@ -74,7 +76,7 @@ class Reference:
         return pl.concat(self._actions, how="diagonal").unique(maintain_order=True)
 
     def instruments(self, named: pl.DataFrame | None) -> pl.DataFrame | None:
-        """The facts that all of a symbol's rows share, and those that `named` has by source."""
+        """The facts on which all of a symbol's rows agree, plus those from file names, `named`."""
         if not self._facts:
             return None
         facts = pl.concat(self._facts).with_columns(pl.col("symbol").cast(pl.String))

@@ -16,7 +16,10 @@ LATER = "_later"  # the second instant that a stamp may mean, beside the first i
 
 
 def place_by_order(table: Table, rows: pl.DataFrame, *, repeats: bool) -> pl.DataFrame:
-    """Place the stamps of a repeated hour: the clock steps back once, where it changed."""
+    """Choose between `UTC` and `LATER`: rows after the one step back in time get `LATER`.
+
+    `repeats` says whether rows may share a stamp, as ticks do.
+    """
     result = rows[UTC].to_numpy().copy()
     later = rows[LATER].to_numpy()
     groups = (
@@ -32,8 +35,8 @@ def place_by_order(table: Table, rows: pl.DataFrame, *, repeats: bool) -> pl.Dat
         if np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0):
             at = at[::-1]
         twice = np.flatnonzero(result[at] != later[at])
-        years = result[at[twice]] // DAY_NS
-        for hour in np.split(twice, np.flatnonzero(np.abs(np.diff(years)) > 1) + 1):
+        days = result[at[twice]] // DAY_NS
+        for hour in np.split(twice, np.flatnonzero(np.abs(np.diff(days)) > 1) + 1):
             steps = np.diff(result[at[hour]])
             back = np.flatnonzero(steps < 0 if repeats else steps <= 0)
             if len(back) == 1:

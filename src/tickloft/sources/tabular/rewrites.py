@@ -14,7 +14,7 @@ from tickloft.sources.feed import LINE, SOURCE
 from tickloft.sources.tabular import lean
 from tickloft.sources.tabular.filenames import stem_of, symbol_in
 from tickloft.sources.tabular.layout import PLAIN, Rewrite
-from tickloft.sources.tabular.names import TICKER_NAME, key, role_of, split_affix
+from tickloft.sources.tabular.names import TICKER_NAME, name_key, role_of, split_affix
 from tickloft.sources.tabular.numbers import read_numbers
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.table import NotAlikeError, Table, Types, cell, stack_symbols
@@ -34,10 +34,10 @@ _FIELD_TICKERS = (*"OLCVTP", "LOW", "OPEN", *_TIME_LIKE_TICKERS)
 def rewritten(table: Table, options: ReadOptions) -> Table:
     if table.layout.rewrite:
         return _REWRITES[table.layout.rewrite](table)
-    return table if options.columns else _unstacked(table, options)
+    return table if options.columns else _stacked_if_wide(table, options)
 
 
-def _unstacked(table: Table, options: ReadOptions) -> Table:
+def _stacked_if_wide(table: Table, options: ReadOptions) -> Table:
     """A row for each symbol, from a table that has a column or several for each."""
     header = table.header
     times = [at for at, name in enumerate(header) if role_of(name) == "time" and len(name) > 1]
@@ -82,7 +82,7 @@ def _lists_tickers(table: Table, names: list[str], options: ReadOptions) -> bool
     """Whether each column holds the closes of the symbol that it is named after."""
     own = symbol_in(table.file_names[0], PLAIN) if table.file_names else None
     own = options.symbol or own
-    if len(names) == 1 and role_of(names[0]) is None and key(own or "") == key(names[0]):
+    if len(names) == 1 and role_of(names[0]) is None and name_key(own or "") == name_key(names[0]):
         return True
     # C, V and LOW are tickers as well as fields, so a few such names may be among the others.
     fields = [name for name in names if role_of(name) or not _is_ticker(name) or name == "VALUE"]
@@ -90,7 +90,7 @@ def _lists_tickers(table: Table, names: list[str], options: ReadOptions) -> bool
         TICKER_NAME.fullmatch(name) and len(name) <= 4 for name in fields
     ):
         return False
-    if {"H", "HIGH"}.isdisjoint(names):  # with no high, even many of these are no bar's fields
+    if {"H", "HIGH"}.isdisjoint(names):  # without a high, these are tickers and not fields
         fields = [name for name in fields if name not in _FIELD_TICKERS]
     if 3 * len(fields) > len(names):
         return False
@@ -164,7 +164,7 @@ def _lean_factors(table: Table) -> Table:
             SOURCE, LINE, *(each.alias(cell(at)) for at, each in enumerate(columns))
         )
 
-    # aaa.1.csv is an earlier holder of the ticker, whose actions the dates assign.
+    # aaa.1.csv is an earlier company with the ticker AAA. Its actions reach it by their dates.
     symbol = re.sub(r"\.\d+$", "", stem_of(table.file_names[0])).upper()
     return replace(
         _changed(table, actions, *range(4)),

@@ -20,7 +20,10 @@ _CLEARLY = 3
 
 
 class Seasons:
-    """One input's stamps on one market. A season has one offset for each of the two clocks."""
+    """Checks one input's stamps against one market's sessions, season by season.
+
+    A season is the days on which neither the input's zone nor the market's changes its offset.
+    """
 
     def __init__(self, calendar: Calendar, zone: str, length: int | None, *, given: bool) -> None:
         self._calendar, self._zone, self._length, self._given = calendar, zone, length, given
@@ -29,7 +32,7 @@ class Seasons:
         self._misfit: int | None = None  # the first day that is an hour off
 
     def check(self, starts: pl.Series, volumes: pl.Series | None) -> None:
-        """Judge the seasons that these clock times are the first to reach."""
+        """Raise `DoubtError` if trading lies an hour off in a season that is not yet judged."""
         first, last = pl.Series([starts.min(), starts.max()]) // DAY_NS
         if first == last:
             return
@@ -57,7 +60,8 @@ class Seasons:
             self._fits |= bool(right[used].mean() >= _MOST)
             if off[used].mean() >= _MOST:
                 self._misfit = self._misfit or int(closes[np.argmax(used & off)] // DAY_NS)
-        # A zone that was given wins, unless the input itself shows that its clock slips.
+        # A zone that was given is believed, unless the input fits it in one season and not in
+        # another.
         if self._misfit and (self._fits or not self._given):
             raise DoubtError(
                 f"read as {self._zone} time, its trading of {date_of(self._misfit)} and other days "

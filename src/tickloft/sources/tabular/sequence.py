@@ -11,7 +11,7 @@ from tickloft.sources.tabular.cadence import HOUR_NS
 from tickloft.sources.tabular.stamps import as_nanoseconds
 from tickloft.sources.tabular.table import WALL, files_of
 
-# The keys of columns that number trades in their order.
+# The `name_key`s of columns that number trades in their order.
 SERIAL_NAMES = ("id", "tradeid", "tid", "aggtradeid", "seq", "sequence", "sequencenumber")
 
 
@@ -40,7 +40,7 @@ def runs_backwards(times: pl.Series, symbols: pl.Series | None, serials: pl.Seri
 
 
 class TieOrder:
-    """Turns the files that list their newest tick first, so that ties are in their true order."""
+    """Reverses files that list their newest tick first, so that ties are in their true order."""
 
     def __init__(self, serial: str | None) -> None:
         self._serial = serial
@@ -69,11 +69,13 @@ class RunningTotal:
     """Turns a column that holds the day's volume so far into the volume of each row."""
 
     def __init__(self, name: str, *, sure: bool, fewest: int) -> None:
-        self.name, self._fewest = name, fewest  # rises, before totals are believed
+        # The column is taken for a running total only after at least `fewest` rises.
+        self.name, self._fewest = name, fewest
         self.applies: bool | None = sure or None  # else the first chunk's values decide
         self._last: pl.DataFrame | None = None  # each symbol's latest row so far
 
     def steps(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows with their own volumes; unchanged if the column proves not to be a total."""
         if self.applies is False or rows.is_empty():
             return rows
         series, total = (SOURCE, "symbol"), pl.col("total")

@@ -1,4 +1,4 @@
-"""Tests intraday stamps against a calendar: are they in the zone, and at the side, assumed?"""
+"""Tests intraday stamps against a calendar, for their zone and which end of a bar they mark."""
 
 from __future__ import annotations
 
@@ -54,9 +54,11 @@ class Activity(NamedTuple):
         return Activity(instants.drop_nulls().to_numpy(), self.weights[exist], self.length)
 
     def between(self, after: Integers, until: Integers) -> Integers:
+        """How many stamps lie in each `(after, until]`."""
         return self.stamps.searchsorted(until, "right") - self.stamps.searchsorted(after, "right")
 
     def weight(self, after: Integers, until: Integers) -> NDArray[np.float64]:
+        """The total weight in each `(after, until]`."""
         totals = np.r_[0, self.weights.cumsum()]
         low, high = (self.stamps.searchsorted(each, "right") for each in (after, until))
         return np.asarray(totals[high] - totals[low])
@@ -116,7 +118,7 @@ def _us_tape(hours: Hours, calendar: Calendar) -> Hours | None:
 
 
 def spans_sessions(first: int, last_end: int, calendar: Calendar) -> bool:
-    """Whether bars run from an open to a close, as no other reading of them would."""
+    """Whether the bars start at an open and end at a close, and so need no moving."""
     near = calendar.sessions(first // DAY_NS - 1, last_end // DAY_NS + 1)
     return first in calendar.opens[near] and last_end in calendar.closes[near]
 
@@ -213,13 +215,13 @@ def _lacks_first_bars(bars: Activity, hours: Hours) -> bool:
 
 
 def _resumes_late(bars: Activity, hours: Hours) -> bool:
-    """The same after a lunch break, for files that give the opening auction a bar of its own."""
+    """`_lacks_first_bars` after lunch breaks, since an auction's bar may hide it at the open."""
     resumed = np.r_[False, hours.opens[1:] - hours.closes[:-1] < 3 * HOUR_NS]
     return _lacks_first_bars(bars, Hours(hours.opens[resumed], hours.closes[resumed]))
 
 
 def _surges_late(bars: Activity, opens: Integers) -> bool:
-    """With extended hours every stamp has a bar, but the opening's volume comes one bar late."""
+    """Whether the volume of the open comes one bar late, in a file with extended hours."""
     length = bars.length
     opens = opens[(bars.between(opens - 6 * length, opens) > 1) & bars.has(opens + length)]
     at_open, following = bars.weight(opens - 1, opens), bars.weight(opens, opens + length)

@@ -22,7 +22,7 @@ from tickloft.sources.tabular.frames import columnar_table, frame_table, is_colu
 from tickloft.sources.tabular.heading import find_any_heading
 from tickloft.sources.tabular.inputs import Input, open_inputs
 from tickloft.sources.tabular.limits import decoding
-from tickloft.sources.tabular.names import key, role_of
+from tickloft.sources.tabular.names import name_key, role_of
 from tickloft.sources.tabular.numbers import (
     is_missing,
     read_as,
@@ -44,6 +44,8 @@ _NO_DAY = r"^((19|20)\d\d(0\d|1[0-2]|\W?\pL\d\d?)?|(\d{1,4}|\pL+\d?)\W+(\d{1,4}|
 
 @dataclass(frozen=True)
 class SmallTable:
+    """Typed rows, with what is needed to name a bad one in a message."""
+
     rows: pl.DataFrame
     name: str  # the file's path, or "the frame"
     places: pl.Series  # each row's line in its file, or its position in its frame
@@ -80,7 +82,9 @@ def read_small_table(
     """
     options = options or ReadOptions()
     spellings = {name: [name, *(synonyms or {}).get(name, ())] for name in types}
-    table = _open(source, {key(each) for names in spellings.values() for each in names}, options)
+    table = _open(
+        source, {name_key(each) for names in spellings.values() for each in names}, options
+    )
     names = _names(table, spellings)
     if missing := [name for name in required if name not in names.values()]:
         raise table.error(f"it needs a column {missing[0]}, and has only {listing(table.header)}")
@@ -135,7 +139,9 @@ def _names(table: Table, spellings: Mapping[str, list[str]]) -> dict[int, str]:
         for name, others in spellings.items():
             free = [(at, each) for at, each in enumerate(table.header) if at not in names]
             if exactly:
-                found = [at for other in others for at, each in free if key(each) == key(other)]
+                found = [
+                    at for other in others for at, each in free if name_key(each) == name_key(other)
+                ]
             else:
                 found = [at for at, each in free if len(each) > 1 and role_of(each) == name]
             if found and name not in names.values():
@@ -177,6 +183,7 @@ def _decimal_mark(table: Table, cells: pl.DataFrame, numeric: list[str], untyped
 def _not_too_early(
     texts: pl.Series, stamps: pl.Series, bad: pl.Series
 ) -> tuple[pl.Series, pl.Series]:
+    """Move bare dates among times to their day's end, and add bare months to `bad`."""
     bad |= (texts.str.contains(_NO_DAY) & (stamps.dt.day() == 1)).fill_null(False)
     if stamps.dtype == pl.Date:
         return stamps, bad

@@ -23,12 +23,12 @@ from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.table import UTC, WALL, Table, alike, files_of
 from tickloft.sources.tabular.zones import to_wall
 
-_FEW_STAMPS = 5  # so few may be corrections to a finer series
+_FEW_STAMPS = 5  # a file with no more may hold corrections to a finer series
 _ASK_INTERVAL = 'give the length of its bars, as in `interval="5m"` or `interval="1d"`'
 
 
 class Spacing:
-    """Works on chunks that have `WALL`, `symbol`, `SOURCE`, `LINE` and perhaps `UTC`."""
+    """Infers one table's interval. Chunks have `WALL`, `symbol`, `SOURCE`, `LINE`, maybe `UTC`."""
 
     def __init__(
         self, table: Table, options: ReadOptions, *, epoch: bool, one_symbol: bool
@@ -85,6 +85,7 @@ class Spacing:
         return rows[UTC if UTC in rows and not rows[UTC].has_nulls() else WALL].to_numpy()
 
     def _inferred(self, rows: pl.DataFrame, first: bool = False) -> Iterator[Interval | None]:
+        """Each file's interval, or None where in doubt. `first` is true of the first chunk."""
         dated = rows[WALL].dtype == pl.Date
         wall = rows[WALL].to_physical().to_numpy()
         if dated and not self._table.layout.naming and wall.min() == wall.max():
@@ -116,7 +117,8 @@ class Spacing:
                 self._options.intervals_seen.add(found)
             if self._table.layout.naming and self._table.file_names:
                 named = interval_in(self._table.file_names[source], self._table.layout)
-                # Enough steps that are all longer than the name says are of a resampled file.
+                # Ten or more rows that lie further apart than the file's name says were resampled,
+                # so the name no longer counts.
                 outvoted = (
                     found and named and len(wall[part]) >= 10 and _length(found) > _length(named)
                 )
@@ -153,7 +155,7 @@ class Spacing:
         return None if finer else found
 
     def _before_live_row(self, days: Integers, symbols: Integers | None) -> Interval | None:
-        """The weeks or months that all but the latest day show, if that day can follow them."""
+        """The weekly or monthly interval of all rows but the last, which may be a single day."""
         earlier = days < days.max()
         if not self._table.layout.live_row:
             return None

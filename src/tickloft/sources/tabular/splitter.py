@@ -28,7 +28,7 @@ from tickloft.sources.tabular.table import (
 
 _BLOCK_LINES = 1_250_000
 _BLOCK_CELLS = 16_000_000
-_SURVEYED_PIECES = 2  # the first pieces of the kept pass serve the surveys too
+_SURVEYED_PIECES = 2  # planning reads these too, and needs their dates as written
 _REMARK = re.compile(
     r"```|\x1a|[#©].*|(?i:downloaded|source|generated|exported|copyright|disclaimer|note)\b.*"
 )
@@ -57,7 +57,7 @@ def check_lines(name: str, block: bytes, line: int) -> None:
 
 class _Piece(NamedTuple):
     text: bytes
-    line: int  # its first
+    line: int  # the number of its first line
     lines: int
     last: bool
     quickly: bool  # whether the quick parser may take it
@@ -72,7 +72,8 @@ class Splitter:
         self._name, self._heading, self._quick_parser = name, heading, quick_parser
         self._text = {cell(index): pl.String() for index in range(heading.width)}
         self._typed = {**self._text, **{cell(index): each for index, each in types.items()}}
-        # A row may stop early only past the cells that matter, or it may have been cut off.
+        # A row may lack only trailing cells that do not matter. A shorter one may have been cut
+        # off.
         known = [i for i, n in enumerate(heading.header) if role_of(n) not in (None, "vwap")]
         named = [i for i, n in enumerate(heading.header) if n]
         self._fewest = named[-1] + 1 if len(known) < 3 else min(known[-1] + 2, named[-1] + 1)
@@ -104,6 +105,7 @@ class Splitter:
             block = following
 
     def joined(self, parts: Sequence[Part], line: int) -> pl.DataFrame:
+        """Several small files as one chunk. Raises `NotAlikeError` unless all rows are regular."""
         pieces: list[bytes | memoryview] = []
         counts = []
         for item, start, _ in parts:
@@ -196,6 +198,7 @@ class Splitter:
             return None
 
     def _all_full(self, block: bytes, count: int, quoted: bool) -> bool:
+        """Whether the count of separators shows that every line has all its cells."""
         separator, each = self._heading.separator.encode(), self._heading.width - 1
         values = np.frombuffer(block, np.uint8)
         if quoted:
@@ -210,6 +213,7 @@ class Splitter:
         return found == each * (count - int(np.count_nonzero(lengths == 1)))
 
     def _irregular(self, block: bytes, line: int, last: bool) -> pl.DataFrame:
+        """Split with the `csv` module, and say in `FAULT` why a row is malformed."""
         header, width = self._heading.header, len(self._heading.header)
         try:
             text = io.StringIO(block.decode().replace("\r\r\n", "\n"), newline="")

@@ -45,6 +45,8 @@ class Stamps:
 
 @dataclass(frozen=True)
 class Notation:
+    """How a column's stamps are written."""
+
     unit: str | None = None  # of numbers: an epoch unit, or "serial" for a spreadsheet's days
     order: Order | None = None
     pattern: str | None = None  # the user's
@@ -92,7 +94,7 @@ def holds_dates(column: pl.Series) -> bool:
 def settle_notation(
     table: Table, chunks: Iterable[pl.DataFrame], name: str, given: str | None, hint: Order | None
 ) -> Notation:
-    """Look at as many chunks as it takes to be sure."""
+    """How column `name` writes its stamps, from as many chunks as it takes to be sure."""
     if given:
         return Notation(unit=given) if given in _EPOCH_NS else Notation(pattern=given)
     pairs: list[pl.DataFrame] = []
@@ -137,6 +139,7 @@ def _day_month_pairs(chunk: pl.DataFrame, name: str) -> pl.DataFrame:
 
 
 def _settle_order(table: Table, dates: pl.DataFrame, hint: Order | None) -> Order:
+    """Whether one file's dates put the day or the month first. Raises if nothing tells."""
     first, second, year = (dates[name].to_numpy() for name in "aby")
     day_first, month_first = int((first > 12).sum()), int((second > 12).sum())
     example, line = show(dates["text"][0]), dates[LINE][0]
@@ -220,8 +223,8 @@ def read_stamps(column: pl.Series, notation: Notation) -> Stamps:
         return Stamps(_scaled((days * 86_400_000).round().cast(pl.Int64, strict=False), 10**6))
     if notation.unit:
         instants = _read_epochs(column, _EPOCH_NS[notation.unit])
-        if not notation.near_1970:  # these are in a coarser unit than the others
-            instants = _only(instants, instants >= _LIMIT_NS // 1000)
+        if not notation.near_1970:  # a far smaller number is in a coarser unit than the others
+            instants = _null_unless(instants, instants >= _LIMIT_NS // 1000)
         return Stamps(instants, instants)
     text = column.cast(pl.String)
     if dtype.is_float():
@@ -253,7 +256,7 @@ def as_dates(wall: pl.Series) -> pl.Series:
     return wall if wall.dtype == pl.Date else (wall // DAY_NS).cast(pl.Int32).cast(pl.Date)
 
 
-def _only(column: pl.Series, keep: pl.Series) -> pl.Series:
+def _null_unless(column: pl.Series, keep: pl.Series) -> pl.Series:
     return (
         column
         if keep.all(ignore_nulls=False)
@@ -266,7 +269,7 @@ def _within(column: pl.Series, limit: int) -> pl.Series:
     least, most = cast(int | None, numbers.min()), cast(int, numbers.max())
     if least is None or (-limit <= least and most <= limit):
         return column
-    return _only(column, numbers.is_between(-limit, limit))
+    return _null_unless(column, numbers.is_between(-limit, limit))
 
 
 def _scaled(numbers: pl.Series, scale: int) -> pl.Series:
@@ -286,9 +289,13 @@ def _read_epochs(column: pl.Series, scale: int) -> pl.Series:
             return _scaled(whole, scale)
     # Through decimals, since a float cannot hold nanoseconds since 1970.
     numbers = _within(_decimals(column).cast(pl.Float64), _LIMIT_NS // scale)
-    exact = (_only(_decimals(column), numbers.is_not_null()) * scale).cast(pl.Int64, strict=False)
+    exact = (_null_unless(_decimals(column), numbers.is_not_null()) * scale).cast(
+        pl.Int64, strict=False
+    )
     if column.dtype == pl.String:  # a spreadsheet shows 1.78019E+12, and saves what it shows
-        return _only(exact, ~column.str.contains(r"^\s*\d([.,]\d{1,5})?E\+").fill_null(False))
+        return _null_unless(
+            exact, ~column.str.contains(r"^\s*\d([.,]\d{1,5})?E\+").fill_null(False)
+        )
     return exact
 
 
@@ -310,7 +317,7 @@ def _read_pattern(text: pl.Series, pattern: str) -> Stamps:
 
 
 def _read_text(text: pl.Series, order: Order | None) -> Stamps:
-    """Most columns have one spelling. The cells that it misses are sorted by their looks."""
+    """Most columns have one spelling. Cells that it misses are grouped by form and retried."""
     stamps = _read_like(text, str(first_value(text)), order)
     if stamps.wall.null_count() == text.null_count():
         return stamps
@@ -356,25 +363,27 @@ def _read_like(text: pl.Series, example: str, order: Order | None) -> Stamps:
     zones = text.str.tail(spelling.zone_length)
     if "/" in (zone := example[-spelling.zone_length :]):  # a name, such as US/Eastern
         wall = as_nanoseconds(_parse(text.str.head(-spelling.zone_length), spelling))
-        wall = _only(wall, (zones == zone) & is_zone(zone.strip()))
+        wall = _null_unless(wall, (zones == zone) & is_zone(zone.strip()))
         if wall.null_count() == len(wall):
             return Stamps(wall)
         instants = to_utc(wall, zone.strip(), "null")
-        return Stamps(_only(wall, instants.is_not_null()), instants)
+        return Stamps(_null_unless(wall, instants.is_not_null()), instants)
     seconds = {each: offset_seconds(each) for each in zones.drop_nulls().unique().head(1000)}
     offsets = zones.replace_strict(seconds, default=None, return_dtype=pl.Int64) * SECOND_NS
     wall = _parse(text.str.head(-spelling.zone_length), spelling)
-    wall = _only(as_nanoseconds(wall), offsets.is_not_null())
+    wall = _null_unless(as_nanoseconds(wall), offsets.is_not_null())
     return Stamps(wall, wall - offsets)
 
 
 def _parse(text: pl.Series, spelling: Spelling) -> pl.Series:
     pattern = spelling.pattern
     if spelling.length:
-        text = _only(text, text.str.len_bytes() == spelling.length)
+        text = _null_unless(text, text.str.len_bytes() == spelling.length)
     if spelling.replaced:
         old, new = spelling.replaced
-        text = _only(text, text.str.contains(old, literal=True)).str.replace(old, new, literal=True)
+        text = _null_unless(text, text.str.contains(old, literal=True)).str.replace(
+            old, new, literal=True
+        )
     if spelling.filler:
         text += spelling.filler
     if not re.search(r"%-?[HIkTRXs+c]", pattern):

@@ -43,12 +43,12 @@ class Table:
     small: bool = True  # whether it may be held in memory
     separator: str | None = None  # None if the cells have types of their own
     padded: bool = False  # whether spaces follow the separators
-    symbols: list[str] | None = None  # by source, where the header names it
+    symbols: list[str] | None = None  # each file's symbol, where the header names it
     unit: str = "row"
-    facts: pl.DataFrame | None = None  # `SOURCE`, and what its name says of its instrument
+    facts: pl.DataFrame | None = None  # `SOURCE`, and what each file's name says of its instrument
     stated: Mapping[str, Any] = field(default_factory=dict)  # an export's metadata
     renames: Sequence[tuple[str, str, date]] = ()  # old ticker, new ticker and its first day
-    rows_used_up: int = 0  # those that went into `renames`, and that `read` does not give
+    rows_used_up: int = 0  # the rows that became `renames`, which `read` does not give
 
     @property
     def is_export(self) -> bool:

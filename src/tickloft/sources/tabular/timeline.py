@@ -40,15 +40,15 @@ from tickloft.sources.tabular.trading_days import (
 )
 from tickloft.sources.tabular.zones import to_utc, to_wall
 
-# Given rows, which are bad, and why the one at an index is: fails, or returns the good ones.
+# Takes rows, a mask of the bad ones and a function for the cause. Fails, or gives the good rows.
 Reject = Callable[[pl.DataFrame, pl.Series, Callable[[int], str]], pl.DataFrame]
-Members = Integers | slice  # some rows of a chunk
-_NIGHTS = "nights"  # remembered beside the names of options, though no option says it
+Positions = Integers | slice  # some rows of a chunk
+_NIGHTS = "nights"  # kept in `restamped` like an option's name, though it is no option
 _FEWEST_LATE_OPENS = 3  # fewer sessions cannot show that a stored series' stamps have changed
 
 
 class Timeline:
-    """Works on chunks that have `WALL`, `symbol`, `SOURCE`, `LINE` and perhaps `UTC`."""
+    """Places one table's stamps. Chunks have `WALL`, `symbol`, `SOURCE`, `LINE`, maybe `UTC`."""
 
     def __init__(
         self,
@@ -69,14 +69,16 @@ class Timeline:
         self._seasons: dict[tuple[int, Calendar], Seasons] = {}
         self._day_shifts: dict[tuple[int, Calendar | None], int] = {}
         self._week_shifts: dict[tuple[int, Calendar | None], int] = {}
-        self._spans_sessions: list[bool] = []  # as written, for each group of rows
-        self._moved: set[str] = set()  # the options that the calendar has stood in for
+        # For each group of rows, whether its stamps as written run from an open to a close.
+        self._spans_sessions: list[bool] = []
+        # The options, `tz` and `stamped`, by which stamps were moved, whether given or inferred.
+        self._moved: set[str] = set()
         self._header_mark = f"{zlib.crc32(ascii(table.header).lower().encode()):08x}"
         self.zones_used: set[str] = set()
 
     @property
     def restamped(self) -> str | None:
-        """What the store must remember to know a later input that needs the same change."""
+        """A hash of the header and how its stamps were moved, which later imports must match."""
         return " ".join([self._header_mark, *sorted(self._moved)]) if self._moved else None
 
     @property
@@ -84,14 +86,14 @@ class Timeline:
         return bool(self._auctions_of or (self._at_end and self._table.layout.auction_at))
 
     def _moved_before(self, rows: pl.DataFrame) -> set[str]:
-        """The options that the calendar stood in for, in these symbols' inputs with this header."""
+        """The options by which these symbols' earlier inputs with this header were moved."""
         restamped_of = self._options.restamped_of
         found = restamped_of(rows["symbol"].unique().to_list()) if restamped_of else set()
         marks = (each.split() for each in found)
         return {name for mark, *names in marks if mark == self._header_mark for name in names}
 
     def _require_as_before(self, rows: pl.DataFrame, settled: set[str]) -> None:
-        """A top-up may be too short to show what the longer inputs before it showed."""
+        """Refuse a top-up that is too short to show whether to move it as earlier inputs were."""
         if unsettled := self._moved_before(rows) - {*settled, *self._moved, _NIGHTS}:
             raise self._table.error(
                 "the stamps of an earlier input with these columns had to be moved to fit the "
@@ -106,7 +108,7 @@ class Timeline:
         except DoubtError as error:
             raise self._table.error(str(error)) from None
 
-    def _calendars(self, rows: pl.DataFrame) -> dict[Calendar | None, Members]:
+    def _calendars(self, rows: pl.DataFrame) -> dict[Calendar | None, Positions]:
         """The rows of each market, which an option, the layout or the store names."""
         calendar_of = self._options.calendar_of
         if self._calendar or not calendar_of:
@@ -118,31 +120,33 @@ class Timeline:
         if len(symbols) == 1:
             return dict.fromkeys(symbols, slice(None))
         written = rows["symbol"].cast(pl.String)
-        return {key: written.is_in(each).arg_true().to_numpy() for key, each in symbols.items()}
+        return {
+            market: written.is_in(each).arg_true().to_numpy() for market, each in symbols.items()
+        }
 
-    def _series(self, rows: pl.DataFrame) -> Iterator[tuple[int, Calendar | None, Members]]:
+    def _groups(self, rows: pl.DataFrame) -> Iterator[tuple[int, Calendar | None, Positions]]:
         """The rows of each market in each file. One decision holds for each such group."""
-        for calendar, members in self._calendars(rows).items():
-            if isinstance(members, slice):
+        for calendar, positions in self._calendars(rows).items():
+            if isinstance(positions, slice):
                 yield from ((source, calendar, part) for source, part in files_of(rows))
             else:
-                found = files_of(rows.select(SOURCE)[members])
-                yield from ((source, calendar, members[part]) for source, part in found)
+                found = files_of(rows.select(SOURCE)[positions])
+                yield from ((source, calendar, positions[part]) for source, part in found)
 
-    def _zones(self, rows: pl.DataFrame) -> dict[str, Members]:
+    def _zones(self, rows: pl.DataFrame) -> dict[str, Positions]:
         """Each zone's rows."""
         if self._given_zone:
             self.zones_used.add(self._given_zone)
             return {self._given_zone: slice(None)}
-        zones: dict[str, Members] = {}
-        for calendar, members in self._calendars(rows).items():
+        zones: dict[str, Positions] = {}
+        for calendar, positions in self._calendars(rows).items():
             if calendar is None:
                 raise self._table.error(
                     "its clock times have no offset; give their zone, as in "
                     '`tz="America/New_York"` or `tz="UTC"`, or their market with `calendar=`'
                 )
             earlier = zones.get(calendar.zone)
-            zones[calendar.zone] = members if earlier is None else np.r_[earlier, members]
+            zones[calendar.zone] = positions if earlier is None else np.r_[earlier, positions]
         self.zones_used.update(zones)
         return zones
 
@@ -162,14 +166,14 @@ class Timeline:
         samples = self._samples(rows)
         with self._naming_doubts():
             verdicts = [
-                self._judge(rows[members], calendar, interval, side_known)
-                for calendar, members in samples
+                self._judge(rows[positions], calendar, interval, side_known)
+                for calendar, positions in samples
             ]
         if not verdicts:
             return
         if interval and any(at_end for _, at_end in verdicts):
             self._refuse_late_open(rows, interval)
-        # What an option had to say of this input, a short top-up will need too.
+        # Remember the options that moved these stamps, since a short top-up will need them too.
         if interval and self._options.stamped == "end":
             self._moved.add("stamped")
         zones = {None, *(calendar.zone for calendar, _ in samples)}
@@ -195,8 +199,8 @@ class Timeline:
             self._require_as_before(rows, {name for name, given in known.items() if given})
         self._check_seasons(rows, samples, interval)
         if interval and self._at_end:
-            for calendar, members in samples:
-                ends = self._instants(own := rows[members], calendar)
+            for calendar, positions in samples:
+                ends = self._instants(own := rows[positions], calendar)
                 if has_auction_bars(own, ends, calendar, interval.nanoseconds):
                     self._auctions_of.add(calendar)
 
@@ -206,13 +210,16 @@ class Timeline:
             self._check_seasons(rows, self._samples(rows), interval)
 
     def _check_seasons(
-        self, rows: pl.DataFrame, samples: list[tuple[Calendar, Members]], interval: Interval | None
+        self,
+        rows: pl.DataFrame,
+        samples: list[tuple[Calendar, Positions]],
+        interval: Interval | None,
     ) -> None:
         length = interval.nanoseconds if interval else None
         if UTC in rows or self._given_zone == "UTC" or (length or 0) > HOUR_NS:
             return
-        for calendar, members in samples:
-            own, zone = rows[members], self._given_zone or calendar.zone
+        for calendar, positions in samples:
+            own, zone = rows[positions], self._given_zone or calendar.zone
             seasons = self._seasons.setdefault(
                 (own[SOURCE][0], calendar),
                 Seasons(calendar, zone, length, given=bool(self._given_zone)),
@@ -234,10 +241,10 @@ class Timeline:
             minutes = (as_nanoseconds(rows[WALL]) - earlier) % DAY_NS // MINUTE_NS
             return minutes == 60 * clock.hour + clock.minute
         found = np.zeros(len(rows), bool)
-        for calendar, members in self._calendars(rows).items():
+        for calendar, positions in self._calendars(rows).items():
             if calendar and calendar in self._auctions_of:
-                found[members] = at_opens(
-                    self._instants(rows[members], calendar) - earlier, calendar
+                found[positions] = at_opens(
+                    self._instants(rows[positions], calendar) - earlier, calendar
                 )
         return pl.Series(found)
 
@@ -269,10 +276,10 @@ class Timeline:
     def _settle_nights(self, rows: pl.DataFrame) -> None:
         if UTC in rows:
             return
-        for calendar, members in self._calendars(rows).items():
+        for calendar, positions in self._calendars(rows).items():
             if not calendar or self._given_zone not in (None, calendar.zone):
                 continue
-            own = rows[members]
+            own = rows[positions]
             if not has_evenings(calendar, own[WALL][0] // DAY_NS):
                 continue
             symbols = own["symbol"].cast(pl.Categorical).to_physical()
@@ -287,25 +294,25 @@ class Timeline:
         if not self._nights_of or rows.is_empty():
             return rows
         wall = as_nanoseconds(rows[WALL]).to_numpy().copy()
-        for calendar, members in self._calendars(rows).items():
+        for calendar, positions in self._calendars(rows).items():
             if calendar and calendar in self._nights_of:
-                wall[members] = on_their_evenings(wall[members], calendar)
+                wall[positions] = on_their_evenings(wall[positions], calendar)
         return rows.with_columns(pl.Series(WALL, wall))
 
-    def _samples(self, rows: pl.DataFrame) -> list[tuple[Calendar, Members]]:
-        """Of joined files whose days begin and end alike, the longest stands for all."""
+    def _samples(self, rows: pl.DataFrame) -> list[tuple[Calendar, Positions]]:
+        """The groups of rows to test. Of files whose days begin and end alike, only the longest."""
         found = [
-            (calendar, members)
-            for _, calendar, members in self._series(rows)
+            (calendar, positions)
+            for _, calendar, positions in self._groups(rows)
             if calendar and calendar.name != "24/7"
         ]
         if len(found) < 2:
             return found
         clocks = rows[WALL].to_numpy() % DAY_NS
         samples = {}
-        for calendar, members in sorted(found, key=lambda each: len(clocks[each[1]])):
-            edges = np.array([clocks[members].min(), clocks[members].max()]) / (30 * MINUTE_NS)
-            samples[calendar, *np.floor(edges), *np.ceil(edges)] = calendar, members
+        for calendar, positions in sorted(found, key=lambda each: len(clocks[each[1]])):
+            edges = np.array([clocks[positions].min(), clocks[positions].max()]) / (30 * MINUTE_NS)
+            samples[calendar, *np.floor(edges), *np.ceil(edges)] = calendar, positions
         return list(samples.values())
 
     def _judge(
@@ -333,7 +340,10 @@ class Timeline:
         return in_utc, stamps_mark_ends(activity.placed_in("UTC" if in_utc else zone), calendar)
 
     def _agreed(self, verdicts: set[bool | None], shown: set[bool | None]) -> bool:
-        """One late opening looks like end stamps, so no other such file may contradict a move."""
+        """Whether to move the stamps. `shown` gathers the verdicts on all files with this header.
+
+        One late opening looks like end stamps, so a move is refused if another file contradicts it.
+        """
         shown |= verdicts
         if True in verdicts and False in shown:
             raise self._table.error(
@@ -343,6 +353,7 @@ class Timeline:
         return True in shown and False not in shown
 
     def dates(self, rows: pl.DataFrame, interval: Interval) -> pl.Series:
+        """The stored date of each daily, weekly or monthly bar."""
         with self._naming_doubts():
             days = self._days(rows, interval)
             if self._options.restamped_of and days.n_unique() < FEWEST_TELLING_DAYS:
@@ -358,7 +369,7 @@ class Timeline:
         return days
 
     def _as_before(self, rows: pl.DataFrame, days: pl.Series, interval: Interval) -> pl.Series:
-        """A few dates cannot show that they are a day early, as those before them were."""
+        """Move dates as those of earlier inputs were moved, when they are too few to judge."""
         known = {"tz": self._given_zone or UTC in rows, "stamped": self._stamped}
         self._require_as_before(rows, {name for name, given in known.items() if given})
         unmoved = interval == DAY and not any(self._day_shifts.values())
@@ -376,8 +387,8 @@ class Timeline:
             return as_dates(written - int(self._stamped == "end"))
         utc = rows[UTC].to_numpy() if UTC in rows and not rows[UTC].has_nulls() else None
         days = np.empty(len(wall), np.int32)
-        for source, calendar, members in self._series(rows):
-            part = wall[members]
+        for source, calendar, positions in self._groups(rows):
+            part = wall[positions]
             zone = self._given_zone or (calendar and calendar.zone)
             if self._epoch and zone and (part % DAY_NS).any():  # an epoch has no written date
                 self.zones_used.add(zone)
@@ -386,7 +397,7 @@ class Timeline:
                 at = pl.Series(part).arg_unique().to_numpy()
                 stamps = DayStamps(
                     part[at],
-                    None if utc is None else utc[members][at],
+                    None if utc is None else utc[positions][at],
                     interval,
                     calendar,
                     self._given_zone,
@@ -407,11 +418,11 @@ class Timeline:
                         self._remark(
                             "the stamps lie on the eve of their trading days, and were moved"
                         )
-            days[members] = (part + self._day_shifts[source, calendar]) // DAY_NS
+            days[positions] = (part + self._day_shifts[source, calendar]) // DAY_NS
         return pl.Series(days).cast(pl.Date)
 
     def _dates_stand(self, rows: pl.DataFrame, interval: Interval) -> bool:
-        """A quick test that spares most files the full one."""
+        """Whether dates can be stored as written. This spares most files the full test."""
         if any(self._day_shifts.values()):
             return False
         if (
@@ -427,14 +438,14 @@ class Timeline:
 
     def _weeks(self, rows: pl.DataFrame, days: pl.Series) -> pl.Series:
         numbers = days.to_physical().to_numpy().copy()
-        for source, calendar, members in self._series(rows):
+        for source, calendar, positions in self._groups(rows):
             if (source, calendar) not in self._week_shifts:
-                stamps, usual = np.unique(numbers[members]), self._table.layout.stamped
+                stamps, usual = np.unique(numbers[positions]), self._table.layout.stamped
                 self._week_shifts[source, calendar] = week_shift(
                     stamps, calendar, self._stamped, usual
                 )
-            within = numbers[members] + self._week_shifts[source, calendar]
-            numbers[members] = period_starts(
+            within = numbers[positions] + self._week_shifts[source, calendar]
+            numbers[positions] = period_starts(
                 within - period_lead(WEEK, calendar), WEEK, 0, calendar
             )
         return pl.Series(numbers).cast(pl.Date)
@@ -451,6 +462,7 @@ class Timeline:
         return rows.height - (settled[-1] + 1 if len(settled) else 0)
 
     def with_instants(self, rows: pl.DataFrame, shape: Shape, reject: Reject) -> pl.DataFrame:
+        """The rows with `time` in UTC, which for a bar is its start."""
         rows = self._with_nights_dated(rows)
         if rows.height and (UTC not in rows or rows[UTC].has_nulls()):
             rows = self._localised(rows, shape, reject)
@@ -469,11 +481,11 @@ class Timeline:
 
         def convert(ambiguous: str) -> pl.Series:
             result = wall.clone()
-            for zone, members in zones.items():
-                if isinstance(members, slice):
+            for zone, positions in zones.items():
+                if isinstance(positions, slice):
                     result = to_utc(wall, zone, ambiguous)
                 else:
-                    result.scatter(members, to_utc(wall.gather(members), zone, ambiguous))
+                    result.scatter(positions, to_utc(wall.gather(positions), zone, ambiguous))
             return rows[UTC].fill_null(result) if UTC in rows else result
 
         zones = self._zones(rows)

@@ -90,6 +90,7 @@ class DayStamps:
     def _calendar_rolls(
         self, calendar: Calendar, clocked: np.ndarray, instants: Integers | None, onward: int
     ) -> bool:
+        """Whether, by the calendar, these afternoon or evening stamps belong to the next day."""
         wall = self.wall[clocked]
         instants = _placed(wall, calendar.zone) if instants is None else instants
         in_next_day = (calendar.days_of(instants.astype(np.int64)) > wall // DAY_NS).mean() >= 0.5
@@ -116,7 +117,7 @@ class DayStamps:
         )
 
     def _weekdays_roll(self, wall: Integers, clock: int) -> bool:
-        """Without a calendar, Sunday evenings in place of Fridays are the only evidence."""
+        """Whether the stamps belong to the next day, going by Sundays in place of Fridays."""
         weekdays = set(np.unique(weekday(wall // DAY_NS)).tolist())
         from_sunday = _SUNDAY in weekdays and not weekdays & {_FRIDAY, _SATURDAY}
         from_sunday &= self.interval.unit != "mo" and clock >= 12 * HOUR_NS
@@ -145,7 +146,7 @@ class DayStamps:
         return False
 
     def _round_the_clock(self) -> int:
-        """A day that is not UTC's goes under the one in which it ends, so it is not seen early."""
+        """The shift for 24/7. A bar goes under the UTC day of its end, so it is not seen early."""
         everything = np.ones(self.wall.size, bool)
         dates = not (self.wall % DAY_NS).any()
         instants = self.utc if dates else self._instants(everything)

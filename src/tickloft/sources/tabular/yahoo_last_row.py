@@ -10,7 +10,7 @@ from tickloft.sources.tabular.table import WALL
 
 
 def fold_live_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-    """Bars without such rows, and the source of each that was folded in."""
+    """Merge each such row into its week or month. Also gives each merged row's `SOURCE`."""
     series, period = (SOURCE, "symbol"), (SOURCE, "symbol", "time")
     paired = (
         (pl.col("time") == pl.col("time").max().over(series))
