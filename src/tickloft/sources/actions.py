@@ -42,7 +42,8 @@ def read_actions(
     if {"kind", "amount"} <= set(rows.columns):
         rows = _one_column_a_kind(table, rows)
     else:
-        rows = rows.drop("close", strict=False)  # of unknown unit, and the stored close serves
+        # Its currency unit is unknown, and the stored close is used instead.
+        rows = rows.drop("close", strict=False)
     if NO_ACTION.keys().isdisjoint(rows.columns):
         raise InputError(
             f"{table.name} needs a column split, dividend or factor; "
@@ -61,6 +62,7 @@ def read_actions(
 
 
 def _one_column_a_kind(table: SmallTable, rows: pl.DataFrame) -> pl.DataFrame:
+    """Turn the columns `kind` and `amount` into split, dividend and factor."""
     kinds = rows["kind"].str.to_lowercase()
     unknown = ~kinds.is_in(list(NO_ACTION)).fill_null(False)
     table.refuse(unknown, "the kind must be split, dividend or factor")

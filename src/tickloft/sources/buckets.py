@@ -41,10 +41,11 @@ class RemoteFile:
         return f"{self.bucket.url}/{self.key}"
 
     def start(self) -> bytes:
+        """The first bytes, enough to recognise the format."""
         return self.bucket.get_ranges(self.key, [(0, min(self.size, _SNIFFED_BYTES))])[0]
 
     def download(self, folder: Path) -> Path:
-        """Under its own bucket and key, as names tell symbols, markets and layouts."""
+        """Save it under its bucket and object name, which may give its symbol or layout."""
         path = folder / self.path.removeprefix("s3://")
         try:
             if not path.resolve().is_relative_to(folder.resolve()):
@@ -57,7 +58,10 @@ class RemoteFile:
 
 @dataclass(frozen=True)
 class RemoteTar(RemoteFile):
-    """A tar has no index, so listing it takes a download. `in_place` days do not use that copy."""
+    """A tick archive in a bucket. A tar has no index, so it is downloaded to be listed.
+
+    With `in_place`, its days are then read from the bucket, and not from the download.
+    """
 
     in_place: bool = False
 
@@ -112,14 +116,14 @@ def discover_url(url: str, is_data: Callable[[str], bool]) -> list[RemoteFile | 
         folders: dict[str, list[Object]] = {}
         for found in [exact] if exact else _matches(bucket, key, is_data):
             folders.setdefault(found.name.rpartition("/")[0], []).append(found)
-        inputs = [item for folder in folders.items() for item in _sort_files(bucket, *folder)]
+        inputs = [item for folder in folders.items() for item in _as_inputs(bucket, *folder)]
     except OSError as error:
         return [Failure(url, InputError(f"{url}: cannot be read: {error}"))]
     return [*inputs] or [Failure(url, InputError(f"{url}: there are no such data files"))]
 
 
 def showing_urls(folder: Path) -> Callable[[str], str]:
-    """What turns the paths of files downloaded to `folder` back into URLs, in any text."""
+    """A function that turns the paths of downloads in `folder` back into URLs, in any text."""
     local = re.compile(re.escape(str(folder)) + r"[/\\]([^\s:]*)")
     return lambda text: local.sub(lambda path: "s3://" + path[1].replace("\\", "/"), text)
 
@@ -150,7 +154,7 @@ def _matches(bucket: Objects, key: str, is_data: Callable[[str], bool]) -> list[
 
 
 def _remainders(parts: list[str], pattern: list[str]) -> Iterator[list[str]]:
-    """What is left of a key after each way in which a glob matches its start."""
+    """What is left of an object's name after each way in which a glob matches its start."""
     if pattern in ([], ["**"]):
         yield parts
     elif pattern[0] == "**":
@@ -160,7 +164,7 @@ def _remainders(parts: list[str], pattern: list[str]) -> Iterator[list[str]]:
         yield from _remainders(parts[1:], pattern[1:])
 
 
-def _sort_files(bucket: Objects, folder: str, files: list[Object]) -> Iterator[RemoteFile]:
+def _as_inputs(bucket: Objects, folder: str, files: list[Object]) -> Iterator[RemoteFile]:
     """Tell the members of tick archives from ordinary files."""
     if DAY_FOLDER.fullmatch(folder.rpartition("/")[2]):
         members = tuple(file for file in files if is_member(_name(file)))

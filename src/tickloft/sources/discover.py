@@ -60,7 +60,7 @@ def _discover_local(paths: Iterable[PathLike]) -> list[Input]:
     inputs: list[Input] = []
     for folder, group in groupby(dict.fromkeys(found), _parent_of_file):
         if folder:
-            inputs += _sort_files(folder, [str(path.name) for path in group], everything=False)
+            inputs += _as_inputs(folder, [str(path.name) for path in group], everything=False)
         else:
             inputs += (item for path in group for item in _walk(path))
     return inputs
@@ -97,7 +97,7 @@ def _walk(root: Path | Failure) -> list[Input]:
             folders.clear()
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
         names = sorted(name for name in files if _is_data(name))
-        inputs += _sort_files(Path(folder), names, everything=True)
+        inputs += _as_inputs(Path(folder), names, everything=True)
     return inputs or [Failure(str(root), InputError(f"{root}: holds no data files"))]
 
 
@@ -105,7 +105,7 @@ def _is_data(name: str) -> bool:
     return (name.lower().endswith(_DATA_SUFFIXES) or is_snapshot(name)) and not is_clutter(name)
 
 
-def _sort_files(folder: Path, names: list[str], *, everything: bool) -> Iterator[Input]:
+def _as_inputs(folder: Path, names: list[str], *, everything: bool) -> Iterator[Input]:
     """Tell the members of tick archives from ordinary files."""
     if (folder / _DELTA_LOG).is_dir():
         cause = (

@@ -21,7 +21,7 @@ class ShareColumns(NamedTuple):
 
     factor: str  # falls by each split's ratio
     security: str  # names a security whatever its ticker is
-    returns: tuple[str, ...]  # of the day, with its split taken out; the best first
+    returns: tuple[str, ...]  # the day's return, net of its split; the best column first
 
 
 class TickerChange(NamedTuple):
@@ -53,7 +53,8 @@ class Feed:
     calendar: str | None = None
     conditions: str | ConditionTable | None = None  # a table, or its name or file
     vendor: str | None = None
-    # Set if the stamps were moved to fit the calendar. The store gives it back to the reader.
+    # Set if the stamps were moved to fit the calendar. It is stored with the series, and given to
+    # later imports through `ReadOptions.restamped_of`.
     restamped: str | None = None
     # Whether symbols are today's tickers for all dates, as in a vendor's history.
     current_tickers: bool = False
@@ -61,11 +62,11 @@ class Feed:
     makes_bars: bool = True
     # Whether these are bars that the source built from its own ticks. They replace no series.
     built: bool = False
-    # Whether the input's rows are its actions, which the report then counts.
+    # Whether the input lists actions and no prices. The report then counts actions as its rows.
     only_actions: bool = False
-    # Rows left out on purpose, by index into `names`.
+    # How many rows were left out on purpose, by index into `names`.
     skipped: dict[int, int] = field(default_factory=dict)
-    # Rows left out because the store already gives them, by index into `names`.
+    # How many rows were left out because the store already has them, by index into `names`.
     already_there: dict[int, int] = field(default_factory=dict)
     # What one of Tickloft's exports says of itself. None for any other input.
     stated: Mapping[str, Any] | None = None

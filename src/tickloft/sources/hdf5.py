@@ -18,7 +18,6 @@ import polars as pl
 from tickloft.errors import InputError, TickloftError
 from tickloft.store.columns import TYPES
 
-MAGIC = b"\x89HDF\r\n\x1a\n"
 _BATCH_ROWS = 2**18
 _FOREIGN = "is not an HDF5 file that Tickloft exported; save its table as Parquet or CSV"
 
@@ -32,7 +31,7 @@ def import_h5py(error: type[TickloftError]) -> Any:
 
 
 def read_hdf5(source: Path | IO[bytes]) -> tuple[dict[str, Any], Iterator[pl.DataFrame]]:
-    """What the export said of its rows, and the rows as one frame or more."""
+    """The export's metadata, and its rows as one frame or more."""
     parts = _read(source)
     return next(parts), parts
 
@@ -61,7 +60,7 @@ def _read(source: Path | IO[bytes]) -> Iterator[Any]:
 
 
 def _own_dataset(h5py: Any, root: Any, name: str) -> Any:
-    """HDF5 lets a dataset point into other files, or claim rows that were never written."""
+    """The dataset, unless it points into other files or claims rows that were never written."""
     if isinstance(root.get(name, getlink=True), h5py.HardLink):
         dataset = root[name]
         if not dataset.is_virtual and not dataset.external:

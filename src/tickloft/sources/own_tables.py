@@ -12,7 +12,8 @@ from tickloft.market.periods import period_order
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.small_table import ColumnType, SmallTable, read_small_table
 
-# Asked for as "symbol", the reader would also take a column such as `stock` or `pair` for it.
+# The symbol column is looked up under this name. Under "symbol", the reader would also accept a
+# column such as `stock` or `pair`.
 _SYMBOL = "_symbol"
 _TICKER_NAMES = ["symbol", "ticker", "sym", "ticker symbol", "stock symbol"]
 _FIRST_YEAR, _LAST_YEAR = 1678, 2261  # nanoseconds reach no further
@@ -60,7 +61,8 @@ def _instants(given: SmallTable, times: pl.Series, tz: str | None) -> pl.Series:
                 '`tz="America/New_York"`'
             )
         try:
-            # Of an hour that occurs twice, the later is the one that cannot be too early.
+            # In the hour that occurs twice, take the later instant, so that nothing is known too
+            # early.
             times = times.dt.replace_time_zone(tz, ambiguous="latest", non_existent="null")
         except (pl.exceptions.PolarsError, TypeError):
             raise UsageError(f"{tz!r} is no time zone; write it like America/New_York") from None

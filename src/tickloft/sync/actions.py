@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from tickloft.market.schema import INSTRUMENT
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.vendors.replies import ACTIONS
 from tickloft.sync.deliveries import Delivery
@@ -16,7 +17,7 @@ _KEY = ["instrument", "ex_date", "kind"]
 
 
 def actions_of(inputs: Sequence[Sequence[Delivery]]) -> pl.DataFrame:
-    """As a feed has them. SOURCE is the index into `inputs`."""
+    """The deliveries' actions in the form of `Feed.actions`. SOURCE indexes `inputs`."""
     rows = [
         (source, delivery.name, *action)
         for source, deliveries in enumerate(inputs)
@@ -30,7 +31,7 @@ def actions_of(inputs: Sequence[Sequence[Delivery]]) -> pl.DataFrame:
 def withdraw(writer: Writer, vendor: str, deliveries: Sequence[Delivery]) -> None:
     """Drop the vendor's stored actions that these deliveries should list, and do not."""
     spans = pl.DataFrame(
-        [(p.name, *p.action_days, p.size > 0) for p in deliveries if p.action_days],
+        [(each.name, *each.action_days, each.size > 0) for each in deliveries if each.action_days],
         {"symbol": pl.String, "first": pl.Date, "last": pl.Date, "has_bars": pl.Boolean},
         orient="row",
     )
@@ -60,4 +61,5 @@ def withdraw(writer: Writer, vendor: str, deliveries: Sequence[Delivery]) -> Non
 
 
 def _keyed(writer: Writer, rows: pl.DataFrame) -> pl.DataFrame:
-    return writer.keys().assign(rows, dated_by=None).rename({"symbol": "instrument"})
+    """The rows with a column `instrument` of keys, in place of their tickers."""
+    return writer.keys().assign(rows, dated_by=None).rename({INSTRUMENT: "instrument"})

@@ -25,6 +25,7 @@ from tickloft.sync.storing import Storer
 
 
 def missing_months(job: Job, held: Holdings, now: datetime) -> list[Days]:
+    """The job's months that should have an archive by now, and are not yet fetched."""
     if "archives" not in job.data or not job.start:
         return []
     done = [mark for mark in held.marks(NO_INSTRUMENT, _dataset(job)) if mark.state == FETCHED]
@@ -45,6 +46,7 @@ def fetch_months(
     folder: Path,
     advance: Callable[[int], None],
 ) -> None:
+    """Download and import each month, and record in the coverage how that went."""
     folder.mkdir(parents=True, exist_ok=True)
     exchange, outcome = str(job.exchange), storer.outcome
     with FileLock(folder / f"{exchange}.lock"), pool(1, "downloads") as downloads:

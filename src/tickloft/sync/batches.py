@@ -25,7 +25,7 @@ _ROWS = 100_000  # expected of one batch, which is held until its last page is i
 
 
 def grouped(offer: Offer, needs: Sequence[Need]) -> list[list[Need]]:
-    """The needs, with those together that one request can name."""
+    """The needs in groups, each of which one request can serve."""
     if offer.symbols == 1 or offer.drops or offer.history or offer.basis != "raw":
         return [[need] for need in needs]
     alike: dict[object, list[Need]] = defaultdict(list)
@@ -88,8 +88,8 @@ def latest(fetcher: SeriesFetcher, needs: Sequence[Need]) -> tuple[list[Delivery
     except VendorError:
         pass
     else:
-        keys = zip(rows["symbol"].to_list(), rows["time"].to_list(), strict=True)
-        found = {key: index for index, key in enumerate(keys)}
+        symbol_days = zip(rows["symbol"].to_list(), rows["time"].to_list(), strict=True)
+        found = {symbol_day: index for index, symbol_day in enumerate(symbol_days)}
         bars = rows.select("time", *BAR_VALUES)
         events = typed_actions(rows.select("split", "dividend", ex_date="time"))
         eventful = set((rows["split"].is_not_null() | rows["dividend"].is_not_null()).arg_true())

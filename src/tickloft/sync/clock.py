@@ -27,6 +27,8 @@ def last_archived(moment: datetime) -> date:
 
 @dataclass(frozen=True)
 class Horizon:
+    """How far one market's data reaches at the time `now`."""
+
     now: datetime
     today: date  # the trading day under way, which for FX starts the evening before
     finished: date  # the last session whose daily bar is complete

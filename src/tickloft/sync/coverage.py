@@ -24,13 +24,15 @@ OUTSIDE_PLAN = "outside the plan"
 MISREAD = "misread"  # stored wrongly by an earlier release, and to be replaced
 NO_INSTRUMENT = ""  # the key of rates and archives
 
-EDITION = 2  # stored with each mark, to tell it from those of release 0.1, which have none
+EDITION = 2  # stored with each mark; marks written by release 0.1 have none
 
 Days = tuple[date, date]  # both inclusive
 Subject = tuple[str, str]  # instrument, dataset
 
 
 class Mark(NamedTuple):
+    """How a request for the days from `first` to `last` went."""
+
     first: date
     last: date
     vendor: str
@@ -68,6 +70,7 @@ def _misread(state: State, instrument: str, dataset: str, mark: Mark) -> bool:
 
 
 def record(pending: Transaction, new: Mapping[Subject, Iterable[Mark]]) -> None:
+    """Add marks to the coverage table."""
     if not new:
         return
     marks = dict(read(pending.state))
@@ -79,14 +82,14 @@ def record(pending: Transaction, new: Mapping[Subject, Iterable[Mark]]) -> None:
 
 
 def painted(marks: list[Mark], new: Mark) -> list[Mark]:
-    """`marks` with `new` over them. A failure never hides days that were fetched before."""
+    """`marks` with `new` laid over them. A failure never hides days that were fetched before."""
     kept = (FETCHED,) if new.state in (FETCHED, PROVISIONAL) else (FETCHED, PROVISIONAL, MISREAD)
     stronger = [mark for mark in marks if mark.state in kept]
     weaker = [mark for mark in marks if mark.state not in kept]
     pieces = [
         *stronger,
-        *_around([new], stronger),
-        *_around(weaker, [new]),
+        *_outside([new], stronger),
+        *_outside(weaker, [new]),
     ]
     joined: list[Mark] = []
     for mark in sorted(pieces):
@@ -118,5 +121,6 @@ def united(spans: Iterable[Days]) -> list[Days]:
     return joined
 
 
-def _around(marks: list[Mark], cuts: list[Mark]) -> list[Mark]:
+def _outside(marks: list[Mark], cuts: list[Mark]) -> list[Mark]:
+    """The parts of `marks` that no mark of `cuts` covers."""
     return [m._replace(first=a, last=z) for m in marks for a, z in without(m[:2], cuts)]

@@ -29,7 +29,7 @@ class Delivery:
     name: str
     dataset: str
     kind: Kind | None = None
-    rows: pl.DataFrame | None = None  # of `kind`, or else of the small table named `dataset`
+    rows: pl.DataFrame | None = None  # bars or ticks if `kind` is set, else rows of `dataset`
     actions: pl.DataFrame | None = None
     action_days: Days | None = None  # the days for which `actions` is complete
     mark: Mark | None = None
@@ -39,7 +39,7 @@ class Delivery:
     facts: Mapping[str, str] = field(default_factory=dict)  # columns of `instruments`
     replaces: Days | None = None  # days whose stored rows are dropped first
     last_trade: LastTrade | None = None
-    of_symbol: bool = True
+    of_symbol: bool = True  # whether `name` is a symbol
 
     @property
     def size(self) -> int:

@@ -29,12 +29,14 @@ from tickloft.sync.holdings import Holdings
 from tickloft.sync.paging import NotKeptError, Stretch, stretches
 from tickloft.sync.planning import Need, lacking
 
-# Ticks are never asked for twice, so an empty day counts as one only when it is this old.
+# A fetched day of ticks is never asked for again, so an empty day is marked as fetched only once it
+# is this many sessions old.
 _TICKS_LATE_SESSIONS = 3
-_PIECED_DAYS = timedelta(35)  # how far back days are checked for being whole from several replies
+_PIECED_DAYS = timedelta(35)  # how far back to look for days that several replies made whole
 
 
 def failure(vendor: Vendor, name: str, dataset: str, days: Days, error: VendorError) -> Delivery:
+    """A delivery that reports an error, and marks these days as not fetched."""
     state = OUTSIDE_PLAN if isinstance(error, OutsidePlanError) else FAILED
     mark = Mark(*days, vendor.name, state, str(error)) if days[0] <= days[1] else None
     lasting = not isinstance(error, TransientError)
@@ -43,6 +45,8 @@ def failure(vendor: Vendor, name: str, dataset: str, days: Days, error: VendorEr
 
 @dataclass(frozen=True)
 class SeriesFetcher:
+    """Turns a series' `Need` into deliveries."""
+
     vendor: Vendor
     held: Holdings
     open_start: bool = False  # whether the job takes as much history as there is
@@ -65,7 +69,7 @@ class SeriesFetcher:
         return replace(request, end=min(request.end, newest), zone=target.zone)
 
     def stretches(self, need: Need, first: date, last: date) -> Iterator[Stretch]:
-        """Without any bar that is still under way."""
+        """The vendor's rows of these days, newest stretch first, less any unfinished bar."""
         target, offer = need.target, self.vendor.offers[need.shape.table]
 
         def fetch(first: date, last: date) -> Page:
@@ -190,9 +194,10 @@ class SeriesFetcher:
         )
 
     def _require_same_company(self, need: Need, stretch: Stretch) -> None:
-        """Unless a reply overlaps the stored bars, the vendor must still have the last of them.
+        """Raise if the vendor has dropped the ticker, or passed it to another company.
 
-        It may have dropped the ticker, which some say with an empty reply, or passed it on.
+        Some vendors say so only with an empty reply. So unless a reply overlaps the stored bars,
+        the vendor must still have the last of them.
         """
         target, rows, known = need.target, stretch.page.rows, need.fetched[-1]
         if stretch.last < known.last or stretch.page.kept_from:

@@ -11,7 +11,7 @@ import polars as pl
 
 from tickloft.market.calendars import date_of
 from tickloft.market.intervals import DAY, DAY_NS
-from tickloft.market.schema import BAR_VALUES, Basis, Shape
+from tickloft.market.schema import BAR_VALUES, INSTRUMENT, Basis, Shape
 from tickloft.market.spans import Span, day_number
 from tickloft.sources.vendors.trading_days import days_of
 from tickloft.store.state import State
@@ -24,7 +24,7 @@ from tickloft.write.actions import stored_actions
 
 
 class Holdings:
-    """One version of a store, which need not exist yet."""
+    """What a store holds at one version. It is empty if the store does not exist yet."""
 
     def __init__(self, store: Store) -> None:
         exists = store.folder.exists(MARKER)
@@ -103,15 +103,15 @@ class Holdings:
         return actions.filter(instrument=target.instrument or "", kind="split")["ex_date"].to_list()
 
     def traded_on(self, day: date) -> frozenset[str]:
-        """The instruments that have a daily bar on this day."""
+        """The keys of the instruments that have a daily bar on this day."""
         table, number = self.state.table(Shape.bars(DAY).table), day_number(day)
         if day not in self._traded_on and table.files:
-            rows = table.collect(table.scan(number, number + 1).select("symbol"))
-            self._traded_on[day] = frozenset(rows["symbol"])
+            rows = table.collect(table.scan(number, number + 1).select(INSTRUMENT))
+            self._traded_on[day] = frozenset(rows[INSTRUMENT])
         return self._traded_on.get(day, frozenset())
 
     def traded(self, symbols: Iterable[str]) -> dict[str, coverage.Days]:
-        """The first and last UTC day on which each has a bar of any length."""
+        """The first and last UTC day on which each symbol has a bar of any interval."""
         spans = {}
         shapes = [shape for shape in self.state.shapes if shape.interval]
         for symbol in (symbol for symbol in symbols if symbol in self.key_of):

@@ -45,12 +45,14 @@ class Fetch:
 
 
 class Plan:
+    """The fetches that would bring one job's data up to date."""
+
     def __init__(
         self, job: Job, held: Holdings, outcome: Outcome, listings: pl.DataFrame | None
     ) -> None:
         self._job, self._held, self._outcome = job, held, outcome
         self._vendor = vendor_named(job.vendor)
-        self.targets = [target for target in self._targets(listings) if self._is_vendors(target)]
+        self.targets = [target for target in self._targets(listings) if self._may_supply(target)]
         self._live = [target.symbol for target in self.targets if not target.delisted]
         self._in_bulk: list[Need] = []
         planners: dict[str, Callable[[], Iterable[Fetch]]] = {
@@ -70,8 +72,9 @@ class Plan:
         return bool(self._in_bulk) + sum(fetch.requests for fetch in self._fetches)
 
     def tasks(self, vendor: Vendor) -> list[Task]:
-        """Sends the bulk request, whose reply decides what else is needed."""
-        # The stalest go first, or a quota too small for one run would always end at the same place.
+        """The tasks to run. This sends any bulk request, whose reply decides what else to ask."""
+        # The stalest go first. Otherwise a quota that is too small for one run would never reach
+        # the last symbols.
         fetches = sorted(self._fetches, key=lambda fetch: (fetch.through, fetch.names[0]))
         tasks = [fetch.task(vendor) for fetch in fetches]
         if not self._in_bulk:
@@ -92,14 +95,15 @@ class Plan:
                 *(f"{symbol} was delisted on {end}" for symbol, end in ends.items() if end),
             )
         for symbol, implied, *listing in rows:
-            # A spelling is only a guess, which the user may have corrected in the store.
+            # A calendar implied by a ticker's spelling is only a guess, so the stored one wins over
+            # it. A vendor's ticker list wins over both.
             known = held.fact(symbol, "calendar")
             calendar = job.calendar or (known or implied if listings is None else implied or known)
             instrument = held.key_of.get(symbol)
             yield Target.of(symbol, instrument, calendar, self._outcome.started, job.tz, *listing)
 
-    def _is_vendors(self, target: Target) -> bool:
-        """An exchange adds nothing to an instrument that holds another's prices."""
+    def _may_supply(self, target: Target) -> bool:
+        """False, with a failure noted, if an exchange would add to another source's prices."""
         name, symbol = self._vendor.name, target.symbol
         if not self._vendor.is_venue or self._held.suppliers.get(target.instrument, {name}) == {
             name
@@ -170,7 +174,7 @@ class Plan:
         return self._actions([self._need(t, _DAILY, offer, "actions") for t in self.targets], offer)
 
     def _actions(self, needs: Sequence[Need], offer: Offer) -> Iterator[Fetch]:
-        """Raw prices need the actions of all their days."""
+        """Requests for the actions of all wanted days, which raw prices need to be adjusted."""
         due = []
         for need in needs:
             target = need.target

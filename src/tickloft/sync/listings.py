@@ -57,6 +57,8 @@ def follows_changes(job: Job, vendor: type[Vendor], standing: bool) -> bool:
 
 @dataclass
 class Changes:
+    """Applies the renames, reused tickers and delistings that a vendor shows for one job."""
+
     job: Job
     vendor: Vendor
     storer: Storer
@@ -93,7 +95,7 @@ class Changes:
                 self.storer.outcome.fail(what, error)
 
     def _follow_renames(self, held: Holdings) -> None:
-        """A change counts only for the company that had the ticker on that day."""
+        """Apply the vendor's renames, each only if the stored bars end about when it happened."""
         mine = {*self.job.symbols, *map(held.current, self.job.symbols)}
         if not held.key_of:  # there is nothing to rename
             return
@@ -128,6 +130,7 @@ class Changes:
                 self.storer.describe(writer, rows)
 
     def _follow_list(self, held: Holdings) -> pl.DataFrame:
+        """Apply what the vendor's ticker list shows, and give the listings that the job takes."""
         everything = asking.call(self.vendor, self.vendor.universe)
         listings = chosen(self.job, everything)
         ends = dict(everything.select("symbol", "last").iter_rows())
@@ -165,7 +168,7 @@ class Changes:
         return listings
 
     def _reused(self, held: Holdings, listings: pl.DataFrame) -> dict[str, date]:
-        """Tickers whose listing starts after the stored one ended, and when that was."""
+        """Tickers whose listing starts after their stored bars end, with the last stored day."""
         later = {
             symbol: listed
             for symbol, listed in listings.select("symbol", "listed").iter_rows()
@@ -175,6 +178,7 @@ class Changes:
         return {symbol: last for symbol, last in ends.items() if last < later[symbol]}
 
     def _failing(self, held: Holdings) -> list[str]:
+        """The symbols whose latest request for daily bars failed."""
         return [
             symbol
             for symbol, key in held.key_of.items()

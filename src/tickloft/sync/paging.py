@@ -34,7 +34,7 @@ class Stretch:
 def stretches(
     fetch: Callable[[date, date], Page], offer: Offer, calendar: Calendar, first: date, last: date
 ) -> Iterator[Stretch]:
-    """Stretches that tile the span, newest first, so an error leaves one run of older days."""
+    """Stretches that cover the span, newest first, so an error leaves only older days undone."""
     widest = _width(offer, calendar) or (last - first).days + 1
     width, allowed = widest, False
     while count(calendar, first, last):
@@ -43,7 +43,8 @@ def stretches(
         try:
             page = fetch(oldest, newest)
         except OutsidePlanError:
-            # A plan may lack only the older days: try the newest, then close in on the edge.
+            # The plan may lack only the older days. Try the newest day alone, then halve the span
+            # until the plan's first day is found.
             if oldest == newest:
                 raise
             widest = ((newest - oldest).days + 1) // 2
@@ -87,7 +88,7 @@ def requests_needed(offer: Offer, shape: Shape, calendar: Calendar, first: date,
 
 
 def _width(offer: Offer, calendar: Calendar) -> int | None:
-    """Trading days that start the evening before touch one more date than they number."""
+    """The most days in one request: one fewer if sessions start on the evening before."""
     return offer.days and max(offer.days - bool(calendar.rollover), 1)
 
 

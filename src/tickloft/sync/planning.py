@@ -26,7 +26,7 @@ class Target:
     instrument: str | None  # None until the store holds it
     calendar: Calendar  # without a name if none is known
     horizon: Horizon
-    zone: str | None = None  # None if neither a calendar nor the user gives it
+    zone: str | None = None  # the market's; None if neither a calendar nor the user gives it
     listed: date | None = None
     delisted: date | None = None
 
@@ -104,6 +104,7 @@ def lacking(target: Target, days: Days, marks: list[Mark]) -> list[Days]:
 
 
 def need(job: Job, target: Target, shape: Shape, offer: Offer, marks: list[Mark]) -> Need:
+    """The days to fetch: those that are missing, and the last `job.revise` for corrections."""
     finished = target.horizon.finished
     days = first, last = wanted(job, target, shape, offer, marks)
     fetched = [mark for mark in marks if mark.state == FETCHED]

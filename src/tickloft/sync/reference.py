@@ -31,7 +31,7 @@ _FEW_PERIODS = 5
 
 
 def reporting(names: Sequence[str], dataset: str, fetch: Callable[[], Iterable[Delivery]]) -> Task:
-    """A task whose refusal is reported, and stops no other."""
+    """A task that reports a vendor's error as a failure of `names`, so other tasks go on."""
 
     def task() -> Iterator[Delivery]:
         try:
@@ -101,7 +101,7 @@ def quotes(vendor: Vendor, symbols: Sequence[str]) -> Iterator[Delivery]:
 
 
 def statements(vendor: Vendor, target: Target, newest: date | None) -> Iterator[Delivery]:
-    """`newest` is the end of the last period stored. Funds and indexes have none."""
+    """Fetch statements since `newest`, the end of the last stored period, if there is one."""
     periods = _FEW_PERIODS + (target.horizon.today - newest).days // 90 if newest else _ALL_PERIODS
     try:
         rows = asking.call(vendor, vendor.statements, target.symbol, periods)

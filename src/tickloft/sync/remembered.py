@@ -29,15 +29,17 @@ _LOCK = "runs/commands.lock"
 
 
 class Command(NamedTuple):
-    options: dict[str, Any]  # the keys of a job, without its symbols
+    """One earlier call of `sync`, as the file keeps it."""
+
+    options: dict[str, Any]  # a job's settings, without its symbols
     plan: str | None
     symbols: list[str]
     waiting: list[str]  # the symbols of which nothing is stored yet
-    until: str  # the last day on which those are asked for
+    until: str  # the last day on which `waiting` is asked for
 
 
 def remember(store: Store, job: Job, plan: str | None, outcome: Outcome | None = None) -> None:
-    """Call before a run, so that a killed one is resumed, and after it with its outcome."""
+    """Record a command: before its run, so that a killed run is resumed, and again after it."""
     progress = outcome.rows > 0 if outcome else bool(job.symbols)
     if not (job.symbols or progress):
         return
@@ -71,6 +73,7 @@ def plans(store: Store) -> dict[str, str]:
 
 
 def jobs(store: Store) -> Iterator[Job]:
+    """The remembered commands as jobs, then jobs for the synced series that they leave out."""
     held, covered = Holdings(store), set[tuple[str, str, str]]()
     today = clock.now().date().isoformat()
     for options, _, symbols, waiting, until in _load(store.folder):
@@ -91,7 +94,8 @@ def jobs(store: Store) -> Iterator[Job]:
             rest[vendor, series].append(symbol)
     for (vendor, shape), symbols in rest.items():
         what = {"interval": str(shape.interval)} if shape.interval else {"data": ["ticks"]}
-        # Each series goes on from its own first day, which is before this start.
+        # A resumed job starts each series at its own first day if that is earlier, as it always is
+        # with this start.
         yield _job({"vendor": vendor, "start": "2199-01-01", **what}, sorted(symbols))
 
 
@@ -99,13 +103,14 @@ def _job(options: dict[str, Any], symbols: list[str]) -> Job:
     try:
         vendor_named(options["vendor"])
     except UsageError:  # its extra or plug-in is gone, which must fail this job and no other
-        kept = {key: options[key] for key in ("vendor", "interval", "data") if key in options}
+        kept = {name: options[name] for name in ("vendor", "interval", "data") if name in options}
         return ResumedJob.model_construct(**kept, symbols=tuple(symbols))
     return parse(ResumedJob, {**options, "symbols": symbols})
 
 
 def _subject(options: dict[str, Any]) -> list[Any]:
-    return [options.get(key) for key in ("vendor", "data", "interval", "universe", "exchange")]
+    """The options that say what is synced. A later command with the same takes over a symbol."""
+    return [options.get(name) for name in ("vendor", "data", "interval", "universe", "exchange")]
 
 
 def _is_held(held: Holdings, job: Job, symbol: str) -> bool:

@@ -33,7 +33,7 @@ _NEIGHBOURS = 3  # sessions on either side of a hole, on which a second vendor m
 
 @dataclass(frozen=True)
 class Holes:
-    """A selection's `gaps`. Without a second `source`, also the days that are not yet final."""
+    """The gaps of a selection. Without `source`, provisional and misread days count too."""
 
     shape: Shape
     gaps: pl.DataFrame
@@ -41,7 +41,7 @@ class Holes:
     source: str | None
 
     def by_vendor(self, held: Holdings, now: datetime) -> dict[str | None, list[Need]]:
-        """What to ask of each vendor. None stands for series that none of them supplied."""
+        """What to ask of each vendor. Series that no sync supplied are under None."""
         table, instruments = self.shape.table, held.state.instruments
         since, until = self.selection.span
         spans: dict[str, list[tuple[date, date]]] = defaultdict(list)
@@ -81,6 +81,7 @@ class Holes:
 
 
 def tasks(vendor: Vendor, held: Holdings, needs: list[Need], *, second: bool) -> list[Task]:
+    """A task for each need. `second` means that the vendor is not the series' own."""
     fetcher = SeriesFetcher(vendor, held)
     fill = partial(_patches, fetcher, held) if second else partial(_refetched, fetcher)
     return [
@@ -90,7 +91,7 @@ def tasks(vendor: Vendor, held: Holdings, needs: list[Need], *, second: bool) ->
 
 def _refetched(fetcher: SeriesFetcher, need: Need) -> Iterator[Delivery]:
     yield from fetcher.deliveries(need)
-    if _actions_come_apart(fetcher.vendor, need):
+    if _has_separate_actions(fetcher.vendor, need):
         yield from reference.actions(
             fetcher.vendor, [(need.target, (need.spans[0][0], need.spans[-1][1]))]
         )
@@ -145,12 +146,12 @@ def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Del
     if rows.is_empty():
         return
     days = need.spans[0][0], need.spans[-1][1]
-    if _actions_come_apart(vendor, need):
+    if _has_separate_actions(vendor, need):
         actions = list(asking.actions(vendor, [target.symbol], *days).values())
     filled = days_of(calendar, rows).unique().implode()
     found = pl.concat(actions).filter(pl.col("ex_date").is_in(filled)) if actions else None
     yield Delivery(target.symbol, shape.table, replace(kind, basis=basis), rows, found)
 
 
-def _actions_come_apart(vendor: Vendor, need: Need) -> bool:
+def _has_separate_actions(vendor: Vendor, need: Need) -> bool:
     return vendor.provides("actions") and not vendor.offers[need.shape.table].with_actions

@@ -27,8 +27,8 @@ _SAME_RATIO = 0.002
 def shared_from(held: Holdings, need: Need, stored: Days) -> date:
     """The first stored day to fetch again, so that the download shows any rescaling.
 
-    It must lie before every split that the vendor may still apply. More days cost no more requests
-    for daily bars; intraday ones go back only as far as a recent split or jump.
+    It must lie before every split that the vendor may still apply. Extra days of daily bars cost no
+    extra request. Intraday bars go back only as far as a recent split or jump.
     """
     target, (first, last) = need.target, stored
     earliest = max(target.back(last, _LATE_SESSIONS), first)
@@ -36,8 +36,8 @@ def shared_from(held: Holdings, need: Need, stored: Days) -> date:
         return earliest
     bars = held.bars(target, need.shape, earliest, last)
     jumped = ~(bars["close"] / bars["close"].shift()).is_between(*SMALL_SPLITS)
-    steps = [*days_of(target.calendar, bars.filter(jumped)), *held.split_days(target)]
-    day = min([last, *(day for day in steps if day > earliest)])
+    suspect_days = [*days_of(target.calendar, bars.filter(jumped)), *held.split_days(target)]
+    day = min([last, *(day for day in suspect_days if day > earliest)])
     return max(target.back(day, _SHARED_SESSIONS - 1), first)
 
 

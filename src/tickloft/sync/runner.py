@@ -1,4 +1,4 @@
-"""Running jobs and repairs, each with its connection, its record and its failures contained."""
+"""Running jobs and repairs. Each is logged, and a failure of one does not stop the others."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ _REPLY_SECONDS = 0.3  # assumed by estimates
 
 log = logger(__name__)
 
-Progress = Callable[[str, int, int], None]  # a job's name, and its tasks done and in all
+Progress = Callable[[str, int, int], None]  # takes a job's name, its tasks done, and its total
 
 
-def _leave(symbols: list[str], holes: repair.Holes, outcome: Outcome) -> None:
+def _report_no_vendor(symbols: list[str], holes: repair.Holes, outcome: Outcome) -> None:
     """Imported series have no vendor to ask, which is a failure only if they were named."""
     if holes.selection.symbols:
         for symbol in symbols:
@@ -49,6 +49,8 @@ def _leave(symbols: list[str], holes: repair.Holes, outcome: Outcome) -> None:
 
 @dataclass
 class Runner:
+    """Runs jobs on one store, with the user's settings and API keys."""
+
     store: Store
     settings: Settings
     folder: Path  # of the settings file
@@ -92,6 +94,7 @@ class Runner:
     def run(
         self, name: str, job: Job | DatabaseJob, *, standing: bool, derive: bool = False
     ) -> Outcome:
+        """Run one job. It is `standing` if a bare sync runs it, and not the user's arguments."""
         if isinstance(job, DatabaseJob):
             with self.recorded(name, "database") as outcome:
                 database.run(self.store, job, self.env, outcome)
@@ -120,7 +123,7 @@ class Runner:
 
     @contextmanager
     def _remembering(self, job: Job, outcome: Outcome, standing: bool) -> Iterator[None]:
-        """Keep a command for a later bare sync. A job of the settings file is kept there."""
+        """Remember a command for a later bare sync. Jobs of the settings file need no record."""
         if not standing:
             self._folder()
             remembered.remember(self.store, job, self.plan)
@@ -167,7 +170,7 @@ class Runner:
             with self.recorded(f"repair from {name}" if name else "repair", name) as outcome:
                 outcomes.append(outcome)
                 if name is None:
-                    _leave([need.target.symbol for need in needs], holes, outcome)
+                    _report_no_vendor([need.target.symbol for need in needs], holes, outcome)
                     continue
                 with self._connected(name, outcome) as vendor:
                     second = holes.source is not None
@@ -185,7 +188,7 @@ class Runner:
 
     @contextmanager
     def recorded(self, name: str, vendor: str | None) -> Iterator[Outcome]:
-        """Whatever goes wrong ends only this job, so that the others run and someone is told."""
+        """Time and log a run. An error ends only this job, and is kept in its outcome."""
         outcome = Outcome(name, vendor, clock.now())
         log.info("%s: started", name)
         try:
@@ -217,7 +220,7 @@ class Runner:
                 outcome.note(*vendor.notes)
 
     def _folder(self) -> Folder:
-        """The store's folder, once it is a store."""
+        """The store's folder. The store is created first if it does not exist."""
         if not self.store.folder.exists(MARKER):
             with self.store.locked(create=True):
                 pass

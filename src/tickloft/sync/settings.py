@@ -97,6 +97,8 @@ start = 2000-01-01
 
 
 def _checked(check: Any) -> AfterValidator:
+    """A validator that calls `check`, and turns its error into one that pydantic reports."""
+
     def validate(value: object) -> object:
         try:
             check(value)
@@ -175,6 +177,8 @@ class Universe(_Section, frozen=True):
 
 
 class Job(_Section, frozen=True):
+    """One `[[sync]]` entry, or the arguments of one call of `sync`."""
+
     resumes: ClassVar[bool] = False
 
     vendor: Annotated[str, _checked(vendor_named)]

@@ -53,11 +53,11 @@ class Download:
         if self.rows.is_empty() or kind not in _SHARES:
             return
         shared = self.rows.select("time").join(stored, "time", "left", maintain_order="left")
-        anchors = _logs(shared["close"].to_numpy())
-        self._apply_splits(anchors, split_days)
-        # Across a split as large as the unit, the stored bars say nothing about it.
+        stored_logs = _logs(shared["close"].to_numpy())
+        self._apply_splits(stored_logs, split_days)
+        # A split of ten or more looks like a change of unit, so the stored close proves nothing.
         large = abs(np.log(self.actions["split"].drop_nulls().product())) >= log(10)
-        self._mend_prices(np.nan if large else np.exp(anchors[0]))
+        self._mend_prices(np.nan if large else np.exp(stored_logs[0]))
         self._mend_dividends()
 
     @property
@@ -68,7 +68,7 @@ class Download:
 
     @property
     def _minor(self) -> int | None:
-        """How many units make one of the currency, if prices are quoted in pence or the like."""
+        """How many pence or the like make one major unit; None if prices are in the major unit."""
         units = major_unit(self.currency)[1] if self.currency else 1
         return units if units > 1 else None
 
@@ -76,8 +76,11 @@ class Download:
     def _days(self) -> pl.Series:
         return days_of(self.calendar, self.rows)
 
-    def _apply_splits(self, anchors: Floats, split_days: Collection[date]) -> None:
-        """Apply each split whose step shows, to the bars that the stored ones prove to lack it."""
+    def _apply_splits(self, stored_logs: Floats, split_days: Collection[date]) -> None:
+        """Apply each listed split that still shows as a jump, where stored bars prove it missing.
+
+        `stored_logs` has the log of the stored close beside each row, or NaN.
+        """
         listed = self.actions.select("ex_date", "split").drop_nulls().unique().sort("ex_date")
         for day, split in listed.rows()[::-1]:
             days, size = self._days, log(split) if split > 0 else 0
@@ -87,9 +90,9 @@ class Download:
             closes = _logs(self.rows["close"].to_numpy())
             if not abs(closes[at] - closes[at - 1] + size) < abs(size) / 4:
                 continue
-            shared = np.flatnonzero(np.isfinite(closes[:at] - anchors[:at]))
-            has_split = day in split_days and bool(np.isfinite(anchors[at:]).any())
-            lacking = abs((closes - anchors)[shared] - size * has_split) < abs(size) / 4
+            shared = np.flatnonzero(np.isfinite(closes[:at] - stored_logs[:at]))
+            has_split = day in split_days and bool(np.isfinite(stored_logs[at:]).any())
+            lacking = abs((closes - stored_logs)[shared] - size * has_split) < abs(size) / 4
             if not lacking[-1:].any():
                 self.doubted.append(f"the prices before {day} may lack that day's split")
                 continue
@@ -105,7 +108,7 @@ class Download:
     def _mend_prices(self, stored_first: float) -> None:
         """Mend prices that leave the usual unit and come back to it.
 
-        The first bar's stored close and the vendor's last trade stand on either side as witnesses.
+        The first bar's stored close and the vendor's last trade show the right unit at either end.
         """
         unit, days, trade = self._minor or 100, self._days, self.last_trade
         latest = trade.price if trade and trade.time.date() - days[-1] <= _WEEK else np.nan
@@ -155,13 +158,13 @@ class Download:
         return found
 
     def _may_be_stray(self, prices: Floats) -> bool:
-        """In a thin share, a bid of a cent or two does get hit."""
+        """Whether such low prices may be real: in a thin share, a bid of a cent does get hit."""
         if self._minor:
             return bool((prices == prices.round()).all() and prices.max() <= _STRAY_BID)
         return bool(prices.min() < _PENNY_SHARE)
 
     def _mend_dividends(self) -> None:
-        """A share that trades on cannot pay out much of its price without falling."""
+        """Mend dividends in the wrong unit, known by a huge payout that left the price unmoved."""
         unit, days, closes = self._minor or 100, self._days, self.rows["close"]
         opens, amounts = self.rows["open"].fill_null(closes), self.actions["dividend"].to_list()
         listed = self.actions.select("ex_date", "dividend", "currency").iter_rows()
@@ -185,7 +188,7 @@ class Download:
 
 
 def _without_real_jumps(logs: Floats, unit: int) -> Iterator[slice]:
-    """Cut the prices at each large jump that is not by the unit, since no level carries over it."""
+    """Cut the prices at each large jump that is no change of unit, to judge the parts apart."""
     moves = np.diff(logs)
     steps = np.round(moves / log(unit))
     real = (steps != 0) & (abs(moves - steps * log(unit)) > log(_REAL_MOVE))

@@ -16,7 +16,7 @@ from tickloft.errors import DatabaseError, UsageError
 from tickloft.sources.databases.address import Address
 
 CONNECT_SECONDS = 10
-NANOSECONDS = "_ns"  # a tick's whole stamp, as SQL's own stop at microseconds
+NANOSECONDS = "_ns"  # a column for a tick's exact stamp, as SQL's stop at microseconds
 STAGE = "tickloft_stage"
 _DRIVERS = {
     "postgresql": ("postgres", "Postgres"),
@@ -59,7 +59,7 @@ def connect(address: Address, schema: str | None = None) -> Iterator[Connection]
 
 
 def decimal_type(precision: int | None, scale: int | None) -> pl.DataType:
-    """Whole numbers keep every digit."""
+    """The type that a DECIMAL is read as. Whole numbers are integers, to keep every digit."""
     whole = scale == 0 and precision is not None and precision <= 38
     return pl.Int128() if whole else pl.Float64()
 
@@ -77,11 +77,13 @@ def ahead(frames: Iterator[pl.DataFrame], count: int = 1) -> Generator[pl.DataFr
 
 
 class Connection(ABC):
+    """An open database that can be exported to."""
+
     errors: ClassVar[tuple[type[Exception], ...]]
     setup: ClassVar[tuple[str, ...]]
     current_schema: ClassVar[str] = "current_schema()"
     key_text: str = "TEXT"
-    # Whether a new table gets its key once it is filled, which is quicker.
+    # Whether a new table gets its primary key only after it is filled, which is quicker.
     keys_last: ClassVar[bool] = False
     types: ClassVar[dict[pl.DataType, str]] = {
         pl.Float64(): "DOUBLE PRECISION",
@@ -139,11 +141,12 @@ class Connection(ABC):
         return ", ".join(map(self.quote, names))
 
     def named(self, table: str) -> str:
+        """A table's quoted name, with its schema."""
         own = "" if table == STAGE else f"{self.quote(self.schema)}."
         return own + self.quote(table)
 
     def column_names(self, table: str) -> list[str]:
-        """None, if there is no such table."""
+        """Empty if there is no such table."""
         found = self.fetch(
             "SELECT CAST(column_name AS CHAR(255)) FROM information_schema.columns WHERE "
             f"table_schema = {self.text(self.schema)} AND table_name = {self.text(table)}"
@@ -151,7 +154,7 @@ class Connection(ABC):
         return [name.rstrip(" ") for (name,) in found]
 
     def create_schema(self) -> None:
-        """IF NOT EXISTS would need the right to create one, even where it exists."""
+        """Create the schema if it is missing. IF NOT EXISTS would always need the right to."""
         test = f"schema_name = {self.text(self.schema)}"
         if not self.fetch(f"SELECT 1 FROM information_schema.schemata WHERE {test}"):
             self.run(f"CREATE SCHEMA {self.quote(self.schema)}")
@@ -178,6 +181,7 @@ class Connection(ABC):
     def staged(
         self, rows: pl.DataFrame, key: Sequence[str], *, keyed: bool = False
     ) -> Iterator[None]:
+        """Hold the rows in the temporary table `STAGE` for the length of the block."""
         self.create(STAGE, rows.schema, key, keyed=keyed)
         self.append(STAGE, rows)
         yield
@@ -207,9 +211,11 @@ class Connection(ABC):
 
 
 class Source(Connection):
+    """An open database that can also be imported from."""
+
     @abstractmethod
     def describe(self, table: str) -> list[Column]:
-        """The columns of a table or view. None, if there is no such thing."""
+        """The columns of a table or view. Empty if there is none of this name."""
 
     @abstractmethod
     def stream(self, sql: str, columns: Sequence[Column]) -> Generator[pl.DataFrame]:

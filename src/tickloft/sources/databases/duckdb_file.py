@@ -22,7 +22,7 @@ class DuckDb(Connection):
         self._catalog = self.fetch("SELECT current_database()")[0][0]
 
     def named(self, table: str) -> str:
-        """In full, as a file and a schema of one name would be ambiguous."""
+        """With the catalog too, since DuckDB confuses a file and a schema of the same name."""
         return ("" if table == STAGE else f"{self.quote(self._catalog)}.") + super().named(table)
 
     def run(self, sql: str) -> None:

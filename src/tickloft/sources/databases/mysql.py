@@ -68,7 +68,7 @@ class MySql(Source):
             connect_timeout=CONNECT_SECONDS,
             **settings,
         )
-        # Every other collation takes some two symbols for one: by case, accent or a last space.
+        # Other collations treat symbols as equal if they differ by case, accent or trailing space.
         maria = "mariadb" in self.fetch("SELECT VERSION()")[0][0].lower()
         collation = "utf8mb4_nopad_bin" if maria else "utf8mb4_0900_bin"
         self.table_options = f" ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE {collation}"
@@ -166,7 +166,7 @@ def _parsed(name: str, cells: tuple[Any, ...], column: Column) -> pl.Series:
     values = pl.Series(name, cells, pl.Binary if column.dtype == pl.Binary else pl.String)
     if column.dtype == pl.Date:
         return values.str.to_date("%Y-%m-%d", strict=False)
-    if column.dtype == pl.Datetime("ns", "UTC"):  # no type of MySQL's is so fine
+    if column.dtype == pl.Datetime("ns", "UTC"):  # MySQL has no such type, so it is an integer
         return values.cast(pl.Int64)
     if isinstance(column.dtype, pl.Datetime):
         clock = values.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
@@ -175,7 +175,7 @@ def _parsed(name: str, cells: tuple[Any, ...], column: Column) -> pl.Series:
 
 
 def _spelt(name: str, dtype: pl.DataType) -> pl.Expr:
-    """SQL for each value. Text goes as hex, which no setting of the server can read as more."""
+    """Each value as an SQL literal. Text is sent as hex, so no server setting can misread it."""
     column = pl.col(name)
     if dtype == pl.List:
         as_json = pl.struct(v=column).struct.json_encode().str.slice(5).str.strip_suffix("}")
@@ -185,7 +185,7 @@ def _spelt(name: str, dtype: pl.DataType) -> pl.Expr:
         return start + column.cast(pl.Binary).bin.encode("hex") + "'"
     if dtype.is_temporal():
         return column.dt.to_string("'%F'" if dtype == pl.Date else "'%F %T%.6f'")
-    # There is no infinity here, nor NaN.
+    # MySQL has neither infinity nor NaN.
     return (pl.when(column.is_finite()).then(column) if dtype.is_float() else column).cast(
         pl.String
     )

@@ -22,7 +22,7 @@ from tickloft.sources.databases.connection import (
     decimal_type,
 )
 
-# So few that the server works on one batch while the driver encodes the next.
+# Batches are small, so that the server works on one while the driver encodes the next.
 _SENT_ROWS = 4096
 _EXPORT_LOCK = int.from_bytes(b"tickloft")
 _TYPES: dict[str, pl.DataType | None] = {

@@ -95,7 +95,7 @@ class Alpaca(HttpVendor):
     def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
         rows, unpriced = [], {}
         with understood(self.name):
-            for symbol, events in self._lives(symbols, first, date.max).items():
+            for symbol, events in self._company_actions(symbols, first, date.max).items():
                 for kind, event in events:
                     if first <= (day := date.fromisoformat(event["ex_date"])) <= last:
                         amount = self._amount(kind, event)
@@ -144,7 +144,7 @@ class Alpaca(HttpVendor):
             ]
         return pl.DataFrame(ends, {"symbol": pl.String, "delisted": pl.Date}, orient="row")
 
-    def _lives(
+    def _company_actions(
         self, symbols: Sequence[str], first: date, before: date
     ) -> dict[str, list[tuple[str, Event]]]:
         """The actions of the companies that had these tickers just before a day.
@@ -161,16 +161,16 @@ class Alpaca(HttpVendor):
             day, old, new = _change(event)
             if old != new and day < before:
                 taken[new] = max(taken.get(new, (day, old)), (day, old))
-        lives = {}
+        found = {}
         for symbol in symbols:
             since, former = taken.get(symbol.upper(), (date.min, None))
-            lives[symbol] = self._lives([former], first, since)[former] if former else []
-            lives[symbol] += [
+            found[symbol] = self._company_actions([former], first, since)[former] if former else []
+            found[symbol] += [
                 (kind, event)
                 for kind, event in by_ticker[symbol.upper()]
                 if since <= date.fromisoformat(event["ex_date"]) < before
             ]
-        return lives
+        return found
 
     def _amount(self, kind: str, event: Event) -> dict[str, float | None]:
         if kind == "cash_dividends":
@@ -182,7 +182,7 @@ class Alpaca(HttpVendor):
         return {"split": event["new_rate"] / event["old_rate"]}
 
     def _parents_share(self, event: Event) -> float | None:
-        """The parent's share of what a holder owns at the close of the ex-date."""
+        """The parent's part of a holding's value at the ex-date's close; None without prices."""
         parent, child = event["source_symbol"], event["new_symbol"]
         day = date.fromisoformat(event["ex_date"])
         # `asof` makes the tickers mean what they did then. A day's bar is stamped before noon UTC.

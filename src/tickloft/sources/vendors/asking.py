@@ -54,7 +54,7 @@ def all_pages(vendor: Vendor, request: Request, calendar: Calendar) -> Page:
         if page.next is not None:
             rest: Request | None = replace(asked[-1], token=page.next)
         else:
-            rest = _after(asked[-1], page.rows, calendar) if cuts_newest else None
+            rest = _rest_of(asked[-1], page.rows, calendar) if cuts_newest else None
         if rest is None:
             break
         if rest in asked:
@@ -65,8 +65,8 @@ def all_pages(vendor: Vendor, request: Request, calendar: Calendar) -> Page:
     rows = pl.concat([page.rows for page in pages if len(page.rows)] or [page.rows])
     if request.shape.interval:
         # A bar that two pages share may have grown between them.
-        key = [name for name in ("symbol", "time") if name in rows.columns]
-        rows = rows.unique(key, keep="last").sort(key)
+        bar_id = [name for name in ("symbol", "time") if name in rows.columns]
+        rows = rows.unique(bar_id, keep="last").sort(bar_id)
     actions = [page.actions for page in pages if page.actions is not None]
     merged = pl.concat(actions).unique(maintain_order=True) if actions else None
     facts = {name: fact for page in pages for name, fact in page.facts.items()}
@@ -101,8 +101,8 @@ def _checked(vendor: Vendor, page: Page, request: Request) -> Page:
         )
 
 
-def _after(request: Request, rows: pl.DataFrame, calendar: Calendar) -> Request | None:
-    """What a cap may have cut from the end of a reply; None if nothing can be missing."""
+def _rest_of(request: Request, rows: pl.DataFrame, calendar: Calendar) -> Request | None:
+    """A request for the rows that a row limit may have cut from a reply's end, or None."""
     if rows.is_empty():
         return None
     following = rows["time"][-1] + request.length

@@ -36,7 +36,8 @@ class Offer:
     history: int | None = None  # how many calendar days back it keeps
     delay: timedelta = timedelta()  # how old a bar must be before it may be asked for
     note: str | None = None  # what a user must know about these rows
-    mixes_units: bool = False  # whether adjusted prices may be in pounds for pence, or lack a split
+    # Whether adjusted prices may mix pounds with pence, or lack a split. See `sync.units`.
+    mixes_units: bool = False
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,8 @@ class Vendor(ABC):
         self.pacer = account.pacer
         self.base_url = account.own_url or self.url
         self.notes: list[str] = []  # for the user, at the end of the run
-        # For symbols of which `actions` could list only the newest: the day they go back to.
+        # For each symbol whose older actions the plan withholds, the day from which they are
+        # listed.
         self.listed_from: dict[str, date] = {}
 
     @abstractmethod

@@ -30,6 +30,7 @@ _TYPES = {"spot": "crypto", "swap": "perpetual"}
 
 
 def exchange_named(name: str) -> type[Vendor]:
+    """A vendor class for one of ccxt's exchanges."""
     exchange = getattr(ccxt, name)()
     if not exchange.has.get("fetchOHLCV"):
         raise UsageError(f"{name} serves no bars")
@@ -49,7 +50,7 @@ def exchange_named(name: str) -> type[Vendor]:
 
 
 class Exchange(Vendor):
-    """One thread asks, since ccxt's own pacing, which knows each call's weight, needs that."""
+    """A crypto exchange. It has one thread, since ccxt's own pacing works only with one."""
 
     timeframes: ClassVar[dict[str, str]]  # ccxt's spelling of each table's interval
     paces_itself = True
@@ -88,7 +89,11 @@ class Exchange(Vendor):
         # Some exchanges answer for a window of `cap` bars, so an empty page is not the end.
         following = stamps[-1] + step if len(rows) else since + cap * step
         kept_from = None
-        if len(rows) and stamps[0] > since and self._keeps_only(stamps, market, request, cap):
+        if (
+            len(rows)
+            and stamps[0] > since
+            and self._keeps_only_newest(stamps, market, request, cap)
+        ):
             kept_from = datetime.fromtimestamp(stamps[0] / 1000, UTC)
         time = pl.from_epoch("time", "ms").dt.replace_time_zone("UTC")
         return Page(
@@ -102,7 +107,9 @@ class Exchange(Vendor):
             kept_from=kept_from,
         )
 
-    def _keeps_only(self, stamps: pl.Series, market: Any, request: Request, cap: int) -> bool:
+    def _keeps_only_newest(
+        self, stamps: pl.Series, market: Any, request: Request, cap: int
+    ) -> bool:
         """Whether a reply that starts late does so because older bars are not kept.
 
         Such an exchange sends one full page that ends in the present, whatever it is asked. A
@@ -120,7 +127,7 @@ class Exchange(Vendor):
         """Only ccxt's own spelling is taken: an exchange may use one id for spot and futures."""
         try:
             markets = self._call(self._exchange.load_markets)
-        except refusals.TransientError as error:  # no symbol can do without them
+        except refusals.TransientError as error:  # every symbol needs the list of markets
             raise refusals.StoppedError(f"{self.name} seems to be down: {error}") from None
         if symbol not in markets:
             near = get_close_matches(symbol.upper(), markets)
@@ -134,7 +141,7 @@ class Exchange(Vendor):
                 with understood(self.name):
                     return ask()
             except ccxt.BaseError as error:
-                raise _meaning(error)(" ".join(str(error).split())[:300]) from None
+                raise _error_kind(error)(" ".join(str(error).split())[:300]) from None
 
         return self.pacer.retry(attempt)
 
@@ -172,7 +179,7 @@ def _refusal(status: int, message: str) -> type[refusals.VendorError] | None:
     return refusals.StoppedError if status in (418, 451) else None
 
 
-def _meaning(error: Exception) -> type[refusals.VendorError]:
+def _error_kind(error: Exception) -> type[refusals.VendorError]:
     if isinstance(error, ccxt.RateLimitExceeded | ccxt.DDoSProtection):
         return refusals.ThrottledError
     if isinstance(error, ccxt.OperationFailed):  # which includes every fault of the network

@@ -26,7 +26,8 @@ from tickloft.sources.vendors.replies import (
     understood,
 )
 
-# By table: the name in the path, and the calendar days beyond which old rows silently go.
+# By table: the interval's name in the URL, and the most calendar days that one reply covers. FMP
+# silently drops the older rows of a longer request.
 _CHARTS = {
     "bars_1m": ("1min", 3),
     "bars_5m": ("5min", 10),
@@ -219,12 +220,12 @@ class Fmp(HttpVendor):
 
 
 def on_new_york_time(symbol: str) -> bool:
-    """US shares, currencies, coins and commodities are; foreign shares and indexes are not."""
+    """Whether FMP stamps it in New York time, as it does all but foreign shares and indexes."""
     return "." not in symbol and not symbol.startswith("^")
 
 
 def _instant(field: str, zone: str) -> pl.Expr:
-    """Rows come newest first, which tells the two passes through autumn's repeated hour apart."""
+    """A clock time in UTC. Rows come newest first, and that order settles the repeated hour."""
     clock = text(field).str.to_datetime(_CLOCK, time_unit="us")
     again = clock <= clock.cum_max(reverse=True).shift(-1)
     which = pl.when(again).then(pl.lit("latest")).otherwise(pl.lit("earliest"))

@@ -61,9 +61,9 @@ def seconds_needed(limits: Sequence[Limit], requests: int) -> int:
 
 
 class Limiter:
-    """A log of recent requests in an SQLite file, shared by all who use one key.
+    """A log of recent requests in an SQLite file, shared by all who use one API key.
 
-    A file lock makes processes take turns. Threads must do so by themselves.
+    A file lock makes processes take turns. The caller must make its threads take turns.
     """
 
     def __init__(self, vendor: str, limits: Sequence[Limit], path: Path) -> None:

@@ -32,7 +32,7 @@ log = logger(__name__)
 
 
 class Pacer:
-    """Shared by all the threads of a run."""
+    """Holds one vendor's requests to its limits, and retries them. A run's threads share it."""
 
     def __init__(self, vendor: str, limiter: Limiter, threads: int) -> None:
         self.requests = 0

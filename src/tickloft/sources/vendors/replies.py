@@ -45,7 +45,7 @@ def reply_error(
     wait = retry_after(headers.get("Retry-After"))
     if status == 429 and (not kind or wait):
         kind = ThrottledError
-    # Under 200, an unknown body is most often a cut-off reply or a gateway's page.
+    # With status 200, an unknown body is most often a cut-off reply or a gateway's page.
     passing = status >= 500 or status in (200, 408)
     unknown = "" if kind or status != 200 else " with something that is not data"
     kind = kind or (TransientError if passing else VendorError)
@@ -128,8 +128,8 @@ def typed_actions(actions: pl.DataFrame) -> pl.DataFrame:
 
 def checked_bars(bars: pl.DataFrame, shape: Shape) -> pl.DataFrame:
     """Bars in time order, each once, without those that have no price."""
-    key = ["symbol", "time"] if "symbol" in bars.columns else ["time"]
-    schema = {name: shape.schema[name] for name in (*key, *BAR_VALUES)}
+    bar_id = ["symbol", "time"] if "symbol" in bars.columns else ["time"]
+    schema = {name: shape.schema[name] for name in (*bar_id, *BAR_VALUES)}
     if bars.is_empty():
         return pl.DataFrame(schema=schema)
     time = bars["time"]
@@ -140,15 +140,15 @@ def checked_bars(bars: pl.DataFrame, shape: Shape) -> pl.DataFrame:
     given = {"volume": pl.Series("volume", [None] * len(bars))} | bars.to_dict()
     bars = pl.DataFrame([given[name].cast(kind) for name, kind in schema.items()])
     # Nearly every reply is whole and in order one way or the other, which is quick to see.
-    if len(key) == 1 and all(np.isfinite(bars[name].to_numpy()).all() for name in BAR_VALUES):
+    if len(bar_id) == 1 and all(np.isfinite(bars[name].to_numpy()).all() for name in BAR_VALUES):
         steps = np.diff(time.to_physical().to_numpy())
         if (steps > 0).all() or (steps < 0).all():
             return bars.reverse() if len(steps) and steps[0] < 0 else bars
     bars = bars.filter(pl.any_horizontal(pl.col(PRICES).is_not_null()))
     if not bars.select(pl.all_horizontal(pl.col(BAR_VALUES).is_finite().all())).item():
         raise ValueError("a bar has a value that is not a finite number")
-    if bars.n_unique(key) < len(bars):
+    if bars.n_unique(bar_id) < len(bars):
         bars = bars.unique()
-        if len(twice := bars.filter(pl.struct(key).is_duplicated())):
+        if len(twice := bars.filter(pl.struct(bar_id).is_duplicated())):
             raise ValueError(f"it has different bars for {twice['time'][0]}")
-    return bars.sort(key)
+    return bars.sort(bar_id)

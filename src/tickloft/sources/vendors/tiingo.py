@@ -32,7 +32,7 @@ from tickloft.sources.vendors.replies import (
 _LIST_HOST = "https://apimedia.tiingo.com"
 _LIST_PATH = "/docs/tiingo/daily/supported_tickers.zip"
 _CALENDARS = {"SHE": "XSHG", "SHG": "XSHG", "LSE": "XLON", "ASX": "XASX"}
-# A live ticker's last day is the list's, or a little before it.
+# A ticker that still trades has a last day within this of the list's newest.
 _LAG = pl.duration(days=10)
 _DAILY = {
     "time": day("date"),
@@ -43,7 +43,7 @@ _DAILY = {
 
 
 def _intraday(minutes: int) -> tuple[str, Offer]:
-    """A reply holds 10,000 bars, and a day at most 16 hours of them."""
+    """A table and its offer. A reply holds 10,000 bars, and a day has at most 16 hours."""
     table = Shape.bars(Interval.of_seconds(60 * minutes)).table
     note = "Tiingo's intraday volume counts only the trades on IEX, a small share of the market's."
     return table, Offer("raw", days=10_000 * min(minutes, 30) // (16 * 60), note=note)
@@ -92,7 +92,8 @@ class Tiingo(HttpVendor):
             with understood(self.name):
                 bars = select(rows, _DAILY)
             return Page(bars, _actions(bars))
-        # Tiingo's own hours follow the clock and lack the first half hour, so halves are joined.
+        # Tiingo's hourly bars start on the hour and lack the session's first half hour, so hours
+        # are made from 30-minute bars.
         minutes = request.length // timedelta(minutes=1)
         rows = self._prices(
             "equity/intraday",

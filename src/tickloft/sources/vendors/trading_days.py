@@ -17,7 +17,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 @lru_cache(maxsize=64)
 def calendar_or_clock(name: str | None, zone: str | None = None) -> Calendar:
-    """The named calendar, or else one without a name that knows only the zone's midnights."""
+    """The named calendar, or else an unnamed one in which every day of `zone` is a session."""
     if name:
         return get_calendar(name)
     zone = zone or "America/New_York"

@@ -107,7 +107,7 @@ def _rows(frame: Any) -> pl.DataFrame:
 
 
 def _day_under_way(meta: Mapping[str, Any]) -> date | None:
-    """Yahoo's days for currencies and futures run until midnight, hours after the close."""
+    """The unfinished day of a currency or future, which Yahoo keeps open until midnight."""
     period = meta.get("currentTradingPeriod", {}).get("regular", {})
     if meta.get("instrumentType") not in ("CURRENCY", "FUTURE") or "start" not in period:
         return None
@@ -117,7 +117,7 @@ def _day_under_way(meta: Mapping[str, Any]) -> date | None:
 
 
 def _starts_a_bar(stamp: datetime, length: timedelta) -> bool:
-    """Yahoo may add the last trade as a row of its own. Every session opens on a quarter hour."""
+    """Whether a row is a bar, and not Yahoo's last trade. Sessions open on a quarter hour."""
     return stamp.timestamp() % gcd(length.seconds, 15 * 60) == 0
 
 

@@ -67,7 +67,8 @@ class Charts:
                         end=last,
                         interval=interval,
                         auto_adjust=False,
-                        # The timeout is part of the key under which yfinance keeps a reply.
+                        # yfinance caches replies by their arguments, so a timeout that differs each
+                        # time defeats its cache.
                         timeout=_TIMEOUT + next(_calls) / 1e9,
                     )
             except _NoRowsError:
@@ -148,5 +149,5 @@ def _refusal(status: int, message: str) -> type[refusals.VendorError] | None:
         return refusals.OutsidePlanError
     if "Too Many Requests" in message:
         return refusals.ThrottledError
-    # A chart needs no login, so these come from Yahoo's edge servers, and pass.
+    # A chart needs no login, so these statuses are passing faults of Yahoo's edge servers.
     return refusals.TransientError if status in (401, 403, 404) else None
