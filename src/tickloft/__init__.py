@@ -214,7 +214,7 @@ def __dir__() -> list[str]:
     return __all__
 
 
-if not TYPE_CHECKING:  # a type checker would take it to mean that every name exists
+if not TYPE_CHECKING:  # with `__getattr__` in sight, a type checker would accept any name
 
     def __getattr__(name: str) -> Any:
         for module, names in _LAZY.items():

@@ -39,7 +39,10 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
 
 
 def patiently(work: Callable[[], Result]) -> Result:
-    """Try again for a second on Windows, which refuses a file while another program uses it."""
+    """Run `work`.
+
+    Windows refuses a file that another program is using, so there it is retried for about a second.
+    """
     for pause in _PAUSES if PLATFORM == "win32" else ():
         with suppress(PermissionError):
             return work()
@@ -50,10 +53,10 @@ def patiently(work: Callable[[], Result]) -> Result:
 def _flush(path: Path, mode: int) -> None:
     descriptor = os.open(path, mode)
     try:
-        if PLATFORM == "darwin":  # there, fsync stops at the drive's own cache
+        if PLATFORM == "darwin":  # on macOS, fsync stops at the drive's own cache
             import fcntl
 
-            with suppress(OSError):  # network file systems lack it
+            with suppress(OSError):  # network file systems lack F_FULLFSYNC
                 fcntl.fcntl(descriptor, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009
                 return
         os.fsync(descriptor)

@@ -9,16 +9,16 @@ _protected: frozenset[str] = frozenset()
 
 
 def protect(secret: str) -> None:
-    """Have `redact` hide this from now on, also in the forms it takes in a URL."""
+    """Make `redact` hide this secret from now on, also in the forms that it takes in a URL."""
     global _protected
     _protected |= {secret, quote(secret, safe=""), quote_plus(secret)}
-    # These log each request's URL and each reply's headers.
+    # These two loggers record each request's URL and each reply's headers.
     for name in ("httpx", "httpcore.http11"):
         logging.getLogger(name).addFilter(_redact_record)
 
 
 def redact(text: str, *secrets: str | None) -> str:
-    """`text` without the protected secrets, and without these."""
+    """`text` with `***` in place of every protected secret, and of each of `secrets`."""
     for secret in sorted(filter(None, _protected.union(secrets)), key=len, reverse=True):
         text = text.replace(secret, "***")
     return text

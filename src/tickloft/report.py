@@ -36,7 +36,10 @@ class Progress(NamedTuple):
 
 @dataclass
 class Report:
-    """Rows are counted for the inputs that were stored: read = stored + already there + skipped."""
+    """What a write did.
+
+    Rows are counted only for the inputs that were stored: read = stored + already there + skipped.
+    """
 
     version: int | None = None  # the last version made; None if nothing changed
     inputs: int = 0  # files, frames and archive days that were stored

@@ -31,9 +31,9 @@ class VendorContract:
 
     vendor: str
     symbol: str  # one that has bars on every session from `first` to `last`
-    first: date  # a week or more, which is over; best one in which the clocks change
+    first: date  # to `last`: a past week or more, ideally one in which the clocks change
     last: date
-    intervals: tuple[str, ...] = ()  # by default, all that it offers
+    intervals: tuple[str, ...] = ()  # by default, all that the vendor offers
     unknown_symbol = "ZZZZZ"
     plan: str | None = None
 

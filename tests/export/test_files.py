@@ -45,7 +45,7 @@ def test_other_tools_read_the_rows(filled, tmp_path):
 @every_format
 def test_many_batches(filled, tmp_path, format, monkeypatch):
     loft = filled
-    monkeypatch.setattr(per_symbol, "_RUN_ROWS", 7)
+    monkeypatch.setattr(per_symbol, "_CHUNK_ROWS", 7)
     monkeypatch.setattr(loft, "replay", lambda *_, **__: loft.bars().iter_slices(6))
     whole = loft.export(tmp_path / f"all.{FORMATS[format]}")
     each = loft.export(tmp_path / "each", format=format, per_symbol=True)

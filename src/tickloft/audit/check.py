@@ -42,27 +42,28 @@ _NOTES = (
 
 
 def check_series(selection: Selection, shapes: list[Shape]) -> Findings:
+    """Run every check on the selected symbols and days, in these tables of bars."""
     state, instruments = selection.state, selection.state.instruments
     keys = instruments.keys(selection.symbols)
     parts, bars, series = [], 0, 0
-    guessed, thin, unproven = set[str](), set[str](), set[str]()
+    no_calendar, thin, unproven = set[str](), set[str](), set[str]()
     for shape in shapes:
         prices = PriceCheck(selection, shape)
-        signs = list(doubled_histories(state, shape, keys))
+        symptoms = list(doubled_histories(state, shape, keys))
         if shape.interval == DAY:
             daily = DailySymptoms(state, keys)
-            signs += daily.run()
+            symptoms += daily.run()
             unproven = set(map(instruments.symbol_of, daily.unproven))
         found = [*prices.run(), _gaps(selection, shape, thin)]
-        found += [_selected(rows, selection) for rows in signs]
+        found += [_selected(rows, selection) for rows in symptoms]
         parts += [rows.with_columns(interval=pl.lit(str(shape.interval))) for rows in found]
         bars, series = bars + prices.bars, series + len(prices.series)
-        guessed.update(prices.series.filter(pl.col("calendar").is_null())["symbol"])
+        no_calendar.update(prices.series.filter(pl.col("calendar").is_null())["symbol"])
     parts += [_selected(rows, selection) for rows in (_disputes(state), doubled_dividends(state))]
     notes = [
-        f"{_who(symbols)} {note}"
+        f"{_symbols_have(symbols)} {note}"
         for symbols, note in zip(
-            (guessed, set(map(instruments.symbol_of, thin)), unproven), _NOTES, strict=True
+            (no_calendar, set(map(instruments.symbol_of, thin)), unproven), _NOTES, strict=True
         )
         if symbols
     ]
@@ -70,12 +71,12 @@ def check_series(selection: Selection, shapes: list[Shape]) -> Findings:
     return Findings.of(parts, f"{checked} of version {state.version.number}", notes)
 
 
-def _who(symbols: set[str]) -> str:
+def _symbols_have(symbols: set[str]) -> str:
     return f"{min(symbols)} has" if len(symbols) == 1 else f"{len(symbols):,} symbols have"
 
 
 def _selected(found: pl.DataFrame, selection: Selection) -> pl.DataFrame:
-    """Findings by instrument as findings by ticker, for the symbols and days asked for."""
+    """The findings within the symbols and days asked for, with tickers in place of keys."""
     found = selection.state.instruments.show_tickers(found)
     if selection.symbols is not None:
         found = found.filter(pl.col("symbol").is_in(selection.symbols))
@@ -140,7 +141,7 @@ def check_files(store: Store) -> Findings:
             faults.append(str(error))
 
     if not folder.exists(MARKER):
-        store.state()  # says that there is no store
+        store.state()  # raises the error that says there is no store
     attempt(store.state)
     with store.holding_all():
         wanted: dict[str, dict[int, int]] = {}  # each table's Delta versions, with their checksums

@@ -32,7 +32,11 @@ def stretched(bars: pl.DataFrame) -> pl.DataFrame:
 
 
 def incomplete(runs: pl.DataFrame) -> pl.DataFrame:
-    """`code` has a bit for each price that a run lacks, and `has` for each its series ever has."""
+    """Name the missing prices, except those that a series never has.
+
+    `code` has a bit for each price that a run lacks, and `has` a bit for each price found anywhere
+    in its series.
+    """
     lacking = pl.col("code") & pl.col("has")
     names = (pl.when(lacking & 1 << bit > 0).then(pl.lit(name)) for bit, name in enumerate(PRICES))
     detail = "no " + pl.concat_str(names, separator=", ", ignore_nulls=True)
@@ -40,7 +44,7 @@ def incomplete(runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def stale(repeats: pl.DataFrame, shortest: int) -> pl.DataFrame:
-    """A run of repeats begins with the bar before it."""
+    """Keep the long runs of repeated bars, counting the bar that they repeat as their first."""
     runs = repeats.with_columns(pl.col("bars") + 1, time="time_before")
     detail = pl.format("{} identical bars at {}", "bars", price("level"))
     return runs.filter(pl.col("bars") >= shortest).with_columns(detail=detail)

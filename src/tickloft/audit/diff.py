@@ -19,6 +19,8 @@ _NTH, _OLD, _NEW = "_nth", "_old", "_new"
 
 
 class Diff:
+    """Compares two states of a store, and puts each changed row into words."""
+
     def __init__(self, old: State, new: State, symbols: list[str] | None) -> None:
         """`symbols` are tickers of either version."""
         self._states = old, new

@@ -37,7 +37,10 @@ _STEPS_SHOWN = 10
 
 @dataclass(repr=False)
 class Explanation:
-    """`revisions` are newest first. `adjustments` are the actions that scale this bar."""
+    """What `explain` found.
+
+    `revisions` are newest first. `adjustments` are the actions that scale this bar.
+    """
 
     title: str
     bar: dict[str, Any] | None  # None if it was deleted
@@ -65,8 +68,10 @@ class Explanation:
         steps = self.adjustments
         if len(steps):
             shown = steps.sort(pl.col("kind") != "split", "ex_date").head(_STEPS_SHOWN)
-            news = pl.when(pl.col("source").ne_missing(pl.col("source").shift())).then("source")
-            for step in shown.sort("ex_date").with_columns(news).iter_rows(named=True):
+            changed_source = pl.when(pl.col("source").ne_missing(pl.col("source").shift())).then(
+                "source"
+            )
+            for step in shown.sort("ex_date").with_columns(changed_source).iter_rows(named=True):
                 source = f"  ({step['source']})" if step["source"] else ""
                 lines.append(
                     f"  {step['ex_date']}  {step['kind']} {step['amount']:g}: "
@@ -114,7 +119,7 @@ def shape_at(state: State, key: str, moment: Bound, interval: str | None) -> Sha
 
 
 def explain(store: Store, selection: Selection, moment: Bound, shape: Shape) -> Explanation:
-    """Takes a selection of one symbol, and a time within the bar."""
+    """Explain the bar that holds `moment`, for a selection of one symbol."""
     state, interval = selection.state, shape.interval
     assert selection.symbols
     assert interval
@@ -125,8 +130,7 @@ def explain(store: Store, selection: Selection, moment: Bound, shape: Shape) -> 
         room = moment.clock.replace(tzinfo=None) - datetime.min
         earliest = Bound.parse(moment.clock - min(length, room))
     else:
-        days = interval.count * {"d": 1, "w": 7, "mo": 31}[interval.unit]
-        earliest = Bound(moment.day - days + 1)
+        earliest = Bound(moment.day - interval.most_days + 1)
     around = selection._replace(span=Span(earliest, moment))
     bars = bar_query(around, interval).read().tail(1)
     low, high, _ = around.limits(shape)[0]
@@ -177,10 +181,11 @@ class _History:
                 self._read[one] = self._store.versions.read(one)
             yield self._read[one]
 
-    def _writer(self, write: int | None, number: int) -> Version | None:
+    def _version_that_wrote(self, write: int | None, number: int) -> Version | None:
         return next((one for one in self._back_from(number) if str(write) in one.writes), None)
 
     def revisions(self, shape: Shape, key: str, low: int, high: int) -> Iterator[dict[str, Any]]:
+        """Each form that the bar in [low, high) has had, and each deletion, newest first."""
         number, deleter = self._state.version.number, None
         while number:
             try:
@@ -197,7 +202,7 @@ class _History:
             if deleter:
                 yield {**_about(deleter), "how": "deleted"}
             row, deleter = rows.row(-1, named=True), None
-            version = self._writer(row[WRITE], number)
+            version = self._version_that_wrote(row[WRITE], number)
             about = _about(version, row[WRITE]) if version else {}
             yield {**{name: row[name] for name in BAR_VALUES}, **about, "how": _HOW[row[ORIGIN]]}
             number = version.number - 1 if version else 0
@@ -208,7 +213,7 @@ class _History:
         steps = steps.join(stored, ["ex_date", "kind"], "left", maintain_order="left")
         sources: dict[int, str | None] = {}
         for write, fixed in steps.select(WRITE, "fixed").drop_nulls(WRITE).unique().rows():
-            if version := self._writer(write, self._state.version.number):
+            if version := self._version_that_wrote(write, self._state.version.number):
                 name = f"fixed: {version.note}" if fixed else version.writes[str(write)]
                 sources[write] = f"version {version.number}, {name}"
         source = pl.col(WRITE).replace_strict(sources, default=None, return_dtype=pl.String)

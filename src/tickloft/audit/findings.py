@@ -49,16 +49,16 @@ _HEADINGS = {
     UNLISTED: "Bars outside the listing span",
     GAP: "Gaps",
 }
-_AGAIN = "import the whole history again with `replace=True`"
+_IMPORT_AGAIN = "import the whole history again with `replace=True`"
 _REMEDIES = {
-    STALE_ADJUSTMENT: f"download it anew, and {_AGAIN}",
+    STALE_ADJUSTMENT: f"download it anew, and {_IMPORT_AGAIN}",
     DOUBLED_HISTORY: "`delete` these days of the first symbol named",
     DOUBLED_DIVIDEND: "`fix` the dividend of the wrong day to 0, or `fix` either to confirm both",
-    EARLY_DAYS: f"{_AGAIN} and its `calendar=`",
+    EARLY_DAYS: f"{_IMPORT_AGAIN} and its `calendar=`",
     LOST_EVENING: "`delete` these days and the Mondays after them, then `sync` those days again",
-    ZERO_PRINT: f"{_AGAIN}, or `fix` each bar",
+    ZERO_PRINT: f"{_IMPORT_AGAIN}, or `fix` each bar",
     VOLUME_UNIT: "write one side again in the other's unit; if it is real, `fix` confirms the bar",
-    IMPOSSIBLE: f"`fix` each bar; where -1 stands for no value, {_AGAIN}",
+    IMPOSSIBLE: f"`fix` each bar; where -1 stands for no value, {_IMPORT_AGAIN}",
 }
 _LINES = 12
 _NAMES = 3
@@ -136,7 +136,10 @@ class Findings(HoldsFrames[Frame]):
 
 
 def _section(rows: pl.DataFrame, with_interval: bool) -> list[str]:
-    """The first findings, aligned. Symbols that share one, as in an outage, share a line."""
+    """The first findings of one kind, as aligned lines.
+
+    Symbols with the same finding, as in an outage, share a line.
+    """
     alike = rows.group_by("interval", "start", "end", "detail", maintain_order=True)
     shown = alike.agg(pl.col("symbol").head(_NAMES), pl.len(), pl.sum("bars"))
     if rows["kind"][0] == GAP:

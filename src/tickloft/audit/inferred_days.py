@@ -1,4 +1,8 @@
-"""The days on which series without a calendar probably traded, judged by the series themselves."""
+"""The days on which series without a calendar probably traded, judged by the series themselves.
+
+The functions take runs of consecutive days with bars: each run is [start, stop), and its owner is
+the number of the series that it belongs to.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +15,14 @@ from tickloft.kernels.stretches import Stretches
 
 LONGEST_HOLIDAY = 6  # weekdays in a row: a Lunar New Year in Shanghai
 _SATURDAY, _SUNDAY = 2, 3  # 1970-01-01 was a Thursday
-_DENSE = 0.75  # five days of seven are fewer
+_DENSE = 0.75  # the share of days with bars; a five-day week stays below it
 _MARKETS = 20  # past this many, the remaining series count as one
-_STRAY_DAYS = 0.005  # even neighbouring markets differ on more of their days
+_STRAY_DAYS = 0.005  # the share of days that one market's series may disagree on
 _SPILL = 0.25  # of a usual day's bars; a half day has more
 
 
 def trade_every_day(owners: Integers, starts: Integers, stops: Integers, count: int) -> np.ndarray:
-    """For each owner of these runs of days, whether it has most days, and both of a weekend."""
+    """For each series, whether it has bars on most days, a Saturday and a Sunday among them."""
     held = np.bincount(owners, stops - starts, count)
     first, stop = np.full(count, np.inf), np.full(count, -np.inf)
     np.minimum.at(first, owners, starts.astype(np.float64))
@@ -34,7 +38,7 @@ def trade_every_day(owners: Integers, starts: Integers, stops: Integers, count: 
 def markets(owners: Integers, starts: Integers, stops: Integers) -> Iterator[np.ndarray]:
     """Which runs belong to each group of series that keep the same holidays.
 
-    The longest series left gathers those that hardly ever trade while it rests.
+    The longest series not yet grouped is grouped with those that hardly ever trade on its holidays.
     """
     left, low = np.ones(len(owners), np.bool_), int(starts.min())
     starts, stops = starts - low, stops - low
@@ -64,9 +68,10 @@ def spilled_days(days: Integers, bars: Integers) -> Integers:
 
 
 def trading_days(owners: Integers, starts: Integers, stops: Integers) -> Integers:
-    """The days on which half of the series under way have bars, and weekdays of long silences.
+    """The days on which the market was probably open.
 
-    Takes each owner's runs of days, in order.
+    Those are the days on which at least half of the series that span them have bars, and the
+    weekdays of any gap too long to be a holiday. The runs must be sorted by owner and day.
     """
     low, high = int(starts.min()), int(stops.max())
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 UNIT_RANGE = (70, 140)  # a hundredfold, give or take a bad day
 SMALLEST_JUMP = 1.4  # just under the step of a three-for-two split
 _JUMP_IN_WEEKS = 1.9
-_BACK = 1.2  # how near a price must come to where it was, for a jump to count as undone
+_UNDONE_WITHIN = 1.2  # a jump is undone if the price returns to within this factor
 
 
 def unexplained(
@@ -49,14 +49,20 @@ def unexplained(
 
 
 def described(jumps: pl.DataFrame, time_before: pl.Expr, shape: Shape) -> pl.DataFrame:
-    """Findings from jumps sorted by lane and time. A jump and the one that undoes it make one."""
+    """Findings from jumps that are sorted by series and time.
+
+    A jump and the jump that undoes it make one finding.
+    """
     ratio = pl.col("level") * pl.col("split") / pl.col("before")
     hundredfold = pl.max_horizontal(ratio, 1 / ratio).is_between(*UNIT_RANGE)
     jumps = jumps.with_columns(ratio=ratio, unit=hundredfold)
     lane, nth, unit, ratio = (pl.col(name) for name in ("lane", "nth", "unit", "ratio"))
     undone = (lane == lane.shift(-1)) & (
         (unit & unit.shift(-1) & ((ratio > 1) != (ratio.shift(-1) > 1)))
-        | ((nth + 1 == nth.shift(-1)) & (ratio * ratio.shift(-1)).is_between(1 / _BACK, _BACK))
+        | (
+            (nth + 1 == nth.shift(-1))
+            & (ratio * ratio.shift(-1)).is_between(1 / _UNDONE_WITHIN, _UNDONE_WITHIN)
+        )
     )
     # Where prices go back and forth, every other jump is the way back.
     undone = undone.fill_null(False)

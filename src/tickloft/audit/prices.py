@@ -18,7 +18,7 @@ from tickloft.kernels.order import by_symbol, run_starts, stamps
 from tickloft.kernels.threads import ahead
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, SECOND_NS
-from tickloft.market.schema import BAR_VALUES, ORIGIN, PRICES, Origin, Shape
+from tickloft.market.schema import BAR_VALUES, INSTRUMENT, ORIGIN, PRICES, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST, Span
 from tickloft.read.applied import applied_steps
 from tickloft.read.selection import Selection
@@ -35,11 +35,15 @@ _ROUNDING = 1e-6  # adjusted prices often pass through 32-bit floats
 _STALE_DAYS, _STALE_INTRADAY = 5, 30
 # Days read before `start`, so that the first bar has one to be compared with.
 _LEAD_DAYS, _LEAD_INTRADAY = 45, 5
-_LANE = 2**36
+_LANE = 2**36  # more than any time in seconds, so that a lane and a time sort as one integer
 
 
 class PriceCheck:
-    """Each series has a lane: its index among the sorted keys."""
+    """Finds suspect bars in one table.
+
+    Each series has a lane, which is its index among the sorted keys. A bar's level is its close, or
+    another of its prices if the close is missing.
+    """
 
     def __init__(self, selection: Selection, shape: Shape) -> None:
         state, self._shape = selection.state, shape
@@ -61,7 +65,7 @@ class PriceCheck:
             self._columns.append("adj_close")
         self._actions = self._load_actions(selection)
         self.bars = 0
-        # What the last window left off with.
+        # Each series' last bar and its count of bars, carried from one window to the next.
         count = len(self.series)
         self._last = {name: np.full(count, np.nan) for name in (*self._columns, "level")}
         self._last_time = np.full(count, EARLIEST)
@@ -107,7 +111,7 @@ class PriceCheck:
         return stamps_after(self._state.instruments, keys, pl.Series(numbers - 1), self._shape)
 
     def _load_actions(self, selection: Selection) -> pl.DataFrame:
-        """The steps that each series' prices should show, with the first stamp they bear on."""
+        """The steps that each series' prices should show, with the first stamp of each ex-date."""
         assert self._shape.interval
         lanes = self.series.select("instrument", "symbol").with_row_index("lane")
         # The days before `start` that are screened may have steps too.
@@ -122,18 +126,21 @@ class PriceCheck:
         )
 
     def _screen(self, window: tuple[int, int]) -> Screened | None:
-        """Changes nothing, so that several windows can be screened at once."""
+        """Read a window, and keep only the bars that need a closer look.
+
+        This changes nothing, so several windows can be screened at once.
+        """
         table = self._table
-        scan = table.scan(*window, self._keys).select("symbol", "time", ORIGIN, *self._columns)
+        scan = table.scan(*window, self._keys).select(INSTRUMENT, "time", ORIGIN, *self._columns)
         rows = table.collect(scan)
         if rows["close"].has_nulls():  # a bar whose trades set no price has nothing to check
             rows = rows.filter(pl.any_horizontal(pl.col(PRICES).is_not_null()))
         if rows.is_empty():
             return None
         rows = rows if len(table.overlapping(*window)) == 1 else by_symbol(rows)
-        firsts, times = run_starts(rows["symbol"]), stamps(rows)
+        firsts, times = run_starts(rows[INSTRUMENT]), stamps(rows)
         sizes = np.diff(firsts, append=len(rows))
-        owners = self.series["instrument"].search_sorted(rows["symbol"].gather(firsts)).to_numpy()
+        owners = self.series["instrument"].search_sorted(rows[INSTRUMENT].gather(firsts)).to_numpy()
         low, high = times[firsts].min(), times[firsts + sizes - 1].max()
 
         closed = self._closed(owners, sizes, times)
@@ -153,16 +160,18 @@ class PriceCheck:
         return Screened(rows[at], owners, sizes, starts, positions, closed[at], counted)
 
     def _examine(self, screened: Screened) -> None:
+        """Test a window's suspect bars, and add what is found. Windows must come in time order."""
         rows, owners, firsts = screened.rows, screened.owners, screened.firsts
         sizes = np.diff(firsts, append=len(rows))
         lanes, times = owners.astype(np.int64).repeat(sizes), stamps(rows).astype(np.int64)
-        # The others were kept only to be compared with, and the bar before them was not.
+        # A bar can be compared with the one before it only if screening kept that one too.
         comparable = np.diff(screened.positions, prepend=0) == 1
         comparable[firsts] = True
         now = {name: rows[name].to_numpy() for name in self._columns}
         now["level"] = rows.select(pl.coalesce(PRICES[::-1])).to_series().to_numpy()
 
         def carried(values: NDArray, last: NDArray) -> NDArray:  # type: ignore[type-arg]
+            """Each bar's previous value. Updates `last` for the next window."""
             earlier = np.roll(values, 1)
             earlier[firsts], last[owners] = last[owners], values[firsts + sizes - 1]
             return earlier
@@ -185,7 +194,7 @@ class PriceCheck:
                 follows = (np.diff(nth[at]) == 1) & (np.diff(lanes[at]) == 0)
                 opens = np.append(True, ~follows | (codes[at[1:]] != codes[at[:-1]]))
                 starts, ends = at[opens], at[np.roll(opens, -1)]
-                if kind == findings.STALE:  # short runs matter only if another window goes on
+                if kind == findings.STALE:  # a short run matters only at a window's edge
                     edge = np.isin(starts, firsts) | np.isin(ends, firsts + sizes - 1)
                     kept = edge | (ends - starts + 2 >= self._stale_run)
                     starts, ends = starts[kept], ends[kept]
@@ -230,7 +239,11 @@ class PriceCheck:
         return closed
 
     def _bars_at(self, actions: pl.DataFrame, lanes: Integers, times: Integers) -> Integers:
-        """For each action, the first bar from its day on; another series' if it has none."""
+        """For each action, the index of its series' first bar from the ex-date on.
+
+        If there is no such bar, the index points into another series or at the last bar, so callers
+        must check.
+        """
         unit = max(SECOND_NS // self._shape.unit_ns, 1)
         cuts = (
             actions["lane"].to_numpy().astype(np.int64) * _LANE + actions["cut"].to_numpy() // unit
@@ -304,7 +317,7 @@ def _impossible(bar: dict[str, NDArray[np.float64]]) -> Flags:
 
 
 def _joined_runs(runs: pl.DataFrame) -> pl.DataFrame:
-    """Runs with those that a window's edge cut made whole."""
+    """`runs`, with the parts of each run that a window's edge cut joined together."""
     follows = pl.all_horizontal(
         pl.col("lane") == pl.col("lane").shift(),
         pl.col("code") == pl.col("code").shift(),

@@ -29,7 +29,11 @@ class Screened(NamedTuple):
 
 
 def suspects(rows: pl.DataFrame, shape: Shape) -> Flags:
-    """At least the bars that are incomplete, impossible, stretched, repeated or far off."""
+    """Flag the bars that may be wrong, and perhaps some sound ones.
+
+    Those are bars that are incomplete or impossible, whose high is many times their low, or whose
+    close repeats or is far from the one before.
+    """
     opens, high, low, close = (rows[name].to_numpy() for name in PRICES)
     volume = rows["volume"].to_numpy()
     # A missing price fails each comparison.

@@ -19,20 +19,24 @@ from tickloft.audit.findings import spell
 from tickloft.kernels.order import by_symbol, run_starts
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY
-from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
+from tickloft.market.schema import INSTRUMENT, ORIGIN, WRITE, Origin, Shape
 from tickloft.store.state import State, per_state
 from tickloft.store.tables import FILE_ROWS
 from tickloft.store.versions import VersionLog
 
 _FRIDAY, _SUNDAY = 5, 7
-_SIDE = 8  # the bars on each side of a change of unit that must show it
-_UNIT_STEP = 50  # lots of 100, give or take a busy week
+_BARS_EACH_SIDE = 8  # a change of volume unit must show in this many bars on each side
+_UNIT_STEP = 50  # half of a lot of 100 shares, to allow for a busy week
 _SLIP_DAYS = 5
 _ROUNDING = 1e-3
 
 
 class DailySymptoms:
-    """What shows only in a whole daily series. `unproven` gathers those that cannot be judged."""
+    """Finds the symptoms that show only in a whole daily series.
+
+    `unproven` gathers the keys of adjusted series that release 0.1 topped up, and that show no sign
+    of being stale.
+    """
 
     def __init__(self, state: State, keys: list[str] | None) -> None:
         self._state, self._shape = state, Shape.bars(DAY)
@@ -41,7 +45,7 @@ class DailySymptoms:
 
     def run(self) -> Iterator[pl.DataFrame]:
         table = self._state.table(self._shape.table)
-        columns = ["symbol", "time", "close", "volume", WRITE, ORIGIN]
+        columns = [INSTRUMENT, "time", "close", "volume", WRITE, ORIGIN]
         if table.schema.get("adj_close") == pl.Float64:
             columns.append("adj_close")
         batches = self._extents.with_columns(batch=pl.col("rows").cum_sum() // (4 * FILE_ROWS))
@@ -56,16 +60,18 @@ class DailySymptoms:
     def _early_days(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Sundays without Fridays, unless the market's own week runs so."""
         weekday = pl.col("time").dt.weekday()
-        sundays = rows.filter(weekday == _SUNDAY).group_by("symbol")
+        sundays = rows.filter(weekday == _SUNDAY).group_by(INSTRUMENT)
         spans = sundays.agg(first=pl.min("time"), last=pl.max("time"), sundays=pl.len())
         spans = spans.filter(pl.col("sundays") >= 3)
         between = pl.col("time").is_between("first", "last")
-        fridays = rows.filter(weekday == _FRIDAY).join(spans, "symbol").filter(between)
-        spans = spans.join(fridays, "symbol", "anti")
+        fridays = rows.filter(weekday == _FRIDAY).join(spans, INSTRUMENT).filter(between)
+        spans = spans.join(fridays, INSTRUMENT, "anti")
         calendars = self._state.instruments.calendar_of
         likely = [
             key not in calendars or not _trades_on_sundays(calendars[key], first, last)
-            for key, first, last in spans.select("symbol", pl.col("first", "last").cast(int)).rows()
+            for key, first, last in spans.select(
+                INSTRUMENT, pl.col("first", "last").cast(int)
+            ).rows()
         ]
         detail = pl.format("{} Sundays and no Friday", "sundays")
         return _found(
@@ -76,40 +82,40 @@ class DailySymptoms:
         """Adjusted rows that 0.1 left as they were when a later write showed a newer action."""
         made = pl.col(WRITE).replace_strict(writes, default=None, return_dtype=pl.Int64)
         adjusted = pl.col("adj_close") if "adj_close" in rows.columns else pl.lit(None, pl.Float64)
-        rows = rows.select("symbol", "time", made=made, ratio=adjusted / pl.col("close"))
-        symbol, ratio = pl.col("symbol"), pl.col("ratio")
-        seams = rows.with_columns(
-            first=pl.min("time").over(symbol), last=pl.col("time").shift(), was=ratio.shift()
-        ).filter(symbol == symbol.shift(), pl.col("made") > pl.col("made").shift())
+        rows = rows.select(INSTRUMENT, "time", made=made, ratio=adjusted / pl.col("close"))
+        key, ratio = pl.col(INSTRUMENT), pl.col("ratio")
+        top_ups = rows.with_columns(
+            first=pl.min("time").over(key), last=pl.col("time").shift(), was=ratio.shift()
+        ).filter(key == key.shift(), pl.col("made") > pl.col("made").shift())
         series = self._state.series(self._shape).select("basis", symbol="instrument")
         basis = pl.when(pl.col("was").is_not_null()).then(pl.lit("all")).otherwise("basis")
-        seams = seams.join(series, "symbol").with_columns(basis=basis)
-        seams = seams.filter(pl.col("basis").is_in(["splits", "all"]))
+        top_ups = top_ups.join(series, INSTRUMENT).with_columns(basis=basis)
+        top_ups = top_ups.filter(pl.col("basis").is_in(["splits", "all"]))
         ends = self._extents.select(symbol="instrument", end=pl.col("last").cast(pl.Date))
         actions = self._state.frame("actions").select("ex_date", "kind", symbol="instrument")
-        # A dividend's step of adj_close / close shows that the older rows do hold it.
+        # If adj_close / close steps at a dividend, the older rows are already adjusted for it.
         held = (pl.col("time") >= pl.col("ex_date")) & (pl.col("was") < ratio * (1 - 1e-6))
         held |= (pl.col("was") < 1 - 1e-6) & (pl.col("time") < pl.col("ex_date"))
-        missed = seams.join(actions.join(ends, "symbol"), "symbol").filter(
+        missed = top_ups.join(actions.join(ends, INSTRUMENT), INSTRUMENT).filter(
             pl.col("ex_date").is_between("last", "end", "right"),
             (pl.col("basis") == "all") | (pl.col("kind") == "split"),
             held.ne_missing(True),
         )
         causes = [
             missed.with_columns(cause=pl.format("they lack the {} of {}", "kind", "ex_date")),
-            seams.filter(ratio < pl.col("was") * (1 - _ROUNDING)).with_columns(
+            top_ups.filter(ratio < pl.col("was") * (1 - _ROUNDING)).with_columns(
                 cause=pl.format("adj_close / close falls on {}", "time")
             ),
         ]
-        stale = pl.concat(part.select("symbol", "first", "last", "cause") for part in causes)
-        stale = stale.sort("last", maintain_order=True).unique("symbol", keep="last")
-        self.unproven |= set(seams.filter(basis="all")["symbol"]) - set(stale["symbol"])
+        stale = pl.concat(part.select(INSTRUMENT, "first", "last", "cause") for part in causes)
+        stale = stale.sort("last", maintain_order=True).unique(INSTRUMENT, keep="last")
+        self.unproven |= set(top_ups.filter(basis="all")[INSTRUMENT]) - set(stale[INSTRUMENT])
         return _found(stale, findings.STALE_ADJUSTMENT, "topped up later, and " + pl.col("cause"))
 
 
 @per_state
 def _writes_of_format_1(state: State) -> dict[int, int]:
-    """The version that each write id of format 1 belongs to. Such versions come first."""
+    """The version of each write id made in format 1. Those versions are the store's oldest."""
     log, writes = VersionLog(state.folder), dict[int, int]()
     for number in range(1, state.version.number + 1):
         if (version := log.read(number)).format > 1:
@@ -129,10 +135,12 @@ def _volume_units(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.filter(pl.col("volume") > 0)
     volume, close = np.log(rows["volume"].to_numpy()), rows["close"].to_numpy()
     at = np.flatnonzero(np.abs(np.diff(volume)) > np.log(_UNIT_STEP / 5)) + 1
-    edges = np.append(run_starts(rows["symbol"]), len(rows))
+    edges = np.append(run_starts(rows[INSTRUMENT]), len(rows))
     series = edges.searchsorted(at, "right")
-    at = at[(at - _SIDE >= edges[series - 1]) & (at + _SIDE <= edges[series])]
-    before, after = (volume[at[:, None] + np.arange(_SIDE) + shift] for shift in (-_SIDE, 0))
+    at = at[(at - _BARS_EACH_SIDE >= edges[series - 1]) & (at + _BARS_EACH_SIDE <= edges[series])]
+    before, after = (
+        volume[at[:, None] + np.arange(_BARS_EACH_SIDE) + shift] for shift in (-_BARS_EACH_SIDE, 0)
+    )
     step = np.median(after, axis=1) - np.median(before, axis=1)
     apart = np.maximum(after.min(1) - before.max(1), before.min(1) - after.max(1)) > np.log(5)
     calm = np.abs(close[at] - close[at - 1]) <= 0.2 * np.abs(close[at - 1])
@@ -148,10 +156,10 @@ def _volume_units(rows: pl.DataFrame) -> pl.DataFrame:
 def doubled_histories(state: State, shape: Shape, keys: list[str] | None) -> Iterator[pl.DataFrame]:
     """Two instruments that have shared a ticker, and hold the same bars."""
     instruments, table = state.instruments, state.table(shape.table)
-    bearers = defaultdict[str, set[str]](set)
-    for ticker, key in instruments.former.select("symbol", "instrument").rows():
-        bearers[ticker] |= {key, instruments.key_of.get(ticker, key)}
-    pairs = {pair for group in bearers.values() for pair in combinations(sorted(group), 2)}
+    keys_by_ticker = defaultdict[str, set[str]](set)
+    for ticker, key in instruments.former.select(INSTRUMENT, "instrument").rows():
+        keys_by_ticker[ticker] |= {key, instruments.key_of.get(ticker, key)}
+    pairs = {pair for group in keys_by_ticker.values() for pair in combinations(sorted(group), 2)}
     for pair in sorted(pair for pair in pairs if keys is None or set(pair) & set(keys)):
         one, other = (state.extent(shape, key) for key in pair)
         if not (one and other):
@@ -191,5 +199,5 @@ def doubled_dividends(state: State) -> pl.DataFrame:
 def _found(rows: pl.DataFrame, kind: str, detail: pl.Expr, *, dated: bool = True) -> pl.DataFrame:
     start, end = (spell(pl.col(edge), dated) for edge in ("first", "last"))
     return rows.with_columns(kind=pl.lit(kind), start=start, end=end, detail=detail).select(
-        "symbol", "kind", "start", "end", "detail"
+        INSTRUMENT, "kind", "start", "end", "detail"
     )

@@ -14,7 +14,10 @@ from tickloft.market.intervals import SECOND_NS
 
 @dataclass(frozen=True)
 class Clock:
-    """Runs during each [begin, end). Those are days, or seconds; so are its readings."""
+    """A clock that runs during each [begin, end).
+
+    Times and readings are all days or all seconds.
+    """
 
     begins: Integers
     ends: Integers
@@ -30,10 +33,11 @@ class Clock:
 
     @cached_property
     def _readings(self) -> Integers:
-        """At each begin, and at the last end."""
+        """The clock's reading at each begin, and at the last end."""
         return np.append(0, (self.ends - self.begins).cumsum())
 
     def read(self, times: Integers) -> Integers:
+        """How long the clock has run by each time."""
         at = self._stretch(times)
         begins = self.begins[at]
         into: Integers = times.clip(begins, self.ends[at]) - begins

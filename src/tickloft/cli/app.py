@@ -59,7 +59,7 @@ Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")
 ]
 
-# All but the line feed: text from a file must not steer the terminal.
+# Every control character but the line feed. Text from a file must not control the terminal.
 CONTROL_CHARACTERS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
 
 
@@ -107,6 +107,7 @@ def say(message: object) -> None:
 
 
 def _for_terminal(message: object) -> str:
+    """The message without control characters, and with Python's names spelt as commands."""
     text = re.sub(CONTROL_CHARACTERS, "?", str(message))
     if "`" not in text:
         return text

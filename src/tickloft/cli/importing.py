@@ -78,8 +78,8 @@ def import_files(
     options = {**context.params, "columns": _pairs(columns), "where": _pairs(where)}
     del options["paths"], options["dry_run"], options["cluster"]
     names = ("table", "schema", "watermark", "look_back", "order_by")
-    of_table = {name: value for name in names if (value := options.pop(name)) is not None}
-    if of_table or any(map(is_database_url, paths)):
+    database_options = {name: value for name in names if (value := options.pop(name)) is not None}
+    if database_options or any(map(is_database_url, paths)):
         if table is None or len(paths) > 1 or cluster or options.pop("encoding"):
             raise UsageError(
                 "to import from a database, give one URL, --table and no --cluster or --encoding"
@@ -90,7 +90,7 @@ def import_files(
 
             show_previews([loft.preview_database(paths[0], table, schema=schema, **options)])
         else:
-            say(loft.import_database(paths[0], **of_table, **options))
+            say(loft.import_database(paths[0], **database_options, **options))
     elif dry_run:
         from tickloft.cli.previews import show_previews
 

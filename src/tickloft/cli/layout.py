@@ -43,6 +43,8 @@ SECTIONS = {
 
 
 class Group(TyperGroup):
+    """The top command, whose help lists the others in sections."""
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         listed = {name for names in SECTIONS.values() for name in names}
         others = [name for name in self.commands if name not in listed]
@@ -98,5 +100,7 @@ def _name(argument: TyperArgument) -> str:
 
 
 class App(typer.Typer):
+    """A Typer application whose commands are all of the class `Command`."""
+
     def command(self, name: str | None = None, **settings: Any) -> Callable[[_Function], _Function]:
         return super().command(name, cls=Command, **settings)

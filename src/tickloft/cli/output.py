@@ -63,6 +63,7 @@ def _is_local(kind: pl.DataType) -> bool:
 
 
 def _show_ends(batches: Iterator[pl.DataFrame]) -> None:
+    """Print the first and last rows, fitted to the terminal's width."""
     half = _TERMINAL_ROWS // 2
     shown = next(batches)
     rows = len(shown)
@@ -139,7 +140,7 @@ def _as_text(column: pl.Series) -> pl.Series:
         zone = "%:z" if _is_local(column.dtype) else "Z" if column.dtype.time_zone else ""
         return column.dt.to_string(f"%Y-%m-%d %H:%M:%S%.f{zone}")
     if column.dtype.is_float():
-        # Ten digits hide the noise of division; one count of decimals lines the points up.
+        # Ten digits hide rounding noise, and equal decimal places line the points up.
         values = [
             None if value is None else float(f"{value:.10g}") if value % 1 else value
             for value in column

@@ -17,14 +17,14 @@ def show_previews(found: list[Preview | Failure]) -> None:
     alike: dict[str, list[Preview]] = {}
     for each in found:
         if isinstance(each, Preview):
-            alike.setdefault(str(_understanding(each)), []).append(each)
+            alike.setdefault(str(_how_read(each)), []).append(each)
     for previews in alike.values():
         show(_describe(previews) + "\n")
     if failures := {each.name: each.error for each in found if isinstance(each, Failure)}:
         raise ImportFailedError(Report(failures=failures))
 
 
-def _understanding(preview: Preview) -> dict[str, str | None]:
+def _how_read(preview: Preview) -> dict[str, str | None]:
     columns = (
         name if name == written.strip().lower() else f"{name}={written}"
         for name, written in preview.columns.items()
@@ -50,7 +50,7 @@ def _describe(previews: list[Preview]) -> str:
         rows += f", and {skipped:,} skipped"
     actions = sum(each.actions for each in previews)
     facts = {
-        **_understanding(first),
+        **_how_read(first),
         "symbols": ", ".join(symbols[:_SYMBOLS_SHOWN]) + _more(len(symbols) - _SYMBOLS_SHOWN),
         "rows": rows,
         "actions": f"{actions:,}" if actions else None,

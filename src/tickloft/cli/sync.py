@@ -88,7 +88,7 @@ def sync(
     verbose: Verbose = False,
 ) -> None:
     """Fetch what is missing from a vendor."""
-    _log(context, verbose)
+    _show_log(context, verbose)
     loft = open_loft(context)
     options: dict[str, Any] = {
         "symbols": symbols or None,
@@ -177,7 +177,7 @@ def repair(
     verbose: Verbose = False,
 ) -> None:
     """Fetch the holes in a series again."""
-    _log(context, verbose)
+    _show_log(context, verbose)
     loft = open_loft(context)
     options: dict[str, Any] = {
         "interval": interval,
@@ -188,17 +188,17 @@ def repair(
     _run(lambda shown: loft.repair(symbols or None, start, end, progress=shown, **options))
 
 
-def _log(context: typer.Context, verbose: bool) -> None:
+def _show_log(context: typer.Context, verbose: bool) -> None:
     """Show Tickloft's log on stderr until the command ends."""
     if not verbose:
         return
     import logging
 
-    class Saying(logging.Handler):
+    class StderrHandler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             say(self.format(record))
 
-    log, handler = logging.getLogger("tickloft"), Saying()
+    log, handler = logging.getLogger("tickloft"), StderrHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
     context.call_on_close(partial(log.setLevel, log.level))
     context.call_on_close(partial(log.removeHandler, handler))

@@ -1,4 +1,4 @@
-"""Removing a series or a span of it, with what was built from it and remembered of it."""
+"""Removing a series or a span of it, with the bars built from it and its ledger entries."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import polars as pl
 from tickloft.curate.moving import forget_coverage, keyed_tables
 from tickloft.curate.own_tables import forget_own_rows
 from tickloft.market.calendars import Calendar, get_calendar
-from tickloft.market.schema import ORIGIN, TICKS, Origin, Shape
+from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, Origin, Shape
 from tickloft.market.spans import Bound, Span, day_from_number
 from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
@@ -46,7 +46,7 @@ def delete(
     """Delete what a read of these keys, span and tables would give."""
     before = pending.state
     calendars = {key: _calendar(pending, key) for key in keys}
-    # Ticks go first, so that no bar is rebuilt after its own table's turn.
+    # Deleting ticks rebuilds bars, so ticks go first, or deleted bars could come back.
     for shape in sorted(shapes, key=lambda shape: shape != TICKS):
         limits = {one: span.limits(shape, one) for one in set(calendars.values())}
         earlier = pending.state
@@ -57,11 +57,11 @@ def delete(
         if len(gone) and shape == TICKS:
             rebuild_bars(pending, gone)
         if len(gone) and shape == MINUTES and DAYS not in shapes:
-            _unfix_days(pending, earlier, gone)
+            _rebuild_days_of_fixed_minutes(pending, earlier, gone)
         if len(gone) and shape == MINUTES and TICKS not in shapes:
-            pending.state = mark_holes(pending.state, gone["symbol"])
+            pending.state = mark_holes(pending.state, gone[INSTRUMENT])
         if len(gone) and shape == DAYS:
-            pending.state = mark_from_ticks(pending.state, gone["symbol"], pl.lit(False))
+            pending.state = mark_from_ticks(pending.state, gone[INSTRUMENT], pl.lit(False))
     if actions:
         low, high = span.limits(DAYS)
         within = pl.col("ex_date").cast(pl.Int64).is_between(low, high, "left")
@@ -81,15 +81,17 @@ def forget_instruments(pending: Transaction, keys: list[str]) -> None:
         pending.put(name, pending.state.frame(name).filter(~_KEY.is_in(keys)))
 
 
-def _unfix_days(pending: Transaction, before: State, gone: pl.DataFrame) -> None:
-    """Build again from their ticks the days that followed a fixed minute which is now deleted."""
-    keys = sorted(gone["symbol"])
+def _rebuild_days_of_fixed_minutes(pending: Transaction, before: State, gone: pl.DataFrame) -> None:
+    """Rebuild from ticks each daily bar that was affected by a fixed minute, now deleted."""
+    keys = sorted(gone[INSTRUMENT])
     old, left = (
         table.collect(table.scan(keys=keys).filter(pl.col(ORIGIN) == Origin.FIXED).select(KEY))
         for table in (before.table(MINUTES.table), pending.state.table(MINUTES.table))
     )
     stamp = STAMP * MINUTES.unit_ns
-    spans = old.join(left, KEY, "anti").group_by("symbol").agg(first=stamp.min(), last=stamp.max())
+    spans = (
+        old.join(left, KEY, "anti").group_by(INSTRUMENT).agg(first=stamp.min(), last=stamp.max())
+    )
     rebuild_bars(pending, spans, shapes=(DAYS,))
 
 
@@ -114,9 +116,7 @@ def _days(span: Span, calendars: dict[str, Calendar | None]) -> list[tuple[str, 
     ]
 
 
-def _drop(
-    pending: Transaction, shape: Shape, moves: list[Move], only: pl.Expr | bool = True
-) -> pl.DataFrame:
-    gone = move_rows(pending, shape, moves, only)
-    forget_empty_series(pending, shape, gone["symbol"].to_list())
+def _drop(pending: Transaction, shape: Shape, moves: list[Move]) -> pl.DataFrame:
+    gone = move_rows(pending, shape, moves)
+    forget_empty_series(pending, shape, gone[INSTRUMENT].to_list())
     return gone

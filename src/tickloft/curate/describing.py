@@ -8,6 +8,7 @@ import polars as pl
 
 from tickloft.curate import identity
 from tickloft.errors import ConflictError
+from tickloft.market.schema import INSTRUMENT
 from tickloft.store.transaction import Transaction
 from tickloft.write.checks import remember_instruments
 from tickloft.write.keys import KeyMaker
@@ -17,7 +18,7 @@ _LISTED, _DELISTED = pl.col("listed"), pl.col("delisted")
 
 
 def describe(pending: Transaction, rows: pl.DataFrame) -> list[str]:
-    """Take over the facts that are not null. Gives notes for the user.
+    """Store the facts in `rows` that are not null. Gives notes for the user.
 
     A ticker may come once for each company that held it. A `listed` after the stored `delisted`
     starts a new instrument.
@@ -42,13 +43,13 @@ def describe(pending: Transaction, rows: pl.DataFrame) -> list[str]:
         more = f" and {len(new) - 5:,} more" if len(new) > 5 else ""
         notes.append(f"New to the store: {', '.join(new[:5])}{more}.")
     for turn in rows.sort("turn", maintain_order=True).partition_by("turn"):
-        notes += _make_room(pending, turn, successors=turn["turn"][0] > 0)
+        notes += _free_tickers(pending, turn, successors=turn["turn"][0] > 0)
         notes += _store(pending, turn.drop("turn"))
     return notes
 
 
-def _make_room(pending: Transaction, rows: pl.DataFrame, *, successors: bool) -> list[str]:
-    """Retire the dead holders of tickers that these rows give to a later company."""
+def _free_tickers(pending: Transaction, rows: pl.DataFrame, *, successors: bool) -> list[str]:
+    """Retire the delisted holders of tickers that these rows give to a later company."""
     instruments = pending.state.instruments
     dead = instruments.frame.select("instrument", "symbol", ended="delisted").drop_nulls()
     later = pl.coalesce(_LISTED, _DELISTED, date.max) if successors else _LISTED
@@ -58,6 +59,7 @@ def _make_room(pending: Transaction, rows: pl.DataFrame, *, successors: bool) ->
 
 
 def _store(pending: Transaction, rows: pl.DataFrame) -> list[str]:
+    """Store rows in which each ticker comes at most once."""
     instruments, notes = pending.state.instruments, []
     key_for, keys = KeyMaker(instruments).key_for, []
     starts = dict(instruments.frame.select("instrument", "listed").drop_nulls().rows())
@@ -76,12 +78,13 @@ def _store(pending: Transaction, rows: pl.DataFrame) -> list[str]:
             predecessors[holder] = delisted
         keys.append(key)
     notes += identity.hand_over(pending, predecessors)
-    rows = rows.with_columns(symbol=pl.Series(keys, dtype=pl.String)).drop_nulls("symbol")
-    # Delisting decides by the calendar, and leaves the other facts with the company that ended.
+    rows = rows.with_columns(symbol=pl.Series(keys, dtype=pl.String)).drop_nulls(INSTRUMENT)
+    # The other facts are stored first: delisting needs the calendar, and leaves those facts with
+    # the company that ended.
     pending.state = remember_instruments(pending.state, rows.drop("delisted"))
     now = pending.state.instruments.calendar_of
     rebuild_days(
         pending, [k for k, was in instruments.calendar_of.items() if was and was != now[k]]
     )
-    days = dict(rows.select("symbol", "delisted").drop_nulls().rows())
+    days = dict(rows.select(INSTRUMENT, "delisted").drop_nulls().rows())
     return notes + identity.delist(pending, days)

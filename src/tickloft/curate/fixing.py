@@ -21,7 +21,10 @@ _NAME = "fix"
 def fix_bar(
     writer: Writer, shape: Shape, key: str, stamp: int, values: Mapping[str, float | None]
 ) -> None:
-    """Set some values of a bar, or add a bar to a stored series. No values pin it as it is."""
+    """Set some values of a bar, or add a bar to a stored series.
+
+    With no values, the bar is marked as fixed and otherwise left as it is.
+    """
     state = writer.pending.state
     table, symbol = state.table(shape.table), state.instruments.symbol_of(key)
     series = state.series(shape).filter(pl.col("instrument") == pl.lit(key))
@@ -55,7 +58,10 @@ def fix_bar(
 
 
 def fix_action(writer: Writer, key: str, ex_date: date, kind: str, amount: float | None) -> None:
-    """Set a split, a factor or a dividend as paid. One, or a dividend of zero, cancels it."""
+    """Set a split, a factor or a dividend as paid.
+
+    An amount of 1 cancels a split or a factor, and 0 cancels a dividend.
+    """
     amount = _number(kind, amount)
     if amount is None or amount < 0 or (kind != "dividend" and amount == 0):
         raise UsageError(f"a {kind} cannot be {amount}; {kind}={NO_ACTION[kind]:g} cancels one")

@@ -1,6 +1,9 @@
 """The life of a ticker: renames, delistings, relistings, and reuse by another company.
 
 Each function stages its change and gives notes for the user. One that fails stages nothing.
+
+An instrument is retired when it gives up its ticker, and is then named like `ABC@2012-01-31`. Its
+heir is the new instrument that takes the ticker over.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from tickloft.curate.joining import join_instruments
 from tickloft.curate.moving import forget_coverage, keyed_tables
 from tickloft.curate.own_tables import move_own_rows, with_later_own_rows
 from tickloft.errors import ConflictError, UsageError
+from tickloft.market.schema import INSTRUMENT
 from tickloft.market.spans import LATEST
 from tickloft.store.catalog import DATE_COLUMNS, SCHEMAS
 from tickloft.store.days import stamps_after
@@ -26,7 +30,7 @@ from tickloft.write.moving import forget_empty_series, move_rows
 from tickloft.write.staging import STAMP
 
 _ONE_DAY = timedelta(1)
-_SILENCE = timedelta(35)  # more than lies between monthly bars
+_LONG_GAP = timedelta(35)  # more than lies between monthly bars
 _KEY = pl.col("instrument")
 
 
@@ -60,7 +64,7 @@ def rename(pending: Transaction, old: str, new: str, on: date) -> list[str]:
             _remember_former(pending, [(old, eve, key)])
         if other:
             ended = _delisted(pending.state, other)
-            if ended and _outlived(pending.state, {key: ended}):
+            if ended and _with_rows_after(pending.state, {key: ended}):
                 raise ConflictError(
                     f"cannot join {old} and {new}: {old} has rows after {ended}, when {new} was "
                     f"delisted; relist {new}, or delist {old} on its last day"
@@ -78,22 +82,26 @@ def rename(pending: Transaction, old: str, new: str, on: date) -> list[str]:
 def delist(pending: Transaction, days: Mapping[str, date]) -> list[str]:
     """Record the last day of each key. Rows stored after it go to a new instrument."""
     state, instruments = pending.state, pending.state.instruments
-    living = {key: day for key, day in days.items() if key not in instruments.retired}
-    outlived = _outlived(state, days)
+    not_retired = {key: day for key, day in days.items() if key not in instruments.retired}
+    has_later_rows = _with_rows_after(state, days)
     with _all_or_nothing(pending):
-        for key in sorted(days.keys() - living.keys()):
-            if key in outlived:
+        for key in sorted(days.keys() - not_retired.keys()):
+            if key in has_later_rows:
                 raise ConflictError(
                     f"{instruments.symbol_of(key)} has rows after {days[key]}; delete them first, "
                     "or relist it and delist it anew"
                 )
-            _redate(pending, key, days[key])
-        # One that is listed only after that day is the ticker's later holder.
+            _correct_last_day(pending, key, days[key])
+        # An instrument whose listing date is after that day is the ticker's later holder.
         listed = dict(instruments.frame.select("instrument", "listed").drop_nulls().rows())
-        passed = {k: day for k, day in living.items() if k in outlived or listed.get(k, day) > day}
+        passed = {
+            k: day
+            for k, day in not_retired.items()
+            if k in has_later_rows or listed.get(k, day) > day
+        }
         notes = hand_over(pending, passed)
         rows = pl.DataFrame(
-            [*living.items()], {"instrument": pl.String, "delisted": pl.Date}, orient="row"
+            [*not_retired.items()], {"instrument": pl.String, "delisted": pl.Date}, orient="row"
         )
         pending.upsert("instruments", rows, ["instrument"])
     return notes
@@ -144,14 +152,14 @@ def hand_over(
 
     The new one takes what is stored after that day. Without `successors`, it is started only
     where there is something to take. Own tables' rows up to `vacant_until`, such as a last
-    report, stay with the dead one, since nobody else had the ticker then.
+    report, stay with the retired one, since nobody else had the ticker then.
     """
     if not days:
         return []
     state, instruments = pending.state, pending.state.instruments
-    outlived, heirs = _outlived(state, days), dict[str, str]()
+    has_later_rows, heirs = _with_rows_after(state, days), dict[str, str]()
     own_days = dict.fromkeys(days, vacant_until) if vacant_until else days
-    outlived |= with_later_own_rows(state, own_days)
+    has_later_rows |= with_later_own_rows(state, own_days)
     taken = {*instruments.renamed, *instruments.key_of}
     ended, started, former, notes = [], [], [], []
     for row in instruments.frame.filter(_KEY.is_in(list(days))).iter_rows(named=True):
@@ -159,15 +167,16 @@ def hand_over(
         name = retired_name(ticker, day)
         if name in instruments.key_of:
             raise ConflictError(f"the store has a symbol {name} already; rename or delete it")
-        # What is known describes the later company if its listing span does.
+        # If the stored listing dates lie after the last day, all the stored facts are taken to
+        # describe the later company.
         later = max(row["listed"] or day, row["delisted"] or day) > day
-        bare = {"calendar": row["calendar"] if key in outlived else None}
+        bare = {"calendar": row["calendar"] if key in has_later_rows else None}
         ended.append(
             {**(bare if later else row), "instrument": key, "symbol": name, "delisted": day}
         )
         former.append((ticker, day, key))
         notes.append(f"The {ticker} that ended on {day} is now {name}.")
-        if successors or key in outlived:
+        if successors or key in has_later_rows:
             heirs[key] = free_key(ticker, taken)
             taken.add(heirs[key])
             heir = {**row, "listed": _after(row["listed"], day)} if later else bare
@@ -186,6 +195,7 @@ def _after(listed: date | None, day: date) -> date | None:
 
 
 def _move_later_rows(pending: Transaction, days: Mapping[str, date], heirs: dict[str, str]) -> None:
+    """Give each heir all that is stored under its predecessor's key after the last day."""
     forget_coverage(pending, [(key, day + _ONE_DAY, date.max) for key, day in days.items()])
     if not heirs:
         return
@@ -194,7 +204,7 @@ def _move_later_rows(pending: Transaction, days: Mapping[str, date], heirs: dict
     for shape in state.shapes:
         cuts = stamps_after(state.instruments, keys, last_days, shape)
         moves = [(key, cut, LATEST, heirs[key]) for key, cut in zip(keys, cuts, strict=True)]
-        moved = move_rows(pending, shape, moves)["symbol"].to_list()
+        moved = move_rows(pending, shape, moves)[INSTRUMENT].to_list()
         series = state.series(shape).filter(_KEY.is_in(moved)).with_columns(inherited)
         pending.upsert("series", series, ["instrument", "stored_in"])
         forget_empty_series(pending, shape, moved)
@@ -204,7 +214,7 @@ def _move_later_rows(pending: Transaction, days: Mapping[str, date], heirs: dict
         if column := next((column for column in DATE_COLUMNS if column in rows.columns), None):
             later = pl.col(column).cast(pl.Date) > last_day
             pending.put(name, rows.with_columns(pl.when(later).then(inherited).otherwise(_KEY)))
-    # An earlier ticker that outlasts the delisting was the later company's.
+    # A former ticker that was in use until the delisting or after it belongs to the heir.
     former = pending.state.frame("former_tickers")
     later = pl.col("until") >= last_day
     pending.put(
@@ -212,7 +222,7 @@ def _move_later_rows(pending: Transaction, days: Mapping[str, date], heirs: dict
     )
 
 
-def _outlived(state: State, days: Mapping[str, date]) -> set[str]:
+def _with_rows_after(state: State, days: Mapping[str, date]) -> set[str]:
     """The keys that have rows after their day."""
     keys, found = sorted(days), set[str]()
     for shape in state.shapes if keys else ():
@@ -224,10 +234,13 @@ def _outlived(state: State, days: Mapping[str, date]) -> set[str]:
 
 
 def _resumes_much_later(state: State, key: str, on: date) -> bool:
-    """Whether a key's rows stop by a day and begin again only long after, as another's would."""
+    """Whether a key's rows stop before `on`, and resume only long after it.
+
+    The later rows are then probably another company's.
+    """
     before = soon = late = False
     for shape in state.shapes:
-        table, days = state.table(shape.table), pl.Series([on - _ONE_DAY, on + _SILENCE])
+        table, days = state.table(shape.table), pl.Series([on - _ONE_DAY, on + _LONG_GAP])
         first, stop = stamps_after(state.instruments, pl.Series([key, key]), days, shape)
         rows = table.scan(keys=[key]).select(
             before=STAMP.lt(first).any(),
@@ -239,7 +252,7 @@ def _resumes_much_later(state: State, key: str, on: date) -> bool:
     return before and late and not soon
 
 
-def _redate(pending: Transaction, key: str, day: date) -> None:
+def _correct_last_day(pending: Transaction, key: str, day: date) -> None:
     """Correct the last day of an instrument that has given up its ticker."""
     instruments = pending.state.instruments
     name, was = retired_name(instruments.retired[key], day), _delisted(pending.state, key)

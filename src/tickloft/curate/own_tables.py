@@ -10,7 +10,7 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.kernels.order import by_symbol
 from tickloft.market.intervals import DAY, DAY_NS
-from tickloft.market.schema import TICKS, Shape
+from tickloft.market.schema import INSTRUMENT, TICKS, Shape
 from tickloft.market.spans import EARLIEST, LATEST, Span
 from tickloft.store.days import stamps_after
 from tickloft.store.edits import Edit
@@ -45,7 +45,7 @@ def with_later_own_rows(state: State, last_days: Mapping[str, date]) -> set[str]
     """The keys with rows that became known after their last day."""
     found: set[str] = set()
     for table in _with_symbols(state):
-        found.update(_rows(state, table, sorted(last_days), last_days)["symbol"].unique())
+        found.update(_rows(state, table, sorted(last_days), last_days)[INSTRUMENT].unique())
     return found
 
 
@@ -56,7 +56,7 @@ def move_own_rows(
     for table in _with_symbols(pending.state):
         rows = _rows(pending.state, table, sorted(heirs), last_days)
         if _drop(pending, table, rows):
-            moved = rows.drop(FILE, ROW).with_columns(pl.col("symbol").replace(heirs))
+            moved = rows.drop(FILE, ROW).with_columns(pl.col(INSTRUMENT).replace(heirs))
             upsert(pending, own_table(pending.state, table.name), [by_symbol(moved)])
 
 
@@ -73,11 +73,12 @@ def _rows(
         shape = Shape.bars(DAY) if table.dated else TICKS
         cuts = stamps_after(state.instruments, pl.Series(keys, dtype=pl.String), days, shape)
         known = pl.col(stored_column(table.known_at) if table.dated else "time").to_physical()
-        rows = rows.filter(known >= pl.col("symbol").replace_strict(keys, cuts, default=None))
+        rows = rows.filter(known >= pl.col(INSTRUMENT).replace_strict(keys, cuts, default=None))
     return table.stored.collect(rows)
 
 
 def _drop(pending: Transaction, table: OwnTable, located: pl.DataFrame) -> int:
+    """Drop rows that were scanned with `located=True`. Gives their number."""
     edit = Edit(table.stored.name)
     edit.drop(located)
     pending.state = edit.apply(pending.state)

@@ -30,17 +30,17 @@ def _apply(writer: Writer, change: TickerChange) -> list[str]:
     key, other = instruments.holder(old, eve), instruments.holder(new, on)
     if key and key == other:
         return []
-    if not key or not _sides(pending.state, key, change)[0]:
+    if not key or not _has_rows_around(pending.state, key, change)[0]:
         return [f"{name}: {old} has no prices before {on}, so it was not renamed to {new}"]
     # The vendor files prices under the ticker of their day, whichever company had it. So the old
     # ticker's later rows, and the new one's earlier rows, are another company's.
     series = pending.state.frame("series")
-    as_of_their_day = set(series.filter(pl.col("vendor") == pl.lit(vendor))["instrument"])
+    from_vendor = set(series.filter(pl.col("vendor") == pl.lit(vendor))["instrument"])
     others = {
         each: eve
         for each, side in ((key, 1), (other, 0))
-        if each and each in as_of_their_day and each not in instruments.retired
-        if _sides(pending.state, each, change)[side]
+        if each and each in from_vendor and each not in instruments.retired
+        if _has_rows_around(pending.state, each, change)[side]
     }
     hand_over(pending, others, successors=False)
     parted = [f"The {new} of before {on} is another company, and was set apart."] * (
@@ -49,7 +49,7 @@ def _apply(writer: Writer, change: TickerChange) -> list[str]:
     return [f"{old} became {new} on {on}.", *parted, *rename(pending, old, new, on)]
 
 
-def _sides(state: State, key: str, change: TickerChange) -> tuple[bool, bool]:
+def _has_rows_around(state: State, key: str, change: TickerChange) -> tuple[bool, bool]:
     """Whether an instrument has rows before the change, and from it on."""
     before = after = False
     for shape in state.shapes:

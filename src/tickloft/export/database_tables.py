@@ -45,7 +45,7 @@ def schema_of(name: str, old: State, new: State) -> pl.Schema:
 
 
 def renamed(old: State, new: State) -> dict[str, tuple[str, str | None]]:
-    """Key -> the ticker it had and has, if any, where those differ."""
+    """Key -> its old and its new ticker, where those differ. The new is None if it was deleted."""
     now = {key: symbol for symbol, key in new.instruments.key_of.items()}
     return {
         key: (symbol, now.get(key))
@@ -85,9 +85,11 @@ def _compared(old: pl.DataFrame, new: pl.DataFrame, key: Sequence[str]) -> pl.Da
     if old.is_empty():
         return new.with_columns(pl.lit(False).alias(GONE))
     old = pl.concat([new.clear(), old], how="diagonal").select(new.columns)  # some may be new
-    kept = new.join(old, on=new.columns, how="anti", nulls_equal=True, maintain_order="left")
+    changed = new.join(old, on=new.columns, how="anti", nulls_equal=True, maintain_order="left")
     gone = old.join(new, on=key, how="anti")
-    return pl.concat(rows.with_columns(pl.lit(rows is gone).alias(GONE)) for rows in (kept, gone))
+    return pl.concat(
+        rows.with_columns(pl.lit(rows is gone).alias(GONE)) for rows in (changed, gone)
+    )
 
 
 def _for_sql(rows: pl.DataFrame, shape: Shape | None) -> pl.DataFrame:
@@ -98,16 +100,19 @@ def _for_sql(rows: pl.DataFrame, shape: Shape | None) -> pl.DataFrame:
             stamp.alias(NANOSECONDS),
             pl.int_range(pl.len(), dtype=pl.Int32).over("symbol", "time").alias(SEQUENCE),
         )
-    fine = [
+    in_nanoseconds = [
         name
         for name, dtype in rows.schema.items()
         if dtype == pl.Time or getattr(dtype, "time_unit", None) == "ns"
     ]
-    return rows.cast(dict.fromkeys(fine, pl.Int64)).rename(_column_name)
+    return rows.cast(dict.fromkeys(in_nanoseconds, pl.Int64)).rename(_column_name)
 
 
 def _column_name(name: str) -> str:
-    """Left alone, two long names could be cut to one."""
+    """A column name that databases accept.
+
+    A long name ends in a hash, since cutting two long names short could make them equal.
+    """
     spelt = name.encode()
     if len(spelt) <= _NAME_BYTES:
         return f"_{name}" if name in _RESERVED else name

@@ -25,13 +25,16 @@ from tickloft.store.state import State
 from tickloft.store.store import Store
 from tickloft.store.versions import AsOf, Version
 
-# Which version each table holds. A version's time tells it from another store's of that number.
+# Records which version each exported table holds. The version's time is kept too, since another
+# store may have a version with the same number.
 LEDGER = "tickloft_exports"
 _LEDGER_SCHEMA = pl.Schema({"name": pl.String(), "version": pl.Int64(), "made": pl.String()})
 
 
 @dataclass
 class Exported:
+    """What an export to a database did."""
+
     target: str  # without its password
     version: int
     written: dict[str, int] = field(default_factory=dict)  # new or changed rows, by table
@@ -57,7 +60,7 @@ def export_store(
     replace: bool,
 ) -> Exported:
     tables = [tables] if isinstance(tables, str) else list(tables or ())
-    _chosen(store.state(as_of), tables, [])  # a mistake here must not leave an empty file behind
+    _chosen(store.state(as_of), tables, [])  # before connecting, which may create a file
     with connect(address, schema) as target, ExitStack() as held:
         target.lock()
         new = store.state(as_of)
@@ -89,7 +92,11 @@ class _Export:
         self._states: dict[tuple[int, str], State | None] = {}
 
     def run(self, names: list[str], replace: bool) -> None:
-        """Every check comes first, and then every CREATE and ALTER, at which MySQL commits."""
+        """Export these tables.
+
+        MySQL commits at each CREATE and ALTER, so those come after every check and before any row
+        is sent.
+        """
         target, nothing = self._target, empty_state(self._new)
         present = {name: target.column_names(name) for name in names}
         if foreign := [name for name in names if present[name] and name not in self.ledger]:
@@ -99,7 +106,9 @@ class _Export:
             )
         bases = {n: self._exported(n) if present[n] and not replace else None for n in names}
         for name in names:
-            self._shape(name, schema_of(name, bases[name] or nothing, self._new), present[name])
+            self._create_or_alter(
+                name, schema_of(name, bases[name] or nothing, self._new), present[name]
+            )
         for name in names:
             if present[name] and not bases[name]:
                 target.run(f"DELETE FROM {target.named(name)}")
@@ -109,7 +118,10 @@ class _Export:
         self._record(names, self._new.version)
 
     def _exported(self, name: str) -> State | None:
-        """What a table holds, if the store can still tell."""
+        """The state from which a table was last exported.
+
+        None if there is none, or it is pruned.
+        """
         number, made = entry = self.ledger[name]
         if entry not in self._states:
             versions = self._store.versions
@@ -130,10 +142,11 @@ class _Export:
                     )
         return self._states[entry]
 
-    def _shape(self, name: str, schema: pl.Schema, present: list[str]) -> None:
+    def _create_or_alter(self, name: str, schema: pl.Schema, present: list[str]) -> None:
         target = self._target
         if not present:
-            self._record([name], Version(0))  # ours, even if MySQL keeps it after a failure
+            # MySQL keeps a new table even if the export fails, so it is recorded as ours first.
+            self._record([name], Version(0))
             target.create(name, schema, key_of(name), keyed=not target.keys_last)
             return
         for column, dtype in schema.items():

@@ -21,13 +21,15 @@ from tickloft.store.state import State
 FACTS = ("basis", "calendar", "conditions")  # of each symbol
 PREFIX = "tickloft_"  # of the columns that state them
 TICKERS = f"{PREFIX}tickers"  # says that old rows carry the tickers of the day of the export
-_FEW_STAMPS = 5  # an import takes so few for corrections to a finer series
+_FEW_STAMPS = 5  # an import reads this few stamps as corrections to a finer series
 _BASES = [None, "raw", "splits", "all"]  # each holds the adjustments of those before it
 
 
 class Description:
+    """The interval of an export, and each symbol's basis, calendar and condition table."""
+
     def __init__(self, state: State, interval: str, adjust: str) -> None:
-        # Bars by another rule than time keep its name as their interval, which no import accepts.
+        # Bars such as "500 trades" keep that rule as their interval, which no import accepts.
         self._by_rule = rule = bar_rule(interval)
         if rule:
             shape = Shape.bars(rule.interval if isinstance(rule, MidPrice) else MINUTE)
@@ -56,7 +58,7 @@ class Description:
     def metadata(self, symbols: Iterable[str] | None) -> dict[str, Any]:
         """The interval and the facts that all symbols share. `groups` holds those that differ."""
         groups: dict[tuple[str | None, ...], list[str]] = {}
-        for symbol, facts in sorted(self._of(symbols).items()):
+        for symbol, facts in sorted(self._facts_of(symbols).items()):
             groups.setdefault(facts, []).append(symbol)
         about: dict[str, Any] = {"interval": self.interval}
         for at, name in enumerate(FACTS):
@@ -73,7 +75,7 @@ class Description:
         self, frames: Iterator[pl.DataFrame], symbols: Iterable[str] | None
     ) -> Iterator[pl.DataFrame]:
         """The frames, with a last column for each fact that their import needs."""
-        facts = self._of(symbols)
+        facts = self._facts_of(symbols)
         stated = {
             name: {symbol: values[at] for symbol, values in facts.items() if values[at]}
             for at, name in enumerate(FACTS)
@@ -95,7 +97,7 @@ class Description:
                 if values
             }
             if (table := columns.get(f"{PREFIX}conditions")) is not None:
-                # A table of the user's own is long, so it stands on a symbol's first row only.
+                # A user's condition table is long, so only each symbol's first row carries it.
                 opens = symbol.is_first_distinct() & ~symbol.is_in(list(seen))
                 columns[f"{PREFIX}conditions"] = pl.when(opens | ~table.str.contains("=")).then(
                     table
@@ -107,7 +109,7 @@ class Description:
                 columns[f"{PREFIX}interval"] = pl.lit(self.interval)
             yield frame.with_columns(**columns) if len(frame) else frame
 
-    def _of(self, symbols: Iterable[str] | None) -> dict[str, tuple[str | None, ...]]:
+    def _facts_of(self, symbols: Iterable[str] | None) -> dict[str, tuple[str | None, ...]]:
         known = self._facts
         return known if symbols is None else {s: known[s] for s in symbols if s in known}
 

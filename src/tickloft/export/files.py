@@ -31,7 +31,7 @@ def export_file(
     description: Description,
     symbols: list[str] | None,
 ) -> int:
-    """Gives the number of rows."""
+    """Write the frames and their description to one file. Gives the number of rows."""
     rows = 0
 
     def counted() -> Iterator[pl.DataFrame]:
@@ -52,6 +52,7 @@ def export_file(
 def export_each(
     frames: Iterable[pl.DataFrame], folder: Path, format: str, description: Description
 ) -> dict[Path, int]:
+    """Write a file for each symbol. Gives the number of rows in each."""
     from tickloft.export.per_symbol import by_symbol
 
     if folder.exists() and not folder.is_dir():

@@ -49,10 +49,10 @@ def require_outside_stores(path: Path) -> None:
 
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
-    """Name the file or folder that the user chose, where a system error names a draft or none."""
+    """Name the file or folder that the user chose, in place of a temporary file's name."""
     try:
         yield
-    except BrokenPipeError:  # the reader has seen enough
+    except BrokenPipeError:  # the pipe's reader, such as `head`, stopped early
         raise
     except OSError as error:
         raise TickloftError(f"cannot write {path}: {error.strerror or error}") from error

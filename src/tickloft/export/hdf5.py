@@ -34,8 +34,12 @@ def write_hdf5(batches: Iterator[pl.DataFrame], file: IO[bytes], note: str | Non
         (name, h5py.string_dtype() if kind == "string" else _values(first[name][:0], kind).dtype)
         for name, kind in types.items()
     ]
-    marked = [name for name in types if types[name] != "double" and name not in ("time", "symbol")]
-    layouts = {"rows": fields} | ({"missing": [(name, bool) for name in marked]} if marked else {})
+    nullable = [
+        name for name in types if types[name] != "double" and name not in ("time", "symbol")
+    ]
+    layouts = {"rows": fields} | (
+        {"missing": [(name, bool) for name in nullable]} if nullable else {}
+    )
     if (size := sum(len(name.encode()) + _FIELD_BYTES for name in types)) > _HEADER_BYTES:
         raise UsageError(
             f"an HDF5 table holds about {len(types) * _HEADER_BYTES // size:,} such columns, and "
@@ -49,8 +53,8 @@ def write_hdf5(batches: Iterator[pl.DataFrame], file: IO[bytes], note: str | Non
         for batch in chain([first], batches):
             for part in batch.iter_slices(_BATCH_ROWS):
                 _append(root["rows"], {n: _values(part[n], kind) for n, kind in types.items()})
-                if marked:
-                    _append(root["missing"], {n: part[n].is_null().to_numpy() for n in marked})
+                if nullable:
+                    _append(root["missing"], {n: part[n].is_null().to_numpy() for n in nullable})
 
 
 def _values(column: pl.Series, kind: str) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
-_RUN_ROWS = 1_000_000
+_CHUNK_ROWS = 1_000_000
 
 
 def by_symbol(
@@ -16,22 +16,22 @@ def by_symbol(
 ) -> Generator[tuple[str, Iterator[pl.DataFrame]]]:
     """Each symbol's frames, with the columns in `always` and any others in which it has values.
 
-    Runs of rows are sorted by symbol into the file `spill`, which is then mapped and sliced.
+    Chunks of rows are sorted by symbol into the file `spill`, which is then mapped and sliced.
     """
-    pieces: dict[str, list[tuple[int, int, int]]] = {}  # run, offset, rows
+    pieces: dict[str, list[tuple[int, int, int]]] = {}  # chunk, offset, rows
     filled: dict[str, set[str]] = {}
     writer = None
     with pa.OSFile(str(spill), "wb") as file:
-        for number, run in enumerate(_runs(batches)):
-            run = run.cast({"symbol": pl.String}).sort("symbol", maintain_order=True).rechunk()
-            starts = run["symbol"].arg_unique().sort().to_list()
-            table = run.to_arrow(compat_level=pl.CompatLevel.oldest())
+        for number, chunk in enumerate(_chunks(batches)):
+            chunk = chunk.cast({"symbol": pl.String}).sort("symbol", maintain_order=True).rechunk()
+            starts = chunk["symbol"].arg_unique().sort().to_list()
+            table = chunk.to_arrow(compat_level=pl.CompatLevel.oldest())
             [record] = table.combine_chunks().to_batches()
-            for start, end in zip(starts, [*starts[1:], len(run)], strict=True):
+            for start, end in zip(starts, [*starts[1:], len(chunk)], strict=True):
                 symbol, rows = record["symbol"][start].as_py(), end - start
                 pieces.setdefault(symbol, []).append((number, start, rows))
                 used = filled.setdefault(symbol, set(always))
-                unseen = [name for name in run.columns if name not in used]
+                unseen = [name for name in chunk.columns if name not in used]
                 used.update(n for n in unseen if record[n].slice(start, rows).null_count < rows)
             writer = writer or pa.ipc.new_file(file, record.schema)
             writer.write_batch(record)
@@ -40,20 +40,20 @@ def by_symbol(
         writer.close()
     with pa.memory_map(str(spill)) as mapped:
         reader = pa.ipc.open_file(mapped)
-        runs = [reader.get_batch(number) for number in range(reader.num_record_batches)]
+        chunks = [reader.get_batch(number) for number in range(reader.num_record_batches)]
         for symbol in sorted(pieces):
             columns = [name for name in reader.schema.names if name in filled[symbol]]
-            slices = (runs[n].slice(at, rows).select(columns) for n, at, rows in pieces[symbol])
-            yield symbol, _runs(map(pl.DataFrame, slices))
+            slices = (chunks[n].slice(at, rows).select(columns) for n, at, rows in pieces[symbol])
+            yield symbol, _chunks(map(pl.DataFrame, slices))
 
 
-def _runs(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _chunks(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """The same rows, with small frames joined."""
     waiting: list[pl.DataFrame] = []
     rows = 0
     for batch in batches:
         waiting.append(batch)
-        if (rows := rows + len(batch)) >= _RUN_ROWS:
+        if (rows := rows + len(batch)) >= _CHUNK_ROWS:
             yield pl.concat(waiting)
             waiting, rows = [], 0
     if rows:

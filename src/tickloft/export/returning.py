@@ -1,4 +1,4 @@
-"""Importing an export: what it says of itself is heeded, and what a read gives is not stored."""
+"""Importing an export: its description is applied, and rows the store can give are skipped."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from tickloft.write.writer import Writer
 
 Replay = Callable[..., Iterable[pl.DataFrame]]  # takes the arguments of `Loft.replay`
 _SYMBOL = pl.col("symbol").cast(pl.String)
-_WHOSE = {SOURCE: pl.UInt32, "symbol": pl.String}
+_SOURCE_AND_SYMBOL = {SOURCE: pl.UInt32, "symbol": pl.String}
 
 
 class Returns:
@@ -40,7 +40,7 @@ class Returns:
         # These options ask for a change even where the rows are the same.
         changes = (options.replace, options.append, options.conditions)
         self._replay = None if any((*changes, reading.basis, reading.calendar)) else replay
-        self._changing: set[Shape] = set()  # for these, a read no longer shows what will be stored
+        self._changing: set[Shape] = set()  # tables with pending rows, which a read would miss
 
     def __call__(self, writer: Writer, feed: Feed) -> list[Feed | Failure]:
         chunks = iter(feed.chunks)
@@ -62,15 +62,15 @@ class Returns:
         except InputError as error:
             return [Failure(name, error) for name in feed.names]
         for each in feeds:
-            each.chunks = self._unless_given(each, each.chunks, writer.pending.state)
+            each.chunks = self._new_chunks(each, each.chunks, writer.pending.state)
         return [*feeds]
 
-    def _unless_given(
+    def _new_chunks(
         self, feed: Feed, chunks: Iterable[pl.DataFrame], state: State
     ) -> Iterator[pl.DataFrame]:
         for chunk in chunks:
             replay = None if feed.shape in self._changing else self._replay
-            if len(chunk) and replay and _is_given(replay, state, feed, chunk):
+            if len(chunk) and replay and _is_read_from_store(replay, state, feed, chunk):
                 for source, rows in chunk[SOURCE].value_counts().rows():
                     feed.already_there[source] = feed.already_there.get(source, 0) + rows
             elif len(chunk):
@@ -87,7 +87,7 @@ def _labelled(feed: Feed, basis: Any, calendar: Any, conditions: Any) -> Feed:
             raise UsageError("its calendar names a file")
         feed.basis = feed.basis or basis
         feed.calendar = feed.calendar or (calendar and get_calendar(str(calendar)).name)
-        # As a table and never as text, which could name a file to read.
+        # The conditions are parsed here, since text that was passed on could name a file to read.
         feed.conditions = (
             ConditionTable.from_text(str(conditions)) if conditions else feed.conditions
         )
@@ -99,7 +99,7 @@ def _labelled(feed: Feed, basis: Any, calendar: Any, conditions: Any) -> Feed:
 def _by_facts(feed: Feed, stated: Mapping[str, Any], scratch: Path) -> list[Feed]:
     """A feed for each set of symbols that share their facts. The rows wait in `scratch`."""
     parts: list[pl.LazyFrame] = []
-    found = [pl.DataFrame(schema=_WHOSE | dict.fromkeys(FACTS, pl.String))]
+    found = [pl.DataFrame(schema=_SOURCE_AND_SYMBOL | dict.fromkeys(FACTS, pl.String))]
     for chunk in feed.chunks:
         said = [pl.col(PREFIX + n).cast(pl.String).alias(n) for n in FACTS if PREFIX + n in chunk]
         found.append(chunk.select(pl.col(SOURCE).cast(pl.UInt32), _SYMBOL, *said).unique())
@@ -110,26 +110,35 @@ def _by_facts(feed: Feed, stated: Mapping[str, Any], scratch: Path) -> list[Feed
         parts.append(pl.scan_ipc(path, glob=False) if parts else rows.lazy())
     facts = pl.concat(found, how="diagonal")
     if "groups" in stated:
-        facts = facts.select(*_WHOSE).join(_groups(feed, stated["groups"]), "symbol", "left")
+        facts = facts.select(*_SOURCE_AND_SYMBOL).join(
+            _groups(feed, stated["groups"]), "symbol", "left"
+        )
     values = pl.col(FACTS).replace("", None).drop_nulls()
-    mixed = facts.group_by(*_WHOSE).agg(values.n_unique()).filter(pl.max_horizontal(FACTS) > 1)
-    for source, symbol in mixed.select(*_WHOSE).rows():
+    mixed = (
+        facts.group_by(*_SOURCE_AND_SYMBOL)
+        .agg(values.n_unique())
+        .filter(pl.max_horizontal(FACTS) > 1)
+    )
+    for source, symbol in mixed.select(*_SOURCE_AND_SYMBOL).rows():
         raise InputError(
             f"{feed.names[source]}: holds exports of {symbol} that differ in basis, calendar or "
             "condition table; import them as separate files"
         )
     groups = (
-        facts.group_by(*_WHOSE).agg(values.first()).sort(*_WHOSE).partition_by(FACTS, as_dict=True)
+        facts.group_by(*_SOURCE_AND_SYMBOL)
+        .agg(values.first())
+        .sort(*_SOURCE_AND_SYMBOL)
+        .partition_by(FACTS, as_dict=True)
     )
 
-    def theirs(rows: pl.DataFrame | None, members: pl.DataFrame) -> pl.DataFrame | None:
+    def rows_of(rows: pl.DataFrame | None, members: pl.DataFrame) -> pl.DataFrame | None:
         if rows is None or len(groups) == 1:
             return rows
-        whose = pl.struct(pl.col(SOURCE).cast(pl.UInt32), _SYMBOL)
-        return rows.filter(whose.is_in(members.select(*_WHOSE).to_struct().implode()))
+        owner = pl.struct(pl.col(SOURCE).cast(pl.UInt32), _SYMBOL)
+        return rows.filter(owner.is_in(members.select(*_SOURCE_AND_SYMBOL).to_struct().implode()))
 
     def chunks(members: pl.DataFrame) -> Iterator[Any]:
-        return (theirs(part.collect(), members) for part in parts)
+        return (rows_of(part.collect(), members) for part in parts)
 
     feeds = [
         _labelled(
@@ -138,8 +147,8 @@ def _by_facts(feed: Feed, stated: Mapping[str, Any], scratch: Path) -> list[Feed
                 chunks=chunks(members),
                 skipped={} if number else feed.skipped,
                 already_there={},
-                actions=theirs(feed.actions, members),
-                instruments=theirs(feed.instruments, members),
+                actions=rows_of(feed.actions, members),
+                instruments=rows_of(feed.instruments, members),
             ),
             *key,
         )
@@ -156,7 +165,7 @@ def _groups(feed: Feed, groups: Any) -> pl.DataFrame:
         raise InputError(f"{feed.names[0]}: its metadata is damaged") from None
 
 
-def _is_given(replay: Replay, state: State, feed: Feed, chunk: pl.DataFrame) -> bool:
+def _is_read_from_store(replay: Replay, state: State, feed: Feed, chunk: pl.DataFrame) -> bool:
     """Whether one of the reads that could have made these rows gives them all."""
     instruments = state.instruments
     if not instruments.key_of:

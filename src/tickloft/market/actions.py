@@ -6,11 +6,12 @@ import polars as pl
 
 from tickloft.market.schema import PRICES
 
-# What can be stored, with the amount that means that nothing happened.
+# The kinds of action, each with the amount that means that nothing happened.
 NO_ACTION = {"split": 1.0, "dividend": 0.0, "factor": 1.0}
 # A split within this range can hide in an ordinary day's move.
 SMALL_SPLITS = (0.8, 1.25)
-# Over a longer hole, prices may drift as far as a split moves them.
+# Two bars can show a split only if they are at most this many days apart. Over a longer gap, prices
+# may drift as far as a split moves them.
 STEP_DAYS = 35
 # Sources date one dividend up to two sessions apart, and a weekend may lie between.
 DIVIDEND_SLIP_DAYS = 4
@@ -18,7 +19,10 @@ SCALED_PRICES = (*PRICES, "vwap")
 
 
 def price_columns(sampled: bool = False) -> tuple[str, ...]:
-    """The columns that adjustment and conversion scale. Bars of samples have two more."""
+    """The columns that adjustment and currency conversion scale.
+
+    Bars that are built from `sampled` prices also have a mean and a standard deviation.
+    """
     return (*SCALED_PRICES, "mean", "std") if sampled else SCALED_PRICES
 
 
@@ -33,7 +37,7 @@ def shows_step(before: pl.Expr, after: pl.Expr, split: pl.Expr) -> pl.Expr:
 
 
 def nearest_split(ratio: float, tolerance: float) -> float | None:
-    """The usual split, such as 4, 3/2 or 1/10, that lies within this share of `ratio`."""
+    """The usual split, such as 4, 3/2 or 1/10, within a relative `tolerance` of `ratio`."""
     larger = max(ratio, 1 / ratio)
     for old in (1, 2, 3, 4, 5):
         new = round(larger * old)

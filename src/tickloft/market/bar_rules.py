@@ -1,4 +1,4 @@
-"""The values of `interval` that build bars by another rule than trades in a span of time."""
+"""Values of `interval` that name a rule and not just a length, such as "500 trades" or "5m mid"."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ import numpy as np
 
 _FORMAT = 2
 _ARRAYS = ("starts", "days", "marks")
-_building = threading.RLock()  # a user's calendar may be built on an exchange's
+_building = threading.RLock()  # re-entrant, as a user's calendar may load an exchange's
 
 
 def cached_table(name: str) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def cached_table(name: str) -> dict[str, Any]:
 
 @cache
 def _installed_versions() -> str:
-    """Changes with the libraries that calendars come from.
+    """The versions of the libraries that calendars come from, to name the cache's folder.
 
     The names of their metadata folders are read, because `importlib.metadata` takes longer to
     import than a small read takes in all.

@@ -30,7 +30,7 @@ def date_of(day: int) -> date:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calendar:
-    """One market's trading days, which tile all time, and the sessions that some of them hold.
+    """One market's trading days, which cover all time without gaps, and their sessions.
 
     `days` and `marks` have one row for each session from `first_day` to `last_day`. A row of
     `marks` is the open, the start and end of each break, and the close. A session with fewer
@@ -59,9 +59,9 @@ class Calendar:
 
     @cached_property
     def week_lead(self) -> int:
-        """How many days before its stamp a week begins.
+        """How many days before its stamp a weekly bar begins: 0 or 1.
 
-        Where a market rests on Sundays, trading on one is an early start to Monday's session.
+        Where Sundays have no session, trades on a Sunday are an early start to Monday's.
         """
         sundays = np.count_nonzero((self.days[-700:] + 3) % 7 == 6)
         return int(self.week_start == 0 and sundays < 10)
@@ -71,7 +71,10 @@ class Calendar:
         return self.first_day + len(self.starts) - 2
 
     def day_start(self, day: int) -> int:
-        """When this trading day begins, extended hours included. Any day will do."""
+        """When this trading day begins, extended hours included.
+
+        Days outside the calendar's years are worked out from the zone and the rollover.
+        """
         index = day - self.first_day
         if 0 <= index < len(self.starts):
             return self.starts.item(index)
@@ -92,9 +95,9 @@ class Calendar:
         starts = self.starts.take(index, mode="clip")
         outside = (index < 0) | (index >= len(self.starts))
         if outside.any():
-            distinct, back = np.unique(days[outside], return_inverse=True)
+            distinct, inverse = np.unique(days[outside], return_inverse=True)
             found = [min(max(self.day_start(d), _INT64.min), _INT64.max) for d in distinct.tolist()]
-            starts[outside] = np.array(found)[back]
+            starts[outside] = np.array(found)[inverse]
         return starts
 
     def days_of(self, ns: Ints) -> Ints:
@@ -141,7 +144,7 @@ class Calendar:
 def get_calendar(name: str | os.PathLike[str]) -> Calendar:
     """The calendar of an `exchange_calendars` name or alias, of 24/7, FX or NSE, or of a file.
 
-    The `name` of the result gives the same calendar again, with no need of the file.
+    Passing the result's `name` gives the same calendar again, without needing the file.
     """
     text = os.fspath(name) if isinstance(name, os.PathLike) else str(name)
     if text[-5:].lower() == ".toml":

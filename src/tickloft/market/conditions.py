@@ -124,8 +124,8 @@ effect = "closing_auction"
 }
 
 
-def _plain(value: object) -> str:
-    """One spelling for a value that files and frames may type as text, number or truth."""
+def _as_text(value: object) -> str:
+    """One spelling for a value that files and frames may hold as text, a number or a boolean."""
     text = str(value).strip()
     return {"true": "1", "false": "0"}.get(text.lower(), text.removesuffix(".0"))
 
@@ -138,7 +138,7 @@ class _Rule:
     removes: int
 
     def matches(self, value: str | int | float | None, code: re.Pattern[str]) -> bool:
-        text = "" if value is None else _plain(value)
+        text = "" if value is None else _as_text(value)
         if self.test in _BIT_TESTS:
             try:
                 bits = int(text or "0", 16 if isinstance(value, str) else 10)
@@ -199,7 +199,7 @@ class ConditionTable:
         return uses
 
     def _column_uses(self, column: pl.Series) -> NDArray[np.uint8]:
-        """Judge each distinct value once."""
+        """The `Use` bits that one column allows each tick. Each distinct value is tested once."""
         name, column = column.name, column.alias("value")  # Polars reads some names as patterns
         if isinstance(column.dtype, pl.List):
             column = column.cast(pl.List(pl.String)).list.join(",")
@@ -238,7 +238,7 @@ def _parse_rule(rule: Any, where: str) -> _Rule:
         if type(operand) is not int or operand <= 0:
             raise InputError(f"{where}: {test} must be a mask without quotes, like 0x65C7")
     elif isinstance(operand, list) and not any(isinstance(v, list | dict) for v in operand):
-        operand = frozenset(map(_plain, operand))
+        operand = frozenset(map(_as_text, operand))
     else:
         raise InputError(f'{where}: {test} must be a list, like [12, "I"]')
     column = str(rule.get("column", "conditions")).lower()

@@ -21,7 +21,7 @@ def checked_currency(code: object) -> str:
 
 
 def major_unit(code: str) -> tuple[str, int]:
-    """The currency that a code counts in, and how many of its units make one of that."""
+    """The major currency of a code, and the units in one of it: ("GBP", 100) for GBp."""
     if code in _MINOR_BY_CASE:
         return _MINOR_BY_CASE[code], 100
     return _MINOR.get(code.upper(), (code.upper(), 1))

@@ -13,11 +13,11 @@ class Rule(NamedTuple):
     """Which of a root's contracts a continuous series holds."""
 
     root: str
-    measure: str | None  # the column by which contracts lead; None for expiry
-    rank: int  # 0 for the leader
+    measure: str | None  # the column that ranks the contracts; None ranks them by expiry
+    rank: int  # 0 for the front contract
 
     @staticmethod
     def of(name: str) -> Rule | None:
-        """None if this is not such a name."""
+        """The rule that a name such as ES.v.0 spells. None for any other name."""
         parts = _NAME.fullmatch(name)
         return Rule(parts[1], _MEASURES[parts[2]], int(parts[3])) if parts else None

@@ -28,7 +28,10 @@ _UNIT_OF = {spelling: unit for unit, spellings in _UNITS.items() for spelling in
 
 @dataclass(frozen=True)
 class Interval:
-    """A count of one unit: s, m, h, d, w or mo. Equal clock lengths have one spelling."""
+    """A count of one unit: s, m, h, d, w or mo.
+
+    Equal intraday lengths are spelt alike: 60m is 1h.
+    """
 
     count: int
     unit: str

@@ -37,10 +37,14 @@ _SETTINGS: dict[str, type] = {
 
 
 class OwnCalendar(NamedTuple):
-    """Clock times are seconds from the session day's midnight; the evening before is negative."""
+    """A parsed definition.
+
+    Clock times are seconds from the midnight that starts the session's day, so those of the evening
+    before are negative.
+    """
 
     label: str
-    line: str
+    line: str  # the label and the whole definition, which the store keeps as the calendar's name
     zone: str
     hours: list[int]  # the start and end of each stretch of trading
     night: list[int]  # the same, from the midnight that starts the previous session's day
@@ -98,7 +102,7 @@ def _parse(label: str, settings: dict[str, Any]) -> OwnCalendar:
         raise ValueError("night must lie between one day's close and the next day's open")
     rollover = min(hours[0], 0)
     if "day_starts" in settings:
-        rollover = -(-_clock(settings["day_starts"]) % _DAY)
+        rollover = -(-_seconds_of_day(settings["day_starts"]) % _DAY)
         if night or not rollover <= hours[0] <= hours[-1] <= rollover + _DAY:
             raise ValueError("day_starts must lie between the close and the open, with no night")
     return OwnCalendar(
@@ -123,19 +127,19 @@ def _day(day: object) -> int:
         raise ValueError(f"{day!r} is not a date like 2024-12-24") from None
 
 
-def _clock(text: str) -> int:
+def _seconds_of_day(text: str) -> int:
     if not (match := _CLOCK.fullmatch(text.strip())):
         raise ValueError(f"{text!r} is not a time like 08:30")
     return int(match[1]) * 3600 + int(match[2]) * 60
 
 
 def _stretches(text: str) -> list[int]:
-    """The times in "21:00-02:30, 09:00-11:30", rising from the first day's midnight."""
+    """The times in "21:00-02:30, 09:00-11:30", as rising seconds from the first day's midnight."""
     stretches = [part.split("-") for part in text.split(",")]
     if len(stretches) > _MOST_STRETCHES or any(len(ends) != 2 for ends in stretches):
         raise ValueError(f'{text!r} is not like "09:00-11:30, 13:30-15:00"')
     clocks: list[int] = []
-    for start, end in (map(_clock, ends) for ends in stretches):
+    for start, end in (map(_seconds_of_day, ends) for ends in stretches):
         begins = clocks[-1] + (start - clocks[-1]) % _DAY if clocks else start
         clocks += [begins, begins + ((end - start) % _DAY or _DAY)]
     if clocks[-1] - clocks[0] > _DAY:

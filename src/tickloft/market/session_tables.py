@@ -41,17 +41,20 @@ def canonical_name(name: str) -> str:
 
 
 def build_table(name: str, table_of: Callable[[str], Fields]) -> Fields:
-    """The fields of the `Calendar` with this canonical name. `table_of` gives those of others."""
+    """The fields of the `Calendar` with this canonical name.
+
+    `table_of` gives the fields of an exchange's calendar, whose holidays a user's may follow.
+    """
     if name.endswith("}"):
         own = OwnCalendar.from_line(name)
-        return _own(own, table_of(own.holidays_of) if own.holidays_of else None)
+        return _own_table(own, table_of(own.holidays_of) if own.holidays_of else None)
     if name == "24/7":
         return _round_the_clock(name, "UTC", 0, days_a_week=7)
     if name == "FX":
         return _round_the_clock(name, "America/New_York", -7 * 3600, days_a_week=5)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return _exchange(name)
+        return _exchange_table(name)
 
 
 def _weekdays(days: Ints) -> Ints:
@@ -59,7 +62,7 @@ def _weekdays(days: Ints) -> Ints:
 
 
 def _week_start(days: Ints) -> int:
-    """Monday, unless the market works on Sundays: then the day after its weekend."""
+    """The weekday after the market's weekend, from 0 for Monday. Monday if it has no weekend."""
     sessions = np.bincount(_weekdays(days), minlength=7)
     resting = np.flatnonzero(sessions < sessions.max() / 10)
     return int(resting[-1] + 1) % 7 if len(resting) else 0
@@ -73,7 +76,7 @@ def _instants(zone: str, seconds: int, days: Ints) -> Ints:
 def _table(
     name: str, zone: str, rollover: int, first: int, last: int, days: Ints, marks: Ints
 ) -> Fields:
-    # A day's edges give way to its session, as the hours of the past may differ from today's.
+    # Each day is widened to hold its whole session, since past hours may differ from today's.
     starts, index = _instants(zone, rollover, np.arange(first, last + 2)), days - first
     starts[index + 1] = np.maximum(starts[index + 1], marks[:, -1])
     starts[index] = np.minimum(starts[index], marks[:, 0])
@@ -97,7 +100,7 @@ def _round_the_clock(name: str, zone: str, rollover: int, days_a_week: int) -> F
     return _table(name, zone, rollover, _FIRST, _LAST, days, marks)
 
 
-def _exchange(name: str) -> Fields:
+def _exchange_table(name: str) -> Fields:
     import exchange_calendars
 
     kind = type(exchange_calendars.get_calendar(name))
@@ -128,7 +131,7 @@ def _exchange(name: str) -> Fields:
     return _table(name, str(source.tz), rollover, *bounds, days, marks)
 
 
-def _own(own: OwnCalendar, base: Fields | None) -> Fields:
+def _own_table(own: OwnCalendar, base: Fields | None) -> Fields:
     first = base["first_day"] if base else _FIRST
     last = first + len(base["starts"]) - 2 if base else _LAST
     every_day = np.arange(first, last + 1)
@@ -150,7 +153,8 @@ def _own(own: OwnCalendar, base: Fields | None) -> Fields:
     if own.night:
         eves = np.append(days[0] - 1, days[:-1])
         night = np.column_stack([_instants(own.zone, clock, eves) for clock in own.night])
-        # Sessions with no night before them get an empty stretch at their close in its place.
+        # Every row of marks has the same width, so a session with no night gets an empty stretch at
+        # its close instead.
         no_night = np.column_stack([marks, marks[:, -1], marks[:, -1]])
         after_holiday = working.searchsorted(days) - working.searchsorted(eves, "right") > 0
         skipped = after_holiday & (not own.nights_before_holidays)

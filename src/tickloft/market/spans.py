@@ -75,8 +75,8 @@ class Bound(NamedTuple):
             raise UsageError(
                 f"{moment!r} is not a date or time; write 2024-03-08 or 2024-03-08T14:30:00Z"
             ) from None
-        beyond = _SUB_MICROSECONDS.search(text)
-        return Bound(day_number(clock), clock, int(beyond[1].ljust(3, "0")) if beyond else 0)
+        nanos = _SUB_MICROSECONDS.search(text)
+        return Bound(day_number(clock), clock, int(nanos[1].ljust(3, "0")) if nanos else 0)
 
     def instant(self, calendar: Calendar | None = None, *, last: bool = False) -> int:
         """UTC nanoseconds. A day gives its first instant or, with `last`, its last."""
@@ -111,7 +111,7 @@ class Span(NamedTuple):
         return Span(first, last)
 
     def in_zone(self, zone: ZoneInfo) -> Span:
-        """This span, with its clock times that name no zone read in this one."""
+        """This span, with `zone` given to each clock time that has no zone of its own."""
 
         def placed(bound: Bound | None) -> Bound | None:
             if bound is None or bound.clock is None or bound.clock.tzinfo:
@@ -133,5 +133,5 @@ class Span(NamedTuple):
 def _is_after(first: Bound, last: Bound) -> bool:
     if first.clock and last.clock and bool(first.clock.tzinfo) == bool(last.clock.tzinfo):
         return first.instant() > last.instant()
-    # A trading day and a clock time can differ by a date and still meet.
+    # A trading day can begin on the date before it, so a clock time is allowed a day's slack.
     return first.day > last.day + bool(first.clock or last.clock)

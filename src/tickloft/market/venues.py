@@ -1,4 +1,4 @@
 """Which stored series saw the trades of only one exchange."""
 
-# The vendors whose intraday bars do. Their volume does not add up to the market's day.
+# Vendors whose intraday bars cover one exchange, so their volume falls short of the market's.
 ONE_VENUE_INTRADAY = ["tiingo"]

@@ -9,8 +9,9 @@ from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.instruments import Instruments
 from tickloft.store.tables import DataFile, Table
 
-# DuckDB does not tell which files it will read, so all are checked for damage first. For a narrow
-# query of more bytes that is slow, so Tickloft's reader is tried, which checks what it reads.
+# DuckDB does not tell which files it will read, so all are checked for damage first. Above this
+# many bytes that would slow a narrow query, so Tickloft's reader is tried first: it checks only
+# what it reads.
 CHECKED_BYTES = 2**30
 
 # DuckDB gives whole microseconds a zone many times faster than it does nanoseconds.
@@ -18,7 +19,7 @@ _ZONED = (
     "if({0} % 1000 = 0, make_timestamptz({0} // 1000)::timestamptz_ns, "
     "make_timestamp_ns({0})::timestamptz_ns)"
 )
-# By stored type: DuckDB's type for the file's column, and what shows it as reads do.
+# By stored type: DuckDB's type for the file's column, and the SQL that gives the type reads show.
 _TYPES = {
     "double": ("DOUBLE", "{}"),
     "long": ("BIGINT", "{}"),
@@ -43,6 +44,7 @@ def literal(text: str) -> str:
 
 
 def among(texts: Sequence[str]) -> str:
+    """A list of SQL literals, in parentheses."""
     return f"({', '.join(map(literal, texts))})"
 
 
@@ -54,6 +56,7 @@ def is_readable(table: Table) -> bool:
 
 
 def all_rows(table: Table, files: Sequence[DataFile]) -> str:
+    """The SQL table function that reads these files as they are stored."""
     # With the schema given, no footer is read until a query needs that file.
     paths = ", ".join(literal(glob.escape(place)) for place in table.reach(files, narrow=True))
     schema = ", ".join(
@@ -72,7 +75,7 @@ def shown_rows(
     without: Collection[str] = (),
     span: tuple[int, int] = (EARLIEST, LATEST),
 ) -> str:
-    """The rows under today's tickers, but for those of some symbols.
+    """A query for the files' rows under today's tickers, except the symbols in `without`.
 
     `columns` maps the names shown to the names stored. `span` bounds nanosecond stamps.
     """

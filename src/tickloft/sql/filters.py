@@ -19,7 +19,7 @@ from tickloft.read.selection import Selection
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAYS = LATEST // DAY_NS - 2  # on either side of 1970; nanoseconds reach no further
 _TIME = pl.col("time")
-# For each comparison of the time with a constant: whether it bounds it below, and above.
+# For each comparison of `time` with a constant: whether it sets a lower and an upper bound.
 _COMPARISONS = {
     operator.ge: (True, False),
     operator.gt: (True, False),
@@ -65,7 +65,11 @@ def allowed_times(shape: Shape, condition: pl.Expr) -> tuple[int, int]:
 
 
 def within(span: Span, low: int, high: int) -> Span:
-    """`span`, cut to about [low, high] where that is sure to lie inside it on any calendar."""
+    """`span`, narrowed to the instants [low, high].
+
+    An end moves only if the new one is more than two days inside the old, which is then true on any
+    calendar.
+    """
     start, end = span
     if low != EARLIEST and (start is None or low // DAY_NS > start.day + 2):
         start = _bound(low)

@@ -24,7 +24,7 @@ from tickloft.sql.filters import allowed_symbols, allowed_times, within
 if TYPE_CHECKING:
     import pyarrow as pa
 
-HELD_ROWS = 5_000_000  # of one view
+HELD_ROWS = 5_000_000  # the most rows of one view that DuckDB may hold in memory
 
 # Gives a selection in time order, with at least these columns, or with all.
 Reader = Callable[[Selection, Collection[str] | None], Iterator[pl.DataFrame]]
@@ -35,12 +35,15 @@ class TooLargeError(Exception):
 
 
 class Run:
-    """What the scans of one run of a query have met. DuckDB passes on only an error's text."""
+    """What the scans found during one run of a query.
+
+    Their error is kept here, because DuckDB passes on only an error's text.
+    """
 
     def __init__(self) -> None:
         self.error: Exception | None = None
         self.too_large: set[str] = set()
-        self.picked_from: set[str] = set()  # views of which some columns or rows were not wanted
+        self.picked_from: set[str] = set()  # views from which only some columns or rows are read
         self.on_trial = False
         self._held: dict[str, int] = {}
         self._final = False
@@ -48,12 +51,13 @@ class Run:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Scans give no rows meanwhile."""
+        """A run in which scans give no rows, made to learn which parts of a view are read."""
         self.on_trial = True
         yield
         self.on_trial = False
 
     def hold(self, view: str, rows: int) -> None:
+        """Count rows that DuckDB keeps in memory, and stop the run if a view has too many."""
         with self._lock:
             self._held[view] = self._held.get(view, 0) + rows
             if self._held[view] > HELD_ROWS and not self._final:
@@ -61,7 +65,7 @@ class Run:
                 raise TooLargeError
 
     def make_final(self) -> None:
-        """Once rows are handed out, the query cannot start again."""
+        """Call this before handing out rows, after which the query cannot start again."""
         with self._lock:
             if self.too_large:
                 raise TooLargeError
@@ -70,7 +74,11 @@ class Run:
 
 @dataclass(frozen=True)
 class Scan:
-    """An adjusted read depends on `end`, so with `to_the_end` a filter only stops it early."""
+    """One view's rows, offered to DuckDB as a lazy frame or as an Arrow stream.
+
+    Adjusted prices depend on a read's `end`. So with `to_the_end`, a filter on time leaves `end`
+    alone, and only stops the read early.
+    """
 
     run: Run
     view: str

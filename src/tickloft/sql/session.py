@@ -26,8 +26,9 @@ from tickloft.sql.workspace import Workspace
 from tickloft.store.tables import DATA_FILE_NAME
 
 _BATCH_ROWS = 250_000
-# What these do outside the session would be done twice if a later statement started it again.
-_LASTING = {duckdb.StatementType.ATTACH, duckdb.StatementType.COPY}
+# These statements have effects outside the session, which would be repeated if a later statement
+# made the query start again.
+_HAS_SIDE_EFFECTS = {duckdb.StatementType.ATTACH, duckdb.StatementType.COPY}
 
 
 def _new_database() -> duckdb.DuckDBPyConnection:
@@ -42,7 +43,7 @@ def _new_database() -> duckdb.DuckDBPyConnection:
 
 @functools.cache
 def _shared_database(process: int) -> duckdb.DuckDBPyConnection:
-    """One for each process, as a fork has none of its parent's threads."""
+    """One database for each process, as a fork has none of its parent's threads."""
     return _new_database()
 
 
@@ -69,20 +70,20 @@ class Session:
         if not isinstance(query, str) or not query.strip():
             raise UsageError("give a query, such as: select * from bars_1d")
         kinds = _statement_kinds(query)
-        may_restart = _LASTING.isdisjoint(kinds[:-1])
+        may_restart = _HAS_SIDE_EFFECTS.isdisjoint(kinds[:-1])
         streamed = set() if may_restart else set(re.findall(r"\w+", query.lower()))
         picked_from: set[str] = set()
         while True:
-            # A lone SELECT leaves nothing behind, so it can spare the start of a database.
-            lone = kinds == [duckdb.StatementType.SELECT]
-            with _shared_database(os.getpid()).cursor() if lone else _new_database() as db:
+            # A single SELECT changes nothing, so it can share a database and not start one.
+            is_one_select = kinds == [duckdb.StatementType.SELECT]
+            with _shared_database(os.getpid()).cursor() if is_one_select else _new_database() as db:
                 workspace = Workspace(db, streamed, streamed & picked_from)
                 try:
                     db.execute("set timezone = 'UTC'; set enable_progress_bar = false")
                     for name, frame in self._frames.items():
                         db.register(name, with_index_as_columns(frame))
                     views = Views(workspace, self._selection)
-                    views.make(query, parameters, self._frames, only_reads=lone)
+                    views.make(query, parameters, self._frames, only_reads=is_one_select)
                     result = db.sql(query, params=parameters)
                     # A statement such as COPY has no result.
                     for rows in fetch(db.sql("select true as done") if result is None else result):

@@ -33,6 +33,8 @@ _MOST_STRETCHES = 48
 
 
 class TickView:
+    """The view of ticks or of quotes, for one run of a query."""
+
     def __init__(self, workspace: Workspace, selection: Selection, shape: Shape) -> None:
         self._workspace, self._selection, self._shape = workspace, selection, shape
         self._table = selection.state.table(shape.table)
@@ -46,7 +48,7 @@ class TickView:
         self._workspace.register(self._scan(Span()), self._shape.table)
 
     def make_for_trial(self) -> bool:
-        """Make the view of empty stretches, if a trial could narrow what is read."""
+        """Make the view out of empty stretches. False if a trial could not narrow the read."""
         rows = max(self._table.rows // _MOST_STRETCHES, FILE_ROWS // 2)
         if self._selection.span != Span() or not (
             edges := estimate_edges(self._table.files, rows)[1:-1]
@@ -62,7 +64,10 @@ class TickView:
         return True
 
     def make(self) -> None:
-        """What no trial asked for stays in the view, so a trial that misses costs only time."""
+        """Make the real view.
+
+        Stretches that the trial did not ask for stay in it, so a wrong trial costs only time.
+        """
         asked = [stretch for stretch in self._stretches if stretch.asked]
         low, high = (asked[0].low, asked[-1].high) if asked else (EARLIEST, LATEST)
         parts = [self._from_files(low, high) or self._from_reader(low, high)]

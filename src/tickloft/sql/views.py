@@ -38,17 +38,19 @@ def view_names(state: State) -> list[str]:
 
 
 class Views:
+    """Makes only the views that a query's text names."""
+
     def __init__(self, workspace: Workspace, selection: Selection) -> None:
         self._workspace, self._selection, self._state = workspace, selection, selection.state
 
     def make(
         self, query: str, parameters: Any, taken: Collection[str], *, only_reads: bool
     ) -> None:
-        """Make the views that a query may name, but for those whose names are taken."""
+        """Make the views that a query may name, except those whose names are `taken`."""
         words, names = set(re.findall(r"\w+", query.lower())), view_names(self._state)
         own = own_tables(self._state)
-        timed = {f"{name}_known": table for name, table in own.items()}
-        known = {*names, *timed, TICKS.table, QUOTES.table}
+        as_known = {f"{name}_known": table for name, table in own.items()}
+        known = {*names, *as_known, TICKS.table, QUOTES.table}
         named = {word for word in words if word in known or _BARS.fullmatch(word)}
         listed = set(names) if _LISTS_TABLES.search(query.lower()) else set()
         on_trial = []
@@ -65,8 +67,8 @@ class Views:
                     ticks.make()
             elif name in own:
                 self._own(own[name])
-            elif name in timed:
-                rows = rows_as_known(self._state, timed[name])
+            elif name in as_known:
+                rows = rows_as_known(self._state, as_known[name])
                 self._workspace.db.register(name, rows.to_arrow())
             else:
                 if name in named:

@@ -12,10 +12,11 @@ from tickloft.store.tables import DataFile, Table
 
 
 class Workspace:
-    """`streamed` names the views that an earlier run found too large to hold in memory.
+    """A DuckDB connection, and what earlier runs of the query showed about its views.
 
-    Of those, DuckDB reads the files of the `direct` ones however large they are, since it can
-    skip the columns and rows that a stream would have to bring.
+    `streamed` names the views that were too large to hold in memory. `direct` names those among
+    them of which the query needs only a part. DuckDB reads their files itself, however large,
+    since it can skip the columns and rows that a stream would have to bring.
     """
 
     def __init__(

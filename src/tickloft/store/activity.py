@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from tickloft.store.backends.folder import Folder
 
 FOLDER = "activity"
-_BEAT_SECONDS = 0.5  # a write that ends sooner leaves no trace, and pays for none
+_BEAT_SECONDS = 0.5  # between updates; a write that ends sooner publishes nothing
 _DEAD_SECONDS = 15
 
 
@@ -21,7 +21,7 @@ _DEAD_SECONDS = 15
 class Activity:
     """An import or a sync that is running.
 
-    `done` and `total` share any unit. A `total` of zero means that it is not known.
+    `done` and `total` are in the same unit. A `total` of zero means that it is not known.
     """
 
     label: str
@@ -29,7 +29,7 @@ class Activity:
     total: int = 0
     rows: int = 0
     started: float = field(default_factory=time.time)
-    seen: float = 0
+    seen: float = 0  # when the writer last published it
 
     def update(self, done: int, total: int, rows: int) -> None:
         self.done, self.total, self.rows = done, total, rows
@@ -57,13 +57,13 @@ def announcing(folder: Folder, label: str) -> Iterator[Activity]:
         with suppress(OSError):
             folder.delete(name)
 
-    heart = threading.Thread(target=beat, name="tickloft-activity", daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=beat, name="tickloft-activity", daemon=True)
+    heartbeat.start()
     try:
         yield activity
     finally:
         ended.set()
-        heart.join()
+        heartbeat.join()
 
 
 def running(folder: Folder) -> list[Activity]:
@@ -78,6 +78,6 @@ def _is_alive(activity: Activity) -> bool:
 def _published(folder: Folder) -> dict[str, Activity]:
     found = {}
     for name in (f"{FOLDER}/{name}" for name in folder.list(FOLDER) if name.endswith(".json")):
-        with suppress(OSError, ValueError, TypeError):  # ended meanwhile, or cut by a power loss
+        with suppress(OSError, ValueError, TypeError):  # deleted meanwhile, or half written
             found[name] = Activity(**json.loads(folder.read(name)))
     return found

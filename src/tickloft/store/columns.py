@@ -11,6 +11,8 @@ from tickloft.errors import InputError
 
 
 class ColumnType(NamedTuple):
+    """A column's type as reads show it, as Parquet stores it, and as the Delta log declares it."""
+
     shown: pl.DataType
     stored: pl.DataType
     delta: Any
@@ -68,7 +70,7 @@ def _widen(dtype: pl.DataType) -> pl.DataType:
 
 
 def stored_name(name: str, kind: str, columns: Mapping[str, str]) -> str:
-    """`name`, or `name__type` where the table has given `name` to another type."""
+    """`name`, or `name__type` if the table has a column `name` of another type."""
     while columns.get(name, kind) != kind:
         name = f"{name}{_MARK}{kind}"
     return name

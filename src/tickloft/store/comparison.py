@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from tickloft.market.schema import INSTRUMENT
 from tickloft.store.state import State
 from tickloft.store.tables import FILE_ROWS, Table
 from tickloft.store.windows import bounded_windows
@@ -27,7 +28,7 @@ def unshared_rows(
     if both.ranged:
         for window in bounded_windows(both, FILE_ROWS // 2, keys=keys):
             scans = (side.scan(*window, keys).select(shown) for side in sides)
-            was, now = (both.collect(scan).rename({"symbol": "_key"}) for scan in scans)
+            was, now = (both.collect(scan).rename({INSTRUMENT: "_key"}) for scan in scans)
             yield both, was, now
     elif keys is None or "instrument" in shown:
         was, now = (_keyed(both.collect(side.scan().select(shown)), keys) for side in sides)

@@ -18,7 +18,7 @@ def stamps_after(
     following = days.to_physical().to_numpy().astype(np.int64) + 1
     if shape.dated:
         return pl.Series(following)
-    limit = np.iinfo(np.int64).max // DAY_NS  # some lists give the living the year 9999
+    limit = np.iinfo(np.int64).max // DAY_NS  # some lists write "still listed" as the year 9999
     following = following.clip(-limit, limit - 1)
     starts = following * DAY_NS
     names = np.array([instruments.calendar_of.get(key, "") for key in keys], str)

@@ -14,18 +14,18 @@ import polars as pl
 
 from tickloft.errors import StoreError
 from tickloft.market.calendars import get_calendar
-from tickloft.market.schema import ORIGIN, WRITE, Origin
+from tickloft.market.schema import INSTRUMENT, ORIGIN, WRITE, Origin
 from tickloft.store.state import State, per_state
 from tickloft.store.tables import Table
 from tickloft.store.versions import Version, VersionLog
 
-# An entry can go stale when later bars are added, so those this near to a change are tested again.
+# Adding later bars can outdate an entry, so entries within this many days of a change are retested.
 _DAYS_RETESTED = 14
 
 
 @per_state
 def first_version(state: State) -> Version:
-    """No bar that had ended by then can have been stored early."""
+    """The store's first version. A bar that had ended by then cannot have been stored early."""
     with suppress(StoreError):
         return VersionLog(state.folder).read(1)
     return state.version
@@ -43,7 +43,7 @@ def is_early(state: State, name: str) -> pl.Expr:
     if name not in state.version.early:
         return pl.lit(False)
     early = early_bars(state, name, None).to_struct().implode()
-    return pl.struct("time", pl.col("symbol").cast(pl.String)).is_in(early)
+    return pl.struct("time", pl.col(INSTRUMENT).cast(pl.String)).is_in(early)
 
 
 def early_entries(
@@ -80,21 +80,24 @@ def _early(
     entries: Iterable[tuple[Version, int, int]],
     keys: Sequence[str] | None,
 ) -> pl.DataFrame:
-    """Time, symbol and version of the rows that each version wrote early, between two days."""
+    """Time, key and version of the bars that were written before they ended.
+
+    Each entry is a version, and the first and last day to search among the bars that it wrote.
+    """
     from tickloft.kernels.resample import bar_ends
 
     assert table.shape
     assert table.shape.interval
-    found = [pl.DataFrame(schema={"time": pl.Date, "symbol": pl.String, "version": pl.Int64})]
+    found = [pl.DataFrame(schema={"time": pl.Date, INSTRUMENT: pl.String, "version": pl.Int64})]
     for version, first, last in entries:
-        own = pl.col(WRITE).is_in(
+        in_version = pl.col(WRITE).is_in(
             pl.Series(list(map(int, version.writes)), dtype=pl.Int64).implode()
         )
         rows = table.collect(
-            table.scan(first, last + 1, keys).filter(own).select("time", "symbol", ORIGIN)
+            table.scan(first, last + 1, keys).filter(in_version).select("time", INSTRUMENT, ORIGIN)
         )
         rows = rows.join(
-            state.instruments.frame.select("calendar", symbol="instrument"), on="symbol"
+            state.instruments.frame.select("calendar", symbol="instrument"), on=INSTRUMENT
         )
         for (name,), part in rows.partition_by("calendar", as_dict=True).items():
             ends = bar_ends(
@@ -102,12 +105,14 @@ def _early(
             )
             early = part.filter(ends.to_physical() > version.instant)
             # Without a calendar the market may well have closed by then, and a bar built from
-            # ticks is written with the last trade. Such a bar is in doubt only while it is last.
+            # ticks is written with the last trade. Such a bar is early only until another follows.
             lasts = table.extents.select("last", symbol="instrument")
             doubted = (pl.col(ORIGIN) != Origin.SUPPLIED) | (name is None)
             is_last = pl.col("time").to_physical() == pl.col("last")
             early = (
-                early.join(lasts, on="symbol").filter(~doubted | is_last).select("time", "symbol")
+                early.join(lasts, on=INSTRUMENT)
+                .filter(~doubted | is_last)
+                .select("time", INSTRUMENT)
             )
             found.append(early.with_columns(version=pl.lit(version.number, pl.Int64)))
     return pl.concat(found)

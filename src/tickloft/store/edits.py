@@ -18,13 +18,15 @@ from tickloft.store.windows import bounded_windows
 
 @dataclass
 class Edit:
+    """A staged change to one table. Its new files are written, but no state lists them yet."""
+
     table: str
     schema: dict[str, pl.DataType] = field(default_factory=dict)  # of the added files
     added: list[DataFile] = field(default_factory=list)
     dropped: dict[str, list[Integers]] = field(default_factory=dict)  # file name -> rows
 
     def add(self, table: Table, rows: pl.DataFrame) -> None:
-        """Write rows, sorted by (symbol, time), to a new file."""
+        """Write rows, sorted by key and time, to a new file."""
         if rows.is_empty():
             return
         table = table.with_columns(rows.schema)
@@ -71,6 +73,7 @@ def same_rows(before: Table, after: Table) -> bool:
 def _without(
     table: Table, file: DataFile, dropped: Mapping[str, list[Integers]]
 ) -> DataFile | None:
+    """Write a copy of `file` without its dropped rows. None if no row is left."""
     keep = np.ones(file.rows, np.bool_)
     keep[np.concatenate(dropped[file.name])] = False
     if not keep.any():

@@ -17,12 +17,14 @@ from tickloft.store.state import State
 if TYPE_CHECKING:
     from tickloft.kernels.adjust import Floats
 
-_BRIDGE = "USD"
+_BRIDGE = "USD"  # two currencies with no pair of their own are converted through this one
 _OLDEST_DAYS = 35  # lets monthly rates serve, but not a series that is no longer kept up
 _MONTH_DAYS = 31
 
 
-class _Leg(NamedTuple):
+class _Pair(NamedTuple):
+    """A stored series of rates, and whether it is quoted the other way round."""
+
     symbol: str
     inverse: bool
 
@@ -34,7 +36,7 @@ def exchange_rates(state: State, source: str, target: str, instants: Ints, why: 
     """
     (base, per_base), (quote, per_quote) = major_unit(source), major_unit(target)
     rates = np.full(len(instants), per_quote / per_base)
-    for symbol, inverse in _legs(state, base, quote, why) if len(instants) else ():
+    for symbol, inverse in _pairs_to_convert(state, base, quote, why) if len(instants) else ():
         known_at, closes = _closes(state, symbol, int(instants.min()), int(instants.max()))
         latest = known_at.searchsorted(instants, "right") - 1
         missing = latest < 0
@@ -51,17 +53,19 @@ def exchange_rates(state: State, source: str, target: str, instants: Ints, why: 
     return rates
 
 
-def _legs(state: State, base: str, quote: str, why: str) -> list[_Leg]:
+def _pairs_to_convert(state: State, base: str, quote: str, why: str) -> list[_Pair]:
     """The pair itself or its inverse, else two pairs with the dollar."""
     if base == quote:
         return []
-    if direct := _leg(state, base, quote):
+    if direct := _stored_pair(state, base, quote):
         return [direct]
     pairs = [pair for pair in ((base, _BRIDGE), (_BRIDGE, quote)) if pair[0] != pair[1]]
-    legs = [_leg(state, *pair) for pair in pairs]
-    if all(legs):
-        return list(filter(None, legs))
-    lacking = " and ".join("".join(pair) for pair, leg in zip(pairs, legs, strict=True) if not leg)
+    stored = [_stored_pair(state, *pair) for pair in pairs]
+    if all(stored):
+        return list(filter(None, stored))
+    lacking = " and ".join(
+        "".join(pair) for pair, found in zip(pairs, stored, strict=True) if not found
+    )
     others = f", or {lacking}" if len(pairs) > 1 else ""
     raise UsageError(
         f"to convert {why} from {base} to {quote}, store the series {base}{quote} or "
@@ -69,12 +73,12 @@ def _legs(state: State, base: str, quote: str, why: str) -> list[_Leg]:
     )
 
 
-def _leg(state: State, base: str, quote: str) -> _Leg | None:
+def _stored_pair(state: State, base: str, quote: str) -> _Pair | None:
     key_of, with_rows = state.instruments.key_of, state.frame("series")["instrument"]
     for inverse, pair in ((False, (base, quote)), (True, (quote, base))):
         for symbol in pair_symbols(*pair):
             if symbol in key_of and key_of[symbol] in with_rows:
-                return _Leg(symbol, inverse)
+                return _Pair(symbol, inverse)
     return None
 
 
@@ -96,9 +100,9 @@ def _closes(state: State, symbol: str, first: int, last: int) -> tuple[Ints, Flo
 
 
 def in_price_currency(state: State, actions: pl.DataFrame) -> pl.DataFrame:
-    """Actions whose dividends are in their instrument's currency, at the ex-date's rate.
+    """`actions` with each dividend converted to its instrument's currency, at the ex-date's rate.
 
-    Takes instrument, ex_date, kind, amount and currency.
+    Needs the columns instrument, ex_date, kind, amount and currency.
     """
     if not actions["currency"].count():
         return actions

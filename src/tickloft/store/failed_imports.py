@@ -19,8 +19,8 @@ from tickloft.store.backends.folder import Folder
 from tickloft.store.store import MARKER
 
 _FOLDER = f"{activity.FOLDER}/failed"
-_KEPT = 20
-_NAMED = 200  # inputs of one import
+_KEPT = 20  # the newest records
+_NAMED = 200  # the most failed inputs that one record names
 _SCHEMA = dict.fromkeys(("time", "source", "name", "reason"), pl.String())
 
 
@@ -42,7 +42,7 @@ def failed_imports(folder: Folder) -> pl.DataFrame:
     """Time, source, name and reason, newest first. The name is null if the whole import failed."""
     rows = []
     for name in _names(folder):
-        with suppress(FileNotFoundError, ValueError):  # dropped meanwhile, or cut by a power loss
+        with suppress(FileNotFoundError, ValueError):  # deleted meanwhile, or half written
             record = json.loads(folder.read(f"{_FOLDER}/{name}"))
             shared = record["time"], record["source"]
             rows += [(*shared, failed or None, reason) for failed, reason in record["reasons"]]

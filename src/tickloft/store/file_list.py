@@ -57,7 +57,7 @@ def may_hold(part: Bounded, low: int, high: int, keys: Sequence[str] | None) -> 
 class Summary(NamedTuple):
     """What is known of a page without loading it."""
 
-    opening: Sequence[Any]  # the place of its first file
+    opening: Sequence[Any]  # `place_of` its first file
     files: int
     rows: int
     fewest_rows: int
@@ -77,7 +77,11 @@ class Summary(NamedTuple):
 
 
 class Page:
-    """Neighbouring files. `saved_as` names its copy on disk, from which `load` gets them."""
+    """Files that are neighbours in sort order.
+
+    `saved_as` names the file in which the page is saved, and `load` reads it when its files are
+    first needed.
+    """
 
     def __init__(
         self,
@@ -109,7 +113,7 @@ def _paged(files: Iterable[DataFile]) -> list[Page]:
 
 
 class FileList(Sequence[DataFile]):
-    """Never changes. Oldest stamps first. Going through all of it loads every page."""
+    """An immutable list of files, oldest stamps first. Iterating over it loads every page."""
 
     def __init__(self, pages: Sequence[Page] = ()) -> None:
         self.pages = pages
@@ -182,7 +186,10 @@ class FileList(Sequence[DataFile]):
         return [file for page in pages for file in page.files if file.rows < rows]
 
     def named(self, names: Collection[str]) -> list[DataFile]:
-        """Those of these names. The caller has mostly just read them, so loaded pages go first."""
+        """The files with these names.
+
+        The caller has usually just read them, so loaded pages are searched first.
+        """
         found: list[DataFile] = []
         for page in sorted(self.pages, key=lambda page: (not page.loaded, -page.summary.first)):
             if len(found) == len(names):
@@ -191,6 +198,7 @@ class FileList(Sequence[DataFile]):
         return sorted(found, key=place_of)
 
     def edited(self, added: Iterable[DataFile], removed: Iterable[DataFile]) -> FileList:
+        """A new list with this change. It shares the pages that the change does not touch."""
         if not self.pages:
             return FileList.of(added)
 

@@ -26,7 +26,7 @@ def note_use() -> None:
 
 
 def require_threads() -> None:
-    """Fail if this process was forked from one that had started them."""
+    """Fail if this process was forked from one that had started the libraries' threads."""
     process = os.getpid()
     if process not in _works_in:
         _works_in[process] = _used_in <= {process} and (not _may_be_forked() or _polars_answers())
@@ -47,7 +47,10 @@ def _may_be_forked() -> bool:
 
 
 def _polars_answers() -> bool:
-    """The parent may have used Polars by itself, which only a query can show."""
+    """Whether a small query finishes.
+
+    The parent may have used Polars without Tickloft, and nothing else can show that.
+    """
     query = pl.LazyFrame({"a": [2, 1]}).group_by("a").len().sort("a")
     probe = threading.Thread(target=query.collect, name="tickloft-probe", daemon=True)
     probe.start()

@@ -17,7 +17,7 @@ from tickloft.errors import UnknownSymbolError, UsageError
 
 
 def retired_name(ticker: str, delisted: date) -> str:
-    """The symbol of a dead instrument whose ticker has passed to another."""
+    """The symbol of a delisted instrument whose ticker has passed to another."""
     return f"{ticker}@{delisted}"
 
 
@@ -82,7 +82,7 @@ class Instruments:
 
     @cached_property
     def retired(self) -> dict[str, str]:
-        """Key -> last ticker, for the dead instruments whose ticker has passed to another."""
+        """Key -> last ticker, for the delisted instruments whose ticker has passed to another."""
         return {
             key: ticker
             for ticker, until, key in self.former.rows()

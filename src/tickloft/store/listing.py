@@ -1,7 +1,7 @@
 """A copy of what a table's log says of its newest version, so that a read need not replay it.
 
 The listing holds the columns, the extents, the last page of files and a summary of each other
-page. All of it can be worked out again, so whatever is missing or damaged is passed over.
+page. All of it can be worked out again, so whatever is missing or damaged is ignored.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def load_table(
 
 
 def save_listing(table: Table, version: Version) -> None:
-    """Only the holder of the write lock may, and only once `version` has its record."""
+    """Save a table's listing. Needs the write lock, and `version`'s record must exist already."""
     folder, pages = table.folder, table.file_list.pages
     listing = {
         "record": version.number,
@@ -73,8 +73,8 @@ def unused_pages(table: Table) -> list[str]:
 def require_no_later(folder: Folder, name: str, newest: Version) -> None:
     """Fail if a version after `newest` wrote this table.
 
-    A listing is saved after its version's record. So it tells a version that was lost from one
-    that a dead writer never made, whose commits are undone and whose files are pruned.
+    A listing is saved after its version's record. So a listing ahead of `newest` means that a
+    record was lost, and not that a writer died, whose commits may be undone and its files pruned.
     """
     if (listing := _read(folder, name)) and listing["record"] > newest.number:
         raise _lost_record(folder, newest.number + 1)
@@ -107,6 +107,8 @@ def _digest(content: bytes) -> str:
 
 @dataclass
 class _PageLoader:
+    """Loads a saved page. If that is missing or damaged, its files are taken from the Delta log."""
+
     folder: Folder
     table: str
     version: int

@@ -19,7 +19,10 @@ def named_index(state: State, index: str) -> str | None:
 
 
 def with_instruments(state: State, spells: pl.DataFrame) -> pl.DataFrame:
-    """`spells` with the key of the company that had each ticker when it joined, if one is known."""
+    """Rows of `members`, with the key of the company that had each ticker on the day it was added.
+
+    The key is null where no such company is known.
+    """
     holder = state.instruments.holder
     keys = [holder(symbol, added) for symbol, added in spells.select("symbol", "added").rows()]
     return spells.with_columns(instrument=pl.Series(keys, dtype=pl.String))

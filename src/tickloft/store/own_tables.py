@@ -13,7 +13,7 @@ import polars as pl
 
 from tickloft.errors import UsageError
 from tickloft.market.intervals import DAY_NS
-from tickloft.market.schema import SEQUENCE, TICKS, WRITE
+from tickloft.market.schema import INSTRUMENT, SEQUENCE, TICKS, WRITE
 from tickloft.store.state import State, per_state
 from tickloft.store.tables import FILE, ROW, Table
 
@@ -41,6 +41,8 @@ def known_times(known_at: pl.Series) -> pl.Series:
 
 @dataclass(frozen=True)
 class OwnTable:
+    """One of the user's tables. `known_at` and `period` are names of its columns."""
+
     name: str
     known_at: str
     period: str | None
@@ -51,7 +53,9 @@ class OwnTable:
     def schema(self) -> dict[str, pl.DataType]:
         """The user's columns, but for `symbol`."""
         kinds = self.stored.schema.items()
-        return {shown_column(name): kind for name, kind in kinds if name not in ("time", "symbol")}
+        return {
+            shown_column(name): kind for name, kind in kinds if name not in ("time", INSTRUMENT)
+        }
 
     @property
     def dated(self) -> bool:
@@ -61,7 +65,7 @@ class OwnTable:
     @property
     def key(self) -> list[str]:
         """The stored columns that tell its rows apart."""
-        return ["symbol", "time", *([stored_column(self.period)] if self.period else [])]
+        return [INSTRUMENT, "time", *([stored_column(self.period)] if self.period else [])]
 
     def require_columns(self, names: list[str]) -> None:
         if unknown := [name for name in names if name not in self.schema]:
@@ -72,7 +76,7 @@ class OwnTable:
 
 @per_state
 def own_tables(state: State) -> dict[str, OwnTable]:
-    """By name, which is in lower case."""
+    """The user's tables by name. Names are in lower case."""
     listed = state.frame(REGISTER).select("name", "known_at", "period", "has_symbols", "stored_in")
     return {
         name: OwnTable(name, known_at, period, has_symbols, state.table(stored_in))

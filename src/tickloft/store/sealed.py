@@ -1,6 +1,6 @@
 """JSON objects whose last member is the CRC-32 of the bytes before it.
 
-A changed digit leaves JSON valid, and would name other rows.
+Without it, a damaged digit would leave the JSON valid, and could point a read at the wrong rows.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ def seal(members: Mapping[str, Any]) -> bytes:
 
 
 def unseal(content: bytes) -> dict[str, Any]:
-    """ValueError if it is not as it was written."""
+    """The members of a sealed object. Raises ValueError if it is not as it was written."""
     opening = content[:-_ENDING_BYTES]
     if content[-_ENDING_BYTES:] != _ENDING % crc32(opening):
         raise ValueError("its checksum is wrong")

@@ -24,6 +24,8 @@ EVERY_VERSION = 0  # in the name of a lease that keeps all versions from being p
 
 
 class Head(NamedTuple):
+    """The newest state seen, and the records whose change or arrival would outdate it."""
+
     state: State
     record: str
     identity: object
@@ -42,13 +44,16 @@ def is_vacant(folder: Folder) -> bool:
 
 
 class Store:
+    """A handle on a store. It finds the newest state, and takes the write lock and leases."""
+
     publisher_type = Publisher
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.versions = VersionLog(self.folder)
         self.cache = Cache(folder.root / "cache")
-        # Readers hold the cache in cycles, so its files would stay open until a rare collection.
+        # The cache is part of reference cycles, so without this its files would stay open until the
+        # garbage collector next ran in full.
         weakref.finalize(self, self.cache.open.clear)
         self.publisher = self.publisher_type(folder)
         self._head: Head | None = None
@@ -72,7 +77,7 @@ class Store:
 
     @property
     def last_seen(self) -> int:
-        """The newest version that has been seen. No read of the newest begins on an older one."""
+        """The newest version that this handle has seen. A later `state()` gives no older one."""
         return self._head.state.version.number if self._head else 0
 
     def has_pruned_since(self, number: int) -> bool:
@@ -123,7 +128,7 @@ class Store:
             for name in tables:
                 require_no_later(self.folder, name, version)
         except StoreError:
-            if not self.folder.exists(record_name(version.number + 1)):  # else made meanwhile
+            if not self.folder.exists(record_name(version.number + 1)):  # else just committed
                 raise
 
     @contextmanager
@@ -145,8 +150,8 @@ class Store:
     def upgrade(self, state: State, writing: Container[str] = ()) -> None:
         """Move a store of format 1, at its newest `state`, to this format. Needs the write lock.
 
-        Nothing that a version names is rewritten. The marker shuts older programs out, and the
-        listings gain extents; the commit that follows saves those of the tables it is `writing`.
+        Nothing that a version names is rewritten. The marker file shuts older programs out, and
+        each listing is saved with extents. The tables in `writing` are left to the coming commit.
         If this is cut short, the next write does it again.
         """
         if state.version.number == 0 or state.version.format < FORMAT:

@@ -15,7 +15,7 @@ import polars as pl
 from isal.isal_zlib import crc32
 
 from tickloft.errors import StoreError
-from tickloft.market.schema import SEQUENCE, Shape
+from tickloft.market.schema import INSTRUMENT, SEQUENCE, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.backends.folder import Folder
 from tickloft.store.columns import TYPES, type_name
@@ -27,7 +27,7 @@ from tickloft.store.parquet import RowGroup, encode, is_sound
 FILE_ROWS = 1_000_000
 DATA_FILE_NAME = re.compile(r"part-[0-9a-f]{32}-([0-9a-f]{8})\.parquet")
 OWN_PREFIX = "table_"  # of the tables that users write with `write_table`
-_NARROW_KEYS = 32  # so few symbols lie in a small part of a file's row groups
+_NARROW_KEYS = 32  # a read of this many keys or fewer needs few of a file's row groups
 
 # Added by `Table.scan` on request: where a row is stored.
 FILE = "_file"
@@ -56,7 +56,7 @@ def _lost(place: str, how: str) -> StoreError:
 
 @lru_cache(maxsize=2**16)
 def _is_wholly_sound(path: str, checksum: int, touched: tuple[int, ...]) -> bool:
-    """`touched` is part of the key, so that a file is checked again once it has changed."""
+    """`touched` is part of the cache's key, so that a file is checked again once it has changed."""
     return is_sound(path, checksum)
 
 
@@ -89,10 +89,6 @@ class Table:
         return FileList.of(self.files)
 
     @property
-    def file_count(self) -> int:
-        return len(self.files)
-
-    @property
     def rows(self) -> int:
         return self.file_list.rows
 
@@ -112,7 +108,10 @@ class Table:
         return derive(self.file_list, None, self._stamps)  # the known files may be pruned
 
     def extents_of(self, keys: Sequence[str]) -> pl.DataFrame:
-        """`extents` of the sorted `keys`. Where none are kept, only their rows are read."""
+        """`extents` of the sorted `keys`.
+
+        If no extents are known, only those keys' rows are read.
+        """
         if self.known is None and "extents" not in self.__dict__:
             return of_files(self.overlapping(keys=keys), self._stamps, keys)
         return self.extents.filter(
@@ -120,11 +119,11 @@ class Table:
         )
 
     def _stamps(self, file: DataFile, keys: Sequence[str] | None) -> pl.DataFrame:
-        return self.collect(self.scan(keys=keys, files=[file]).select("symbol", "time"))
+        return self.collect(self.scan(keys=keys, files=[file]).select(INSTRUMENT, "time"))
 
     @property
     def checksum(self) -> int:
-        """Of its columns and its list of files, to which a Delta log gives no protection."""
+        """A checksum of its columns and its list of files, since a Delta log has none."""
         columns = crc32(json.dumps(sorted(self.columns.items())).encode())
         return (columns + self.file_list.checksum) % 2**32
 
@@ -201,7 +200,7 @@ class Table:
         return places
 
     def sizes(self, files: Iterable[DataFile]) -> dict[str, int]:
-        """The files by their names in the store."""
+        """The files' sizes, by their names in the store."""
         return {f"{self.name}/{file.name}": file.size for file in files}
 
     def scan(
@@ -240,9 +239,9 @@ class Table:
         if high <= max(file.last for file in files):
             tests.append(pl.col("time") < pl.lit(max(high, first)).cast(stored_time))
         if keys is not None and len(keys) == 1:
-            tests.append(pl.col("symbol") == pl.lit(keys[0]))
+            tests.append(pl.col(INSTRUMENT) == pl.lit(keys[0]))
         elif keys is not None:
-            tests.append(pl.col("symbol").is_in(pl.Series(keys, dtype=pl.String).implode()))
+            tests.append(pl.col(INSTRUMENT).is_in(pl.Series(keys, dtype=pl.String).implode()))
         rows = rows.filter(*tests) if tests else rows
         encoded = {
             name: TYPES[kind].shown

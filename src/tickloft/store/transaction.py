@@ -34,14 +34,14 @@ def transaction(
 
 
 class Transaction:
-    """Assign to `state` to stage a change; nobody sees it before `commit`."""
+    """A pending write. Assign to `state` to stage a change; nobody sees it before `commit`."""
 
     def __init__(self, store: Store, state: State, source: str, note: str | None) -> None:
         self.state = state
         self.source = source
         self.note = note
         self.committed: int | None = None  # the last version made
-        self.show_name: Callable[[str], str] = str  # what the version calls an input
+        self.show_name: Callable[[str], str] = str  # an input's name as the version records it
         self._merges = True
         self._store = store
         self._base = state
@@ -54,6 +54,7 @@ class Transaction:
         return first
 
     def name_writes(self, first: int, names: Sequence[str]) -> None:
+        """Record the inputs that the write ids from `first` on stand for."""
         self._writes |= {
             str(first + index): self.show_name(name) for index, name in enumerate(names)
         }
@@ -93,7 +94,7 @@ class Transaction:
         versions = dict(base.version.tables)
         publisher = self._store.publisher
         try:
-            tables = self._strays() | tables
+            tables = self._tables_to_rewind() | tables
             self._store.upgrade(base, writing=tables)
             for name, table in tables.items():
                 before = base.table(name)
@@ -114,6 +115,7 @@ class Transaction:
             save_listing(table, version)
 
     def _finish(self, name: str) -> Table:
+        """A changed table as it is to be published: small files merged, or its frame written."""
         if self.state.table(name).ranged:
             staged = self.state.table(name)
             merged = merge_small_files(staged) if self._merges else staged
@@ -130,7 +132,7 @@ class Transaction:
                 raise StoreError(f"column {column!r} of table {name} cannot change its type")
         return table.with_files([table.write(frame)] if len(frame) else [], stored.files)
 
-    def _strays(self) -> dict[str, Table]:
+    def _tables_to_rewind(self) -> dict[str, Table]:
         """Tables whose logs have commits of a writer that died. Publishing undoes those commits."""
         folder, recorded = self._base.folder, self._base.version.tables
         for name in folder.list():

@@ -38,7 +38,7 @@ def stable_edges(files: Sequence[DataFile], rows: int) -> list[int]:
     """Like `estimate_edges`, but adding or replacing files anywhere moves only the edges near them.
 
     Time is halved at round stamps until each part is small enough. Where files begin within a
-    part, the cut moves on to the next such beginning.
+    part, it is cut at the first stamp of one of them instead.
     """
     points, weights = _spread_rows(files)
     before = [0.0, *weights.cumsum().tolist()]
@@ -91,7 +91,7 @@ def bounded_windows(
 ) -> Iterator[tuple[int, int]]:
     """Windows [start, stop) that cover the stored `keys` in [low, high), in order.
 
-    None holds more than four times `rows`, unless a single stamp does.
+    No window holds more than four times `rows`, unless a single stamp does.
     """
     for start, stop in pairwise(estimate_edges(table.overlapping(low, high, keys), rows)):
         if start < high and stop > low:
@@ -99,7 +99,7 @@ def bounded_windows(
 
 
 def rows_within(files: Sequence[DataFile], low: int, high: int) -> float:
-    """An estimate for files that all reach into [low, high), from their spans."""
+    """Estimate the rows in [low, high) from the spans of files that all reach into it."""
     return sum(
         file.rows * (min(high, file.last + 1) - max(low, file.first)) / (file.last + 1 - file.first)
         for file in files
@@ -107,7 +107,10 @@ def rows_within(files: Sequence[DataFile], low: int, high: int) -> float:
 
 
 def exceeds(table: Table, rows: int, low: int, high: int, keys: Sequence[str] | None) -> bool:
-    """Whether [low, high) holds more than `rows`. Counts only if the files' sizes allow it."""
+    """Whether [low, high) holds more than `rows`.
+
+    The rows are counted only if the files that overlap it have that many in all.
+    """
     files = table.overlapping(low, high, keys)
     if sum(file.rows for file in files) <= rows:
         return False
@@ -117,7 +120,7 @@ def exceeds(table: Table, rows: int, low: int, high: int, keys: Sequence[str] | 
 def _halve(
     table: Table, rows: int, low: int, high: int, keys: Sequence[str] | None
 ) -> Iterator[tuple[int, int]]:
-    # The estimate spreads each file evenly over its span, which a burst defeats.
+    # The estimate spreads each file evenly over its span, so it misses a burst of rows.
     if high - low > 1 and exceeds(table, rows, low, high, keys):
         middle = (low + high) // 2
         yield from _halve(table, rows, low, middle, keys)

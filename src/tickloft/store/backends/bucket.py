@@ -26,7 +26,7 @@ _MACHINE = "machine"
 
 
 class Bucket(Folder):
-    """`root` is this machine's own folder for the store: its cache, scratch and queue."""
+    """A store's place in S3. `root` is a local folder for its cache, scratch files and locks."""
 
     def __init__(self, url: str) -> None:
         if set(split_url(url)[1]) & set("?#%*\\"):
@@ -36,7 +36,7 @@ class Bucket(Folder):
         caches = os.environ.get("TICKLOFT_CACHE_DIR") or user_cache_path("tickloft")
         name = hashlib.sha256(place.encode()).hexdigest()[:16]
         super().__init__(Path(caches).expanduser().absolute() / "s3" / name)
-        with suppress(OSError):  # reads do without
+        with suppress(OSError):  # reads work without this folder
             self.root.mkdir(0o700, parents=True, exist_ok=True)
         self._local = Folder(self.root)
         self._mirror = Mirror(self, self.root / "files")
@@ -68,7 +68,7 @@ class Bucket(Folder):
         return self.objects.stat(name) is not None
 
     def identify(self, name: str) -> object:
-        with suppress(RequestError):  # follows a commit, which must not seem to have failed
+        with suppress(RequestError):  # this runs after a commit, which must not seem to fail
             return (found := self.objects.stat(name)) and found.tag
         return None
 
@@ -106,7 +106,7 @@ class Bucket(Folder):
             self._mirror.keep(name, content)
 
     def delete(self, name: str) -> int:
-        self._local.delete(name)  # a lease's local half
+        self._local.delete(name)  # a lease also has a local lock file
         if found := self.objects.stat(name):
             self.objects.delete(name)
         return found.size if found else 0
@@ -117,7 +117,8 @@ class Bucket(Folder):
 
     @contextmanager
     def lock(self, name: str, *, wait: bool = True) -> Iterator[object]:
-        # This machine's processes queue here. So a lease in its name is a dead process's.
+        # This machine's processes first queue for the local lock. So a lease that is still held in
+        # this machine's name belongs to a dead process.
         with self._local.lock(name, wait=wait):
             lease = Lease(self.objects, name, self._machine)
             lease.acquire(wait=wait)

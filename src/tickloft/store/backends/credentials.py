@@ -15,7 +15,10 @@ _PROFILE_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "credentials", "AWS_CONFIG_FILE
 
 
 class Settings:
-    """Left without keys or a region, each library would search the network in its own way."""
+    """The settings that every S3 library is given.
+
+    Left without keys or a region, each would search the network for them in its own way.
+    """
 
     def __init__(self) -> None:
         variable = os.environ.get

@@ -40,7 +40,7 @@ class Folder:
         return self._prefix + name
 
     def reach(self, files: Mapping[str, int], *, narrow: bool = False) -> Sequence[str]:
-        """Where these data files are best read, given with their sizes."""
+        """The paths or URLs at which to read data files. `files` maps their names to sizes."""
         return [self._prefix + name for name in files]
 
     def explain(self, error: Exception) -> str:
@@ -60,7 +60,7 @@ class Folder:
         return os.access(self._prefix + name, os.F_OK)
 
     def identify(self, name: str) -> object:
-        """What tells this file from a later one of the same name."""
+        """A value that differs if the file is replaced by another of the same name."""
         try:
             status = os.stat(self._prefix + name)  # noqa: PTH116  (on every read; Path is slower)
         except OSError:
@@ -123,7 +123,7 @@ class Folder:
         return size
 
     def confirm_lock(self) -> None:
-        """Fail if another writer has taken the write lock over, which none can in a folder."""
+        """Fail if another writer has taken the write lock over. That happens only in a bucket."""
 
     def lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[object]:
         """Held until the block ends or the process dies. Without `wait`, may raise TimeoutError."""

@@ -20,14 +20,18 @@ _CLOCK = ".clock"
 
 
 class Lease:
-    """`machine` promises that no other live process claims this lease under the same name."""
+    """One claim on a lock.
+
+    The caller ensures that no other live process claims it with the same `machine`, so a claim
+    found under that name is taken over at once.
+    """
 
     def __init__(self, objects: Objects, name: str, machine: str) -> None:
         self._objects, self._name, self._machine = objects, name, machine
         self._holder = uuid.uuid4().hex
         self._seconds = _lease_seconds()
         self._ended = threading.Event()
-        self._heart = threading.Thread(target=self._beat, name="tickloft-lease", daemon=True)
+        self._heartbeat = threading.Thread(target=self._beat, name="tickloft-lease", daemon=True)
         # Whether a write of an earlier holder, or of this one, may still be on its way.
         self.unsettled = False
 
@@ -42,7 +46,7 @@ class Lease:
             if not held or time.monotonic() > lapses:
                 self.unsettled = bool(claim.get("holder") or claim.get("unsettled"))
                 if self._objects.swap(self._name, self._claim(self._holder), found):
-                    self._heart.start()
+                    self._heartbeat.start()
                     return
             if not wait:
                 raise TimeoutError(f"{self._objects.url}/{self._name} is held")
@@ -58,7 +62,7 @@ class Lease:
 
     def release(self) -> None:
         self._ended.set()
-        self._heart.join()
+        self._heartbeat.join()
         self._renew(None)
 
     def _beat(self) -> None:
@@ -66,7 +70,7 @@ class Lease:
             self._renew(self._holder)
 
     def _renew(self, holder: str | None) -> None:
-        with suppress(OSError):  # then it lapses
+        with suppress(OSError):  # a lease that cannot be renewed simply lapses
             claim, found = self._read()
             if claim.get("holder") == self._holder:
                 self._objects.swap(self._name, self._claim(holder), found)
@@ -87,7 +91,7 @@ class Lease:
         return {}, found  # a folder's lock file, copied here with its store
 
     def _age(self, found: Object) -> float:
-        """At least this many seconds old. Only the service's clock, in whole seconds, is used."""
+        """A lower bound on an object's age in seconds, by the service's clock alone."""
         self._objects.put(_CLOCK, b"")
         now = self._objects.stat(_CLOCK) or found
         return max((now.modified - found.modified).total_seconds() - 1, 0)

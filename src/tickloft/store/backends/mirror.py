@@ -22,7 +22,7 @@ _DOWNLOADS = 8
 
 
 class Mirror:
-    """Files are named `table/file`, and given with their sizes."""
+    """Downloaded data files. Each `files` argument maps names like `table/file` to sizes."""
 
     def __init__(self, bucket: Folder, root: Path) -> None:
         self._bucket = bucket

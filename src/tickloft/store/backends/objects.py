@@ -99,7 +99,10 @@ class Objects:
         return ahead(lambda name: self.get(name)[0], names, _PARALLEL_REQUESTS)
 
     def get_ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
-        """By offset and size. Ranges that lie close together share a request."""
+        """Parts of an object, each given by offset and size.
+
+        Ranges that lie close together share a request.
+        """
         starts, ends = [at for at, size in ranges if size], [sum(r) for r in ranges if r[1]]
         with self._request(name):
             found = iter(self._client.get_ranges(name, starts=starts, ends=ends) if starts else ())

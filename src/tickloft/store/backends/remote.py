@@ -38,7 +38,7 @@ class SharedPublisher(Publisher):
             # A replaced writer's last commit may land among ours. The next try undoes it.
             try:
                 published = super().publish(before, version, after, source)
-            except (DeltaError, PermissionError) as error:  # a log keeps keys that expire
+            except (DeltaError, PermissionError) as error:  # an open log's S3 keys may expire
                 cause = self._folder.explain(error)
             else:
                 if published - 1 == version or self._holds(after, published):
@@ -60,6 +60,8 @@ class SharedPublisher(Publisher):
 
 
 class RemoteStore(Store):
+    """A store in a bucket, where a writer may have to take over from another."""
+
     folder: Bucket
     publisher_type = SharedPublisher
 
@@ -97,6 +99,7 @@ class RemoteStore(Store):
 
 
 def _fence(version: Version) -> Version:
+    """A version that changes nothing. It takes the number that the earlier writer would use."""
     return Version(
         version.number + 1,
         version.next_time(),

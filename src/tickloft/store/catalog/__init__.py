@@ -6,20 +6,17 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tickloft.store.catalog import calendars, ledgers, reference, research
+from tickloft.store.catalog import ledgers, reference, research
 from tickloft.store.catalog.declaration import SmallTable
 
-TABLES = {
-    table.name: table
-    for table in (*reference.TABLES, *ledgers.TABLES, *research.TABLES, *calendars.TABLES)
-}
+TABLES = {table.name: table for table in (*reference.TABLES, *ledgers.TABLES, *research.TABLES)}
 SCHEMAS = {
     name: dict(table.schema) for name, table in TABLES.items() if table.schema and "*" not in name
 }
 ROW_KEYS = {name: table.key for name, table in TABLES.items() if table.key}
-# The first of these that a small table has dates its rows.
+# A small table's rows are dated by the first of these columns that it has.
 DATE_COLUMNS = tuple(dict.fromkeys(filter(None, (table.dated_by for table in TABLES.values()))))
-# Tables that are computed from the others.
+# How the names begin of the tables that are computed from the others.
 DERIVED_PREFIXES = ("features_", "derived_")
 
 

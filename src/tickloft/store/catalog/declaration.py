@@ -12,13 +12,17 @@ TEXT = pl.String()
 
 @dataclass(frozen=True)
 class SmallTable:
-    """A table that is read and replaced whole. With a column `instrument`, its rows follow one."""
+    """A table that is read and replaced whole.
+
+    If it has a column `instrument`, its rows stay with their instrument when that is joined to
+    another, and are deleted with it.
+    """
 
     name: str
     # The columns it always has, even if empty or stored before one was added. It may have more.
     schema: Mapping[str, pl.DataType] = field(default_factory=dict)
-    key: tuple[str, ...] = ()  # what tells its rows apart; without one, all its columns do
-    dated_by: str | None = None  # the column that places a row in an instrument's life
+    key: tuple[str, ...] = ()  # the columns that tell its rows apart; if empty, all of them
+    dated_by: str | None = None  # the column that says which day a row is about
     bookkeeping: bool = False  # the store's own notes, which `diff` leaves out
 
     def completed(self, rows: pl.DataFrame) -> pl.DataFrame:

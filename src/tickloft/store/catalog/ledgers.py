@@ -19,14 +19,14 @@ COVERAGE = SmallTable(
 )
 
 TABLES = (
-    # One row for each instrument and table. `columns` lists what it has beyond the standard.
+    # One row for each instrument and table. `columns` lists the series' non-standard columns.
     SmallTable(
         "series",
         {
             **dict.fromkeys(["instrument", "stored_in", "basis", "vendor", "conditions"], TEXT),
             "columns": pl.List(pl.String),
-            "from_ticks": pl.Boolean(),  # minute bars whose every day was written along with them
-            "has_holes": pl.Boolean(),  # minute bars of which some were deleted, but not the ticks
+            "from_ticks": pl.Boolean(),  # on minute bars: each of their days has a daily bar too
+            "has_holes": pl.Boolean(),  # on minute bars: some were deleted, and their ticks kept
             "restamped": TEXT,  # which kind of input had its stamps moved to fit the calendar
         },
         key=("instrument", "stored_in"),

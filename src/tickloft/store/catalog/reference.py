@@ -1,4 +1,4 @@
-"""The tables that say what each instrument is, and what befell it."""
+"""The tables that say what each instrument is, its former tickers, and its corporate actions."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ TABLES = (
             "tags": pl.List(pl.String),
             "listed": pl.Date(),
             "delisted": pl.Date(),
-            # Futures: the product that a contract belongs to, its last day, and a point's worth.
+            # Futures: the product that a contract belongs to, its last day, and one point's value.
             "root": TEXT,
             "expiry": pl.Date(),
             "multiplier": pl.Float64(),
@@ -38,7 +38,7 @@ TABLES = (
             "kind": TEXT,
             "amount": pl.Float64(),
             "basis": TEXT,
-            "close": pl.Float64(),  # the source's on the ex-date, in the unit of its dividend
+            "close": pl.Float64(),  # the source's close on the ex-date, in its dividend's unit
             "fixed": pl.Boolean(),
             "disputed": pl.Float64(),  # the amount of a disagreeing report that this one replaced
             "source": TEXT,  # the file, frame or vendor that reported it

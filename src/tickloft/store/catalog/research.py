@@ -14,13 +14,14 @@ TABLES = (
     ),
     SmallTable("quote_snapshots", key=("instrument", "time"), dated_by="time"),
     SmallTable("rates", key=("time", "tenor"), dated_by="time"),
-    # `symbol` is the ticker of the day it was added; `removed` is the first day out.
+    # `symbol` is a member's ticker on the day it was added. `removed` is its first day outside the
+    # index.
     SmallTable(
         "members",
         {"index": TEXT, "symbol": TEXT, "added": pl.Date(), "removed": pl.Date()},
         key=("index", "symbol", "added"),
     ),
-    # The tables that users write. `known_at` and `period` name columns of theirs.
+    # The tables that users write. `known_at` and `period` each name a column of that table.
     SmallTable(
         "own_tables",
         {

@@ -49,13 +49,14 @@ class Copied:
 
 
 def back_up(store: Store, target: Folder, *, verify: bool = False, prune: bool = False) -> Copied:
+    """Copy the versions that `target` lacks. Writers need not stop."""
     source = store.folder
     if store.state().version.number == 0:
         raise StoreError(f"{source} holds nothing to back up")
     if PurePath(str(target)).is_relative_to(str(source)):
         raise UsageError(f"{target} lies inside the store; back up to a place outside it")
-    store.versions.read(1)  # a damaged record must not pass for another store's
-    _claim(target, source)
+    store.versions.read(1)  # else a damaged first record would look like another store's
+    _mark_as_backup(target, source)
     with target.lock(WRITE_LOCK), store.holding_all():
         before = Manifest.load(target) or Manifest()
         # In this order, no snapshot or pruning can be newer than the version that is copied.
@@ -79,7 +80,9 @@ def back_up(store: Store, target: Folder, *, verify: bool = False, prune: bool =
             for file in log_files(source, name, before.tables.get(name, -1), version)
         ]
         records = map(record_name, range(before.version + 1, newest.number + 1))
-        old = _only(files_of_versions(store, kept), after.files) if prune else after.files
+        old = (
+            _with_data_files(files_of_versions(store, kept), after.files) if prune else after.files
+        )
         intact = set() if verify else target.intact_since(MANIFEST)
         copy = _Copy(source, target, Copied(newest.number), after.files, intact)
         # Records go last: whoever reads the backup in place finds each version whole.
@@ -87,13 +90,13 @@ def back_up(store: Store, target: Folder, *, verify: bool = False, prune: bool =
             copy.run(names)
             if damaged := copy.report.damaged:
                 raise StoreError(
-                    f"{_blame(source, damaged)}; the backup at {target} stays at version "
+                    f"{_describe_damage(source, damaged)}; the backup at {target} stays at version "
                     f"{before.version}. Repair the store with `restore` and `repair=True`; if only "
                     "pruned versions need the file, back up with `prune=True`"
                 )
         _require_sound_logs(target, newest, before, source)
-        if prune:  # by the backup's own logs, which damage to the store's cannot mislead
-            after.files = _only(files_of_versions(Store(target), kept), after.files)
+        if prune:  # go by the backup's own logs, since the store's may be damaged
+            after.files = _with_data_files(files_of_versions(Store(target), kept), after.files)
         after.save_history(target)
         after.save(target)
         leftovers = [name for name in copy.present if name not in after.files and _is_ours(name)]
@@ -123,7 +126,7 @@ def restore(source: Folder, target: Folder, *, partial: bool = False) -> Copied:
             only_data = None not in map(named_checksum, damaged)
             if not (partial and only_data):
                 advice = "; `partial=True` restores the rest" if only_data else ""
-                raise StoreError(f"{_blame(source, damaged)}{advice}")
+                raise StoreError(f"{_describe_damage(source, damaged)}{advice}")
         for name in copy.present:  # left by an interrupted restore of some other backup
             if name not in manifest.files and _is_ours(name):
                 target.delete(name)
@@ -148,14 +151,16 @@ def repair(source: Folder, store: Store) -> Copied:
         copy = _Copy(source, store.folder, Copied(latest), manifest.files)
         copy.run(files_of_versions(store, {*range(max(below, 1), latest + 1), *spared}))
     if damaged := copy.report.damaged:
-        raise StoreError(f"{_blame(store.folder, damaged)}, and the backup has no sound copy")
+        raise StoreError(
+            f"{_describe_damage(store.folder, damaged)}, and the backup has no sound copy"
+        )
     return copy.report
 
 
 class _Copy:
     """Copies the files that the target lacks, and only sound ones. Adds them to `entries`.
 
-    The target's files are read and checked, but for those known to be `intact`.
+    The target's files are read and checked, except those known to be `intact`.
     """
 
     def __init__(
@@ -185,6 +190,7 @@ class _Copy:
         return name in self._intact and entry is not None and entry.size == self.present.get(name)
 
     def _copy(self, name: str) -> tuple[Entry | None, bool]:
+        """A file's entry, or None if there is no sound copy of it, and whether it was copied."""
         has_checksum = name in self._entries or named_checksum(name) is not None
         if has_checksum and name in self.present and (found := self._read(self._target, name)):
             return Entry.of(found), False
@@ -200,7 +206,7 @@ class _Copy:
             expected = self._entries[name][1] if name in self._entries else named_checksum(name)
             if expected is not None:
                 return content if crc32(content) == expected else None
-            # What has not been backed up before must at least read.
+            # A file with no known checksum must at least parse.
             if name.startswith("versions/"):
                 unseal(content)
             elif name.endswith(".parquet"):
@@ -212,7 +218,7 @@ class _Copy:
         return None
 
 
-def _claim(target: Folder, source: Folder) -> None:
+def _mark_as_backup(target: Folder, source: Folder) -> None:
     """Mark an empty place as this store's backup, or make sure that it is."""
     marker = {"format": 1, "backup_of": crc32(source.read(record_name(1)))}
     if is_vacant(target):
@@ -249,7 +255,7 @@ def _require_same_history(manifest: Manifest, store: Store, target: Folder) -> N
 
 
 def _require_sound_logs(target: Folder, newest: Version, before: Manifest, source: Folder) -> None:
-    """A changed digit leaves a log valid JSON, but not true to its version's checksum."""
+    """Check the copied logs against the version's checksums, as a damaged log may parse."""
     copied = State(target, newest)
     for name, version in newest.tables.items():
         try:
@@ -274,7 +280,7 @@ def _manifest_of(source: Folder) -> Manifest:
     return manifest
 
 
-def _only(data: set[str], files: dict[str, Entry]) -> dict[str, Entry]:
+def _with_data_files(data: set[str], files: dict[str, Entry]) -> dict[str, Entry]:
     """`files` with no data files but these."""
     return {
         name: entry for name, entry in files.items() if name in data or named_checksum(name) is None
@@ -282,6 +288,7 @@ def _only(data: set[str], files: dict[str, Entry]) -> dict[str, Entry]:
 
 
 def _is_ours(name: str) -> bool:
+    """Whether a backup could have written this file, and so may delete it."""
     folder, _, file = name.rpartition("/")
     return (
         folder == "versions"
@@ -291,6 +298,6 @@ def _is_ours(name: str) -> bool:
     )
 
 
-def _blame(folder: Folder, names: list[str]) -> str:
+def _describe_damage(folder: Folder, names: list[str]) -> str:
     more = f" (and {len(names) - 1:,} more)" if len(names) > 1 else ""
     return f"{folder.locate(names[0])}{more} is damaged or missing"

@@ -49,7 +49,7 @@ class Manifest:
         folder.amend(MANIFEST, seal(asdict(self)))
 
     def save_history(self, folder: Folder) -> None:
-        """Tell a store made of these files which of its versions are named, and which are gone."""
+        """Write the files that list the backup's snapshots and its pruned versions."""
         kept, below = set(self.kept), self.version
         while below - 1 in kept:
             below -= 1

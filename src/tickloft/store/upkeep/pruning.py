@@ -35,7 +35,8 @@ def prune(store: Store, keep: int) -> Pruned:
         below = max(latest - keep + 1, was_below, 1)
         named = log.snapshots().values()
         spared = {n for n in named if n < below and (n >= was_below or n in was_spared)}
-        # Readers take their lease and then look at this record, so none slips between the two.
+        # A reader takes its lease and then reads this record. Doing the two in the other order here
+        # means that either the reader sees the prune, or the prune sees the lease.
         try:
             log.save_pruned(below, spared)
         except OSError as error:
@@ -98,7 +99,7 @@ def _unused_files(store: Store, state: State, kept: set[int]) -> list[str]:
     folder, used = store.folder, files_of_versions(store, kept)
     found = []
     for name in folder.list():
-        tables = [state.table(name)]  # the listing too, in case the log has lost a line
+        tables = [state.table(name)]  # also keep what the listing names, as the log may be damaged
         if has_version(folder, name, state.version.tables.get(name, -1) + 1):
             # Other tools read a dead writer's commit until it is undone.
             tables.append(load_table(folder, name, None))
