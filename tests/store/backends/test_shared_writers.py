@@ -20,7 +20,7 @@ from tickloft.store.backends.lease import Lease
 from tickloft.store.backends.objects import Objects
 from tickloft.store.transaction import Transaction
 from tickloft.store.upkeep import pruning
-from tickloft.store.versions import VersionLog
+from tickloft.store.versions import Version, VersionLog
 from tickloft.write.writer import Writer
 
 
@@ -83,6 +83,17 @@ def test_a_stalled_writer_cannot_commit_files_that_were_pruned(machine, stall, s
     assert pruner.log()["source"][0] == "takeover"
     write(slow, "AAA", 3, first=2)
     assert outside(slow).sort("time")["close"].to_list() == [1, 3]
+
+
+def test_a_takeover_keeps_a_partial_bar_marked(machine, stall, monkeypatch):
+    slow, pruner = machine(), machine()
+    monkeypatch.setattr(Version, "next_time", lambda _: "2024-01-03T15:00:00.000000+00:00")
+    slow.write_bars(bars("AAA", 1, 2, 3), calendar="24/7")
+    monkeypatch.setattr(Version, "next_time", lambda _: "2024-06-03T15:00:00.000000+00:00")
+    stall(Transaction, "commit", pruner.prune)
+    with pytest.raises(StoreError, match="another writer took"):
+        write(slow, "BBB", 1)
+    assert machine().bars()["unfinished"].to_list() == [False, False, True]
 
 
 def test_a_stalled_writer_does_not_take_its_successors_prune_for_damage(machine, stall):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tickloft.errors import StoreError
@@ -100,12 +101,13 @@ class RemoteStore(Store):
 
 def _fence(version: Version) -> Version:
     """A version that changes nothing. It takes the number that the earlier writer would use."""
-    return Version(
-        version.number + 1,
-        version.next_time(),
-        "takeover",
-        "an earlier writer did not finish; nothing changed",
-        version.tables,
-        checksums=version.checksums,
+    return replace(
+        version,
+        number=version.number + 1,
+        time=version.next_time(),
+        source="takeover",
+        note="an earlier writer did not finish; nothing changed",
+        rows={},
+        writes={},
         format=FORMAT,
     )
