@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +13,7 @@ from typing import IO, Any
 
 import polars as pl
 
+from tickloft import atomic
 from tickloft.errors import TickloftError, UsageError
 from tickloft.export.text import as_plain, escape_formulas
 from tickloft.store.store import MARKER
@@ -69,16 +69,10 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         return
     require_outside_stores(path)
     target = path.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with draft.open("x+b") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            yield file
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic.replacing(target) as draft, draft.open("x+b") as file:
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        yield file
 
 
 def write_frames(
