@@ -194,7 +194,8 @@ def _astride(times: Stamps, stops: Ints, owners: Ints, bins: _Bins, grid: Grid, 
     harmless |= (end == grid.edges[stretch + 1]) & (
         ((time - anchor) % width == 0) | followed | alike
     )
-    return stops.take(late[~harmless]) - 1
+    astride: Ints = stops.take(late[~harmless]) - 1
+    return astride
 
 
 class _Bars:

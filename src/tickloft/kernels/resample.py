@@ -71,7 +71,7 @@ def join_parts(parts: Sequence[pl.DataFrame], interval: Interval) -> pl.DataFram
     whole, _ = fold(Runs.of(halves), values, each_stamp, interval, columns=bars.columns[2:])
     whole = in_time_order(whole)
     edges = [*stamps(whole).searchsorted(cut).tolist(), len(whole)]
-    pieces, done = [], 0
+    pieces, done = list[pl.DataFrame](), 0
     for (start, stop), (first, after) in zip(spans, pairwise(edges), strict=True):
         pieces += bars[done:start], whole[first:after]
         done = stop
