@@ -73,8 +73,15 @@ def test_a_holding_stays_with_a_dead_company_whose_ticker_is_reused(board, desk)
     store(desk, "USD", EARLIER={3: 7, 4: 7}, LATER={5: 7, 6: 8})
     board.hold("LATER", 1)
     desk.rename("EARLIER", "LATER", june(5))  # which joins the two under the older one's key
-    board.click("Hold today's LATER instead")
+    board.open(view="portfolio")
     assert totals(board) == {"USD": 606 + 100 + 40 + 8}
+
+    # Shares that were counted before the rename may be those of a company since deleted.
+    board.go(view="portfolio", held="3@2024-06-04::LATER")
+    board.click("Replace my portfolio with it")
+    assert totals(board) == {}
+    board.click("Hold today's LATER instead")
+    assert totals(board) == {"USD": 24}
 
 
 def test_a_later_split_multiplies_the_shares(board, desk):

@@ -208,7 +208,7 @@ def test_search_ranks_and_filters_a_hundred_thousand(loft):
     assert found("ko")[:5] == ["KO", "KOF", "CC", "X0", "X1"]
     assert len(found("ko")) == 100_004
     assert found("generale SOCIETE") == found(tag="PEA-PME") == ["GLE"]
-    assert found("ko", market="B", tag="x") == ["KO", "KOF"]
+    assert found("ko", market="b", tag="x") == ["KO", "KOF"]
     assert found("^.*$") == ["^.*$"]
     facets = loft.facets()
     assert (facets["markets"], facets["tags"]) == (["A", "B", "Paris"], ["PEA-PME", "x", "y"])
@@ -259,6 +259,7 @@ def test_a_day_under_way_a_month_or_an_unknown_holiday_makes_no_peer_stale(loft)
     write("BARE", 1, interval="1d")
     write("SHUT", 3, interval="1d")
     assert loft.market().filter(status="stale")["symbol"].to_list() == ["LATE"]
+    assert loft.market().filter("unfinished")["symbol"].to_list() == ["LIVE"]
 
     loft.delete(["LIVE", "DONE", "LATE", "BARE", "SHUT"])
     loft.write_bars(daily({3: 1, 4: 2}), calendar="XNYS")
@@ -271,5 +272,7 @@ def test_one_symbol_that_cannot_be_adjusted_leaves_the_others_their_features(lof
     loft.write_actions(pl.DataFrame({"symbol": "AAA", "ex_date": [june(4)], "split": 4}))
     loft.write_bars(pl.concat([daily({27: 8, 28: 8}), daily({27: 4, 28: 5}, "BBB")]))
     assert loft.market(features="sma(5)")["sma(5)"].to_list() == [None, 3]
+    with pytest.raises(UsageError, match="no step"):
+        loft.applied("AAA")
     with pytest.raises(UsageError, match="nope"):
         loft.market(features="sma(nope,5)")

@@ -126,7 +126,7 @@ class Viewing(Verbs[Frame]):
             tag: A tag, in any case.
             sector: A sector.
             index: Keeps its members, as of the newest day on which any has a price.
-            features: Specs, each of which adds a column. Ranks are among the rows that are kept.
+            features: Specs, each of which adds a column. Ranks are among the kept rows of that day.
             as_of: A version number, a snapshot's name or an instant.
 
         Example:

@@ -30,7 +30,7 @@ def describe_read(selection: Selection, interval: Interval, adjust: str, hours: 
     if route is None:
         return f"no {interval} bars"
     parts = [_STORED[route.basis]] if route.basis in _STORED else []
-    kinds = applied_steps(selection, interval, adjust, hours, strict=False)["kind"].to_list()
+    kinds = applied_steps(selection, interval, adjust, hours)["kind"].to_list()
     counts = {names: kinds.count(kind) for kind, names in _STEPS.items() if kind in kinds}
     if counts:
         steps = " and ".join(f"{count:,} {names[count > 1]}" for names, count in counts.items())

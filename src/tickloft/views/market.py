@@ -79,6 +79,7 @@ def _whole_market(state: State, cache: Cache) -> pl.DataFrame:
             *_SINCE,
             traded=pl.col("close").abs() * pl.col("volume") * pl.col("multiplier").fill_null(1),
             spark="spark",
+            unfinished="unfinished",
             note="note",
         )
     )

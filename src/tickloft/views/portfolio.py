@@ -19,6 +19,7 @@ from tickloft.read.bars import bar_query
 from tickloft.read.frames import Frame
 from tickloft.read.selection import Selection
 from tickloft.store.exchange_rates import exchange_rates
+from tickloft.store.instruments import Instruments
 from tickloft.store.state import State
 from tickloft.views.latest import IS_DAILY_CHANGE, latest_days
 from tickloft.views.spans import with_spans
@@ -100,8 +101,10 @@ def _converted(state: State, rows: pl.DataFrame, amount: pl.Expr, day: pl.Expr, 
 
 
 def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
-    held = pl.DataFrame([tuple(Holding(*one)) for one in holdings], _HELD, orient="row")
-    facts = everything.state.instruments.frame.select("instrument", "symbol", "multiplier")
+    known = everything.state.instruments
+    followed = [tuple(one._replace(instrument=_survivor(known, one))) for one in holdings]
+    held = pl.DataFrame(followed, _HELD, orient="row")
+    facts = known.frame.select("instrument", "symbol", "multiplier")
     held = held.join(facts, "instrument", "left", maintain_order="left")
     symbols = held["symbol"].drop_nulls().unique().sort().to_list()
     latest = latest_days(everything._replace(symbols=symbols), "all", None)
@@ -125,9 +128,23 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
         )
         .select(
             *("instrument", "symbol", "name", "shares", "split", "size", "time", "status", "close"),
+            "unfinished",
             *("currency", "counted_in", "value", "gain", "change_percent", "note"),
         )
     )
+
+
+def _survivor(known: Instruments, holding: Holding) -> str:
+    """The holding's key or, if a rename has joined its instrument to another, that one's.
+
+    A key begins as a ticker. It counts as joined only to an instrument that had this ticker on the
+    day when the shares were counted, and never to one that took it later.
+    """
+    key, day = holding.instrument, holding.counted_on
+    if day is None or key in known.frame["instrument"] or not (other := known.holder(key, day)):
+        return key
+    since = known.former.filter(pl.col("until") >= day, instrument=pl.lit(other)).sort("until")
+    return other if [*since["symbol"], known.symbol_of(other)][0] == key else key
 
 
 def _after_splits(state: State, rows: pl.DataFrame) -> pl.DataFrame:

@@ -66,7 +66,11 @@ def search(
     found = _index(state) if typed else listed(state)
     tests = [*map(_holds, typed.split(" "), bare.split(" "))] if typed else []
     facts = {"market": market, "sector": sector}
-    tests += [pl.col(fact) == pl.lit(value) for fact, value in facts.items() if value]
+    tests += [
+        pl.col(fact).str.to_lowercase() == pl.lit(value.lower())
+        for fact, value in facts.items()
+        if value
+    ]
     if tag:
         tags = pl.col("tags").list.eval(pl.element().str.to_lowercase())
         tests.append(tags.list.contains(pl.lit(tag.lower())))

@@ -41,7 +41,7 @@ function chooseColumns() {
     ...longer,
     { name: "traded", label: "Traded", class: "return", show: (row) => [compact(row.traded), row.traded != null && row.currency && h("small", {}, row.currency)] },
     ...state.columns.map((spec) => ({ name: `feature ${spec}`, label: spec, class: "return", show: (row) => `feature ${spec}` in row && exact(row[`feature ${spec}`]) })),
-    textColumn("time", "As of", { show: (row) => [row.time, " ", badge(row.note && "see chart", "warn")] }),
+    textColumn("time", "As of", { show: (row) => [row.time, " ", badge(row.note ? "see chart" : row.unfinished && "unfinished", "warn")] }),
     any("market") && textColumn("market", "Market"),
   ].filter(Boolean);
 }
@@ -72,6 +72,7 @@ function draw() {
   const clear = () => update({ text: "", market: "", tag: "", sector: "", index: "" });
   fill(byId("market-note"), counted(ordered.length, "instrument"),
     old.length > 0 && ` · ${count(old.length)} stale or delisted, which count up to their own last day`,
+    state.columns.length > 0 && new Set(ordered.map(({ time }) => time)).size > 1 && " · Features and ranks are of each row's last day",
     narrowed && [" · ", link("Clear filters", clear)]);
   fill(byId("market-notices"), loaded.refusals.map((reason) => h("p", { class: "notice", role: "status" }, reason)));
   drawRows();

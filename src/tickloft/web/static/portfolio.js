@@ -82,7 +82,7 @@ function columns(rows) {
     : confirmed({ class: "stated", pattern: "[A-Za-z]{3,5}", placeholder: "USD?", value: holding.stated, "aria-label": `Currency of ${symbol}` },
       (stated) => change(holding, { stated })))];
   const who = (row) => [
-    row.colour && dot(row.colour), link(row.symbol, () => openChart(row.symbol)), " ", badge(row.status, "warn"),
+    row.colour && dot(row.colour), link(row.symbol, () => openChart(row.symbol)), " ", badge(row.status ?? (row.unfinished && "unfinished day"), "warn"),
     h("div", { class: "muted" }, row.close == null ? row.note : row.name),
     row.status === "gone" && !isLinked() && link(`Hold today's ${row.symbol} instead`, () => moveOver(row.holding)),
     row.split && h("div", { class: "warn" }, `${row.holding.shares} on ${row.holding.day}, since split ${splitRatio(row.split)}`),

@@ -59,7 +59,7 @@ export function drawWorth(history, currency, period) {
     fill: "tozeroy", fillcolor: faint(colour("accent"), 0.1),
   }], {
     margin: MARGIN, paper_bgcolor: "#0000", plot_bgcolor: "#0000", font: font(), dragmode: false,
-    xaxis: { ...axis, range: [x[0], x.at(-1)] },
+    xaxis: { ...axis, range: [x[0], x.at(-1)], ...(days.length < 8 && { tickvals: x, tickformat: "%b %-d" }) },
     yaxis: { ...axis, side: "right", ticklabelstandoff: 4, range: [low - room, high + room], separatethousands: true, exponentformat: "none" },
   }, CONFIG);
   shown = { days, currency };
