@@ -10,6 +10,7 @@ from functools import partial
 import polars as pl
 import pytest
 
+import tickloft
 from tests.builders import daily, june
 from tests.faults.injection import (
     CHILDREN,
@@ -22,7 +23,7 @@ from tests.faults.injection import (
     run_out_of_file_size,
 )
 from tests.faults.inspection import assert_sound, rows, tables
-from tests.faults.test_interruptions import KILLS, assert_explained, posix
+from tests.faults.test_interruptions import KILLS, assert_explained, killed_site, posix
 from tests.faults.test_races import TEAMS, run
 from tests.faults.verbs import VERBS, Site
 from tests.sources.databases.conftest import DuckFile, server_of  # noqa: F401
@@ -47,6 +48,19 @@ def attempt(work, *arguments):
     except Exception as error:
         return error
     return None
+
+
+def stopped_site(new_site, environment, verb, fault, seed):
+    """A site at which the verb was killed, or ran out of space, at some step."""
+    work, counted = VERBS.get(verb, verb), new_site()
+    with at_each_step(counted, lambda *_: None) as steps:
+        work(counted)
+    step = random.Random(f"{seed} {fault}").randrange(len(steps))
+    if fault == "kill":
+        return killed_site(new_site, environment, verb, step)
+    with at_each_step(site := new_site(), disk_full_from(step)):
+        assert_explained(attempt(work, site), "No space left")
+    return site
 
 
 @pytest.fixture
@@ -81,20 +95,36 @@ def assert_recovers_on_s3(site, verb, expected):
 @pytest.mark.parametrize("fault", ["kill", "full"])
 @pytest.mark.parametrize(("verb", "turn"), S3_ROUNDS)
 def test_a_write_to_s3_is_stopped_short(verb, turn, fault, on_s3, undisturbed, environment):
-    counted, site = on_s3(), on_s3()
-    with at_each_step(counted, lambda *_: None) as steps:
-        VERBS[verb](counted)
-    step = random.Random(f"{verb} {turn} {fault}").randrange(len(steps))
-    if fault == "kill":
-        # Renewals of the lease count as steps, so another run may have fewer.
-        while (outcome := Child(environment, be_killed, site, verb, step, 0).outcome()) != KILLED:
-            assert step and not isinstance(outcome, Exception), repr(outcome)
-            site, step = on_s3(), step // 2
-    else:
-        with at_each_step(site, disk_full_from(step)):
-            outcome = attempt(VERBS[verb], site)
-        assert_explained(outcome, "No space left")
+    site = stopped_site(on_s3, environment, verb, fault, f"{verb} {turn}")
     assert_recovers_on_s3(site, verb, undisturbed(verb))
+
+
+def back_up_to_s3(site):
+    Site(site.root).loft.backup(site.url)
+
+
+def restore_to_s3(site):
+    site.loft.restore(site / "backup")
+
+
+@pytest.mark.parametrize("fault", ["kill", "full"] if KILLS else ["kill"])
+@pytest.mark.parametrize("copy", [back_up_to_s3, restore_to_s3])
+@pytest.mark.parametrize("turn", range(KILLS // 10 or 1))
+def test_a_copy_to_s3_is_stopped_short(turn, copy, fault, on_s3, new_site, bucket, environment):  # noqa: F811
+    def make():
+        site = Site(new_site().root, f"{bucket}/{uuid.uuid4().hex}")
+        if copy is back_up_to_s3:
+            tickloft.open(site / "backup").backup(site.url)
+        return site
+
+    site = stopped_site(make, environment, copy, fault, turn)
+    earlier, newest = (tables(tickloft.open(site / name)) for name in ("backup", "loft"))
+    if site.loft.exists():
+        assert tables(site.loft) in (earlier, newest)
+    if copy is back_up_to_s3 or not site.loft.exists():
+        copy(site)
+    assert tables(site.loft) == (newest if copy is back_up_to_s3 else earlier)
+    assert_sound(site.url)
 
 
 @pytest.mark.parametrize("turn", range(KILLS // 20 or 1))
@@ -194,19 +224,12 @@ def test_exports_race(kind, turn, site, database, environment):
 @pytest.mark.parametrize("fault", ["kill", "full"])
 @pytest.mark.parametrize(("kind", "turn"), rounds("postgresql", "mysql"))
 def test_an_import_is_stopped_short(kind, turn, fault, new_site, database, environment):
-    db, counted, site = database(kind), new_site(), new_site()
+    db, counted = database(kind), new_site()
     db("create table prices (symbol varchar(9), day date, close double precision)")
     db("insert into prices values ('AAA', '2024-06-07', 14), ('DDD', '2024-06-10', 3)")
-    work, before = partial(import_from, db.url), tables(site.loft)
-    with at_each_step(counted, lambda *_: None) as steps:
-        work(counted)
-    step = random.Random(f"{kind} {turn} {fault}").randrange(len(steps))
-    if fault == "kill":
-        outcome = Child(environment, be_killed, site, work, step, 0).outcome()
-        assert outcome == KILLED
-    else:
-        with at_each_step(site, disk_full_from(step)):
-            assert_explained(attempt(work, site), "No space left")
+    work, before = partial(import_from, db.url), tables(counted.loft)
+    work(counted)
+    site = stopped_site(new_site, environment, work, fault, f"{kind} {turn}")
     # The watermark moves only with the rows.
     assert tables(site.loft) in (before, tables(counted.loft))
     work(site)

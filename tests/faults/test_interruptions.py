@@ -44,16 +44,25 @@ def assert_explained(outcome, *causes):
         assert any(cause in str(outcome) for cause in causes), str(outcome)
 
 
+def killed_site(new_site, environment, verb, step, delay=0):
+    """A site at which the verb was killed, at this step or, if it finished first, an earlier one.
+
+    A delayed kill may come too late, and the number of steps varies with the timing of threads.
+    """
+    while True:
+        site = new_site()
+        if (outcome := Child(environment, be_killed, site, verb, step, delay).outcome()) == KILLED:
+            return site
+        assert (step or delay) and not isinstance(outcome, Exception), repr(outcome)
+        step, delay = step if delay else step * 3 // 4, 0
+
+
 @posix
 @pytest.mark.parametrize(("verb", "turn"), ROUNDS)
 def test_a_kill(verb, turn, new_site, undisturbed, environment):
     expected, chance = undisturbed(verb), random.Random(f"{verb} {turn}")
-    step = chance.randrange(len(expected.steps))
-    for delay in (chance.choice([0, 0.0003, 0.001, 0.003]), 0):  # a late kill does not count
-        site = new_site()
-        if (outcome := Child(environment, be_killed, site, verb, step, delay).outcome()) == KILLED:
-            break
-    assert outcome == KILLED
+    step, delay = chance.randrange(len(expected.steps)), chance.choice([0, 0.0003, 0.001, 0.003])
+    site = killed_site(new_site, environment, verb, step, delay)
     assert_recovers(site, verb, expected)
 
 

@@ -9,6 +9,7 @@ import tickloft
 from tests.builders import daily, june
 from tests.faults.injection import CHILDREN, Child
 from tests.faults.inspection import assert_other_tools_agree, assert_sound, tables
+from tests.faults.test_interruptions import KILLS
 from tests.faults.verbs import VERBS
 from tickloft import StoreError
 from tickloft.store.store import Store
@@ -19,6 +20,7 @@ TEAMS = [
     ["write_quotes", "rename", "prune", "export"],
     ["fix", "backup", "write_instruments", "prune"],
     ["write_ticks", "compact", "backup"],
+    ["rebase", "write_table", "write_members", "replace_bars"],
 ]
 
 
@@ -28,7 +30,8 @@ def run(site, verbs, ready):
         VERBS[verb](site)
 
 
-def test_racing_verbs_give_what_they_give_in_turn(new_site, environment):
+@pytest.mark.parametrize("turn", range(KILLS // 20 or 1))
+def test_racing_verbs_give_what_they_give_in_turn(turn, new_site, environment):
     raced, in_turn, ready = new_site(), new_site(), CHILDREN.Barrier(len(TEAMS))
     racers = [Child(environment, run, raced, team, ready) for team in TEAMS]
     for verb in (verb for team in TEAMS for verb in team):
