@@ -98,13 +98,14 @@ class Routes:
         self._apart: dict[str, list[_Apart]] = {}
         if adjusted or hours == "regular" or finer not in ([], [target]):
             for facts, symbols in self._facts(state).rows():
-                (basis, route), *others = self._by_basis(**facts).items()
-                if not others:
-                    self.groups.setdefault(route, []).extend(symbols)
-                    continue
-                for symbol in symbols:
-                    joined = self._across_bases(state, symbol, basis, route, dict(others))
-                    self.groups.setdefault(joined, []).append(symbol)
+                for old, alike in self._by_outdated(state, symbols, **facts).items():
+                    (basis, route), *others = self._by_units(old, **facts)
+                    if not others:
+                        self.groups.setdefault(route, []).extend(alike)
+                        continue
+                    for symbol in alike:
+                        joined = self._across_bases(state, symbol, basis, route, others)
+                        self.groups.setdefault(joined, []).append(symbol)
         self.of = {symbol: route for route, symbols in self.groups.items() for symbol in symbols}
         # Symbols whose bars are more than the rows stored at this interval.
         self.derived = {
@@ -139,17 +140,24 @@ class Routes:
             for low, high in ((max(first, low), min(stop, high)) for low, high in days):
                 if low < high and not main.meets(first, stop):
                     return route
-                if low < high and (low >= main.stop or high - low > _RAGGED_DAYS):
+                # A series that is a few nights behind its sibling is read as far as it goes.
+                later = low >= main.stop and main.basis != other.basis
+                if low < high and (later or high - low > _RAGGED_DAYS):
                     raise mixed_bases(symbol, main, other)
         return None
 
     def _across_bases(
-        self, state: State, symbol: str, basis: Basis, route: Route, others: dict[Basis, Route]
+        self,
+        state: State,
+        symbol: str,
+        basis: Basis,
+        route: Route,
+        others: list[tuple[Basis, Route]],
     ) -> Route:
         """`route`, going on into later days on another basis where those are in the same units."""
         key = state.instruments.key_of[symbol]
         main = Holding.of(state, key, route.sources, basis, route.days)
-        for other_basis, offer in others.items():
+        for other_basis, offer in others:
             other = Holding.of(state, key, offer.sources, other_basis, offer.days)
             days = [
                 (other.first, min(main.first, other.stop)),
@@ -233,18 +241,45 @@ class Routes:
         marked = TICKS.table in held and held[TICKS.table]["conditions"]
         return bool(daily and marked and held[Shape.bars(MINUTE).table]["built"])
 
-    def _by_basis(self, series: list[dict[str, Any]], calendar: str | None) -> dict[Basis, Route]:
-        """A route through the series of each basis. That of the preferred source comes first."""
+    def _by_outdated(
+        self, state: State, symbols: list[str], series: list[dict[str, Any]], calendar: str | None
+    ) -> dict[frozenset[Shape], list[str]]:
+        """The symbols, by which of their adjusted series are in older units than the others."""
+        old: dict[str, set[Shape]] = {}
+        for basis in ("splits", "all"):
+            shapes = [self._shapes[one["stored_in"]] for one in series if one["basis"] == basis]
+            if len(shapes) > 1:
+                from tickloft.read.outdated import outdated
+
+                keys = [state.instruments.key_of[symbol] for symbol in symbols]
+                days = get_calendar(calendar or "24/7")
+                for key, found in outdated(state, keys, shapes, basis, days).items():
+                    old.setdefault(state.instruments.symbol_of(key), set()).update(found)
+        if not old:
+            return {frozenset(): symbols}
+        groups: dict[frozenset[Shape], list[str]] = {}
+        for symbol in symbols:
+            groups.setdefault(frozenset(old.get(symbol, ())), []).append(symbol)
+        return groups
+
+    def _by_units(
+        self, old: frozenset[Shape], series: list[dict[str, Any]], calendar: str | None
+    ) -> list[tuple[Basis, Route]]:
+        """A route through the series of each basis, and one through each `old` series.
+
+        That of the preferred source comes first.
+        """
         interval = self._interval
         held = {one["stored_in"]: one for one in series}
         sources = [shape for table, shape in self._shapes.items() if table in held]
         if not calendar and needs_calendar(interval):
             ready = [s for s in sources if s.interval == interval or s.dated]
             sources = ready or sources
-        alike: dict[Basis, list[Shape]] = {}
+        alike: dict[tuple[Basis, Shape | None], list[Shape]] = {}
         for shape in sources:
-            alike.setdefault(held[shape.table]["basis"], []).append(shape)
-        return {basis: self._route(own, held, calendar) for basis, own in alike.items()}
+            units = held[shape.table]["basis"], shape if shape in old else None
+            alike.setdefault(units, []).append(shape)
+        return [(basis, self._route(own, held, calendar)) for (basis, _), own in alike.items()]
 
     def _route(
         self, sources: list[Shape], held: dict[str, dict[str, Any]], calendar: str | None

@@ -1,0 +1,75 @@
+"""Two adjusted series of one symbol, downloaded on either side of an action."""
+
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+import pytest
+
+from tests.builders import daily, june
+from tickloft import UsageError
+
+
+def write_days(loft, closes, basis="splits"):
+    loft.write_bars(daily(closes), basis=basis, calendar="XNYS")
+
+
+def write_minutes(loft, closes, every=30, basis="splits"):
+    rows = [
+        (datetime(2024, 6, day, 13, 30, tzinfo=UTC) + timedelta(minutes=minute), float(close))
+        for day, close in closes.items()
+        for minute in range(0, 390, every)
+    ]
+    bars = pl.DataFrame(rows, ["time", "close"], orient="row")
+    loft.write_bars(bars, symbol="AAA", basis=basis, calendar="XNYS")
+
+
+def act(loft, **action):
+    loft.write_actions(pl.DataFrame({"symbol": "AAA", "ex_date": june(6), **action}))
+
+
+def closes(loft, *span, interval="1d", adjust="all"):
+    bars = loft.bars("AAA", *span, interval=interval, adjust=adjust)
+    return dict(bars.select(pl.col("time").dt.day(), "close").rows())
+
+
+@pytest.mark.parametrize("adjust", ["none", "all"])
+@pytest.mark.parametrize("first_day", [3, 5])
+def test_minutes_from_after_a_split_do_not_continue_days_from_before_it(loft, first_day, adjust):
+    write_days(loft, {3: 200, 4: 202})
+    write_minutes(loft, dict.fromkeys(range(first_day, 8), 101))
+    act(loft, split=2)
+    assert closes(loft, adjust=adjust) == {3: 200, 4: 202}
+    assert closes(loft, june(5), adjust=adjust) == {5: 101, 6: 101, 7: 101}
+    write_days(loft, {3: 100, 4: 101, 5: 101, 6: 101})
+    assert closes(loft, adjust=adjust) == {3: 100, 4: 101, 5: 101, 6: 101, 7: 101}
+
+
+def test_a_series_that_ends_early_but_holds_the_split_is_continued(loft):
+    write_days(loft, {3: 100, 4: 101})
+    write_minutes(loft, {5: 102, 6: 103})
+    act(loft, split=2)
+    assert closes(loft) == {3: 100, 4: 101, 5: 102, 6: 103}
+
+
+@pytest.mark.parametrize("interval", ["1h", "1d"])
+def test_outdated_minutes_fill_no_hole(loft, interval):
+    write_minutes(loft, {4: 200, 5: 200}, every=1)
+    write_minutes(loft, {3: 100, 5: 100, 6: 100})
+    act(loft, split=2)
+    assert closes(loft, interval=interval) == {3: 100, 5: 100, 6: 100}
+
+
+@pytest.mark.parametrize(("close", "days"), [(100, [3, 4]), (99, [3, 4, 5, 6])])
+def test_a_dividend_parts_series_that_hold_dividends(loft, close, days):
+    write_days(loft, {3: close, 4: close}, "all")
+    write_minutes(loft, {4: 99, 5: 99, 6: 99}, basis="all")
+    act(loft, dividend=1)
+    assert closes(loft) == dict.fromkeys(days, close)
+
+
+def test_weeks_of_later_bars_are_not_hidden(loft):
+    write_days(loft, {3: 200, 4: 202})
+    write_minutes(loft, {4: 101, 28: 105})
+    act(loft, split=2)
+    with pytest.raises(UsageError, match="top up the one that ends first"):
+        closes(loft)
