@@ -114,7 +114,7 @@ def test_the_cache_is_dispensable(site, truth, damage, small_files):
     assert read_twice() == [[truth[0], truth[-1]]] * 2
 
 
-@pytest.mark.parametrize("lost", ["versions/*5.json", "versions/*"])
+@pytest.mark.parametrize("lost", ["versions/*8.json", "versions/*"])
 def test_lost_versions_do_not_pass_for_a_dead_writers(site, lost):
     site.loft.write_quotes(quotes((0, 9, 10)))
     data = set(site.root.rglob("*.parquet"))

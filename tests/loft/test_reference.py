@@ -51,6 +51,17 @@ def test_each_parameter_is_described_and_each_type_exported(name):
         assert getattr(tickloft, kind.__name__) is kind and kind.__name__ in tickloft.__all__
 
 
+@pytest.mark.parametrize("name", tickloft.__all__)
+def test_an_exported_class_is_described_and_its_hints_resolve(name):
+    kind = getattr(tickloft, name)
+    if list(own_classes(kind)) == [kind] and kind is not tickloft.Loft:
+        assert not inspect.getdoc(kind).startswith(f"{name}(")  # as a dataclass makes one up
+        typing.get_type_hints(kind)
+        for member, method in inspect.getmembers(kind, inspect.isfunction):
+            if not member.startswith("_"):
+                typing.get_type_hints(method)
+
+
 def own_classes(hint):
     kind = typing.get_origin(hint) or hint
     if isinstance(kind, type) and kind.__module__.startswith("tickloft"):

@@ -111,7 +111,7 @@ def sync(
             )
         for report in loft.watch(settings, jobs=job or None):
             when = f"{report.outcomes[0].started:%Y-%m-%d %H:%M} UTC"
-            say(f"{when} {report.summary()}\n{report.describe_failures()}".rstrip())
+            say(f"{when} {report}")
     elif dry_run:
         from tickloft.cli.output import emit
 

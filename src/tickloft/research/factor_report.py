@@ -8,15 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import polars as pl
 
+import tickloft
 from tickloft.errors import UsageError
 from tickloft.read.frames import Frame, HoldsFrames
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 MAX_QUANTILES = 100
 # Labels that overlap move together, so the t-statistic counts blocks of this many horizons.
@@ -93,7 +90,7 @@ class FactorReport(HoldsFrames[Frame]):
             turnover_top=of(self.quantiles, "turnover"),
         )
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
+    def plot(self, path: str | os.PathLike[str] | None = None) -> tickloft.Figure:
         """The IC, returns by quantile, their spread and turnover. `path` gets it as HTML."""
         from plotly.subplots import make_subplots
 

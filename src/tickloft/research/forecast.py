@@ -8,17 +8,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+import tickloft
 from tickloft.errors import UsageError
 from tickloft.read.frames import Frame, HoldsFrames
 from tickloft.research.dataset import Dataset
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 DEFAULT_FEATURES = (
     "ret(1)",
@@ -103,7 +101,7 @@ class Forecast(HoldsFrames[Frame]):
             return 1.0
         return float(ttest_1samp(blocks, 0, alternative="greater").pvalue)
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
+    def plot(self, path: str | os.PathLike[str] | None = None) -> tickloft.Figure:
         """Forecasts beside outcomes, and the lead over each baseline. `path` gets it as HTML."""
         from plotly.subplots import make_subplots
 

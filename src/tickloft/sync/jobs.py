@@ -27,6 +27,7 @@ from tickloft.sync.settings import Job
 
 # Up to this many series are updated one by one, which also brings their revisions.
 BULK_FROM = 25
+_NAMED = 5  # renamed and delisted symbols, in a note
 _DAILY = Shape.bars(DAY)
 
 
@@ -90,10 +91,12 @@ class Plan:
             symbols = dict.fromkeys(map(held.current, job.symbols))
             ends = {symbol: held.fact(symbol, "delisted") for symbol in symbols}
             rows = [(s, self._vendor.calendar(s), None, end) for s, end in ends.items()]
-            self._outcome.note(
-                *(f"{s} is now {held.current(s)}" for s in job.symbols if s not in symbols),
-                *(f"{symbol} was delisted on {end}" for symbol, end in ends.items() if end),
-            )
+            renamed = [f"{s} is now {held.current(s)}" for s in job.symbols if s not in symbols]
+            dead = [f"{symbol} was delisted on {end}" for symbol, end in ends.items() if end]
+            # These come up every night, so they share a line and leave room for what is news.
+            if standing := [*renamed, *dead]:
+                more = f"; and {len(standing) - _NAMED:,} more" if standing[_NAMED:] else ""
+                self._outcome.note("; ".join(standing[:_NAMED]) + more)
         for symbol, implied, *listing in rows:
             # A calendar implied by a ticker's spelling is only a guess, so the stored one wins over
             # it. A vendor's ticker list wins over both.

@@ -86,3 +86,6 @@ class SyncReport:
     def describe_failures(self) -> str:
         lines = [f"{one.job}: {problem}" for one in self.outcomes for problem in one.problems()]
         return "\n".join([*lines, *self.unsent])
+
+    def __str__(self) -> str:
+        return f"{self.summary()}\n{self.describe_failures()}".rstrip()

@@ -87,7 +87,9 @@ def read_small_table(
     )
     names = _names(table, spellings)
     if missing := [name for name in required if name not in names.values()]:
-        raise table.error(f"it needs a column {missing[0]}, and has only {listing(table.header)}")
+        raise table.error(
+            f"it needs a column {missing[0]}, which is not among {listing(table.header)}"
+        )
     with decoding(table.names[0]):
         cells = _cells(table)
         result = SmallTable(cells, table.names[0], cells[LINE], table.unit)

@@ -133,6 +133,11 @@ def _judged(reply: Any) -> dict[str, Any]:
     reason = str(chart.get("error") or "")
     if "Data doesn't exist for startDate" in reason:
         raise _NoRowsError
+    if "No data found" in reason:
+        raise refusals.NotListedError(
+            "yahoo does not know it; check its spelling, or if it has changed its ticker or "
+            "stopped trading, `rename` or `delist` it"
+        )
     if reply.status_code == 200 and chart.get("result") and not reason:
         with understood("yahoo"):
             (result,) = chart["result"]
@@ -143,8 +148,6 @@ def _judged(reply: Any) -> dict[str, Any]:
 
 
 def _refusal(status: int, message: str) -> type[refusals.VendorError] | None:
-    if "No data found" in message:
-        return refusals.NotListedError
     if "must be within the last" in message or "granularity data are allowed" in message:
         return refusals.OutsidePlanError
     if "Too Many Requests" in message:
