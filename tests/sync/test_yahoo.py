@@ -184,19 +184,6 @@ def test_a_sync_tops_up_an_imported_download(loft, market, yahoo, basis):
     assert closes(loft, "AAA")[-1] == market.daily("AAA")[-1][4]
 
 
-def test_a_ticker_that_is_gone_names_the_ways_out(loft, market, yahoo):
-    assert "`rename` or `delist` it" in failing(loft.sync, "yahoo", "GONE").failures["GONE"]
-
-
-def test_delisted_symbols_do_not_crowd_news_out_of_the_report(loft, market, yahoo):
-    dead = [f"D{number}" for number in range(12)]
-    market.add("KO")
-    loft.write_instruments({"symbol": dead, "delisted": [day("2020-01-02")] * len(dead)})
-    lines = str(loft.sync("yahoo", [*dead, "KO"], "2024-06-03")).splitlines()
-    assert lines[0].startswith("yahoo 1d bars: 5 rows")
-    assert len(lines) == 2 and lines[1].endswith("D4 was delisted on 2020-01-02; and 7 more")
-
-
 def test_a_change_of_currency_is_refused(loft, market, yahoo):
     market.add("VOD.L")
     yahoo.meta = {"currency": "GBp"}

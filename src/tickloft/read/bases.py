@@ -59,12 +59,12 @@ def continues(state: State, key: str, main: Holding, other: Holding) -> bool:
 def mixed_bases(symbol: str, main: Holding, other: Holding) -> UsageError:
     if main.basis == other.basis:
         return UsageError(
-            f"{symbol} is stored {main}, and at a finer interval {other}, but only the later series "
-            "holds the actions between their ends. Sync or top up the one that ends first, or "
-            "choose `start=` and `end=` within one of them"
+            f"{symbol} is stored {main}, and at another interval {other}, but only the later "
+            "series holds the actions between their ends. Sync or top up the one that ends first, "
+            "or choose `start=` and `end=` within one of them"
         )
     return UsageError(
-        f"{symbol} is stored {main}, and at a finer interval {other}. Prices on two bases cannot "
+        f"{symbol} is stored {main}, and at another interval {other}. Prices on two bases cannot "
         "be joined: choose `start=` and `end=` within one of them, or import all days on one basis"
     )
 
