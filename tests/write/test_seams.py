@@ -199,3 +199,11 @@ def test_a_newer_download_withdraws_a_dividend_and_an_older_one_does_not(loft):
     assert "2024-06-04 is no longer listed" in loft.write_bars(prices(8, paid=6)).notes[0]
     assert closes(loft) == [80] * 6 + [100] * 2
     assert loft.write_bars(prices(7, paid=None)).version is None
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_vendors_second_equal_split_is_the_first_only_if_that_is_gone(loft, tmp_path, moved):
+    write(loft, downloads.history_unadjusted(traded(splits={1: 2}), 0, 1), tmp_path)
+    splits = {2: 2} if moved else {1: 2, 2: 2}
+    write(loft, downloads.history_unadjusted(traded(splits=splits), 0, LAST), tmp_path)
+    assert loft.table("actions")["ex_date"].dt.day().to_list() == [2 + day for day in splits]
