@@ -1,7 +1,8 @@
 """The bars that a calendar and a listing span call for, and that are not stored.
 
-Each series gets a lane of its own on one line of integers, and its bars become stretches of
-trading time there. A gap is what is left of a lane once those are taken away.
+So that all series can be handled in one array, each gets its own range of integers, its lane: the
+lane's number times `_LANE`, plus trading time. A series' bars become stretches of its lane, and
+its gaps are the expected stretches minus those.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from tickloft.kernels.stretches import Stretches
 from tickloft.kernels.threads import ahead
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, SECOND_NS, Interval
-from tickloft.market.schema import ORIGIN, QUOTES, TICKS, Origin, Shape
+from tickloft.market.schema import INSTRUMENT, ORIGIN, QUOTES, TICKS, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST, Span
 from tickloft.read.contents import series_extents
 from tickloft.read.derive import trading_days
@@ -36,7 +37,7 @@ _REASONS = {"fetched": NO_TRADES, "failed": "failed", "outside the plan": "outsi
 _LANE = 2**36  # more seconds than any calendar has
 _ROUND_THE_CLOCK = 0.8  # of all bins; a market open five whole days a week has fewer
 _DAYS = Shape.bars(DAY)
-# A series is thinly traded where a file shows so many holes, and so many for each bar.
+# A series is thinly traded if one file shows at least this many holes: in all, and per bar.
 _THIN_HOLES, _THIN_SHARE = 10, 0.005
 
 
@@ -74,18 +75,18 @@ def _searches(selection: Selection, shape: Shape, derived: bool) -> Iterator[_Se
     ]
     finer.sort(key=lambda source: state.table(source.table).rows)
     known = state.instruments.frame.select("calendar", "listed", "delisted", symbol="instrument")
-    waiting = known if keys is None else known.filter(pl.col("symbol").is_in(keys))
+    waiting = known if keys is None else known.filter(pl.col(INSTRUMENT).is_in(keys))
     for source in (shape, *finer):
-        held = waiting.join(state.series(source).select(symbol="instrument"), "symbol", "semi")
+        held = waiting.join(state.series(source).select(symbol="instrument"), INSTRUMENT, "semi")
         if source == shape:  # a series whose every request failed has no rows
-            asked = _coverage(selection, shape).select("symbol")
-            held = pl.concat([held, waiting.join(asked, "symbol", "semi")]).unique()
+            asked = _coverage(selection, shape).select(INSTRUMENT)
+            held = pl.concat([held, waiting.join(asked, INSTRUMENT, "semi")]).unique()
         if held.is_empty():
             continue
         waiting = waiting.join(held, "symbol", "anti")
-        extents = series_extents(state, source, None if keys is None else sorted(held["symbol"]))
+        extents = series_extents(state, source, None if keys is None else sorted(held[INSTRUMENT]))
         extents = extents.with_columns(pl.col("first", "last").to_physical().cast(pl.Int64))
-        held = held.join(extents, "symbol", "left").sort("symbol")
+        held = held.join(extents, INSTRUMENT, "left").sort(INSTRUMENT)
         if source.interval and source.interval.intraday:
             step = source.interval.nanoseconds // source.unit_ns
             bins = (pl.col("last") - pl.col("first")) // step + 1
@@ -107,7 +108,7 @@ def _inferred_searches(
     state, utc = selection.state, get_calendar("24/7")
     peers = state.instruments.frame.filter(pl.col("calendar").is_null())
     peers = peers.join(state.series(source), "instrument", "semi")
-    peers = peers.select("exchange", symbol="instrument").sort("symbol")
+    peers = peers.select("exchange", symbol="instrument").sort(INSTRUMENT)
     if peers.is_empty():
         return
     all_days = Clock(np.array([-_LANE // 2]), np.array([_LANE // 2]))
@@ -122,7 +123,10 @@ def _inferred_searches(
     peers = peers.with_columns(
         always=inferred_days.trade_every_day(owners, starts, stops, len(peers))
     )
-    keys, asked = peers["symbol"], peers["symbol"].is_in(series["symbol"].implode()).to_numpy()
+    keys, asked = (
+        peers[INSTRUMENT],
+        peers[INSTRUMENT].is_in(series[INSTRUMENT].implode()).to_numpy(),
+    )
     for group in peers.with_row_index().partition_by("exchange", "always"):
         runs = np.flatnonzero(np.isin(owners, group["index"].to_numpy()))
         if not asked[owners[runs]].any():
@@ -136,11 +140,11 @@ def _inferred_searches(
                 days = inferred_days.trading_days(owners[ours], starts[ours], stops[ours])
                 if not source.dated:
                     days = np.setdiff1d(
-                        days, _spilled(state, source, keys[np.unique(owners[ours])])
+                        days, _days_without_session(state, source, keys[np.unique(owners[ours])])
                     )
             if len(wanted) and len(days):
                 lanes = np.unique(owners[wanted])
-                members = series.filter(pl.col("symbol").is_in(keys[lanes].implode()))
+                members = series.filter(pl.col(INSTRUMENT).is_in(keys[lanes].implode()))
                 search = _Search(selection, shape, source, members, utc, Clock.of_days(days))
                 search.known = search.stretches(
                     lanes.searchsorted(owners[wanted]), starts[wanted], stops[wanted]
@@ -154,10 +158,11 @@ def _days_held(state: State) -> dict[Shape, Stretches]:
     return {}
 
 
-def _spilled(state: State, source: Shape, keys: pl.Series) -> Integers:
+def _days_without_session(state: State, source: Shape, keys: pl.Series) -> Integers:
+    """The UTC days on which these series have only the last hours of the session before."""
     table = state.table(source.table)
     day = (pl.col("time").to_physical() // (DAY_NS // source.unit_ns)).alias("day")
-    sizes = table.scan(keys=keys.to_list()).group_by(day, "symbol").len()
+    sizes = table.scan(keys=keys.to_list()).group_by(day, INSTRUMENT).len()
     counts = table.collect(sizes.group_by("day").agg(pl.mean("len")))
     return inferred_days.spilled_days(counts["day"].to_numpy(), counts["len"].to_numpy())
 
@@ -167,7 +172,7 @@ def _coverage(selection: Selection, shape: Shape) -> pl.DataFrame:
     spans = selection.state.frame("coverage")
     if spans.is_empty():
         text, day = pl.String(), pl.Date()
-        return pl.DataFrame(schema={"symbol": text, "start": day, "end": day, "state": text})
+        return pl.DataFrame(schema={INSTRUMENT: text, "start": day, "end": day, "state": text})
     spans = spans.filter(pl.col("dataset") == pl.lit(shape.table))
     return spans.select("start", "end", "state", symbol="instrument")
 
@@ -197,8 +202,8 @@ class _Search:
         return _Search(selection, shape, source, series, calendar, clock, step)
 
     def gaps(self, kind: pl.DataType) -> Iterator[pl.DataFrame]:
-        lanes = self.series.select("symbol").with_row_index("lane")
-        marks = _coverage(self.selection, self.source).join(lanes, "symbol")
+        lanes = self.series.select(INSTRUMENT).with_row_index("lane")
+        marks = _coverage(self.selection, self.source).join(lanes, INSTRUMENT)
         asked = {
             reason: self._days(marks.filter(pl.col("state") == state))
             for state, reason in _REASONS.items()
@@ -215,29 +220,29 @@ class _Search:
 
     def present(self) -> Stretches:
         """The trading time that rows account for. Holds a few files at a time."""
-        table, keys = self.selection.state.table(self.source.table), self.series["symbol"]
+        table, keys = self.selection.state.table(self.source.table), self.series[INSTRUMENT]
         low, high = self._read_limits()
-        columns = ["symbol", "time", *([ORIGIN] if self.step and self.source.interval else [])]
+        columns = [INSTRUMENT, "time", *([ORIGIN] if self.step and self.source.interval else [])]
         wanted = keys.to_list()
         everyone = len(keys) == len(self.selection.state.series(self.source))
 
         def held_in(file: DataFile) -> Stretches:
             scan = table.scan(low, high, None if everyone else wanted, files=[file])
             rows = table.collect(scan.select(columns))
-            firsts = run_starts(rows["symbol"])
-            names = rows["symbol"].gather(firsts)
+            firsts = run_starts(rows[INSTRUMENT])
+            names = rows[INSTRUMENT].gather(firsts)
             lanes = keys.search_sorted(names).to_numpy().astype(np.int64)
             lanes[~names.is_in(keys.implode()).to_numpy()] = -1
             sizes = np.zeros(len(keys) + 1, np.int64)  # the last is for lane -1
             sizes[lanes] = np.diff(firsts, append=len(rows))
             starts, stops = self._covered(stamps(rows).astype(np.int64))
             if self.step and self.source.interval:
-                # A minute without ticks was quiet, so a bar built from ticks vouches for its day.
+                # A minute without ticks had no trades, so one bar built from ticks covers its day.
                 origins = rows[ORIGIN].to_numpy()
                 built = (origins == Origin.TICKS) | (origins == Origin.DISCARDED_TICKS)
                 if built.any():
                     starts[built], stops[built] = self._whole_days(stamps(rows)[built])
-            # Rows that follow each other closely need the clock only once.
+            # Adjacent rows are merged first, so that fewer times go through the clock.
             opens = np.ones(len(rows), np.bool_)
             opens[1:] = (
                 (starts[1:] > stops[:-1]) | (starts[1:] < starts[:-1]) | (stops[1:] < stops[:-1])
@@ -265,7 +270,7 @@ class _Search:
         further = (np.diff(lanes[at]) == 0) & (np.diff(days[at]) == 0)
         holes = np.bincount(lanes[at[1:][further]], minlength=len(sizes))
         thin = holes >= np.maximum(_THIN_HOLES, _THIN_SHARE * sizes)
-        self.thin.update(self.series["symbol"].gather(np.flatnonzero(thin)))
+        self.thin.update(self.series[INSTRUMENT].gather(np.flatnonzero(thin)))
         busy = ~thin[lanes]
         opening = ~busy & np.append(True, ~within_day)
         closing = ~busy & np.append(~within_day, True)
@@ -326,7 +331,11 @@ class _Search:
         return max(low, -_LANE), min(high, int(unfinished[0]) if len(unfinished) else _LANE)
 
     def _expected(self, asked: dict[str, Stretches], synced: Integers) -> Stretches:
-        """Each series from its first bar to its last, and beyond as far as is known to matter."""
+        """The trading time in which each series should have bars.
+
+        That is from its first bar to its last, and further where its listing dates or its requests
+        to a vendor call for it.
+        """
         series, span, (low, high) = self.series, self.selection.span, self._span
         lanes, stored = np.arange(len(series)), series["first"].is_not_null().to_numpy()
         firsts, lasts = (series[edge].fill_null(0).to_numpy() for edge in ("first", "last"))
@@ -341,8 +350,8 @@ class _Search:
         ends = self.selection.state.table(self.source.table).span or (0, 0)
         (oldest, _), (_, newest) = self._covered(np.array(ends))
         listed, delisted = (series[edge].to_physical() for edge in ("listed", "delisted"))
-        born = self._day_starts(listed.fill_null(-(2**30)).to_numpy().astype(np.int64))
-        died = self._day_starts(delisted.fill_null(2**30).to_numpy().astype(np.int64) + 1)
+        listing_starts = self._day_starts(listed.fill_null(-(2**30)).to_numpy().astype(np.int64))
+        listing_stops = self._day_starts(delisted.fill_null(2**30).to_numpy().astype(np.int64) + 1)
         is_synced, has_start = np.isin(lanes, synced), listed.is_not_null().to_numpy()
         has_end = has_start | delisted.is_not_null().to_numpy()
         if span.start:
@@ -357,7 +366,7 @@ class _Search:
         outer = self.stretches(lanes[reaches], starts[reaches], stops[reaches])
         refused = [spans for reason, spans in asked.items() if reason != NO_TRADES]
         outer = Stretches.union([outer.without(asked[NO_TRADES]), *refused])
-        listing = self.stretches(lanes, born, died)
+        listing = self.stretches(lanes, listing_starts, listing_stops)
         expected = Stretches.union([inner, outer.within(listing)])
         return expected.within(
             self.stretches(lanes, *(np.full(len(lanes), e) for e in (low, high)))
@@ -383,7 +392,7 @@ class _Search:
             )
         return pl.DataFrame(
             {
-                "symbol": self.series["symbol"].gather(holes.starts // _LANE),
+                INSTRUMENT: self.series[INSTRUMENT].gather(holes.starts // _LANE),
                 "start": pl.Series(starts).cast(kind),
                 "end": pl.Series(ends).cast(kind),
                 "reason": pl.repeat(reason, len(starts), dtype=pl.String, eager=True),

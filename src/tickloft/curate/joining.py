@@ -10,7 +10,7 @@ from tickloft.curate.moving import COVERAGE, forget_coverage, keyed_tables
 from tickloft.curate.own_tables import move_own_rows
 from tickloft.errors import ConflictError
 from tickloft.market.likeness import OTHER_VENDOR
-from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
+from tickloft.market.schema import INSTRUMENT, ORIGIN, WRITE, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.catalog import ROW_KEYS
 from tickloft.store.days import stamps_after
@@ -32,7 +32,7 @@ _ONE_DAY = timedelta(1)
 def join_instruments(pending: Transaction, earlier: str, later: str, on: date) -> None:
     """Give the key `earlier` all that `later` has. Of two bars for one time, `later`'s stays.
 
-    Stages nothing unless the two look like one instrument whose history passes over on `on`.
+    Stages nothing unless the two look like one instrument that changed its ticker on `on`.
     """
     pair = _Pair(pending.state, earlier, later, on)
     pair.check_labels()
@@ -52,6 +52,7 @@ def join_instruments(pending: Transaction, earlier: str, later: str, on: date) -
 
 
 def _joined(name: str, rows: pl.DataFrame, earlier: str, later: str, on: date) -> pl.DataFrame:
+    """A small table, with the rows of both keys merged under `earlier`."""
     key = pl.col("instrument")
     ours = pl.concat([rows.filter(key == pl.lit(one)) for one in (earlier, later)])
     ours = ours.with_columns(instrument=pl.lit(earlier))
@@ -84,6 +85,8 @@ def _joined(name: str, rows: pl.DataFrame, earlier: str, later: str, on: date) -
 
 
 class _Pair:
+    """Two instruments that are to be joined, and the checks that they really are one."""
+
     def __init__(self, state: State, earlier: str, later: str, on: date) -> None:
         self._state, self._earlier, self._later, self._on = state, earlier, later, on
         self._keys = sorted([earlier, later])
@@ -111,7 +114,10 @@ class _Pair:
                 )
 
     def on_one_scale(self) -> State:
-        """Adjusted prices under two tickers may come from downloads of different days."""
+        """The state with both series rebased to one scale.
+
+        Adjusted prices under two tickers may come from downloads of different days.
+        """
         state = self._state
         for shape in (shape for shape in state.shapes if shape.interval):
             try:
@@ -166,12 +172,12 @@ class _Pair:
         table, edit, shared, differ = self._state.table(shape.table), Edit(shape.table), 0, 0
         for window in bounded_windows(table, FILE_ROWS, low, high, self._keys):
             scan = table.scan(*window, self._keys, located=True)
-            rows = table.collect(scan.select("symbol", "time", "close", ORIGIN, FILE, ROW))
+            rows = table.collect(scan.select(INSTRUMENT, "time", "close", ORIGIN, FILE, ROW))
             rows = rows.filter(pl.col("time").is_duplicated()).sort(
                 "time",
                 pl.col(ORIGIN) == Origin.FIXED,
                 pl.col(ORIGIN) == Origin.SUPPLIED,
-                pl.col("symbol") == pl.lit(self._later),
+                pl.col(INSTRUMENT) == pl.lit(self._later),
             )
             losers, winners = rows.gather_every(2), rows.gather_every(2, 1)
             edit.drop(losers)

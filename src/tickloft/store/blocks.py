@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 BLOCK_BYTES = 4096
 _ENDING = struct.Struct("<II")
-_NEAR_BLOCKS = 3  # checking a gap this short is quicker than starting again after it
+_NEAR_BLOCKS = 3  # checking across a gap this short is quicker than two checks
 
 
 class DamagedError(Exception):
@@ -49,7 +49,7 @@ def write_blocks(file: BinaryIO, facts: Any, arrays: Mapping[str, NDArray[Any]])
 class BlockFile:
     """Nothing taken from `array` may be trusted until `check` has passed for those rows.
 
-    A map shows whatever is later written over its file. So a check holds for one use only, and
+    A memory map shows later writes to its file. So a check holds for one use only, and
     what is to be kept must be copied: by `whole`, or by `in_memory`.
     """
 
@@ -73,14 +73,17 @@ class BlockFile:
             raise DamagedError
         self._checksums = self._content[start:stop].cast("I")
         self._arrays: dict[str, NDArray[Any]] = {}
-        self._private = False
+        self._in_memory = False
 
     @property
     def size(self) -> int:
         return len(self._content)
 
     def is_same_file(self) -> bool:
-        """False if another was written over it. To touch a map past the file's end is fatal."""
+        """False if the file was overwritten.
+
+        Reading a map past its file's end kills the process.
+        """
         return self._map.size() == self.size and self._map[-_ENDING.size :] == self._ending
 
     def in_memory(self) -> BlockFile:
@@ -88,7 +91,7 @@ class BlockFile:
         held = copy.copy(self)
         held._content, held._arrays = np.array(self._content).data, {}
         held.check_all()
-        held._private = True
+        held._in_memory = True
         return held
 
     def array(self, name: str) -> NDArray[Any]:
@@ -103,14 +106,14 @@ class BlockFile:
             return np.empty(0, dtype)
         array = self.array(name)
         self.check(name, 0, length)
-        return array if self._private else array.copy()
+        return array if self._in_memory else array.copy()
 
     def check_all(self) -> None:
         self._check_blocks(0, len(self._checksums) - 1)
 
     def check(self, name: str, start: int, stop: int) -> None:
         """Fail unless the rows [start, stop), as far as the array has them, are sound."""
-        if self._private:
+        if self._in_memory:
             return
         size, (_, length, offset) = self.array(name).itemsize, self._places[name]
         first, last = offset + max(start, 0) * size, offset + min(stop, length) * size
@@ -118,7 +121,7 @@ class BlockFile:
 
     def check_each(self, name: str, starts: NDArray[Any], stops: NDArray[Any]) -> None:
         """`check` many ranges of rows, none of which lies inside another."""
-        if self._private or not len(starts):
+        if self._in_memory or not len(starts):
             return
         size, (_, length, offset) = self.array(name).itemsize, self._places[name]
         firsts = (offset + np.maximum(np.sort(starts), 0) * size) // BLOCK_BYTES

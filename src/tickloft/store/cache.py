@@ -19,7 +19,7 @@ from tickloft.atomic import TEMPORARY_PREFIX, replacing
 from tickloft.errors import UsageError
 from tickloft.store.blocks import BlockFile, DamagedError, write_blocks
 
-_LAYOUT = 2  # of the entries; raise it when that changes
+_LAYOUT = 2  # the version of the entries' layout; raise it when the layout changes
 _DEFAULT_GB = 16.0
 _OPEN_ENTRIES = 128  # each holds a file descriptor
 # Deleted once they are this old: drafts of processes that died, and entries of release 0.1.
@@ -27,11 +27,13 @@ _LEFTOVER_SECONDS = 600
 
 
 class Cache:
+    """The entries of one store's cache, and what this process remembers about using them."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.writable = True
         self.calls = 0  # how many verbs have read through this handle
-        self.open: dict[str, Any] = {}  # what readers made of the entries in use
+        self.open: dict[str, Any] = {}  # by entry name: the reader's object for each mapped entry
         self.usage: dict[str, Any] = {}  # what readers remember about each table
         self.making: dict[str, int] = {}  # the thread that is making each of these entries
         self._last_call: dict[str, int] = {}
@@ -104,7 +106,8 @@ class Cache:
     def make_room(self, size: int) -> bool:
         """Evict the longest unused entries until `size` more bytes fit, if that can be done.
 
-        What the present call has read stays, or a read larger than the cache would only churn it.
+        Entries that the present call has read stay. Otherwise a read larger than the cache would
+        keep evicting its own entries.
         """
         idle, excess = [], size - self.capacity
         for name in self.names():

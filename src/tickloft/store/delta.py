@@ -40,9 +40,9 @@ def log_files(folder: Folder, name: str, after: int, last: int) -> list[str]:
 
 
 def files_added(folder: Folder, name: str, versions: set[int], after: int = -1) -> set[str]:
-    """The data files of these Delta versions, but for those that version `after` has too.
+    """The data files of these Delta versions, except those that version `after` has too.
 
-    One pass over the log, where opening each version would take the square of the time.
+    The log is read in one pass, since opening each version in turn would take quadratic time.
     """
     found: set[str] = set()
     fresh: set[str] = set()
@@ -73,7 +73,8 @@ def verify_log(folder: Folder, name: str, checksums: Mapping[int, int]) -> None:
             if version in checksums:
                 table = Table(folder, name, columns, tuple(files.values()))
                 _require_checksum(table, version, checksums[version])
-    # As readers open it: through its checkpoints, and up to a dead writer's commits.
+    # Also open the log as readers do, through its checkpoints: at the last version, and at its
+    # newest commit, which may be a dead writer's.
     load_from_log(folder, name, max(checksums), checksums[max(checksums)])
     load_from_log(folder, name, None, None)
 
@@ -107,6 +108,7 @@ def _require_checksum(table: Table, version: int | None, checksum: int | None) -
 
 
 def load_from_log(folder: Folder, name: str, version: int | None, checksum: int | None) -> Table:
+    """A table at a Delta version, or at its newest. Fails unless it has `checksum`, if given."""
     from deltalake.exceptions import DeltaError
 
     try:

@@ -1,7 +1,7 @@
 """Each series' first stamp, last stamp and row count.
 
-They follow from a table's files, so no write has to keep them up: those of one state are worked
-out from an earlier state's, and the few files in which the two differ.
+They follow from a table's files, so no write has to maintain them. A state's extents are worked
+out from an earlier state's, and from the few files in which the two states differ.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import polars as pl
 from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import Integers, run_starts, stamps
 from tickloft.kernels.threads import ahead
+from tickloft.market.schema import INSTRUMENT
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.file_list import DataFile, FileList, may_hold
 
@@ -44,7 +45,7 @@ class MeasuredFile(DataFile):
 
 
 class Known:
-    """The extents of a list of files, as a frame or still as `packed` made them."""
+    """The extents of a list of files, as a frame or as the two strings that `packed` gives."""
 
     def __init__(self, files: FileList, extents: pl.DataFrame | Sequence[str]) -> None:
         self.files, self._extents = files, extents
@@ -59,18 +60,18 @@ class Known:
 
 
 def packed(extents: pl.DataFrame) -> list[str]:
-    """Two strings, so that a listing that holds them costs little to a read that needs none."""
+    """Extents as two strings, which a read that needs no extents can pass over cheaply."""
     numbers = np.stack([extents[name].to_numpy() for name in _NUMBERS]).astype("<i8")
     return [json.dumps(extents["instrument"].to_list()), base64.b64encode(numbers.data).decode()]
 
 
 def measure(rows: pl.DataFrame) -> pl.DataFrame:
-    """The extents of rows that are sorted by symbol."""
+    """The extents of rows that are sorted by key."""
     if rows.is_empty():
         return SCHEMA.to_frame()
-    starts, times = run_starts(rows["symbol"]), stamps(rows)
+    starts, times = run_starts(rows[INSTRUMENT]), stamps(rows)
     first, last = (extreme.reduceat(times, starts) for extreme in (np.minimum, np.maximum))
-    keys = rows["symbol"][as_rows(starts)].cast(pl.String)
+    keys = rows[INSTRUMENT][as_rows(starts)].cast(pl.String)
     return _frame(keys, first, last, np.diff(starts, append=len(rows)))
 
 
@@ -127,7 +128,11 @@ def derive(files: FileList, known: Known | None, read: ReadStamps) -> pl.DataFra
 
 
 def _ends(files: FileList, keys: list[str], end: str, read: ReadStamps) -> pl.DataFrame:
-    """Reads inwards from one end, ever more files at a time, until none can reach further."""
+    """Extents in which `end`, "first" or "last", is right for each key.
+
+    Files are read inwards from that end, in batches that double, until no unread file could hold a
+    further stamp.
+    """
     sign = 1 if end == "first" else -1
 
     def reach(file: DataFile) -> int:

@@ -20,7 +20,7 @@ from isal.isal_zlib import crc32
 
 from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import Integers, run_starts, stamps
-from tickloft.market.schema import SEQUENCE
+from tickloft.market.schema import INSTRUMENT, SEQUENCE
 from tickloft.store.columns import TYPES
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ ROW_GROUP_ROWS = 32_768
 _PAGE_ROWS = 2048  # a read of a few symbols decompresses only the pages that hold them
 _BUFFER_BYTES = 2**20
 _GROUPS_KEY = "tickloft.row_groups"
-_CHECKED_WHOLE = 2**21  # bytes; quicker than looking up the groups
+_CHECKED_WHOLE = 2**21  # bytes; a smaller file is checked quicker whole than by row group
 
 
 class RowGroup(NamedTuple):
@@ -45,9 +45,9 @@ class RowGroup(NamedTuple):
 def encode(
     rows: pl.DataFrame, columns: Mapping[str, str], *, series: bool
 ) -> tuple[memoryview, int]:
-    """A file's content and checksum. A `series` is sorted by (symbol, time).
+    """A file's content and checksum. With `series`, the rows are sorted by key and time.
 
-    PyArrow is told each column's encoding, where Polars spends a third of its time trying some.
+    PyArrow can be told each column's encoding. Polars spends a third of its time trying several.
     """
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -56,14 +56,14 @@ def encode(
     arrays = {
         name: _storable(rows[name], kind).to_arrow()
         for name, kind in columns.items()
-        if name in given and not (series and name == "symbol")
+        if name in given and not (series and name == INSTRUMENT)
     }
     # LZ4 shrinks runs of equal numbers as well as a dictionary does, in a quarter of the time.
     coded = [name for name in arrays if columns[name] in ("string", "timestamp")]
     if series:
-        runs = _SymbolRuns(rows["symbol"])
+        runs = _KeyRuns(rows[INSTRUMENT])
         arrays = {name: arrays.get(name, runs.all) for name in columns if name in given}
-        coded += ["symbol"] * runs.repeat
+        coded += [INSTRUMENT] * runs.repeat
     counted = {SEQUENCE: "DELTA_BINARY_PACKED"} if SEQUENCE in columns else {}
     if counted:
         arrays[SEQUENCE] = _arrow(np.arange(len(rows), dtype=np.int32))
@@ -82,13 +82,13 @@ def encode(
         compression="lz4",  # LZ4_RAW: the size of Snappy, and decoded in half the time
         use_dictionary=coded,
         column_encoding=counted,
-        write_statistics=["time", "symbol"],
+        write_statistics=["time", INSTRUMENT],
         write_batch_size=_PAGE_ROWS,
         max_rows_per_page=_PAGE_ROWS,
         store_schema=False,  # so that coded text reads back as text
     ) as writer:
         if series:
-            times, keys = stamps(rows), rows["symbol"]
+            times, keys = stamps(rows), rows[INSTRUMENT]
             for start in range(0, len(rows), ROW_GROUP_ROWS):
                 stop = min(start + ROW_GROUP_ROWS, len(rows))
                 writer.write_table(runs.narrow(table[start:stop], start))
@@ -104,25 +104,23 @@ def encode(
     return content, crc32(content[checked:], checksum)
 
 
-class _SymbolRuns:
-    """Sorted symbols as codes, which spares the writer hashing and comparing each row's text."""
+class _KeyRuns:
+    """Sorted keys as codes, which spares the writer hashing and comparing each row's text."""
 
-    def __init__(self, symbols: pl.Series) -> None:
-        starts = run_starts(symbols)
-        self.repeat = 2 * len(starts) <= len(symbols)
+    def __init__(self, keys: pl.Series) -> None:
+        starts = run_starts(keys)
+        self.repeat = 2 * len(starts) <= len(keys)
         if self.repeat:
-            self._names = symbols[as_rows(starts)].cast(pl.String).to_arrow()
-            lengths = np.diff(starts, append=len(symbols))
+            self._names = keys[as_rows(starts)].cast(pl.String).to_arrow()
+            lengths = np.diff(starts, append=len(keys))
             self._codes = np.repeat(np.arange(len(starts), dtype=np.int32), lengths)
-        self.all = (
-            self._coded(0, len(symbols)) if self.repeat else symbols.cast(pl.String).to_arrow()
-        )
+        self.all = self._coded(0, len(keys)) if self.repeat else keys.cast(pl.String).to_arrow()
 
     def narrow(self, group: pa.Table, start: int) -> pa.Table:
-        """The row group with only its own symbols in its dictionary."""
+        """The row group with only its own keys in its dictionary."""
         if not self.repeat:
             return group
-        at = group.schema.get_field_index("symbol")
+        at = group.schema.get_field_index(INSTRUMENT)
         return group.set_column(at, group.field(at), self._coded(start, start + len(group)))
 
     def _coded(self, start: int, stop: int) -> pa.Array:

@@ -38,7 +38,7 @@ class Publisher:
         from deltalake.transaction import AddAction, RemoveAction
 
         log = self._rewind(after, version)
-        properties, published = _once(source), log.version()
+        properties, published = _without_retries(source), log.version()
         known = {field.name for field in log.schema().fields}
         if new := [_field(name, kind) for name, kind in after.columns.items() if name not in known]:
             fields = [Field.from_json(json.dumps(field)) for field in new]
@@ -69,11 +69,11 @@ class Publisher:
         else:
             self._logs[table.name] = open_log(self._folder, table.name)
         log = self._logs[table.name]
-        self._folder.confirm_lock()  # so what lies beyond `version` is no live writer's
+        self._folder.confirm_lock()  # so any commit past `version` is a dead writer's
         if (newest := log.version()) < version:
             raise damaged_log(self._folder, table.name, f"commit {newest + 1} is missing")
         if newest > version:
-            log.restore(version, commit_properties=_once("undo"))
+            log.restore(version, commit_properties=_without_retries("undo"))
             log = self._logs[table.name] = open_log(self._folder, table.name, newest + 1)
         return log
 
@@ -91,7 +91,7 @@ class Publisher:
             mode,
             configuration=_KEEP_HISTORY,
             storage_options=self._folder.storage_options,
-            commit_properties=_once("create"),
+            commit_properties=_without_retries("create"),
         )
 
     def discard(self, name: str) -> None:
@@ -100,8 +100,11 @@ class Publisher:
         shutil.rmtree(self._folder.locate(f"{name}/_delta_log"), ignore_errors=True)
 
 
-def _once(source: str) -> CommitProperties:
-    """No retries: one would commit on top of a change that the key checks never saw."""
+def _without_retries(source: str) -> CommitProperties:
+    """Properties of a commit that is not retried.
+
+    A retry would commit on top of a change that the write's checks never saw.
+    """
     from deltalake import CommitProperties
 
     return CommitProperties(max_commit_retries=0, custom_metadata={"tickloft": source})

@@ -42,7 +42,10 @@ def per_state(
 
 
 class State:
-    """Never changes. A write derives new states, and commits the last."""
+    """The store at one version.
+
+    A state never changes: a write derives new states from it, and commits the last of them.
+    """
 
     def __init__(self, folder: Folder, version: Version) -> None:
         self.folder = folder
@@ -101,7 +104,7 @@ class State:
         return self._series[shape.table]
 
     def extents(self, shape: Shape, instruments: Sequence[str] | None = None) -> pl.DataFrame:
-        """Instrument, first, last and rows of each series in a table, or of these sorted ones.
+        """Instrument, first, last and rows of each series in a table, or of these sorted keys.
 
         Stamps are the integers behind `time`, both included. No stored row is read, except in a
         store of format 1 that has not been written to since.

@@ -19,7 +19,7 @@ AsOf = int | Moment
 FORMAT = 2
 SNAPSHOTS = "snapshots.json"
 PRUNED = "pruned.json"
-_AT_FIRST: dict[str, dict[str, Any]] = {
+_INITIAL_CONTENT: dict[str, dict[str, Any]] = {
     SNAPSHOTS: {"names": {}},
     PRUNED: {"below": 0, "spared": []},
 }
@@ -27,6 +27,8 @@ _AT_FIRST: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Version:
+    """One commit's record. `tables` has the Delta version of each table."""
+
     number: int
     time: str = ""  # ISO, in UTC
     source: str = ""
@@ -50,7 +52,11 @@ class Version:
         return self.instant // DAY_NS - interval.most_days - 1  # one to spare, for zones
 
     def next_time(self) -> str:
-        """Now, unless the clock was set back: that must not make `as_of` find the wrong version."""
+        """The time for the next version.
+
+        It is never before this one's, even if the clock was set back, since `as_of` relies on their
+        order.
+        """
         return max(datetime.now(UTC).isoformat(timespec="microseconds"), self.time)
 
 
@@ -59,6 +65,8 @@ def record_name(number: int) -> str:
 
 
 class VersionLog:
+    """A store's version records, its snapshots, and which of its versions are pruned."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
 
@@ -80,8 +88,8 @@ class VersionLog:
             raise StoreError(f"{self._folder.locate(name)} cannot be read: {error}") from error
 
     def append(self, version: Version) -> None:
-        if version.number == 1:  # so that their absence can only be a loss
-            for name, members in _AT_FIRST.items():
+        if version.number == 1:  # these files then always exist, so a missing one is damage
+            for name, members in _INITIAL_CONTENT.items():
                 with suppress(FileExistsError):
                     self._folder.create(name, seal(members))
         self._folder.create(record_name(version.number), seal(vars(version)))
@@ -93,7 +101,7 @@ class VersionLog:
         self._folder.amend(SNAPSHOTS, seal({"names": snapshots}))
 
     def pruned(self) -> tuple[int, set[int]]:
-        """Versions below the number are gone, but for those in the set."""
+        """Versions below the number are pruned, except those in the set."""
         pruned = self._load(PRUNED)
         return pruned["below"], set(pruned["spared"])
 
@@ -149,9 +157,9 @@ class VersionLog:
                 content = self._folder.read(name)
             except (FileNotFoundError, NotADirectoryError):
                 if not self._folder.exists(record_name(1)):
-                    return _AT_FIRST[name]
+                    return _INITIAL_CONTENT[name]
                 content = self._folder.read(name)  # the first write may have just made it
-            return _AT_FIRST[name] if content.strip() == b"{}" else unseal(content)
+            return _INITIAL_CONTENT[name] if content.strip() == b"{}" else unseal(content)
         except (FileNotFoundError, ValueError) as error:
             how = "damaged" if isinstance(error, ValueError) else "missing"
             raise StoreError(

@@ -73,6 +73,7 @@ def compact(table: Table) -> Table:
 
 
 def _rewrite(table: Table, files: Sequence[DataFile]) -> Table:
+    """The table with these files' rows sorted into new files, each for its own window of time."""
     chosen = replace(table, files=tuple(files))
 
     def rewrite(window: tuple[int, int]) -> DataFile | None:
