@@ -134,10 +134,10 @@ def _rule(hint: Any) -> _Rule:
     if isinstance(hint, TypeVar):
         return _rule(hint.__bound__ or Any)
     if kind in (Union, UnionType):
-        # A file's name need not be UTF-8, so where a path may stand, text is judged as one.
+        # A file's name need not be UTF-8, so where a path is allowed, text is checked as a path.
         is_path = any(get_origin(part) is os.PathLike for part in parts)
         rules = [_rule(part) for part in parts if not (is_path and part is str)]
-        rules.sort(key=lambda rule: rule.wanted == ("a list",))  # a dict can be iterated too
+        rules.sort(key=lambda rule: rule.wanted == ("a list",))  # lists last, as a dict is iterable
         wanted = dict.fromkeys(word for rule in rules for word in rule.wanted)
         return _Rule(tuple(wanted), partial(_first_that_fits, rules))
     if kind is Literal:
@@ -175,7 +175,7 @@ def _text(value: Any, encode: Callable[[str], bytes] = str.encode) -> Any:
         value.isascii() or encode(value)
     except UnicodeEncodeError as error:
         raise _UnfitError(f"holds {value[error.start]!r}, which is not a character") from None
-    return str.__str__(value)  # without NumPy's or an Enum's class
+    return str.__str__(value)  # a plain str, even from a NumPy string or an Enum
 
 
 def _path(value: Any) -> Any:
@@ -205,7 +205,7 @@ def _number(value: Any) -> Any:
 def _moment(value: Any) -> Any:
     if isinstance(value, date):
         return value
-    # A year, NumPy's datetime64 and pandas' Period all spell themselves as a date is written.
+    # The text of a datetime64, a pandas Period or a year is a date that the parser understands.
     if isinstance(value, np.datetime64) or type(value).__name__ == "Period":
         return str(value)
     return _WRONG if (number := _whole_number(value)) is _WRONG else str(number)
@@ -238,8 +238,8 @@ def _list(rule: _Rule, value: Any) -> Any:
         quick = getattr(value, "to_pylist", None) or getattr(value, "tolist", None)
         value = quick() if quick else list(value)
     if rule is _TEXT:
-        with suppress(TypeError):  # the slow way says which item is not text
-            _text("".join(value))  # thousands of symbols at once
+        with suppress(TypeError):  # the loop below names the item that is not text
+            _text("".join(value))  # checks thousands of symbols in one call
             return value
     return [_item(rule, item) for item in value]
 
@@ -267,6 +267,7 @@ def _either(words: tuple[str, ...]) -> str:
 
 
 def _show(value: Any) -> str:
+    """A value for an error message. Long text and URLs, which may hold passwords, are not shown."""
     short = isinstance(value, str) and len(value) <= _LONGEST_SHOWN and "://" not in value
     small = isinstance(value, int) and value.bit_length() < 64
     if short or small or isinstance(value, float | None):

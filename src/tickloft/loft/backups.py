@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 import tickloft
 from tickloft.errors import StoreError
 from tickloft.loft.base import Verbs
-from tickloft.read.frames import (
-    Frame,
-)
+from tickloft.read.frames import Frame
 from tickloft.store.backends.opening import open_folder
-
-if TYPE_CHECKING:
-    pass
 
 
 class Backups(Verbs[Frame]):

@@ -47,12 +47,15 @@ def outlasting_prunes(verb: Verb) -> Verb:
 
 
 def _has_stream(value: object) -> bool:
+    """Whether an option is a mapping that holds an iterator, which a retry would find used up."""
     return isinstance(value, Mapping) and any(hasattr(one, "__next__") for one in value.values())
 
 
 class Verbs(Generic[Frame]):
+    """The base of each group of verbs. It holds the store and the kind of frame to return."""
+
     def __init_subclass__(cls) -> None:
-        """Every verb has its arguments checked, so that none can forget to."""
+        """Wrap every public method in `checked`, so that no verb can omit the checks."""
         super().__init_subclass__()
         if cls.__module__.startswith("tickloft."):  # a user's subclass may have any hints
             for name, member in list(vars(cls).items()):
@@ -98,11 +101,11 @@ class Verbs(Generic[Frame]):
         return converter(self._frames, tz)
 
     def _shown(self, rows: pl.DataFrame, tz: Zone | None = None) -> Frame:
-        """A result as the caller wants it."""
+        """A result in the caller's kind of frame and time zone."""
         return self._converter(tz)(rows)
 
     def _in_polars(self) -> Any:
-        """This loft, for a verb that works on what another verb gives."""
+        """A copy of this loft that returns Polars frames, for verbs that call other verbs."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _frames="polars")
         return twin

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import polars as pl
 
@@ -15,19 +15,13 @@ from tickloft.market.actions import NO_ACTION
 from tickloft.market.schema import Shape
 from tickloft.market.spans import Bound, Moment, Span
 from tickloft.read.continuous import with_contracts
-from tickloft.read.frames import (
-    Frame,
-    Zone,
-)
+from tickloft.read.frames import Frame, Zone
 from tickloft.read.selection import Selection, Symbols
 from tickloft.report import Report
 from tickloft.store.versions import AsOf
 
-if TYPE_CHECKING:
-    pass
 
-
-def _stored(selection: Selection) -> Selection:
+def _with_contracts(selection: Selection) -> Selection:
     """A continuous future is audited through its contracts."""
     return selection._replace(symbols=with_contracts(selection.state, selection.symbols))
 
@@ -59,7 +53,7 @@ class Curating(Describing[Frame]):
         """
         from tickloft.audit.gaps import find_gaps, shape_named
 
-        selection = _stored(self._select(symbols, start, end, as_of, tz))
+        selection = _with_contracts(self._select(symbols, start, end, as_of, tz))
         with self._store.holding(selection.state):
             return self._shown(find_gaps(selection, shape_named(interval)).drop("missing"), tz)
 
@@ -91,7 +85,7 @@ class Curating(Describing[Frame]):
             if any(given is not None for given in (symbols, start, end, interval, as_of)):
                 raise UsageError("`files=True` checks the whole store; give nothing else with it")
             return self._found(check_files(self._store))
-        selection = _stored(self._select(symbols, start, end, as_of))
+        selection = _with_contracts(self._select(symbols, start, end, as_of))
         shapes = [shape for shape in selection.state.shapes if shape.interval]
         if interval is not None:
             if (shape := shape_named(interval)) not in shapes:

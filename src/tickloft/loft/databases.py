@@ -5,23 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import tickloft
 from tickloft.errors import StoreError
 from tickloft.loft.reading import Reading
 from tickloft.loft.writing import Duplicates
 from tickloft.market.schema import Basis
-from tickloft.read.frames import (
-    Frame,
-    Zone,
-)
+from tickloft.read.frames import Frame, Zone
 from tickloft.report import Report
 from tickloft.sources.databases.address import Address
 from tickloft.store.versions import AsOf
-
-if TYPE_CHECKING:
-    pass
 
 
 class Databases(Reading[Frame]):

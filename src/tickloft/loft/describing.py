@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING
 from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
 from tickloft.market.spans import Bound, Moment, day_from_number
-from tickloft.read.frames import (
-    Frame,
-    TableSource,
-)
+from tickloft.read.frames import Frame, TableSource
 from tickloft.report import Change
 from tickloft.store.versions import AsOf
 
@@ -23,7 +20,7 @@ Choice = str | Iterable[str] | None
 
 
 def day_of(moment: Moment) -> date:
-    """The date as written. A year or month would be a guess."""
+    """The day that a moment names. A year or a month is refused, as its day would be a guess."""
     first, last = Bound.parse(moment), Bound.parse(moment, last=True)
     if first.day != last.day:
         raise UsageError(f"{moment!r} is not one day; write it like 2024-03-08")
@@ -210,6 +207,7 @@ class Describing(Verbs[Frame]):
     def _change(
         self, source: str, stage: Callable[[Transaction], list[str]], *, create: bool = False
     ) -> Change:
+        """Run `stage` in a transaction. The lines that it returns become the change's notes."""
         from tickloft.store.transaction import transaction
 
         with transaction(self._store, source, create=create) as pending:

@@ -11,9 +11,7 @@ import polars as pl
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Adjust, Hours, Reading
 from tickloft.market.spans import Moment
-from tickloft.read.frames import (
-    Frame,
-)
+from tickloft.read.frames import Frame
 from tickloft.read.selection import Symbols
 from tickloft.sources.databases.address import refuse_database_urls
 from tickloft.store.versions import AsOf

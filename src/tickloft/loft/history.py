@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import tickloft
 from tickloft.errors import ConflictError, UsageError
 from tickloft.loft.base import Verbs
 from tickloft.market.spans import Bound
 from tickloft.read.contents import list_versions
-from tickloft.read.frames import (
-    Frame,
-)
+from tickloft.read.frames import Frame
 from tickloft.store.versions import AsOf
-
-if TYPE_CHECKING:
-    pass
 
 
 class History(Verbs[Frame]):
@@ -49,7 +43,7 @@ class History(Verbs[Frame]):
         """
         with suppress(UsageError):
             Bound.parse(name)
-            name = ""
+            name = ""  # `as_of=` would take it for a date, so it is refused below
         if not name.strip() or name.isdecimal():
             raise UsageError("a snapshot needs a name that is not a number or date, like paper-v1")
         with self._store.locked():
@@ -69,7 +63,7 @@ class History(Verbs[Frame]):
         Example:
             >>> loft.snapshots()
         """
-        self._store.state()
+        self._store.state()  # fails if there is no store
         return self._store.versions.snapshots()
 
     def delete_snapshot(self, name: str) -> None:

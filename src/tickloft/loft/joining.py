@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import polars as pl
 
@@ -17,15 +17,9 @@ from tickloft.loft.reading import Hours, Reading
 from tickloft.market.bar_rules import MidPrice, bar_rule
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import LATEST, Moment
-from tickloft.read.frames import (
-    Frame,
-    HasColumns,
-)
+from tickloft.read.frames import Frame, HasColumns
 from tickloft.read.selection import Symbols
 from tickloft.store.versions import AsOf
-
-if TYPE_CHECKING:
-    pass
 
 # A Polars or pandas frame. A join gives the kind that it was given.
 Rows = TypeVar("Rows", bound=pl.DataFrame | HasColumns)
@@ -186,7 +180,7 @@ class Joining(Reading[Frame]):
 
 
 def _length(interval: str | None) -> Interval | None:
-    """None for rows whose time is when they are known, as that of bars by activity is."""
+    """How long after its stamp a row is known. None for bars by activity, stamped at their end."""
     if rule := bar_rule(interval):
         return rule.interval if isinstance(rule, MidPrice) else None
     return None if interval is None else Interval.parse(interval)

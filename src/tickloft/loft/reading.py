@@ -13,10 +13,7 @@ from tickloft.market.spans import Moment
 from tickloft.read.bars import bar_query
 from tickloft.read.contents import list_series
 from tickloft.read.continuous import continuous_among
-from tickloft.read.frames import (
-    Frame,
-    Zone,
-)
+from tickloft.read.frames import Frame, Zone
 from tickloft.read.screening import Screen
 from tickloft.read.selection import Query, Selection, StoredQuery, Symbols
 from tickloft.read.spliced import across_rolls
@@ -30,7 +27,7 @@ Batch = TypeVar("Batch")
 
 
 def _with_columns(columns: Columns, query: Callable[..., Query], *arguments: Any) -> Query:
-    """`query(*arguments)`, for just these columns, which it must have."""
+    """`query(*arguments)`, narrowed to these columns. A column that it lacks is refused."""
     if columns is None:
         return query(*arguments)
     names = [columns] if isinstance(columns, str) else list(columns)
@@ -210,5 +207,5 @@ class Reading(Verbs[Frame]):
                 yield from batches
 
         iterator = hold()
-        next(iterator)
+        next(iterator)  # takes the hold now, not at the caller's first batch
         return iterator

@@ -1,4 +1,4 @@
-"""Verbs for research. All give the bars that `bars` gives, and none sees the future."""
+"""Verbs for research. All work on the rows that `bars` gives, and no feature sees the future."""
 
 from __future__ import annotations
 
@@ -13,10 +13,7 @@ from tickloft.loft.reading import Adjust, Hours, Reading
 from tickloft.market.bar_rules import Activity, bar_rule
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Moment
-from tickloft.read.frames import (
-    Frame,
-    Zone,
-)
+from tickloft.read.frames import Frame, Zone
 from tickloft.read.selection import Symbols
 from tickloft.store.versions import AsOf
 
@@ -134,7 +131,7 @@ class Research(Reading[Frame]):
 
         Args:
             label: `fwd_ret(n)` or `fwd_logret(n)` runs from a row's close over n bars, and
-                `fwd_ret(open, n)` from the next open. None reaches past `end`.
+                `fwd_ret(open, n)` from the next open. No label reaches past `end`.
             features, symbols, start, end, interval, adjust, hours, index, currency, tz, as_of: As
                 for `features`.
 

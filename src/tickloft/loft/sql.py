@@ -9,11 +9,7 @@ from typing import Any
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.reading import Reading
 from tickloft.market.spans import Moment
-from tickloft.read.frames import (
-    AnyFrame,
-    Frame,
-    Zone,
-)
+from tickloft.read.frames import AnyFrame, Frame, Zone
 from tickloft.read.selection import Symbols
 from tickloft.store.versions import AsOf
 
@@ -83,4 +79,4 @@ class Sql(Reading[Frame]):
         selection = self._select(symbols, start, end, as_of, tz)
         results = Session(selection, frames).batches(query, parameters)
         batches = self._held(selection.state, map(self._converter(tz), results))
-        return chain([next(batches)], batches)  # a bad query fails here
+        return chain([next(batches)], batches)  # so that a bad query fails in this call

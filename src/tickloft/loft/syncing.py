@@ -13,9 +13,7 @@ import tickloft
 from tickloft.errors import SyncFailedError, UsageError
 from tickloft.loft.base import outlasting_prunes
 from tickloft.loft.writing import Writing
-from tickloft.read.frames import (
-    Frame,
-)
+from tickloft.read.frames import Frame
 from tickloft.read.selection import Symbols
 
 if TYPE_CHECKING:
@@ -122,7 +120,7 @@ class Syncing(Writing[Frame]):
         jobs: str | Iterable[str] | None = None,
         progress: JobProgress | None = None,
     ) -> Iterator[tickloft.SyncReport]:
-        """Run what a bare `sync` would, and the backup, now and then on schedule, for ever.
+        """Run what a bare `sync` would, and the backup: at once, then on schedule for ever.
 
         Yields each run's report. A failure is alerted and retried, not raised.
 
@@ -140,10 +138,7 @@ class Syncing(Writing[Frame]):
         from tickloft.sync.watch import Duty, schedule_of, watch
 
         runner = self._runner(settings, progress)
-        alerter, chosen = (
-            runner.alerter(),
-            runner.standing_jobs(jobs),
-        )
+        alerter, chosen = runner.alerter(), runner.standing_jobs(jobs)
         for vendor in {job.vendor for job in chosen.values() if isinstance(job, Job)}:
             runner.check(vendor)
         duties = [
@@ -170,7 +165,7 @@ class Syncing(Writing[Frame]):
         plan: str | None = None,
         progress: JobProgress | None = None,
     ) -> tickloft.SyncReport:
-        """Fetch the holes that `gaps` finds again, but for those confirmed to have no trades.
+        """Fetch again the holes that `gaps` finds, except those confirmed to have no trades.
 
         Args:
             symbols: All, if none is given.

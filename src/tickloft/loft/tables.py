@@ -10,11 +10,7 @@ from tickloft.errors import UsageError
 from tickloft.loft.base import Verbs, outlasting_prunes
 from tickloft.loft.describing import day_of
 from tickloft.market.spans import Moment, Span
-from tickloft.read.frames import (
-    Frame,
-    TableSource,
-    Zone,
-)
+from tickloft.read.frames import Frame, TableSource, Zone
 from tickloft.read.selection import Selection, Symbols
 from tickloft.report import Change, Report
 from tickloft.store.versions import AsOf

@@ -12,12 +12,7 @@ import tickloft
 from tickloft.errors import StoreError, UsageError
 from tickloft.loft.reading import Reading
 from tickloft.market.schema import Basis
-from tickloft.read.frames import (
-    AnyFrame,
-    Frame,
-    TableSource,
-    Zone,
-)
+from tickloft.read.frames import AnyFrame, Frame, TableSource, Zone
 from tickloft.report import Progress, Report
 from tickloft.sources.databases.address import refuse_database_urls
 from tickloft.sources.feed import Failure

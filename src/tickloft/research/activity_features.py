@@ -1,4 +1,4 @@
-"""Features of bars by activity, whose stamps are when they are known."""
+"""Features of bars cut by trades, volume or dollars. Such a bar is stamped when it is complete."""
 
 from __future__ import annotations
 
@@ -34,7 +34,8 @@ from tickloft.research.trees import (
     nodes_of,
 )
 
-# Bars of a second are built from ticks, so their actions are those of the ticks.
+# Bars of one second are also built from ticks, so a read of them finds the actions that apply to
+# the ticks.
 _SECOND = Interval(1, "s")
 
 
@@ -47,7 +48,7 @@ def activity_features(
     units: str,
     index: str | None,
 ) -> pl.DataFrame:
-    """Time, symbol and a column for each tree, for the rows of such a read of bars."""
+    """Time, symbol and a column for each tree, with a row for each bar that `rule` cuts."""
     nodes = nodes_of(trees.values())
     if any(isinstance(node, Across | Benchmark | Clock) for node in nodes):
         raise UsageError(
@@ -84,7 +85,7 @@ def _evaluated(
     *,
     own_dates: bool,
 ) -> pl.DataFrame:
-    """`rows` are sorted by symbol, and share a calendar."""
+    """The features of `rows`, which are sorted by symbol and share the calendar named `market`."""
     firsts, calendar = run_starts(rows["symbol"]), get_calendar(market) if market else None
     batch = Batch(
         rows["symbol"].gather(firsts).to_list(),

@@ -20,7 +20,7 @@ class Markets:
     """When the bars of each calendar end."""
 
     of_symbol: Integers  # the number of each symbol's calendar
-    ends: Callable[[int, Integers], Integers]  # from a calendar and some stamps
+    ends: Callable[[int, Integers], Integers]  # (calendar's number, stamps) -> the bars' ends
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class Comparison:
         return result
 
     def _among(self, values: Floats, peers: Integers, stamps: Integers) -> Floats:
+        """Each value's rank or z-score among its peers. Missing values are left out."""
         known, result = np.flatnonzero(np.isfinite(values)), np.full(len(values), np.nan)
         if len(known) < len(values):
             values, peers, stamps = values.take(known), peers.take(known), stamps.take(known)
@@ -70,9 +71,9 @@ class Comparison:
 
 
 def ranks(values: Floats, peers: Integers, stamps: Integers) -> Floats:
-    """Each value's rank among those of its number in `peers`, from 1/count to 1.
+    """Each value's rank, from 1/count to 1, among the values with the same number in `peers`.
 
-    `stamps` ascend, and each has a range of these numbers to itself.
+    `stamps` must ascend, and a later stamp must have only higher numbers in `peers`.
     """
     count = len(values)
     order, near = _nearly_sorted(values, peers, stamps)
@@ -90,28 +91,30 @@ def ranks(values: Floats, peers: Integers, stamps: Integers) -> Floats:
 
 
 def _nearly_sorted(values: Floats, peers: Integers, stamps: Integers) -> tuple[Integers, Integers]:
-    """The order by peers and value, and the places in it whose value is too near the next to tell.
+    """The order by peers and value, and the places where it may be wrong or hold a tie.
 
-    NumPy sorts plain integers several times faster than it finds an order. So each row becomes one
-    integer: its peers' number, the leading bits of its value, and its position.
+    NumPy's `sort` of integers is several times faster than its `argsort`. So each row becomes one
+    integer: its number in `peers`, the leading bits of its value, and its position. Neighbours that
+    share those leading bits are left for `_settle_ties`.
     """
     count = len(values)
     position_bits, peer_bits = count.bit_length(), max(int(peers.max()).bit_length(), 1)
-    bits = (values + 0.0).view(np.int64)  # adding zero makes 0.0 of -0.0
-    # With the sign flipped, and all bits of a negative number, floats sort as integers do.
-    keys = (bits >> 63).view(np.uint64)
-    keys |= _SIGN
-    keys ^= bits.view(np.uint64)
-    keys >>= np.uint64(peer_bits + position_bits)
-    keys <<= np.uint64(position_bits)
-    keys |= peers.astype(np.uint64) << np.uint64(64 - peer_bits)
-    keys |= np.arange(count, dtype=np.uint64)
+    bits = (values + 0.0).view(np.int64)  # adding zero turns -0.0 into 0.0
+    # Floats sort as unsigned integers once a positive number has its sign bit flipped, and a
+    # negative number all its bits.
+    packed = (bits >> 63).view(np.uint64)
+    packed |= _SIGN
+    packed ^= bits.view(np.uint64)
+    packed >>= np.uint64(peer_bits + position_bits)
+    packed <<= np.uint64(position_bits)
+    packed |= peers.astype(np.uint64) << np.uint64(64 - peer_bits)
+    packed |= np.arange(count, dtype=np.uint64)
     cuts = np.unique(stamps.searchsorted(stamps[::_ROWS_PER_SORT]))
-    for part in np.split(keys, cuts[1:]):
+    for part in np.split(packed, cuts[1:]):
         part.sort()
-    order = (keys & np.uint64(2**position_bits - 1)).view(np.int64)
-    keys >>= np.uint64(position_bits)
-    return order, np.flatnonzero(keys[1:] == keys[:-1])
+    order = (packed & np.uint64(2**position_bits - 1)).view(np.int64)
+    packed >>= np.uint64(position_bits)
+    return order, np.flatnonzero(packed[1:] == packed[:-1])
 
 
 def _settle_ties(values: Floats, order: Integers, places: Floats, near: Integers) -> None:
@@ -134,7 +137,7 @@ def _settle_ties(values: Floats, order: Integers, places: Floats, near: Integers
 
 
 def z_scores(values: Floats, peers: Integers) -> Floats:
-    """By the sample deviation; NaN where all peers are equal."""
+    """Each value's z-score among its peers, by the sample deviation. NaN if all are equal."""
     order = stable_order(peers)
     values, peers = values.take(order), peers.take(order)
     firsts = np.append(0, np.flatnonzero(peers[1:] != peers[:-1]) + 1)

@@ -12,7 +12,7 @@ from tickloft.kernels.order import Integers, stamps
 from tickloft.market.calendars import get_calendar
 from tickloft.read.joins import AsOfJoin, table_column
 from tickloft.read.timing import known_at
-from tickloft.research.comparing import Markets as Markets
+from tickloft.research.comparing import Markets
 from tickloft.research.evaluation import Batch
 from tickloft.research.indicators import find_indicator
 from tickloft.research.series_reader import Bars
@@ -20,7 +20,7 @@ from tickloft.research.tape import Block, Flags, Tape
 from tickloft.research.trees import Floats, TableColumn
 from tickloft.store.own_tables import own_table
 
-# These change with what befalls an instrument later, or tell no two apart.
+# These cannot name groups: they either reveal later events, or differ for every instrument.
 _NOT_GROUPS = ("instrument", "symbol", "tags", "delisted")
 
 
@@ -41,7 +41,7 @@ def from_start(bars: Bars, tape: Tape) -> Flags:
 
 
 def markets_of(bars: Bars, tape: Tape) -> Markets | None:
-    """None unless the tape's symbols have several calendars."""
+    """Each symbol's calendar and when its bars end, or None if all share one calendar."""
     calendars = bars.of(sorted(tape.symbols)).selection.by_calendar()
     markets = {name: list(symbols) for name, symbols in calendars.items() if symbols}
     # A symbol without a calendar may close as late as any exchange, and the Americas close last.
@@ -57,7 +57,7 @@ def markets_of(bars: Bars, tape: Tape) -> Markets | None:
 
 
 def groups(bars: Bars, tape: Tape, by: str | TableColumn) -> Callable[[Block], Integers]:
-    """Gives the number of each row's group, or -1 where that is not known."""
+    """A function that gives the group number of each row of a block, or -1 if it is unknown."""
     if isinstance(by, TableColumn):
         state, rows = bars.selection.state, tape.frame()
         of_row = _numbered(table_column(state, rows, by.table, by.name, bars.interval, bars.hours))
@@ -77,6 +77,7 @@ def groups(bars: Bars, tape: Tape, by: str | TableColumn) -> Callable[[Block], I
 
 
 def _numbered(values: pl.Series) -> Integers:
+    """A number from zero for each distinct value, and -1 for a missing one."""
     if values.dtype.is_nested():
         raise UsageError(f"{values.name} holds lists or records, which cannot name a group")
     if values.dtype.is_float():
@@ -88,6 +89,7 @@ def _numbered(values: pl.Series) -> Integers:
 
 
 def table_numbers(bars: Bars, batch: Batch, column: TableColumn, *, own_dates: bool) -> Floats:
+    """An own table's column, as known at the end of each bar of the batch."""
     state = bars.selection.state
     table = own_table(state, column.table)
     rows = pl.DataFrame([batch.row_times, batch.row_symbols])
@@ -121,10 +123,12 @@ def require_columns(names: Iterable[str], schema: Mapping[str, pl.DataType]) -> 
 
 
 def benchmark(bars: Bars, returns: pl.DataFrame) -> Callable[[Batch], Floats]:
-    """Gives the growth of the one symbol of `bars` at each bar of a batch, from its `move`s.
+    """A function that gives the benchmark's growth at each bar of a batch.
 
-    On its own calendar, bars are paired by stamp. On another, a bar is paired with the last one
-    that has ended by its own end. A bar with no partner of its own gets NaN.
+    `bars` selects the benchmark alone, and `returns` has its return over each bar as `move`. Bars
+    on the benchmark's calendar are paired with its bars by stamp. On another calendar, a bar is
+    paired with the benchmark's last bar that has ended by then. A bar gets NaN if it has no
+    partner, or the same one as the bar before.
     """
     (symbol,) = bars.symbols()
     if returns.is_empty() and bars.selection.span.end is None:

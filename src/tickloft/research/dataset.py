@@ -71,19 +71,19 @@ class Dataset(HoldsFrames[Frame]):
             raise UsageError("folds must be at least 1, and embargo at least 0")
         times = self._frame["time"]
         stamps = times.unique(maintain_order=True)
-        short = UsageError(
+        too_short = UsageError(
             f"{len(stamps):,} times are too few for {folds:,} folds with a horizon of "
             f"{self.horizon} and an embargo of {embargo:,}; use more history or fewer folds"
         )
         if len(stamps) // (folds + 1) <= embargo:
-            raise short
+            raise too_short
         edges = [len(stamps) * fold // (folds + 1) for fold in range(1, folds + 2)]
         rows = [*times.search_sorted(stamps.gather(edges[:-1]), "left"), len(times)]
         splits = []
         for edge, (start, stop) in zip(edges, pairwise(rows), strict=False):
             train = self._frame[:start].filter(pl.col(LABEL_END) < stamps[edge - embargo])
             if train.is_empty():
-                raise short
+                raise too_short
             splits.append(Split(self._convert(train), self._convert(self._frame[start:stop])))
         return splits
 
@@ -104,16 +104,16 @@ class Dataset(HoldsFrames[Frame]):
 
 
 def make_dataset(bars: Bars, features: Features, label: str, index: str | None = None) -> Dataset:
-    if not (spelt := _LABEL.fullmatch(re.sub(r"\s", "", str(label)))):
+    if not (parsed := _LABEL.fullmatch(re.sub(r"\s", "", str(label)))):
         raise UsageError(
             f"label must be like fwd_ret(5), fwd_logret(5) or fwd_ret(open, 5), not {label!r}"
         )
-    horizon, trees = int(spelt["bars"]), parse_features(features)
+    horizon, trees = int(parsed["bars"]), parse_features(features)
     if taken := trees.keys() & {label, LABEL_END}:
         raise UsageError(f"a feature of a data set cannot be named {min(taken)!r}")
-    # The label is the past return of a later row.
-    price = spelt["before"] or spelt["after"] or "close"
-    inputs = parse_features([price, f"{spelt['kind']}({price}, {horizon})"])
+    # A row's label is a later row's backward return, so it is computed like any feature.
+    price = parsed["before"] or parsed["after"] or "close"
+    inputs = parse_features([price, f"{parsed['kind']}({price}, {horizon})"])
     work = Work(bars, [*trees.values(), *inputs.values()], index=index)
     columns, tape = dict(zip(trees, work.values, strict=False)), work.tape
     prices, returns = (tape.in_tape_order(values, None) for values in work.values[-2:])
@@ -158,9 +158,10 @@ def _unusable_bars(bars: Bars, tape: Tape) -> tuple[Flags, Flags]:
 
 
 def _later_rows(tape: Tape, priced: Flags, horizon: int, price: str) -> Integers:
-    """The row at which each row's label ends, or -1. Only `priced` rows are counted."""
+    """The row at which each row's label ends, or -1. Only `priced` rows count as bars."""
     rows = np.append(np.flatnonzero(priced), len(tape))
-    # A row's own close is known when its features are, and the first open after that is the next.
+    # A label on closes starts at the row's own close. A label on opens starts one bar later,
+    # because the row's own open is past by the time its features are known.
     later = rows.take(priced.cumsum() + horizon - (price == "close"), mode="clip")
     own = later < tape.bounds[1:].repeat(np.diff(tape.bounds))
     return np.where(own & priced if price == "close" else own, later, -1)

@@ -68,6 +68,7 @@ def _column(spec: str) -> str:
 
 
 def _content(file: DataFile) -> tuple[str, int, int]:
+    """A file's checksum, size and rows, which tell whether two files hold the same data."""
     return file.name.rpartition("-")[2], file.size, file.rows  # a name ends in its checksum
 
 

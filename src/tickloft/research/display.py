@@ -41,7 +41,7 @@ def describe_store(state: State) -> str:
 
 
 def draw_candles(title: str, read: Bars, trees: Mapping[str, Node]) -> Figure:
-    """Candles over volume. A feature on the scale of prices lies on them; others get a pane."""
+    """Candles above volume. Features that look like prices overlay them; others get a pane."""
     from plotly.subplots import make_subplots
 
     bars = read.query().read()
@@ -82,7 +82,7 @@ def draw_candles(title: str, read: Bars, trees: Mapping[str, Node]) -> Figure:
 
 
 def is_overlay(tree: Node, line: pl.Series, close: pl.Series) -> bool:
-    """Whether a line may be a price and keeps near the close, as an average does and an ATR not."""
+    """Whether a line may be a price and stays near the close: true of an SMA, not of an ATR."""
     if degrees_of(tree, price_columns(sampled=True)) not in (None, PRICE):
         return False
     ratio = (line / close).fill_nan(None).drop_nulls()

@@ -1,8 +1,8 @@
-"""Working out features for a few symbols at once, with each value in the prices of its own date.
+"""Computing features for a few symbols at once, with each value in the prices of its own date.
 
-Prices adjusted as of bar `t` are the prices in the first bar's units, times one number. Most
-features merely scale with that number, so one pass gives every value. The others are worked out
-again after each action.
+Prices adjusted as of bar `t` equal the prices in the units of the first bar, times one number. Most
+features merely scale with that number, so one pass gives every value. The others are computed again
+after each action.
 """
 
 from __future__ import annotations
@@ -40,7 +40,10 @@ from tickloft.research.units import degrees_of
 
 
 class Links(NamedTuple):
-    """What puts each bar into the units of its symbol's first bar. None changes nothing."""
+    """For each bar, the factors that put it into the units of its symbol's first bar.
+
+    A field that is None leaves the values as they are.
+    """
 
     price: Floats
     volume: Floats | None
@@ -60,12 +63,12 @@ class Batch:
     shape: Shape
     calendar: Calendar | None
     links: Links | None = None
-    # The bars of dividend days, which precede the close that `links` rests on, and links that
-    # they can know.
+    # `links` takes a dividend's factor from the last close of the ex-date, which that day's
+    # intraday bars cannot know yet. This flags those bars, and has the links to use for them.
     early: tuple[Flags, Links] | None = None
 
     def asked(self) -> Integers | slice:
-        """The bars that do more than warm up."""
+        """The positions of the bars that were asked for, without those that only warm up."""
         if (self.firsts == self.bounds[:-1]).all():
             return slice(None)
         return expand_ranges(self.firsts, self.bounds[1:])
@@ -81,16 +84,19 @@ class Batch:
 
 
 class Evaluation:
-    """The features of one batch. `outside` gives the values that its bars alone do not."""
+    """The features of one batch.
+
+    `outside` supplies what the batch's bars cannot: table columns, benchmarks and comparisons.
+    """
 
     def __init__(self, batch: Batch, outside: Callable[[Batch, Node], Floats]) -> None:
         self.batch, self._outside = batch, outside
-        self._plain = _Stretch(self, slice(None), batch.bounds, batch.columns.__getitem__, 1.0)
-        self._linked: dict[int, _Stretch] = {}
+        self._plain = _BarsInUnits(self, slice(None), batch.bounds, batch.columns.__getitem__, 1.0)
+        self._linked: dict[int, _BarsInUnits] = {}
         self._given: dict[Node, Floats] = {}
 
     def values(self, node: Node, *, warm_up_too: bool = False) -> Floats:
-        """A value for each bar. Those of the warm-up may be left unset."""
+        """A value for each bar. Without `warm_up_too`, those of warm-up bars may be NaN."""
         batch = self.batch
         if batch.links is None:
             return self._plain.evaluate(node)
@@ -106,7 +112,7 @@ class Evaluation:
         return values
 
     def given(self, node: Node) -> Floats:
-        """Values that a window takes as they were on their own dates, whatever action follows."""
+        """A node's values as they were on their own dates. Windows take these unadjusted."""
         if (values := self._given.get(node)) is None:
             batch = self.batch
             if isinstance(node, Call):
@@ -121,7 +127,7 @@ class Evaluation:
         return values
 
     def is_warm(self, trees: Sequence[Node]) -> Flags:
-        """Whether each symbol has so many bars before `start` that still earlier ones are moot."""
+        """For each symbol, whether reading more bars before `start` would change no value."""
         settled = np.maximum.reduce([self._settled(tree) for tree in trees])
         warm: Flags = settled <= self.batch.firsts
         return warm
@@ -143,9 +149,10 @@ class Evaluation:
         return counted.take(counted.searchsorted(settled) + window.memory, mode="clip")
 
     def _adjusted(self, node: Node, links: Links, firsts: Integers) -> Floats:
+        """A windowed node's values, each computed from prices adjusted as of its own bar."""
         degrees = degrees_of(node, self.batch.prices)
         if degrees is None or links.shift is not None:
-            return self._by_epoch(node, links, firsts)
+            return self._between_actions(node, links, firsts)
         if (linked := self._linked.get(id(links))) is None:
             linked = self._linked[id(links)] = self._in_units(links, slice(None), None)
         values = linked.evaluate(node)
@@ -154,7 +161,8 @@ class Evaluation:
                 values = values / (factor if degree == 1 else factor**degree)
         return values
 
-    def _by_epoch(self, node: Node, links: Links, firsts: Integers) -> Floats:
+    def _between_actions(self, node: Node, links: Links, firsts: Integers) -> Floats:
+        """The slow way: evaluate the history again for each span between two actions."""
         bounds = self.batch.bounds
         changes = np.logical_or.reduce([np.diff(link) != 0 for link in links if link is not None])
         edges = np.union1d(bounds, np.flatnonzero(changes) + 1)
@@ -166,8 +174,11 @@ class Evaluation:
                 values[start:stop] = so_far.evaluate(node)[start - bounds[owner] :]
         return values
 
-    def _in_units(self, links: Links, span: slice, bar: int | None) -> _Stretch:
-        """One symbol's bars in the units of `bar` or, without it, all in those of their first."""
+    def _in_units(self, links: Links, span: slice, bar: int | None) -> _BarsInUnits:
+        """The bars of `span` in the units of the bar at position `bar`.
+
+        With `bar` None, each symbol's bars are in the units of its own first bar.
+        """
         batch = self.batch
 
         def column(name: str) -> Floats:
@@ -183,10 +194,10 @@ class Evaluation:
         shares: Floats | float = 1.0
         if links.volume is not None:
             shares = links.volume if bar is None else links.volume[span] / links.volume[bar]
-        return _Stretch(self, span, bounds, column, shares)
+        return _BarsInUnits(self, span, bounds, column, shares)
 
 
-class _Stretch:
+class _BarsInUnits:
     """Some of a batch's bars, with their prices in one choice of units."""
 
     def __init__(
@@ -197,8 +208,8 @@ class _Stretch:
         column: Callable[[str], Floats],
         shares: Floats | float,
     ) -> None:
-        """`shares` is how many shares of these units one share of each bar's own date makes."""
-        # A weak link, since a circle would keep each batch's arrays until the collector runs.
+        """`shares` is, for each bar, how many shares in these units equal one of its own date."""
+        # A weak reference: a cycle would keep each batch's arrays until the garbage collector runs.
         self._whole: Evaluation = proxy(whole)
         self._span, self._bounds, self._column, self._shares = span, bounds, column, shares
         self._known: dict[Node, Floats] = {}
@@ -223,7 +234,7 @@ class _Stretch:
         inputs = [self.evaluate(child) for child in node.inputs]
         if node.window is None:
             return node.compute(*inputs)
-        if not node.window.skips_missing or all(map(self._is_whole, node.inputs)):
+        if not node.window.skips_missing or all(map(self._has_no_gaps, node.inputs)):
             return _by_symbol(node, inputs, self._bounds)
         bars, values = np.flatnonzero(_complete(inputs)), np.full(self._bounds[-1], np.nan)
         if len(bars):
@@ -232,13 +243,14 @@ class _Stretch:
             )
         return values
 
-    def _is_whole(self, node: Node) -> bool:
-        """Whether no value is missing."""
+    def _has_no_gaps(self, node: Node) -> bool:
+        # Summing is a quick way to look for NaN.
         if node not in self._sums:
             self._sums[node] = self.evaluate(node).sum()
         return math.isfinite(self._sums[node])
 
     def _select(self, node: Expression) -> Floats:
+        """Evaluate a Polars expression, one symbol at a time if it reads earlier bars."""
         batch = self._whole.batch
         columns = [batch.row_times[self._span]]
         for name in node.columns:
@@ -258,7 +270,7 @@ class _Stretch:
 
 
 def _by_symbol(node: Call, inputs: Sequence[Floats], bounds: Integers) -> Floats:
-    """A function of earlier bars, kept from reaching into the symbol before."""
+    """Compute a windowed function so that no window reaches into the previous symbol's bars."""
     assert node.window
     if len(bounds) == 2:
         return node.compute(*inputs)

@@ -28,7 +28,7 @@ from tickloft.read.timing import INSTANT, known_at
 from tickloft.read.unfinished import finished
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_EVENTS_AT_ONCE = 20_000  # as Python objects
+_EVENTS_AT_ONCE = 20_000  # how many rows are turned into Python objects at a time
 
 
 def _instant(ns: int) -> datetime:
@@ -156,16 +156,17 @@ class Events(Generic[Frame]):
         return self._convert(pl.concat(parts))
 
     def _rounds(self) -> Iterator[list[pl.DataFrame]]:
-        """Each stream's events, in rounds that end at a time up to which all streams are read."""
+        """Each stream's events, in rounds. A round ends at the time up to which all are read."""
         sources = [stream.chunks() for stream in self._streams]
         held = [pl.DataFrame(schema=_COMMON | _COLUMNS[stream.kind]) for stream in self._streams]
-        marks = [EARLIEST] * len(sources)
-        while (mark := min(marks)) < LATEST:
-            at = marks.index(mark)
-            rows, marks[at] = next(sources[at], (held[at].clear(), LATEST))
+        read_until = [EARLIEST] * len(sources)
+        while (earliest := min(read_until)) < LATEST:
+            at = read_until.index(earliest)
+            rows, read_until[at] = next(sources[at], (held[at].clear(), LATEST))
             held[at] = by_time(pl.concat([held[at], rows])) if len(held[at]) else rows
             due = [
-                int(rows["time"].to_physical().search_sorted(min(marks), "right")) for rows in held
+                int(rows["time"].to_physical().search_sorted(min(read_until), "right"))
+                for rows in held
             ]
             if any(due):
                 yield [rows[:count] for rows, count in zip(held, due, strict=True)]
@@ -199,7 +200,10 @@ def _as_tuples(stream: _Stream, rows: pl.DataFrame) -> Iterator[Any]:
 
 
 def _streams(selection: Selection, names: Sequence[str], hours: str | None) -> list[_Stream]:
-    """In the order of events that share an instant: bars, actions, ticks, quotes."""
+    """The named streams, in the order that events of one instant take.
+
+    That is: bars from short to long, actions, ticks, quotes.
+    """
     if not names:
         raise UsageError("name at least one stream: ticks, quotes, actions or an interval")
     intervals = set()
@@ -216,7 +220,8 @@ def _streams(selection: Selection, names: Sequence[str], hours: str | None) -> l
         bar_query(selection, length, "none", hours)  # refuses bad arguments now, and not later
         streams.append(_Stream(str(length), Bar, partial(_bars, selection, length, hours)))
     if "actions" in names:
-        # The prices beside the actions are the shortest bars, or else ticks, which are raw.
+        # Actions are stated relative to the prices that come with them: the shortest bars, else
+        # ticks or quotes, which are raw, else daily bars.
         raw = not lengths and not {"ticks", "quotes"}.isdisjoint(names)
         prices = None if raw else lengths[0] if lengths else DAY
         streams.append(_Stream("actions", Action, partial(_actions, selection, prices, hours)))
@@ -228,11 +233,12 @@ def _streams(selection: Selection, names: Sequence[str], hours: str | None) -> l
 
 
 def _seconds(interval: Interval) -> tuple[float, str]:
+    """A sort key that orders intervals by their rough length."""
     unit = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "mo": 2_630_000}[interval.unit]
     return interval.count * unit, interval.unit
 
 
-def _shaped(rows: pl.DataFrame, name: str, kind: type) -> pl.DataFrame:
+def _as_events(rows: pl.DataFrame, name: str, kind: type) -> pl.DataFrame:
     rows = rows.with_columns(stream=pl.lit(name))
     return rows.select(
         (pl.col(column) if column in rows.schema else pl.lit(None)).cast(dtype).alias(column)
@@ -242,7 +248,7 @@ def _shaped(rows: pl.DataFrame, name: str, kind: type) -> pl.DataFrame:
 
 def _stored(query: Query, name: str, kind: type) -> Iterator[_Chunk]:
     for rows in query.batches():
-        yield _shaped(rows, name, kind), rows["time"].to_physical()[-1]
+        yield _as_events(rows, name, kind), rows["time"].to_physical()[-1]
 
 
 def _bars(selection: Selection, interval: Interval, hours: str | None) -> Iterator[_Chunk]:
@@ -251,14 +257,14 @@ def _bars(selection: Selection, interval: Interval, hours: str | None) -> Iterat
         if rows.is_empty():
             continue
         ends = known_at(selection.state, rows, interval, hours)
-        rows = _shaped(rows.with_columns(start="time", time=ends), str(interval), Bar)
+        rows = _as_events(rows.with_columns(start="time", time=ends), str(interval), Bar)
         starts = rows["start"].to_physical().to_numpy()
         in_order = np.array_equal(np.sign(np.diff(starts)), np.sign(np.diff(stamps(rows))))
         yield rows if in_order else by_time(rows), int(starts[-1])
 
 
 def _actions(selection: Selection, prices: Interval | None, hours: str | None) -> Iterator[_Chunk]:
-    """Dividends are put into the units of the prices, whichever splits those hold."""
+    """The actions, with each dividend adjusted for the same splits as the stored prices."""
     routes = routes_of(selection.state, prices, "all", hours).of if prices else {}
     bases = {symbol: route.basis for symbol, route in routes.items()}
     basis = pl.col("symbol").replace_strict(bases, default="raw", return_dtype=pl.String)
@@ -273,11 +279,13 @@ def _actions(selection: Selection, prices: Interval | None, hours: str | None) -
         .group_by("action")
         .agg(later=pl.col("ratio").product())
     )
-    # Later splits are taken out of a dividend that holds them, and put in if the prices do.
-    held = (pl.col("prices") != "raw").cast(pl.Int8), (pl.col("basis") == "splits").cast(pl.Int8)
+    # If the dividend is adjusted for later splits and the prices are not, multiply it by those
+    # splits. In the opposite case, divide it.
+    prices_adjusted = (pl.col("prices") != "raw").cast(pl.Int8)
+    power = (pl.col("basis") == "splits").cast(pl.Int8) - prices_adjusted
     actions = stored.join(later, "action", "left").with_columns(
         ex_date=pl.col("day").cast(pl.Date),
-        amount=amount * pl.col("later").fill_null(1).pow(held[1] - held[0]).fill_null(1),
+        amount=amount * pl.col("later").fill_null(1).pow(power).fill_null(1),
         in_prices=(pl.col("prices") == "all") | (is_split & (pl.col("prices") == "splits")),
     )
     parts = [actions.clear().with_columns(time=pl.lit(None, pl.Int64))]
@@ -289,4 +297,4 @@ def _actions(selection: Selection, prices: Interval | None, hours: str | None) -
         parts.append(own.filter(pl.col("time").is_between(low, high, closed="left")))
     # A split comes before its day's dividend, which is paid on the new shares.
     found = pl.concat(parts).sort("time", "symbol", "kind", descending=[False, False, True])
-    yield _shaped(found, "actions", Action), LATEST
+    yield _as_events(found, "actions", Action), LATEST

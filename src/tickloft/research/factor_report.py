@@ -34,7 +34,7 @@ class FactorReport(HoldsFrames[Frame]):
 
     @cached_property
     def ic(self) -> Frame:
-        """Feature, time, symbols and ic."""
+        """The rank correlation with the label at each time: feature, time, symbols and ic."""
         return self._convert(self._ic)
 
     @cached_property
@@ -111,7 +111,7 @@ class FactorReport(HoldsFrames[Frame]):
             figure.add_bar(x=means["quantile"].to_list(), y=means["return"].to_list(), **style)
             lines = {
                 (1, 2): ic["ic"].rolling_mean(points),
-                # Each time holds 1/horizon of the money, as labels overlap.
+                # Labels overlap, so each time is given 1/horizon of the capital.
                 (2, 1): (sides["spread"] / self.horizon).cum_sum(),
                 (2, 2): sides["turnover_top"].rolling_mean(points),
             }
@@ -143,7 +143,10 @@ class FactorReport(HoldsFrames[Frame]):
 def report_factors(
     rows: pl.DataFrame, features: Sequence[str], label: str, horizon: int, quantiles: int
 ) -> FactorReport:
-    """`rows` are sorted by time. Times with fewer symbols than quantiles are left out."""
+    """Score each feature. `rows` must be sorted by time.
+
+    Times with fewer symbols than quantiles are left out.
+    """
     if not isinstance(quantiles, int) or not 2 <= quantiles <= MAX_QUANTILES:
         raise UsageError(f"`quantiles` must be a whole number from 2 to {MAX_QUANTILES}")
     count = pl.len().over("time")

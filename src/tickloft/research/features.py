@@ -14,7 +14,7 @@ from tickloft.market.spans import Span
 from tickloft.read.memory import require_memory
 from tickloft.read.selection import Selection
 from tickloft.research import context
-from tickloft.research.comparing import Comparison
+from tickloft.research.comparing import Comparison, Markets
 from tickloft.research.evaluation import Batch, Evaluation
 from tickloft.research.results import Results, joined
 from tickloft.research.series_reader import (
@@ -43,7 +43,7 @@ from tickloft.research.trees import (
 
 # A batch's arrays stay in the processor's cache from one operation to the next.
 _BATCH_ROWS = 100_000
-# A join has to go through its table each time, so it is given many rows at once.
+# Each as-of join goes through its whole table, so batches with a join are much larger.
 _JOINED_BATCH_ROWS = 4_000_000
 
 
@@ -55,7 +55,11 @@ def compute_features(
 
 
 class Work:
-    """Has `values` for each tree, for the rows of `tape`. Of those, `shown` were asked for."""
+    """The computation of some trees over one read of bars.
+
+    `values` has each tree's values for the rows of `tape`. The tape may hold more rows than were
+    asked for; `shown` flags the wanted ones.
+    """
 
     def __init__(
         self, bars: Bars, trees: Sequence[Node], units: str = "own", index: str | None = None
@@ -94,13 +98,13 @@ class Work:
 
     @property
     def tape(self) -> Tape:
-        """The rows, which are known once any values are."""
+        """The rows that the values belong to. Available only once some values are computed."""
         assert self._tape is not None
         return self._tape
 
     @cached_property
     def members(self) -> Flags | None:
-        """The rows that are compared with each other; None for all."""
+        """Which rows belong to the index, and so count in ranks and z-scores. None for all."""
         return self._membership.holds(self.tape.frame()).to_numpy() if self._membership else None
 
     @cached_property
@@ -112,7 +116,7 @@ class Work:
         return started if self.members is None else started & self.members
 
     def _work_out(self, trees: Sequence[Node]) -> list[Values]:
-        """The trees' comparisons come first, since they need every symbol."""
+        """Each tree's values. Inner comparisons are done first, as they need every symbol."""
         own = [tree for tree in trees if not isinstance(tree, Across)]
         inner = [node for node in nodes_of(own) if isinstance(node, Across)]
         if pending := [node for node in inner if node not in self._compared]:
@@ -134,10 +138,11 @@ class Work:
         return [found[tree] for tree in trees]
 
     @cached_property
-    def _markets(self) -> context.Markets | None:
+    def _markets(self) -> Markets | None:
         return context.markets_of(self._bars, self.tape)
 
     def _on_tape(self, results: Sequence[Results], lines: int) -> list[Floats]:
+        """Each line of the results as one array, in the order of `tape`. The first call sets it."""
         tape, values = joined(results, lines, self._bars.shape.time_type)
         if self._tape is None:
             self._tape = tape
@@ -148,14 +153,14 @@ class Work:
     def _results(
         self, trees: Sequence[Node], *, may_lie_in_blocks: bool = False
     ) -> Iterator[Results]:
-        """Of trees that hold no comparison, or only ones that are worked out."""
+        """Evaluate trees whose comparisons, if they have any, are already in `_compared`."""
         for node in nodes_of(trees):
             if isinstance(node, Benchmark) and node not in self._benchmarks:
                 self._benchmarks[node] = self._benchmark(node.symbol)
         windowed = any(map(looks_back, nodes_of(trees)))
         memories = [memory_of(tree) for tree in trees]
         memory = None if None in memories else max(filter(None, memories), default=0)
-        # The estimate errs on the high side, and only what cannot fit is to be refused.
+        # The estimate errs on the high side, so it is scaled down: refuse only what cannot fit.
         _require_room(estimate_rows(self._bars) // THINNESS, len(trees))
         parts = list(markets(self._bars, columns_of(trees)))
         for bars, calendar, prices in parts:
@@ -167,7 +172,7 @@ class Work:
                 windowed=windowed,
             )
             if windowed and (since := recent_start(bars, memory)):
-                # Symbols that these bars do not warm up are read again, from their first.
+                # Try recent bars first. Symbols that have too few of them are read again in full.
                 cold: list[str] = []
                 yield from self._evaluated(history(bars, since=since), trees, cold=cold)
                 if not cold:
@@ -185,7 +190,7 @@ class Work:
         cold: list[str] | None = None,
         may_lie_in_blocks: bool = False,
     ) -> Iterator[Results]:
-        """With `cold`, symbols with too few bars before `start` are left out, and added to it."""
+        """Results by group. Symbols that lack warm-up bars go into `cold` instead, if given."""
         joins = any(isinstance(node, TableColumn) for node in nodes_of(trees))
 
         def evaluate(group: Group, results: Results, symbols: slice) -> Flags:
@@ -213,6 +218,7 @@ class Work:
             yield results
 
     def _outside(self, batch: Batch, node: Node) -> Floats:
+        """The values of a benchmark, a table's column or a comparison, for a batch's bars."""
         if isinstance(node, Benchmark):
             return self._benchmarks[node](batch)
         if isinstance(node, TableColumn):

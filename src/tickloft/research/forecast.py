@@ -92,7 +92,10 @@ class Forecast(HoldsFrames[Frame]):
         return self._predictions.group_by("time", maintain_order=True).agg(gain)
 
     def _chance(self, rival: str) -> float:
-        """A one-sided t-test. Symbols and overlapping labels move together, so it counts blocks."""
+        """The p-value of the model's lead over a baseline, by a one-sided t-test.
+
+        Symbols and overlapping labels move together, so the samples are means over blocks of time.
+        """
         from scipy.stats import ttest_1samp
 
         gains, length = self._gains(rival)["gain"].to_numpy(), 4 * self.horizon
@@ -154,6 +157,7 @@ def require_xgboost() -> Any:
 def walk_forward(
     data: Dataset, folds: int, embargo: int | None, model: Mapping[str, Any] | None
 ) -> Forecast:
+    """Train and predict on each split, then train on all rows to forecast the latest ones."""
     xgboost, settings = require_xgboost(), {**_MODEL, **(model or {})}
     rounds = settings.pop("rounds", _ROUNDS)
 

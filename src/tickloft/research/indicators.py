@@ -16,32 +16,34 @@ from tickloft.research.trees import Clock, Floats, Scaling, Window
 
 Parameters = Mapping[str, int | float]
 
-# After this many of its time constants, a bar's weight in an average is lost in rounding.
+# After this many periods, a bar's weight in an exponential average is lost in rounding.
 _FORGOTTEN = 45
 
 
 @dataclass(frozen=True)
 class Indicator:
+    """A function that a feature can call, with its defaults and what it needs."""
+
     compute: Callable[..., Floats]  # takes the clocks, the inputs, then the parameters by name
     parameters: Parameters  # the defaults; a whole number counts bars
-    # From the parameters, in order. None for a function of one bar.
+    # Makes the window from the parameters, in order. None for a function of one bar.
     window: Callable[..., Window] | None
-    scaling: Scaling | None  # None to find it by trial
+    scaling: Scaling | None  # None means that `units.by_trial` finds it
     inputs: tuple[str, ...] = ("close",)  # the default columns
     clocks: tuple[Clock, ...] = ()
-    # The least value of each whole number. None where only TA-Lib knows.
+    # The lowest value allowed for whole-number parameters. None where only TA-Lib knows it.
     least: int | None = 1
 
 
 def _talib() -> Any:
-    import talib  # it brings in pandas, so the commonest functions do without it
+    import talib  # it imports pandas, which is slow, so the commonest functions avoid it
 
     return talib
 
 
 @cache
 def _function(name: str) -> Any:
-    # The wrapper only converts frames, and costs as much as a short series does.
+    # TA-Lib's wrapper only converts frames, and takes as long as computing a short series.
     return inspect.unwrap(getattr(_talib(), name))
 
 
@@ -70,9 +72,9 @@ def _logret(values: Floats, n: int) -> Floats:
 
 
 def _sma(values: Floats, timeperiod: int) -> Floats:
-    """Adds up stretches of 1, 2, 4, ... bars.
+    """A moving mean, put together from sums of 1, 2, 4, ... bars.
 
-    Unlike a running sum, this keeps no rounding from bars that have left the window.
+    Unlike a running sum, this keeps no rounding error from bars that have left the window.
     """
     means = np.empty(len(values))
     means[: timeperiod - 1] = np.nan
@@ -100,7 +102,11 @@ def _ema(values: Floats, timeperiod: int) -> Floats:
 
 
 def _rsi(values: Floats, timeperiod: int) -> Floats:
-    """The gains' share of all moves. Weights that grow with time do what fading the past does."""
+    """Wilder's RSI: the smoothed gains as a percentage of the smoothed absolute moves.
+
+    Giving each move a larger weight than the one before equals fading the earlier ones, and turns
+    the recursion into cumulative sums. The sums are rescaled whenever the weights run out.
+    """
     strengths, weights = np.empty(len(values)), _growing_weights(timeperiod)
     moves = values[1:] - values[:-1]
     gained = moved = 0.0
@@ -125,7 +131,10 @@ def _rsi(values: Floats, timeperiod: int) -> Floats:
 
 @lru_cache(maxsize=32)
 def _growing_weights(n: int) -> Floats:
-    """n ones, for the mean that Wilder's average starts from. They stop short of overflowing."""
+    """n ones for the plain mean that starts Wilder's average, then weights that grow.
+
+    The array ends before the weights would overflow.
+    """
     return np.append(np.ones(n), (n / (n - 1)) ** np.arange(1, min(300 * n, 20_000)))
 
 
@@ -134,7 +143,7 @@ def _band(side: int, values: Floats, n: int, k: float) -> Floats:
 
 
 def _macd(part: str, values: Floats, fast: int, slow: int, signal: int) -> Floats:
-    # TA-Lib's own MACD starts the fast average late, so that both begin on one bar.
+    # Not TA-Lib's MACD, which delays the fast average so that both averages begin on one bar.
     line = _ema(values, fast) - _ema(values, slow)
     if part == "line":
         return line
@@ -154,7 +163,7 @@ def against_benchmark(measure: str, own: Floats, other: Floats, n: int) -> Float
     def variance(returns: Floats, mean: Floats) -> Floats:
         square = _sma(returns * returns, n)
         spread = square - mean * mean
-        return np.where(spread > 1e-12 * square, spread, np.nan)  # less is only rounding
+        return np.where(spread > 1e-12 * square, spread, np.nan)  # a smaller one is rounding error
 
     covariance = _sma(ours * theirs, n) - our_mean * their_mean
     if measure == "beta":
@@ -168,7 +177,7 @@ def _last(n: int, *_: float) -> Window:
 
 
 def _fading(*periods: int) -> Window:
-    # While a price stands still, an RSI forgets nothing.
+    # Only bars with a change are counted, since an RSI keeps its value while the price is flat.
     return Window(sum(periods) * (_FORGOTTEN + 1), counts_changes=True)
 
 
@@ -188,7 +197,7 @@ _OWN = {
     "logret": Indicator(_logret, {"n": 1}, partial(Window, exact=True), units.pure),
     "sma": Indicator(_sma, {"timeperiod": 30}, lambda n: Window(n - 1, exact=True), units.same),
     "std": Indicator(_std, {"n": 20}, _last, units.same, least=2),
-    # It is given log returns; see `specs`.
+    # `specs._call` gives this function log returns in place of prices.
     "vol": Indicator(sample_deviation, {"n": 20}, _last, units.same, least=2),
     "ema": Indicator(_ema, {"timeperiod": 30}, _fading, units.same),
     "rsi": Indicator(_rsi, {"timeperiod": 14}, _fading, units.pure, least=2),
@@ -232,7 +241,7 @@ _OWN = {
     ),
 }
 
-# TA-Lib does not say which of its functions forget. These read a fixed number of bars.
+# TA-Lib does not say how far back its functions depend on bars. These read a fixed number.
 _FIXED_WINDOWS = frozenset(
     "AROON AROONOSC AVGDEV AVGPRICE BETA BOP CCI CORREL LINEARREG LINEARREG_ANGLE "  # noqa: SIM905
     "LINEARREG_INTERCEPT LINEARREG_SLOPE MAX MEDPRICE MFI MIDPOINT MIDPRICE MIN MINMAX MOM ROC "
@@ -246,7 +255,7 @@ def indicator_names() -> list[str]:
 
 
 def find_indicator(name: str) -> Indicator | None:
-    """Ours, else TA-Lib's by its name, or by `function_output` where it has several outputs."""
+    """Our function of this name, else TA-Lib's. One of several outputs is `function_output`."""
     if name in _OWN:
         return _OWN[name]
     functions = _talib().get_functions()
@@ -273,14 +282,14 @@ def _of_talib(name: str, output: int) -> Indicator:
 
     @cache
     def lookback(*parameters: float) -> int:
-        own = _described(name)  # its settings belong to one thread
+        own = _described(name)  # a new one, as TA-Lib keeps its settings per thread
         own.set_parameters(dict(zip(defaults, parameters, strict=True)))
         return int(own.lookback)
 
     def compute(*inputs: Floats, **parameters: float) -> Floats:
         results = function(*inputs, **parameters)
         values: Floats = results[output] if isinstance(results, tuple) else results
-        if values.dtype != np.float64:  # whole numbers warm up as zeros
+        if values.dtype != np.float64:  # integer outputs are 0, not NaN, while they warm up
             values = values.astype(np.float64)
             values[: lookback(*parameters.values())] = np.nan
         return values

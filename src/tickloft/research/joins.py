@@ -29,7 +29,7 @@ def statement_records(state: State, statement: str, period: str) -> Records:
     public = stored.filter(
         pl.col("period").is_in(_PERIODS[period]), pl.col("published").is_not_null()
     )
-    # A statement stamped at the very close came out after it.
+    # One nanosecond later, so that a statement stamped at the close is not joined to that bar.
     known = public["published"].dt.epoch("ns").to_numpy() + 1
     return Records(public.drop("instrument"), known, public["instrument"], public["period_end"])
 

@@ -1,7 +1,7 @@
-"""Linking each bar's units to those of the bars before it, by the adjuster's steps.
+"""Linking the units of each bar's prices to those of earlier bars, using the adjustment steps.
 
-An adjusted read scales the past by all that follows. Features go the other way, forwards from the
-first bar, so that a later action leaves earlier values the same to the last bit.
+An adjusted read scales the past by every later step. Features scale forwards from the first bar
+instead, so that a later action leaves earlier values the same to the last bit.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Steps:
         )
         self.days, self.unit_ns = days, shape.unit_ns
         ex_dates = steps["ex_date"].to_physical().to_numpy().astype(np.int64)
-        # The first stamp in the new units.
+        # For each step, the first stamp that is in the units after the step.
         if shape.dated and shape.interval:
             self.cuts = period_starts(ex_dates, shape.interval, 0, days)
         else:
@@ -41,24 +41,24 @@ class Steps:
 
 
 def link(batch: Batch, steps: Steps, closes: Callable[[], Floats], *, adjusted: bool) -> None:
-    """Give the batch its links. If its bars came `adjusted`, put each into its own units."""
-    owned = list(_owned(batch, steps))
-    if not owned:
+    """Set the batch's links. If its bars came `adjusted`, first undo that in place."""
+    by_symbol = list(_steps_by_symbol(batch, steps))
+    if not by_symbol:
         return
     if adjusted:
-        _undo(batch, steps, owned)
-    batch.links = _links(batch, steps, owned, steps.price)
+        _undo(batch, steps, by_symbol)
+    batch.links = _links(batch, steps, by_symbol, steps.price)
     if steps.pays_within_days:
-        bars, price = _before_closes(batch, steps, owned, closes())
+        bars, price = _before_closes(batch, steps, by_symbol, closes())
         if bars[batch.asked()].any():
-            batch.early = bars, _links(batch, steps, owned, price)
+            batch.early = bars, _links(batch, steps, by_symbol, price)
 
 
-# A symbol's bars in the batch, its steps, and the first bar that each step leaves alone.
-_Owned = tuple[slice, slice, Integers]
+# One symbol's bars in the batch, its steps, and for each step the first bar on or after it.
+_SymbolSteps = tuple[slice, slice, Integers]
 
 
-def _owned(batch: Batch, steps: Steps) -> Iterator[_Owned]:
+def _steps_by_symbol(batch: Batch, steps: Steps) -> Iterator[_SymbolSteps]:
     bounds = batch.bounds.tolist()
     for symbol, start, stop in zip(batch.symbols, bounds, bounds[1:], strict=False):
         if own := steps.of.get(symbol):
@@ -68,54 +68,57 @@ def _owned(batch: Batch, steps: Steps) -> Iterator[_Owned]:
                 yield slice(start, stop), slice(own.start + before, own.stop), starts[before:]
 
 
-def _reach(bars: slice, starts: Integers) -> Integers:
+def _bars_between(bars: slice, starts: Integers) -> Integers:
     """How many bars lie before the first step, between each two, and after the last."""
     edges = np.concatenate([[0], starts, [bars.stop - bars.start]])
     return np.diff(edges)
 
 
-def _links(batch: Batch, steps: Steps, owned: list[_Owned], price: Floats) -> Links:
+def _links(batch: Batch, steps: Steps, by_symbol: list[_SymbolSteps], price: Floats) -> Links:
     count = len(batch.times)
     links = Links(
         np.ones(count),
         np.ones(count) if "volume" in batch.columns else None,
-        np.zeros(count) if any(steps.add[own].any() for _, own, _ in owned) else None,
+        np.zeros(count) if any(steps.add[own].any() for _, own, _ in by_symbol) else None,
     )
-    for bars, own, starts in owned:
-        reach, factors = _reach(bars, starts), 1 / _products(price[own])
-        links.price[bars] = factors.repeat(reach)
+    for bars, own, starts in by_symbol:
+        counts, factors = _bars_between(bars, starts), 1 / _products(price[own])
+        links.price[bars] = factors.repeat(counts)
         if links.volume is not None:
-            links.volume[bars] = (1 / _products(steps.volume[own])).repeat(reach)
+            links.volume[bars] = (1 / _products(steps.volume[own])).repeat(counts)
         if links.shift is not None:
-            links.shift[bars] = -np.append(0, steps.add[own] * factors[1:]).cumsum().repeat(reach)
+            links.shift[bars] = -np.append(0, steps.add[own] * factors[1:]).cumsum().repeat(counts)
     return links
 
 
 def _products(factors: Floats) -> Floats:
+    """One, followed by the running products of the factors."""
     return np.concatenate([[1.0], factors]).cumprod()
 
 
-def _undo(batch: Batch, steps: Steps, owned: list[_Owned]) -> None:
-    for bars, own, starts in owned:
-        reach = _reach(bars, starts)
+def _undo(batch: Batch, steps: Steps, by_symbol: list[_SymbolSteps]) -> None:
+    """Take the adjustment out of the batch's columns, in place."""
+    for bars, own, starts in by_symbol:
+        counts = _bars_between(bars, starts)
         price, volume = (_products(one[own][::-1])[::-1] for one in (steps.price, steps.volume))
         shift = np.append(steps.add[own] * price[1:], 0)[::-1].cumsum()[::-1]
         for name, values in batch.columns.items():
             if name in batch.prices:
-                values[bars] = (values[bars] - shift.repeat(reach)) / price.repeat(reach)
+                values[bars] = (values[bars] - shift.repeat(counts)) / price.repeat(counts)
             elif name == "volume":
-                values[bars] /= volume.repeat(reach)
+                values[bars] /= volume.repeat(counts)
 
 
 def _before_closes(
-    batch: Batch, steps: Steps, owned: list[_Owned], closes: Floats
+    batch: Batch, steps: Steps, by_symbol: list[_SymbolSteps], closes: Floats
 ) -> tuple[np.ndarray, Floats]:
-    """The bars of dividend days, and the steps as each such day's first close gives them.
+    """Flag the bars of ex-dividend days, and give price factors that those bars can know.
 
-    A dividend's factor rests on its day's last close, which that day's bars must not see.
+    A dividend's factor depends on the last close of its ex-date, which that day's intraday bars
+    must not see. So these factors use the day's first close instead.
     """
     early, price = np.zeros(len(closes), np.bool_), steps.price.copy()
-    for bars, own, starts in owned:
+    for bars, own, starts in by_symbol:
         times, priced = batch.times[bars], np.flatnonzero(np.isfinite(closes[bars]))
         for at in np.flatnonzero(steps.paid[own]):
             step, later = own.start + at, priced[priced.searchsorted(starts[at]) :]

@@ -32,7 +32,7 @@ class _Unproven(Exception):
 
 
 def require_backward(name: str, expression: pl.Expr) -> bool:
-    """Refuse an expression that may read later bars. Gives whether it reads earlier ones."""
+    """Refuse an expression that may read later bars. Returns whether it reads earlier ones."""
     try:
         tree = json.loads(expression.meta.serialize(format="json"))
     except (pl.exceptions.PolarsError, ImportError):  # only Python functions fail to serialize
@@ -180,7 +180,7 @@ def _keeps_order(over: Json) -> bool:
 
 
 def _ends_by_own_row(rolling: Json) -> bool:
-    """Whether each window of `Expr.rolling` ends at its row, so that anything may be done in it."""
+    """Whether no window of `Expr.rolling` reaches past its row, so any function of it is safe."""
     period, offset = rolling["period"], rolling["offset"]
     far_enough = all(offset[part] >= period[part] for part in _DURATION_PARTS)
     return _ascends(rolling["index_column"]) and offset["negative"] is True and far_enough
@@ -199,7 +199,7 @@ def _whole_number(node: Json) -> int | None:
 
 
 def _variant(node: Json) -> tuple[str, Json]:
-    """The name and content of a variant, which is spelt as a bare name or as an object of one."""
+    """The name and content of a Rust enum value: in JSON, a bare name or an object of one entry."""
     return next(iter(node.items())) if isinstance(node, dict) else (str(node), None)
 
 

@@ -23,7 +23,8 @@ from tickloft.views.chart import Chart
 from tickloft.views.cohorts import cohorts, read_apart
 
 _MOST_COMPARED_ROWS = 20_000_000  # for one line of a chart
-_WIDEST_COMPARED_DAYS = 31  # over which the last days of a cohort may be spread
+# Ranks are left out for a cohort whose symbols' last days lie further apart than this.
+_WIDEST_COMPARED_DAYS = 31
 
 
 def _compares(tree: Node) -> bool:
@@ -33,7 +34,7 @@ def _compares(tree: Node) -> bool:
 def with_chart_features(
     chart: Chart, selection: Selection, specs: Sequence[str], adjust: str, hours: str | None
 ) -> Chart:
-    """The chart with its first symbol's features. One that is refused becomes a note."""
+    """The chart with its first symbol's features. A feature that is refused becomes a note."""
     lead = chart.symbols[0]
     if (own := chart.of(lead)).is_empty():
         return chart

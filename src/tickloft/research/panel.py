@@ -21,7 +21,9 @@ from tickloft.research.trees import Floats
 if TYPE_CHECKING:
     from tickloft.research.specs import Feature
 
-_DENSE_STAMPS = 200_000  # days of any history fit a lookup table
+# Up to this many possible stamps, the distinct ones are found by a lookup table and not by sorting.
+# That covers the days of any history.
+_DENSE_STAMPS = 200_000
 # A panel with more cells than this is refused if it would be nearly all holes.
 MAX_SPARSE_CELLS = 100_000_000
 _LEAST_FILLED = 0.05
@@ -32,7 +34,7 @@ _STREAM_INSTEAD = (
 
 
 class _Part(NamedTuple):
-    """A window of time, in which each symbol's rows run from its start to its stop."""
+    """One window of bars. Symbol `i` has the rows from `starts[i]` to `stops[i]`."""
 
     symbols: list[str]
     starts: Integers
@@ -42,6 +44,7 @@ class _Part(NamedTuple):
 
 
 def has_column(bars: Bars, name: Feature) -> bool:
+    """Whether `name` is a numeric column of the bars, as opposed to a feature."""
     if not isinstance(name, str):
         return False
     if name in bars.shape.values:
@@ -67,7 +70,8 @@ def make_panel(
         raise UsageError("a panel has a column named time, so leave out the symbol of that name")
     side = math.isqrt(len(symbols)) + 1
     depth = -(-len(symbols) // side)
-    order = np.arange(side * depth).reshape(side, depth).T  # as `_columns` wants the lines
+    # Each symbol's line of the matrix, in the layout that `_columns` needs.
+    order = np.arange(side * depth).reshape(side, depth).T
     place = dict(zip(symbols, order.ravel().tolist(), strict=False))
     stamped = [_distinct_times(part) for part in parts]
     times = np.concatenate([np.empty(0, np.int64), *stamped])
@@ -165,7 +169,7 @@ def _spread(part: _Part, distinct: Integers, matrix: np.ndarray, lines: Sequence
 def _blank_outside(
     index: str, bars: Bars, matrix: np.ndarray, place: Mapping[str, int], time: pl.Series
 ) -> None:
-    """Take back what `fill` carried into days on which a symbol was no member."""
+    """Blank the values that `fill` carried into times when a symbol was not in the index."""
     from tickloft.read.members import Membership
 
     names, lines = pl.Series("symbol", list(place), pl.String), np.array(list(place.values()), int)
@@ -175,6 +179,7 @@ def _blank_outside(
 
 
 def _fill(matrix: np.ndarray, limit: int, stops: Mapping[int, int]) -> None:
+    """Carry values forward over at most `limit` holes, and not past a line's entry in `stops`."""
     for line, values in enumerate(matrix):
         listed = values[: stops.get(line)]
         positions = np.arange(len(listed))
@@ -183,7 +188,7 @@ def _fill(matrix: np.ndarray, limit: int, stops: Mapping[int, int]) -> None:
 
 
 def _listed_until(bars: Bars, place: Mapping[str, int], times: Integers) -> dict[int, int]:
-    """For the line of each delisted symbol, how many of the times precede its end."""
+    """For the line of each delisted symbol, how many of the times are up to its last day."""
     known = bars.selection.state.instruments.frame
     gone = known.select("symbol", "calendar", pl.col("delisted").to_physical())
     stops = {}
@@ -195,9 +200,10 @@ def _listed_until(bars: Bars, place: Mapping[str, int], times: Integers) -> dict
 
 
 def _columns(matrix: np.ndarray, names: Sequence[str], side: int) -> Iterator[pl.DataFrame]:
-    """The lines as frames of `side` columns, the nth of which lies in the matrix's nth band.
+    """The matrix's lines as frames of `side` columns each.
 
-    Making thousands of columns one by one would take as long as all the rest.
+    Making thousands of Series one by one would take as long as the rest of the panel. So the matrix
+    is cut into `side` long columns, and each frame is one slice of them all.
     """
     whole, length = pl.Series(matrix.ravel(), nan_to_null=True), matrix.shape[1]
     band = len(whole) // side

@@ -23,9 +23,12 @@ _SAME_SPLIT_DAYS = 5  # sources may date one split this far apart
 def in_price_units(
     bars: Bars, batch: Batch, figures: Floats, known: pl.Series, *, own_dates: bool
 ) -> Floats:
-    """Each bar's figure, which is per share as shares were when it became `known`."""
+    """Each bar's per-share figure, in the units of that bar's prices.
+
+    A figure is stated per share as of the time it became `known`, so later splits change it.
+    """
     bars, figures = bars.of(sorted(batch.symbols)), figures.copy()
-    told, days = _days(known, batch), _days(batch.row_times, batch)
+    known_days, days = _days(known, batch), _days(batch.row_times, batch)
     if bars.periodic:  # a week or month is in the units of its last day
         days = period_starts(days.astype(np.int64), bars.interval, 1, batch.calendar) - 1
     splits, routes = _splits(bars), bars._replace(adjust="all").routes().of
@@ -33,9 +36,9 @@ def in_price_units(
     for symbol, start, stop in zip(batch.symbols, batch.bounds, batch.bounds[1:], strict=False):
         own = slice(start, stop)
         if (steps := splits.get((symbol,))) is not None:
-            # Prices that are stored adjusted hold the splits after their own day too.
-            held = symbol in routes and routes[symbol].basis != "raw"
-            figures[own] *= _product(steps, told[own], LATEST if held else days[own])
+            # Prices that are stored adjusted already reflect the splits after their own day too.
+            is_adjusted = symbol in routes and routes[symbol].basis != "raw"
+            figures[own] *= _product(steps, known_days[own], LATEST if is_adjusted else days[own])
         if (steps := later.get((symbol,))) is not None:
             figures[own] *= _product(steps, days[own], LATEST)
     if bars.selection.currency is None:
@@ -45,7 +48,7 @@ def in_price_units(
 
 
 def _days(times: pl.Series, batch: Batch) -> Integers:
-    """The trading day of each time. Any day will do for a null."""
+    """The trading day of each time. A null gets an arbitrary day."""
     if times.dtype == pl.Date:
         return times.cast(pl.Int64).fill_null(0).to_numpy()
     instants = times.dt.epoch("ns").fill_null(0).to_numpy()
@@ -63,7 +66,8 @@ def _splits(bars: Bars) -> dict[tuple[str, ...], pl.DataFrame]:
     stored = stored.filter(pl.col("day") <= pl.col("last")).select(
         "symbol", ex_date=pl.col("day").cast(pl.Date), price=1 / pl.col("amount")
     )
-    # Others show only as steps of `adj_close`. Stored ones also count before the first bar.
+    # Some splits show only as steps of `adj_close`, so those are added. The steps alone are not
+    # enough, as they lack the stored splits from before the first bar.
     whole = bars.within(Span()).selection
     steps = applied_steps(whole, bars.interval, "splits", bars.hours, strict=False)
     steps = steps.filter(kind="split").select(stored.columns)
@@ -74,7 +78,7 @@ def _splits(bars: Bars) -> dict[tuple[str, ...], pl.DataFrame]:
 
 
 def _product(steps: pl.DataFrame, after: Integers, until: Integers | int) -> Floats:
-    """Of the factors of the steps after one day, up to and including another."""
+    """The product of the steps' price factors after day `after`, up to and including `until`."""
     days = steps["ex_date"].to_physical().to_numpy().astype(np.int64)
     products = np.append(1.0, steps["price"].to_numpy()).cumprod()
     by_until, by_after = (products[days.searchsorted(day, "right")] for day in (until, after))

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.market.schema import QUOTES
+from tickloft.market.schema import INSTRUMENT, QUOTES
 from tickloft.read.selection import Selection
 from tickloft.read.stored import StoredRows
 from tickloft.read.timing import INSTANT
@@ -49,7 +49,10 @@ def _joined(trades: pl.DataFrame, quotes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_both_sides(quotes: pl.DataFrame) -> pl.DataFrame:
-    """A quote that says nothing of a side leaves it as it was. A size of 0 takes it away."""
+    """Fill a side that has neither price nor size from the symbol's earlier quotes.
+
+    A side with a size of 0 was withdrawn, and is not filled.
+    """
     for price, size in _SIDES:
         stated = quotes[price].is_not_null() | quotes[size].is_not_null()
         if not stated.all():
@@ -68,10 +71,13 @@ def _last_of_each(quotes: pl.DataFrame) -> pl.DataFrame:
 def _windows(
     stored: StoredRows, selection: Selection, low: int, high: int
 ) -> Iterator[tuple[int, pl.DataFrame]]:
-    """Each symbol's last quotes before `low`, then those up to `high` with each window's end."""
+    """Quotes in time order, each batch with the stamp up to which it is complete.
+
+    The first batch has each symbol's last quotes before `low`. The others run up to `high`.
+    """
     symbols = selection.symbols
     projection = stored.projection(symbols)
-    quoted = selection.state.series(QUOTES).select(symbol="instrument")
+    quoted = selection.state.series(QUOTES).select(pl.col("instrument").alias(INSTRUMENT))
     tickers = selection.state.instruments.show_tickers(quoted)["symbol"]
     lacking = {side: set(tickers).intersection(symbols or ()) for side in _SIDES}
     earlier = []

@@ -15,10 +15,10 @@ from tickloft.research.trees import Floats
 
 
 class Results:
-    """A stamp and `lines` values for each row. `counts` has each symbol's rows in each block.
+    """A stamp and `lines` values for each row. `counts[symbol, block]` is a number of rows.
 
-    The rows lie symbol by symbol within each block of time. With one block they make a tape. With
-    many, each is sorted where it lies, which halves the memory that a read has to touch.
+    Within each block of time the rows lie symbol by symbol, so a single block is a tape. With
+    several blocks, each is sorted by time in place, which halves the memory that a read touches.
     """
 
     def __init__(
@@ -50,12 +50,12 @@ class Results:
             line[places] = np.where(infinite, np.nan, given) if infinite.any() else given
 
     def drop(self, symbols: Flags) -> None:
-        """Take out these symbols' rows, of results that lie symbol by symbol."""
+        """Remove the flagged symbols' rows. Only for results in a single block."""
         kept = (~symbols).repeat(np.diff(self.tape.bounds))
         self.tape, self.values = self.tape.only(kept), self.values[:, kept]
 
     def in_time_order(self, names: Sequence[str]) -> pl.DataFrame:
-        """Time, symbol and the lines, of results that lie in blocks. This uses them up."""
+        """A frame of time, symbol and the lines. It sorts the arrays in place, so call it once."""
         tape = self.tape
         everyone = np.arange(len(tape.symbols), dtype=np.uint32)
 
@@ -75,7 +75,7 @@ class Results:
 
 
 def joined(parts: Sequence[Results], lines: int, time_type: pl.DataType) -> tuple[Tape, Floats]:
-    """One tape of results that lie symbol by symbol, without the symbols that have no rows."""
+    """One tape and its values from single-block results, without the symbols that have no rows."""
     lengths = np.concatenate([np.empty(0, np.int64), *(np.diff(p.tape.bounds) for p in parts)])
     everyone = [symbol for part in parts for symbol in part.tape.symbols]
     symbols = [symbol for symbol, count in zip(everyone, lengths.tolist(), strict=True) if count]

@@ -57,7 +57,7 @@ def beside(rows: Rows, added: pl.DataFrame, suffix: str) -> Rows:
 
 
 def _pandas_keys(rows: Any) -> pl.DataFrame:
-    """From columns or levels of the index. An index of times is `time` whatever its name."""
+    """`time` and `symbol`, from columns or index levels. Any index of times counts as `time`."""
     found = {}
     for name in ("time", "symbol"):
         if name in rows.columns:

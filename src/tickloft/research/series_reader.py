@@ -33,7 +33,7 @@ _DERIVED_AT_ONCE = 4_000_000
 # A history shorter than this is read whole, even if only its end matters.
 _SHORT_HISTORY = 1_000_000
 _SESSION_NS = 390 * MINUTE_NS
-# Estimates allow for symbols that have a bar in only one interval of so many.
+# Estimates of rows allow for thinly traded symbols, which fill only one interval in this many.
 THINNESS = 4
 
 
@@ -61,7 +61,8 @@ class Bars(NamedTuple):
         """Each symbol's bars in a run, one window of time after another."""
         query = self.query(columns)
         if isinstance(query, BarQuery) and estimate_rows(self) <= _DERIVED_AT_ONCE:
-            # Days derived from minutes would come a few at a time, and each run has its cost.
+            # `runs` would give days derived from minutes a few at a time, and many short runs are
+            # slow to join. So a small result is read at once.
             return [Runs.of(rows)] if len(rows := query.read(in_time=False)) else []
         return list(query.runs())
 
@@ -72,6 +73,7 @@ class Bars(NamedTuple):
         return pl.Schema(self.query().schema)
 
     def plain(self) -> Bars:
+        """The same read, unadjusted."""
         return self._replace(adjust="none")
 
     def of(self, symbols: list[str] | None) -> Bars:
@@ -88,7 +90,7 @@ class Bars(NamedTuple):
 class Group:
     """The bars of many symbols as they were read: in windows of time, a run for each symbol.
 
-    They stay as compact as the reader has them until a few symbols are asked for.
+    They stay in the reader's compact encoding until `arrays` decodes a few symbols.
     """
 
     def __init__(self, bars: Bars, columns: Sequence[str]) -> None:
@@ -116,7 +118,7 @@ class Group:
         }
 
     def counts(self, low: int, *, in_blocks: bool) -> Integers:
-        """How many rows each symbol has from this stamp on: in each block of time, or in one."""
+        """Each symbol's count of rows from stamp `low` on, by block of time or as one block."""
 
         def of_window(window: int) -> Integers:
             stamps, (starts, stops) = self._stamps[window], self._spans[:, :, window]
@@ -134,7 +136,7 @@ class Group:
         return np.add.reduceat(counts, np.flatnonzero(np.diff(blocks, prepend=-1))).T
 
     def cut(self, rows: int) -> list[slice]:
-        """Stretches of the symbols, each with about this many rows."""
+        """Slices of `symbols`, each with about this many rows."""
         edges = self.bounds.searchsorted(np.arange(0, self.bounds[-1], rows))
         return [slice(*pair) for pair in pairwise(sorted({*edges.tolist(), len(self.symbols)}))]
 
@@ -148,12 +150,12 @@ class Group:
         def joined(arrays: Sequence[np.ndarray], kind: type) -> np.ndarray:
             return np.concatenate([arrays[window][span] for window, span in runs], dtype=kind)
 
-        def scale(values: np.ndarray, apply: np.ufunc, by: list[int], idle: int) -> None:
+        def scale(values: np.ndarray, apply: np.ufunc, by: list[int], identity: int) -> None:
             if len(set(by)) > 1:
                 apply(
                     values, np.array(by, values.dtype)[windows].repeat(stops - starts), out=values
                 )
-            elif by[0] != idle:
+            elif by[0] != identity:
                 apply(values, by[0], out=values)
 
         times = joined([stamps.counts for stamps in self._stamps], self._stamp_type)
@@ -167,7 +169,7 @@ class Group:
 
 
 def _filled(parts: list[Numbers], stamps: list[Stamps]) -> list[Numbers]:
-    """With NaN in the windows that lack the column."""
+    """One column's parts, with NaN for the windows that lack the column."""
     return [
         part if len(part.values) else Numbers(np.broadcast_to(np.nan, len(own.counts)))
         for part, own in zip(parts, stamps, strict=True)
@@ -175,10 +177,10 @@ def _filled(parts: list[Numbers], stamps: list[Stamps]) -> list[Numbers]:
 
 
 class History:
-    """The bars of symbols that share a calendar and have the same columns of prices.
+    """The bars from `since` on, of symbols that share a calendar and their columns of prices.
 
-    With `own_dates`, bars come in the units of their own date, with the links between them.
-    Without, they are the adjusted bars of a read. They reach back to `since`.
+    With `own_dates`, each bar is in the units of its own date, and batches carry the links between
+    those units. Otherwise the bars are those of an adjusted read.
     """
 
     def __init__(
@@ -200,13 +202,14 @@ class History:
             end = Bound(int(after[0]) - 1)
         self._bars = bars.within(Span(since, end))
         self._linked = own_dates and bars.adjust != "none" and (windowed or bars.periodic)
-        # A period with an action inside is right only as the adjusted read gives it.
+        # A week or month with an action inside it must be built from adjusted days. `link` then
+        # undoes the later steps.
         self._source = self._bars if bars.periodic or not own_dates else self._bars.plain()
         self.rows = estimate_rows(self._source)
         self.is_one_group = since == bars.selection.span.start or self.rows <= _ROWS_HELD
 
     def groups(self, columns: Sequence[str]) -> Iterator[Group]:
-        """All at once if every row is wanted, and else a bounded number of rows at a time."""
+        """One group if all rows are returned anyway, or are few; else groups of bounded size."""
         if self._steps and self._steps.pays_within_days and "close" not in columns:
             columns = [*columns, "close"]
         if self.is_one_group:
@@ -247,7 +250,7 @@ class History:
 def markets(
     bars: Bars, columns: Collection[str]
 ) -> Iterator[tuple[Bars, str | None, Sequence[str]]]:
-    """The read in parts, each with its calendar and its columns of prices."""
+    """Split the read into parts that each have one calendar and one set of price columns."""
     sampled: set[str] = set()
     if bars.adjust != "none" and set(columns) & (set(price_columns(True)) - set(price_columns())):
         sampled = {symbol for symbol, route in bars.routes().of.items() if route.sampled}
@@ -261,7 +264,10 @@ def markets(
 
 
 def recent_start(bars: Bars, memory: int | None) -> Bound | None:
-    """A day from which most symbols have `memory` bars before `start`, if that saves much."""
+    """A day from which most symbols have `memory` bars before `start`.
+
+    None if reading from that day would save little over reading the whole history.
+    """
     start, end = bars.selection.span
     if start is None or memory is None or bars.periodic:
         return None

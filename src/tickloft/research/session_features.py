@@ -44,12 +44,14 @@ def read_clock(
 
 
 def vwap(session: Floats, high: Floats, low: Floats, close: Floats, volume: Floats) -> Floats:
+    """The volume-weighted mean of the typical price, from the start of each session."""
     paid = (high + low + close) / 3 * volume
     known = np.isfinite(paid)
     sums = np.where(known, [paid, volume], 0)
     firsts = _sessions(session)[0]
     lengths = np.diff(firsts, append=len(session))
-    # Both loops add in the same order, and the shorter one is taken.
+    # Loop over sessions or over positions within a session, whichever are fewer. Both loops add in
+    # the same order, so they round alike.
     if len(firsts) < lengths.max():
         for part in np.split(sums, firsts[1:], axis=1):
             part.cumsum(axis=1, out=part)

@@ -116,13 +116,13 @@ def _divide(above: Floats, below: Floats) -> Floats:
 
 
 def _flag(test: Callable[..., Floats], *inputs: Floats) -> Floats:
-    """One where the test holds and zero where it does not, unless an input is missing."""
+    """1 where the test holds, 0 where it does not, and NaN where an input is missing."""
     known = np.logical_and.reduce([np.isfinite(values) for values in inputs])
     return np.where(known, test(*inputs), np.nan)
 
 
 def _power(base: Floats, exponent: Floats) -> Floats:
-    # NumPy makes one of NaN ** 0 and of 1 ** NaN.
+    # NumPy gives 1 for NaN ** 0 and for 1 ** NaN, which would hide a missing value.
     return np.where(np.isnan(base + exponent), np.nan, base**exponent)
 
 
@@ -164,7 +164,7 @@ def _operate(operator: ast.AST, *inputs: Node) -> Node:
 
 
 def _beside_price(node: Node) -> Node:
-    """What a price is divided by, compared with or added to must be per share, as the price is."""
+    """Mark a table's column that meets a price in a ratio, comparison or sum as per share."""
     match node:
         case TableColumn(per_share=False):
             return replace(node, beside_price=True)
@@ -210,6 +210,7 @@ def _build(syntax: ast.expr, earlier: Mapping[str, Node]) -> Node:
 
 
 def _in_units(function: str, inputs: list[Node]) -> Node:
+    """`per_share(column)`, or `as_written(column)`, which hides it from `_beside_price`."""
     match inputs:
         case [TableColumn(table, name)] if function == _PER_SHARE:
             return TableColumn(table, name, per_share=True)
@@ -240,7 +241,10 @@ def _across(
 def _take_symbol(
     arguments: list[ast.expr], by_name: dict[str, ast.expr], earlier: Mapping[str, Node]
 ) -> str | None:
-    """Remove the benchmark from the arguments: a quoted symbol or, standing alone, a bare one."""
+    """Remove the benchmark's symbol from the arguments, and return it.
+
+    It may go without quotes after `benchmark=`, or if all other arguments are numbers.
+    """
     if "benchmark" in by_name:
         match by_name.pop("benchmark"):
             case ast.Name(symbol) | ast.Constant(str(symbol)):

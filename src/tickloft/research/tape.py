@@ -21,7 +21,7 @@ Array = TypeVar("Array", bound=NDArray[Any])
 
 # A block's arrays stay in the processor's cache while it is sorted.
 _BLOCK_ROWS = 200_000
-_MANY_SYMBOLS = 1000  # their runs are short, so their blocks are twice as large
+_MANY_SYMBOLS = 1000  # with more, runs are short, so blocks are made twice as large
 _SAMPLES_PER_BLOCK = 50
 
 
@@ -41,7 +41,7 @@ class Block(NamedTuple):
         return cast("Array", by_symbol.take(self.order, out=out, mode="clip"))
 
     def put(self, values: Floats, out: Floats) -> None:
-        """The reverse of `take`."""
+        """The reverse of `take`: write values that are in time order to their places in `out`."""
         by_symbol = np.empty_like(values)
         by_symbol[self.order] = values
         out[self.rows] = by_symbol
@@ -53,7 +53,10 @@ Values = Floats | Callable[[Block], Floats]
 
 @dataclass(frozen=True)
 class Tape:
-    """Symbol `i` has the rows from `bounds[i]` to `bounds[i + 1]`, oldest first."""
+    """Rows that lie one symbol after another.
+
+    Symbol `i` has the rows from `bounds[i]` to `bounds[i + 1]`, oldest first.
+    """
 
     symbols: list[str]
     bounds: Integers
@@ -85,7 +88,7 @@ class Tape:
         return expand_ranges(self.bounds[places], self.bounds[places + 1])
 
     def only(self, kept: Flags) -> Tape:
-        """These rows, and the symbols that have any."""
+        """A tape of just the flagged rows, without the symbols that have none left."""
         rows = np.flatnonzero(kept)
         bounds = rows.searchsorted(self.bounds)
         symbols = self.names.filter(np.diff(bounds) > 0).to_list()
@@ -123,7 +126,7 @@ class Tape:
         return found
 
     def _each_block(self, work: Callable[[Block, int], Result], kept: Flags | None) -> list[Result]:
-        """`work` is also told how many rows of the tape precede the block in time."""
+        """Call `work` with each block, and the count of the tape's rows in earlier blocks."""
         if not len(self):
             return []
         order, edges = self._edges
@@ -145,7 +148,7 @@ class Tape:
 
     @cached_property
     def _edges(self) -> tuple[Integers, Integers]:
-        """The symbols in sorted order, and for each block where each one's rows of it begin."""
+        """The order that sorts the symbols, and their `block_edges` in that order."""
         order = self.names.arg_sort().to_numpy()
         return order, block_edges(self.times, self.bounds[:-1][order], self.bounds[1:][order])
 
@@ -155,7 +158,11 @@ def block_rows(symbols: int) -> int:
 
 
 def block_edges(times: Integers, starts: Integers, stops: Integers) -> Integers:
-    """Where each ascending run of `times` enters each block of time, and where it stops."""
+    """Cut time into blocks of about equal rows, judged from a sample of the stamps.
+
+    Row `b` of the result has the position at which each run enters block `b`. The last row is
+    `stops`.
+    """
     ends = (stops - starts).cumsum()
     blocks = int(ends[-1]) // block_rows(len(starts))
     if blocks < 2:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 # The powers of price and of volume in a value's unit: (1, 0) for a price, (1, 1) for turnover.
 Degrees = tuple[float, float]
-# The degrees of a result, from those of its inputs. None if it has no such unit, as `log(close)`.
+# Gives a result's degrees from those of its inputs, or None if it has none, as for `log(close)`.
 Scaling = Callable[[tuple[Degrees, ...]], Degrees | None]
 
 
@@ -47,7 +47,8 @@ class TableColumn:
     table: str
     name: str
     per_share: bool = False  # whether it is put into the units of the bar's prices
-    beside_price: bool = False  # the same, if the table has symbols
+    # Whether it meets a price, which implies `per_share` if the table has symbols.
+    beside_price: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """A function or an operator, applied to other nodes."""
+
     compute: Callable[..., Floats]
     inputs: tuple[Node, ...]
     scaling: Scaling
@@ -85,7 +88,7 @@ class Across:
 
     method: str
     input: Node
-    by: str | TableColumn | None = None  # a name is a fact of the instrument
+    by: str | TableColumn | None = None  # text names a fact of the instrument, such as sector
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,13 +138,15 @@ def is_per_share(node: Node) -> bool:
 
 
 def columns_of(trees: Iterable[Node]) -> list[str]:
-    """The columns of bars that these trees read, short of any `Across`."""
+    """The columns of bars that these trees read, not counting those below an `Across`."""
     names: set[str] = set()
     for node in nodes_of(trees):
         if isinstance(node, Column):
             names.add(node.name)
         elif is_per_share(node):
-            names.add("volume")  # a window follows splits by the factors of the volume
+            # Per-share figures follow splits by the volume's factors, which exist only if the
+            # volume is read.
+            names.add("volume")
         elif isinstance(node, Expression):
             names.update(set(node.columns) - {"time", "symbol"})
     return sorted(names)

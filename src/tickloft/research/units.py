@@ -85,7 +85,10 @@ def powers(*exponents: float) -> Scaling:
 
 
 def by_trial(compute: Callable[..., Floats], columns: Sequence[str]) -> Scaling:
-    """For one of TA-Lib's functions, whose inputs are by default these columns."""
+    """Find how a TA-Lib function scales, by running it on invented bars in several units.
+
+    `columns` names its default inputs.
+    """
 
     @cache
     def scaling(inputs: tuple[Degrees, ...]) -> Degrees | None:
@@ -96,14 +99,15 @@ def by_trial(compute: Callable[..., Floats], columns: Sequence[str]) -> Scaling:
             return compute(*(bars.get(n, bars["close"]) * scale ** d[axis] for n, d in given))
 
         plain = scaled(0, 1.0)
-        telling = np.isfinite(plain) & (plain != 0)
-        if not telling.any():
-            # A candle pattern that never shows. Any other silence proves nothing.
+        nonzero = np.isfinite(plain) & (plain != 0)
+        if not nonzero.any():
+            # On prices, all zeros mean a candle pattern that never occurs, and patterns have no
+            # unit. In any other case the trial shows nothing.
             return PURE if set(inputs) == {PRICE} and np.isfinite(plain).any() else None
-        found, noise = [], 1e-9 * float(np.median(np.abs(plain[telling])))
+        found, noise = [], 1e-9 * float(np.median(np.abs(plain[nonzero])))
         for axis in (0, 1):
             up, down = scaled(axis, _TRIAL_SCALE), scaled(axis, 1 / _TRIAL_SCALE)
-            growth = np.log(np.median(up[telling] / plain[telling])) / math.log(_TRIAL_SCALE)
+            growth = np.log(np.median(up[nonzero] / plain[nonzero])) / math.log(_TRIAL_SCALE)
             found.append(degree := float(np.round(2 * growth) / 2))
             for values in (up / _TRIAL_SCALE**degree, down * _TRIAL_SCALE**degree):
                 if not np.allclose(values, plain, 1e-9, noise, equal_nan=True):
