@@ -72,6 +72,7 @@ def activity_bars(
 
 
 def _weights(ticks: pl.DataFrame, uses: NDArray[np.uint8], measure: str) -> NDArray[np.float64]:
+    """What each trade adds towards a bar: 1, its size, or its value."""
     if measure == "trades":
         return np.ones(len(ticks))
     amounts = ticks["size"] if measure == "volume" else ticks["size"] * ticks["price"]

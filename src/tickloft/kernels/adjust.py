@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     Floats = NDArray[np.float64]
 
 _PARALLEL_ROWS = 100_000  # below this, planning a query costs more than threads save
-# Two threads that make many short NumPy calls mostly hand the GIL back and forth, so they queue.
+# Two threads that make many short NumPy calls spend their time handing the GIL back and forth, so
+# this lock has them take turns.
 _WALKING = threading.Lock()
 
 
@@ -88,13 +89,14 @@ def shift(bars: pl.DataFrame, amounts: Floats, prices: Sequence[str]) -> pl.Data
 def dividend_factors(dividends: pl.DataFrame, splits: pl.DataFrame) -> pl.DataFrame:
     """`dividends` with the factor on earlier prices, `price`, and `paid` in the unit of `close`.
 
-    Both have symbol, day, amount, and the `bar_day` of the first bar since, if any. A dividend
-    also has that bar's `close`, the basis of those `prices`, its own `basis`, and the
-    `own_close` that its source gave with it, if any.
+    Both frames have symbol, day, amount and `bar_day`: the day of the first bar on or after the
+    ex-date, if any. A dividend also has that bar's `close`, the basis of that close in `prices`,
+    its own `basis`, and in `own_close` the close that its source gave with it, if any.
     """
     ratio, split_day = pl.col("amount_right"), pl.col("day_right")
     raw_prices, as_paid = pl.col("prices") == "raw", pl.col("basis") == "raw"
-    # A raw close holds the splits up to its own day, an adjusted one all within its series.
+    # A raw close reflects the splits up to its own day. An adjusted close reflects every split up
+    # to the end of its series.
     so_far, within = split_day <= pl.col("bar_day"), pl.col("bar_day_right").is_not_null()
     in_close = pl.when(raw_prices).then(so_far).otherwise(within)
     units = (
@@ -109,7 +111,8 @@ def dividend_factors(dividends: pl.DataFrame, splits: pl.DataFrame) -> pl.DataFr
     alike = pl.col("prices") == pl.col("basis")
     per_share = paid / pl.col("in_close").fill_null(1)
     converted = pl.when(alike & ~as_paid).then(amount).otherwise(per_share)
-    # A source's own close is in the unit of its dividend, whichever splits that holds.
+    # A source's close and its dividend are adjusted for the same splits, so their ratio is right
+    # even if some of those splits are not stored.
     same_unit = alike & (as_paid | (close / own_close).is_between(*SMALL_SPLITS))
     price = (
         pl.when(close.is_null())

@@ -8,14 +8,14 @@ import polars as pl
 from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, expand_ranges
 
-# Listing every possible cell's answer beats a search while there are at most so many a query.
+# A table with an answer for every cell beats a search, up to this many cells per query.
 _CELLS_A_QUERY = 8
 _BUCKETS_A_NAME = 32
 _HASHED_AT_ONCE = 65_536  # their arrays stay in the processor's cache
 
 
 class Numbering:
-    """Each text's position among distinct names. Hashes find it twice as fast as an Enum does."""
+    """Finds each text's position among distinct names, by hash: twice as fast as an Enum."""
 
     def __init__(self, names: pl.Series) -> None:
         hashes = _hashes(names)
@@ -26,7 +26,7 @@ class Numbering:
         self._buckets[hashes & self._mask] = np.arange(len(names))
 
     def of(self, texts: pl.Series) -> Integers | None:
-        """None if any text is not one of the names."""
+        """Each text's position among the names. None if any text is not one of them."""
         if not len(self._hashes):
             return None
         numbers: Integers = np.empty(len(texts), self._buckets.dtype)
@@ -100,7 +100,10 @@ class Ranges:
         return self._values[as_rows(found)]
 
     def _make_index(self) -> tuple[Integers | None, Integers]:
-        """Edges, and the row of values for each stretch between them; or that of each cell."""
+        """The ranges' edges, and the row of values for each stretch between two edges.
+
+        If the grid is small enough, gives None and the row of values for every cell instead.
+        """
         count, size = len(self._starts), self._owners * self._steps
         edges = np.empty(2 * count, np.int64)
         edges[0::2] = self._starts

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 
 def as_column(name: str, numbers: NDArray[Any]) -> pl.Series:
-    """A column over the same memory.
+    """A column over the array's own memory.
 
-    It goes through Arrow because Polars imports `numpy.ma` for its first NumPy array, which takes
-    a third as long as a whole read of one symbol.
+    It goes through Arrow because Polars imports `numpy.ma` on seeing its first NumPy array, and
+    that import takes a third as long as a whole read of one symbol.
     """
     column = pl.Series(Array.from_numpy(np.ascontiguousarray(numbers)))
     return column.alias(name) if name else column

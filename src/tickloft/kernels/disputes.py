@@ -13,9 +13,9 @@ def near(one: pl.Expr, other: pl.Expr, tolerance: float) -> pl.Expr:
 
 
 def slipped_splits(some: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
-    """Equal splits a few days apart, which are most likely one that a source misdated.
+    """Pairs of equal splits a few days apart: most likely one split that a source misdated.
 
-    Takes rows of `actions`. Gives instrument, and the `first` and `last` day.
+    Both frames are rows of `actions`. Gives instrument, and the pair's `first` and `last` day.
     """
     is_split = (pl.col("kind") == "split") & (pl.col("amount") != 1)
     pairs = some.filter(is_split).join(others.filter(is_split), "instrument")

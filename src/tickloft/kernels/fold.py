@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from tickloft.market.calendars import Ints
 
 BAR_COLUMNS = (*BAR_VALUES, "vwap", "trades")
-# The first and last price of a bar that may set its range, but not its open or close.
+# A bar's first and last price among late-reported trades, which may set its high and low but not
+# its open or close.
 LATE_COLUMNS = ("first_late", "last_late")
 
 
@@ -60,11 +61,13 @@ def fold(
     columns: Sequence[str] = BAR_COLUMNS,
     width: int = 0,
 ) -> tuple[pl.DataFrame, Ints]:
-    """Bars, run after run, from rows whose `values` stand in for `BAR_COLUMNS`.
+    """Bars, run after run, from rows that have one of `values` for each of `BAR_COLUMNS`.
 
-    NaN stands for null. Empty volumes or vwaps are unknown, and empty trades are one a row.
-    `uses` says what each row may set. Also gives the rows that, being `width` long, reach out of
-    their bin. The grid and the width count in the unit of the rows' `time`.
+    NaN stands for null. An empty array of volumes or vwaps means unknown, and an empty array of
+    trades means one trade a row. `uses` says which parts of a bar each row may set.
+
+    Also gives the positions of the rows that, being `width` long, reach out of their bin. The grid
+    and the width count in the unit of the rows' `time`.
     """
     numbers = [one if isinstance(one, Numbers) else Numbers(one) for one in values]
     times, lengths, held = runs.stamps, runs.stops - runs.starts, None
@@ -93,8 +96,8 @@ def fold(
     opening = np.ones(len(chosen), np.bool_)
     if not grid.step:
         opening[1:] = (np.diff(stamps.take(chosen)) != 0) | (np.diff(owners.take(chosen)) != 0)
-    # Unwanted groups between bars are folded too and then dropped, which is quicker than taking
-    # their rows out. That has to be done only for those inside a bar, such as a lunch break.
+    # Unwanted groups between bars are folded too and then dropped, which is quicker than removing
+    # their rows. Rows are removed only if such a group lies inside a bar, as a lunch break does.
     if rows is None and (~opening[1:] & (np.diff(chosen) > 1)).any():
         sizes = sizes * wanted
         rows = expand_ranges(firsts, firsts + sizes)
@@ -117,7 +120,7 @@ def fold(
 
 
 def _taken(numbers: list[Numbers], rows: Integers) -> list[Numbers]:
-    """These rows of each column. Ticks give one column for all four prices, and it stays one."""
+    """These rows of each column. An array that several columns share is gathered only once."""
     rows = rows.astype(np.intp, copy=False)
     distinct = {id(one.values): one.values for one in numbers}
     taken = {key: values.take(rows) if len(values) else values for key, values in distinct.items()}
@@ -127,6 +130,7 @@ def _taken(numbers: list[Numbers], rows: Integers) -> list[Numbers]:
 def _is_taken(
     takes: NDArray[np.uint8], uses: NDArray[np.uint8] | np.uint8, range_use: int, ends_use: int
 ) -> NDArray[np.bool_]:
+    """Whether rows with these uses count in a bar, in stretches with these `takes`."""
     useful = uses & int(range_use | ends_use | Use.VOLUME) != 0
     after_hours = (takes == int(Take.AUCTION)) & (uses & int(Use.SESSION_ONLY) != 0)
     taken: NDArray[np.bool_] = (takes != int(Take.NONE)) & useful & ~after_hours
@@ -156,7 +160,10 @@ def _groups(times: Stamps, run_stops: Integers, grid: Grid) -> tuple[Ints, _Bins
 
 
 def _cells(times: Stamps, run_stops: Integers, grid: Grid) -> Stamps | None:
-    """The times, in steps that no bin's edge cuts. None if there are more steps than rows."""
+    """The times, rounded down to cells that each lie within one bin.
+
+    None if there would be more cells than rows.
+    """
     counts, rows = times.counts, len(times.counts)
     if counts.dtype.kind == "u" and counts.max() < rows:
         return times
@@ -184,7 +191,9 @@ def _astride(times: Stamps, stops: Ints, owners: Ints, bins: _Bins, grid: Grid, 
     # The first bin of a day is cut short, since bins count back from the open.
     harmless = (time == grid.edges[stretch]) & (time < anchor)
 
-    # A bar that counts from the open ends at the close, as does one that another follows at once.
+    # Overrunning the end of a stretch is harmless for a bar that is aligned to the open, or that
+    # the next bar follows at that very edge: such a bar really ends there. It is also harmless if
+    # the next stretch goes to the same bar, or if both are left out.
     following = np.minimum(late + 1, len(stops) - 1)
     followed = (following > late) & (owners[following] == owners[late])
     followed &= times.integers(np.minimum(stops[late], len(times.counts) - 1)) == end
@@ -199,7 +208,7 @@ def _astride(times: Stamps, stops: Ints, owners: Ints, bins: _Bins, grid: Grid, 
 
 
 class _Bars:
-    """The columns of bars whose rows follow each other, each bar's from `firsts`."""
+    """The columns of bars, from consecutive rows. Bar `i` has the rows from `firsts[i]` on."""
 
     def __init__(
         self,
@@ -233,7 +242,7 @@ class _Bars:
         return self._volumes() if name == "volume" else self._vwaps()
 
     def _setting(self, name: str, use: int, unless: int = 0) -> Numbers:
-        """A column with NaN in the rows that lack this use, or have the other."""
+        """A column with NaN in the rows that lack `use`, or that have `unless`."""
         numbers = self._numbers[name]
         if not len(numbers.values) or (self._uses is None and not unless):
             return numbers

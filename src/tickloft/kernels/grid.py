@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tickloft.kernels.order import Integers
     from tickloft.market.calendars import Calendar, Ints
 
-_DAWN, _DUSK = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+_FIRST_EDGE, _LAST_EDGE = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 _THURSDAY = 3  # the weekday of 1970-01-01
 
 
@@ -25,15 +25,16 @@ class Take(IntEnum):
 
     NONE = 0
     ALL = 1
-    AUCTION = 2
+    AUCTION = 2  # outside regular hours: only the trades that still count for the day's bar
 
 
 @dataclass(frozen=True)
 class Grid:
-    """All time, cut into stretches that no intraday bin spans.
+    """All time, cut into stretches at the points that no intraday bin may cross.
 
-    Stretch `i` is `[edges[i], edges[i + 1])`, and its bins of `step` count from `anchors[i]`.
-    With a step of zero it belongs whole to the bar of `days[i]`.
+    Stretch `i` is `[edges[i], edges[i + 1])`, and its bins of length `step` count from
+    `anchors[i]`. With a step of zero, the whole stretch belongs to the bar of `days[i]`. `takes[i]`
+    says which of its rows go into bars.
     """
 
     edges: Ints
@@ -44,7 +45,7 @@ class Grid:
 
     def in_unit(self, unit_ns: int) -> Grid:
         """This grid of nanoseconds, for times counted in a larger unit."""
-        edges = np.concatenate([[_DAWN], self.edges[1:-1] // unit_ns, [_DUSK]])
+        edges = np.concatenate([[_FIRST_EDGE], self.edges[1:-1] // unit_ns, [_LAST_EDGE]])
         return Grid(edges, self.anchors // unit_ns, self.days, self.takes, self.step // unit_ns)
 
     def through_breaks(self) -> Grid:
@@ -54,6 +55,7 @@ class Grid:
         return replace(self, takes=takes)
 
     def stretches(self, times: Integers) -> Ints:
+        """The index of the stretch that holds each time."""
         return self.edges[:-1].searchsorted(times, "right") - 1
 
     def bins(self, times: Ints) -> tuple[Ints, Ints]:
@@ -68,7 +70,7 @@ def _grid(edges: Ints, anchors: Ints, days: Ints, takes: ArrayLike, step: int) -
     """Drop empty stretches, and add one on either side from which nothing is taken."""
     kept = np.flatnonzero(np.diff(edges))
     return Grid(
-        np.concatenate([[_DAWN], edges[kept], edges[-1:], [_DUSK]]),
+        np.concatenate([[_FIRST_EDGE], edges[kept], edges[-1:], [_LAST_EDGE]]),
         np.concatenate([[0], anchors[kept], [0]]),
         np.concatenate([[0], days[kept], [0]]),
         np.concatenate([[0], np.broadcast_to(takes, days.shape)[kept], [0]]).astype(np.uint8),
@@ -79,7 +81,7 @@ def _grid(edges: Ints, anchors: Ints, days: Ints, takes: ArrayLike, step: int) -
 def clock_grid(interval: Interval) -> Grid:
     """Intraday bins that follow the UTC clock."""
     zero, takes = np.zeros(1, np.int64), np.array([Take.ALL], np.uint8)
-    return Grid(np.array([_DAWN, _DUSK]), zero, zero, takes, interval.nanoseconds)
+    return Grid(np.array([_FIRST_EDGE, _LAST_EDGE]), zero, zero, takes, interval.nanoseconds)
 
 
 def period_grid(
@@ -134,11 +136,12 @@ def period_lead(interval: Interval, calendar: Calendar | None) -> int:
 
 
 def period_starts(days: Ints, interval: Interval, later: int, calendar: Calendar | None) -> Ints:
-    """The stamp of each day's period, or the first day that the period that many `later` holds.
+    """The stamp of each day's period or, with `later`, the first day of the period that far on.
 
-    Periods of several days or months count from 1970-01-01. Weeks count from the start of that
-    day's week, which is Monday unless the calendar's own week starts on another day. The
-    calendar has no default, since a caller that forgot it would cut such weeks in the wrong place.
+    The two differ by `period_lead`. Periods of several days or months count from 1970-01-01. Weeks
+    count from the start of that day's week, which is Monday unless the calendar's week starts on
+    another day. `calendar` has no default, since a caller that forgot it would cut such weeks in
+    the wrong place.
     """
     if interval.unit == "mo":
         months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)

@@ -14,7 +14,7 @@ from tickloft.kernels.columns import as_rows
 
 CHUNK_ROWS = 2**15  # rows that stay in the processor's cache over several passes
 _SLAB_ROWS = 2**17
-_SORTED_AS_TEXT = 16_384  # for so few symbols, sorting is quicker than making a dictionary
+_SORTED_AS_TEXT = 16_384  # up to this many rows, sorting text beats making a dictionary
 
 Integers = NDArray[np.integer[Any]]
 
@@ -132,8 +132,8 @@ def sort_runs(
 ) -> tuple[Integers | None, pl.Series, Integers]:
     """`symbol_order`, the sorted distinct symbols, and where each one's rows then start.
 
-    The rows come in runs from `starts`, each one of the `symbols` in time order, as they do in
-    sorted files. Only the runs need sorting.
+    The rows come in runs, as in sorted files: run `i` begins at `starts[i]`, belongs to
+    `symbols[i]` and is in time order. So it is enough to sort the runs, unless they interleave.
     """
     codes, distinct = encode_symbols(symbols)
     stops = np.append(starts[1:], len(times))
@@ -172,11 +172,11 @@ def in_time_order(frame: pl.DataFrame) -> pl.DataFrame:
 def time_slabs(
     times: Integers, starts: Integers, stops: Integers
 ) -> Iterator[tuple[Integers, Integers, Integers]]:
-    """Ascending runs times[start:stop], cut across into consecutive slabs of time.
+    """Cut the ascending runs times[start:stop] into consecutive slabs of time.
 
-    Gives each slab's rows run after run, the stable order that sorts those by time, and how many
-    are each run's. Taking the rows and then the order stays within the processor's cache, and is
-    three times as fast as jumping between the runs.
+    For each slab, gives its rows run after run, the stable order that sorts those by time, and each
+    run's count of rows. Gathering the rows and then applying the order stays within the processor's
+    cache, and is three times as fast as jumping between the runs.
     """
     slabs = len(times) // _SLAB_ROWS + 1
     sample = np.sort(times[:: len(times) // (64 * slabs) + 1])

@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 
 _NOTHING = np.empty(0, np.uint8)
 _NULL = -(2**31)
-_LOWEST_FIT = _NULL + 2**24  # the 32-bit values below this one number the misfits
+_LOWEST_FIT = _NULL + 2**24  # lower values are positions in the list of misfits
 _MOST_DIGITS = 9
 _MOST_MISFITS = 1 / 8  # of the rows; with more, plain floats are hardly larger
 _SAMPLE = 1024
@@ -44,7 +44,7 @@ class Packing:
 
 
 class Decimals(Packing):
-    """Floats as whole multiples of `1 / divisor`. Those that are not, the misfits, are listed."""
+    """Floats as whole multiples of `1 / divisor`. Any others, the misfits, are in `extra`."""
 
     @property
     def divisor(self) -> int:
@@ -67,7 +67,7 @@ class Decimals(Packing):
 
 
 class PlainFloats(Packing):
-    """Floats as they are. If there were nulls, there were no NaNs, and NaN stands for null."""
+    """Floats as they are. NaN stands for null, so the column must not have had both."""
 
     def floats(self, values: Array) -> Floats:
         return values

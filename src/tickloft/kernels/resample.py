@@ -36,9 +36,9 @@ def resample(
 ) -> tuple[pl.DataFrame, Ints]:
     """Bars of `interval`, and the positions of the finer bars that reach out of their bin.
 
-    The result is in the order of the runs. `vwap` and `trades` are carried
-    over, and are null where a finer bar lacks them. The grid counts nanoseconds if the finer bars
-    are intraday, and days otherwise.
+    The result is in the order of the runs. `vwap` and `trades` are carried over, and are null where
+    a finer bar lacks them. The grid counts nanoseconds if the finer bars are intraday, and days
+    otherwise.
     """
     width = 0
     if finer.intraday:
@@ -51,7 +51,7 @@ def resample(
 
 
 def join_parts(parts: Sequence[pl.DataFrame], interval: Interval) -> pl.DataFrame:
-    """The bars of consecutive windows of time, with those that a window's edge cut made whole.
+    """Join the bars of consecutive windows, merging each bar that a window's edge cut in two.
 
     Each part is sorted by time and symbol, and so is the result.
     """
@@ -62,7 +62,7 @@ def join_parts(parts: Sequence[pl.DataFrame], interval: Interval) -> pl.DataFram
     cut = sorted({times[at] for at in seams if 0 < at < len(bars) and times[at - 1] == times[at]})
     if not cut:
         return bars
-    # One fold mends every edge, since a call costs more than the few bars at each.
+    # All edges are merged in one fold, since a call costs more than the few bars at an edge.
     starts, stops = times.searchsorted(cut), times.searchsorted(cut, "right")
     spans = list(zip(starts.tolist(), stops.tolist(), strict=True))
     halves = by_symbol(pl.concat([bars[start:stop] for start, stop in spans], rechunk=True))

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from tickloft.kernels.adjust import Floats
 
 NONE = -1
-_MISSED_SESSIONS = 3  # a contract that misses no more keeps its standing, as on a half holiday
+# A contract keeps its last volume or open interest over this many sessions without a bar, as on a
+# half holiday.
+_MISSED_SESSIONS = 3
 
 
 def holdings(tradable: np.ndarray, measure: Floats | None, rank: int) -> Integers:
@@ -23,7 +25,7 @@ def holdings(tradable: np.ndarray, measure: Floats | None, rank: int) -> Integer
     after that of rank 0, and so on.
     """
     sessions, contracts = tradable.shape
-    standing = np.full(tradable.shape, -np.inf)  # by the session before
+    standing = np.full(tradable.shape, -np.inf)  # each contract's measure, as of the session before
     if measure is not None:
         for back in range(1 + _MISSED_SESSIONS, 0, -1):
             earlier = measure[: max(sessions - back, 0)]
@@ -37,6 +39,7 @@ def holdings(tradable: np.ndarray, measure: Floats | None, rank: int) -> Integer
 
 
 def _leaders(tradable: np.ndarray, standing: Floats) -> Integers:
+    """For each session, the tradable contract that stands highest. It never rolls backwards."""
     held = np.full(len(tradable), NONE)
     session = contract = 0
     while session < len(held):

@@ -24,7 +24,7 @@ def floats(frame: pl.DataFrame, name: str) -> Floats:
 
 
 class Numbers(NamedTuple):
-    """Floats with NaN for null or, with a `divisor`, whole numbers that it divides."""
+    """Floats with NaN for null or, with a `divisor`, integers that stand for value / divisor."""
 
     values: Array
     divisor: int = 0
@@ -51,7 +51,7 @@ class Stamps(NamedTuple):
 class Runs:
     """Stretches [start, stop) of a frame, each holding one symbol's rows in time order.
 
-    The runs that the cache gives make `rows` only when it is asked for, so prefer the rest.
+    Subclasses build `rows` only on demand, so the other accessors are cheaper.
     """
 
     def __init__(self, rows: pl.DataFrame, starts: Integers, stops: Integers) -> None:
@@ -77,7 +77,7 @@ class Runs:
 
     @property
     def symbols(self) -> pl.Series:
-        """Of each run."""
+        """The symbol of each run."""
         return self.rows.get_column("symbol")[as_rows(self.starts)]
 
     @property
@@ -87,7 +87,7 @@ class Runs:
 
     @property
     def stamps(self) -> Stamps:
-        """`times`, in whatever form they are at hand."""
+        """`times`, left packed if they are."""
         return Stamps(self.times)
 
     def floats(self, name: str) -> Floats:
@@ -95,7 +95,7 @@ class Runs:
         return floats(self.rows, name)
 
     def numbers(self, name: str) -> Numbers:
-        """`floats`, in whatever form they are at hand."""
+        """`floats`, left packed if they are."""
         return Numbers(self.floats(name))
 
     def gathered(self) -> pl.DataFrame:

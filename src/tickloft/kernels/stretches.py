@@ -39,6 +39,7 @@ class Stretches(NamedTuple):
         return Stretches.of(np.concatenate(starts), np.concatenate(stops))
 
     def within(self, other: Stretches) -> Stretches:
+        """The intersection of the two sets."""
         firsts = other.stops.searchsorted(self.starts, "right")
         stops = other.starts.searchsorted(self.stops)
         mine = np.repeat(np.arange(len(firsts)), stops - firsts)

@@ -20,7 +20,7 @@ THREADS = min(_CORES, 8)
 
 
 def pool(threads: int = THREADS, name: str = "pool") -> ThreadPoolExecutor:
-    """A pool for a `with` block. Work that waits on a network wants more than THREADS."""
+    """A pool for a `with` block. Work that waits on a network should ask for more threads."""
     return ThreadPoolExecutor(threads, f"tickloft-{name}")
 
 
@@ -31,7 +31,10 @@ def _standing_pool(process: int) -> ThreadPoolExecutor:
 
 
 def in_parallel(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
-    """The caller's thread takes the first piece. `work` must not call this in turn."""
+    """`map` on the shared pool, with the first piece done by the calling thread.
+
+    `work` must not call this function, or the pool could deadlock.
+    """
     others = [_standing_pool(os.getpid()).submit(work, piece) for piece in pieces[1:]]
     return [*map(work, pieces[:1]), *(other.result() for other in others)]
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def tick_bars(
     runs: Runs, grid: Grid, interval: Interval, conditions: ConditionTable | None
 ) -> pl.DataFrame:
-    """Bars on any grid. Daily ones are parts, which `join_day_parts` finishes."""
+    """Bars on any grid. Daily bars come as parts, which `join_day_parts` must finish."""
     price = runs.numbers("price")
     values = (price, price, price, price, runs.numbers("size"), price, np.empty(0))
     uses = conditions.uses(runs.rows) if conditions else None

@@ -38,9 +38,10 @@ def stamp_days(low: int, high: int, shape: Shape, calendar: Calendar) -> tuple[i
 
 
 def read_days(span: Span, shape: Shape, calendar: Calendar) -> tuple[int, int, int]:
-    """The first day of a read, the last asked for, and the last of the bar that holds that one.
+    """A read's first day, the last day asked for, and the last day of the bar that holds it.
 
-    A week or month may run on past the day asked for. Its later days are put into the same units.
+    A week or month may run past the last day asked for. Its later days are put into the units of
+    that day.
     """
     low, high = span.limits(shape, None if shape.dated else calendar)
     first, last = stamp_days(low, high, shape, calendar)
@@ -57,7 +58,7 @@ def _step_finders(state: State, cache: Cache, route: Route) -> tuple[Factors, Ra
 def route_steps(
     selection: Selection, route: Route, adjust: str, first: int, last: int, *, strict: bool = True
 ) -> Steps:
-    """What the prices of one route's symbols lack, after day `first` and up to day `last`."""
+    """The steps after day `first`, up to day `last`, that a route's stored prices lack."""
     factors, ratios = _step_finders(selection.state, selection.cache, route)
     wanted = factors.actions.mask(selection.symbols)
     steps = factors.steps(wanted, first, last, adjust, strict=strict)
@@ -71,7 +72,7 @@ def route_steps(
 
 
 class Scaler:
-    """Puts bars into the units of `last_day`, by steps before it and after it."""
+    """Puts bars into the units of `last_day`: applies earlier steps, and undoes later ones."""
 
     def __init__(
         self, actions: Actions, steps: Steps, calendar: Calendar, last_day: int, sampled: bool
@@ -118,7 +119,7 @@ class Scaler:
         return self.actions.owners_of(bars["symbol"])
 
     def _cuts(self, days: Integers, shape: Shape) -> Integers:
-        """The first stamp that a step of each day leaves alone."""
+        """For a step on each of these days, the first stamp that it does not scale."""
         days = days.astype(np.int64)
         if shape.dated and shape.interval:
             weeks = shape.interval != DAY

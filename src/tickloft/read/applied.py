@@ -62,9 +62,9 @@ def applied_steps(
 def applied_summary(
     selection: Selection, interval: Interval, adjust: str, hours: str | None = None
 ) -> pl.DataFrame:
-    """For each symbol with such bars: what the prices of the read hold, whatever was asked for.
+    """For each symbol with such bars, what the read's prices are really adjusted for.
 
-    `basis` is what the stored prices hold already, `applied` lists the kinds of the steps that
+    `basis` is what the stored prices are adjusted for, `applied` lists the kinds of the steps that
     the read adds, and `label` says both in words, such as "adjusted for splits".
     """
     steps = applied_steps(selection, interval, adjust, hours)

@@ -55,7 +55,7 @@ def bar_query(
 
 
 class BarQuery:
-    """Bars that are derived, adjusted or kept to regular hours."""
+    """Bars that are derived, adjusted, converted, spliced or kept to regular hours."""
 
     def __init__(
         self,
@@ -208,7 +208,7 @@ class Stream:
 
     @property
     def _numbered(self) -> bool:
-        """Whether the adjuster has many symbols' steps to look up, which is quicker by number."""
+        """Whether rows should carry `PLACE`, by which many symbols' steps are found faster."""
         symbols = self.selection.symbols
         busy = self.adjustment is not None and not self.adjustment.idle
         return busy and (symbols is None or len(symbols) > 1)
@@ -240,6 +240,7 @@ class Stream:
         return self._adjusted(self._derivation.read(low, high), shape)
 
     def _refuse_any(self, first: int, stop: int) -> None:
+        """Fail if a source of days or longer has bars here. For sources that do not line up."""
         for shape in (shape for shape in self.route.sources if shape.dated):
             if len(bars := self._rows(shape).read(self.selection.symbols, first, stop)):
                 raise UsageError(
@@ -283,7 +284,7 @@ class Stream:
         return by_time(pl.concat(parts, how="diagonal_relaxed")) if parts else pl.DataFrame()
 
     def _periods_of_days(self, first: int, stop: int) -> pl.DataFrame:
-        """With days as the only source, they can be folded where they lie."""
+        """Weeks or months from stored days alone, folded segment by segment to save a sort."""
         if first >= stop:
             return pl.DataFrame()
         rows, symbols = self._rows(_DAILY), self.selection.symbols

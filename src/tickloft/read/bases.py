@@ -46,10 +46,11 @@ class Holding(NamedTuple):
 
 
 def continues(state: State, key: str, main: Holding, other: Holding) -> bool:
-    """Whether the days of `other` that follow those of `main` are in the same units.
+    """Whether the days of `other` after the end of `main` are in the same units as `main`.
 
-    An adjusted series ends in the units of its own last days, so they are, until an action that
-    only one of the two bases holds. Earlier days may differ by actions that were never stored.
+    An adjusted series ends in the units of its own last days. So the units agree unless a later
+    action is held by only one of the two bases. Days before `main` are not covered by this, as they
+    may differ by actions that were never stored.
     """
     bases, (last_split, last_action) = {main.basis, other.basis}, _last_actions(state)
     last = last_action if "all" in bases else last_split

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import polars as pl
 
-from tickloft.market.schema import Shape
+from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.store.state import State
 from tickloft.store.store import Store
 
@@ -36,7 +36,7 @@ def list_series(state: State, symbols: list[str] | None) -> pl.DataFrame:
         spelling = "%Y-%m-%d" if shape.dated else "%Y-%m-%dT%H:%M:%S%.fZ"
         parts.append(
             series_extents(state, shape, instruments.keys(symbols))
-            .rename({"symbol": "instrument"})
+            .rename({INSTRUMENT: "instrument"})
             .join(state.series(shape).select("instrument", "basis"), on="instrument", how="left")
             .join(instruments.frame.select("instrument", "symbol", "calendar"), on="instrument")
             .with_columns(

@@ -20,11 +20,11 @@ from tickloft.read.wanted import Roster, Wanted
 from tickloft.store.blocks import BlockFile
 
 BY_SYMBOL, BY_TIME = "by-symbol", "by-time"
-# The arrays of an entry, beside the values and the extra bytes of each column.
+# The names of the arrays in a cache entry, apart from each column's values and extra bytes.
 KEYS = "keys"
-STARTS = "starts"  # by symbol: the first row of each code, and the end of the last
-CODES = "codes"  # by time: each row's
-RANKS = "ranks"  # by time: the order of the codes among rows that share a stamp
+STARTS = "starts"  # in a copy by symbol: each code's first row, then the count of rows
+CODES = "codes"  # in a copy by time: each row's code
+RANKS = "ranks"  # in a copy by time: the order of codes among rows that share a stamp
 
 
 def values_of(column: str) -> str:
@@ -37,12 +37,12 @@ def extra_of(column: str) -> str:
 
 TIME = values_of("time")
 
-# Gives some rows of one of the entry's arrays, having checked them.
+# From the name of one of the entry's arrays, gives some of its rows with their checksums verified.
 Picker = Callable[[str], Array]
 
 
 class Copy:
-    """Any method may raise `DamagedError`."""
+    """A segment's rows, packed in a cache entry. Any method may raise `DamagedError`."""
 
     def __init__(self, name: str, entry: BlockFile) -> None:
         self.name, self.mapped = name, entry
@@ -79,7 +79,7 @@ class Copy:
         return unpacked if unpacked and unpacked.roster is roster else None
 
     def find(self, wanted: Wanted) -> tuple[Integers, Integers]:
-        """The codes of the wanted symbols that it holds, and their positions among the wanted."""
+        """The codes of the wanted symbols that this copy has, and their positions in `wanted`."""
         if self.unpacked or wanted.is_everyone:
             known, roster = self._codes_by_place, wanted.roster
             if known is None or known[0] is not roster:
@@ -91,7 +91,7 @@ class Copy:
         return codes.take(held), held
 
     def owners(self, wanted: Wanted) -> Integers:
-        """Each code's position among the wanted symbols; their count, if it is not wanted."""
+        """For each code, its position in `wanted`, or one past the last if it is not wanted."""
         codes, held = self.find(wanted)
         owners = np.full(len(self.keys), len(wanted.symbols), np.uint32)
         owners[codes] = held
@@ -135,7 +135,8 @@ class Copy:
         """Where [low, high) lies in the rows [start, stop), which are in time order."""
         start = bisect_left(self.searchable, self.clock.count_to(low), start, stop)
         stop = bisect_left(self.searchable, self.clock.count_to(high), start, stop)
-        # A search reads unchecked stamps. It is right if those on both sides of each end are.
+        # The search read stamps whose checksums were not verified. Its result is right if the
+        # stamps on both sides of each end are intact.
         self.entry.check(TIME, start - 1, stop + 1)
         return slice(start, stop)
 
@@ -161,7 +162,7 @@ class Unpacked:
         self.code_of: dict[str, int] = dict(zip(symbols, codes.tolist(), strict=True))
 
     def rows_with(self, copy: Copy, chosen: Array, span: slice) -> pl.Series:
-        """The rows in a span of a copy by time whose codes are chosen, in half of NumPy's time."""
+        """The rows of `span` whose codes are `chosen`. Polars takes half of NumPy's time here."""
         if self._numbers is None:
             packed = copy.entry.array(CODES)
             self._numbers = as_rows(packed), as_rows(np.arange(len(packed), dtype=np.uint32))

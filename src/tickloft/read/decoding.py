@@ -22,6 +22,7 @@ from tickloft.kernels.order import (
 from tickloft.kernels.packing import Floats
 from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import in_parallel
+from tickloft.market.schema import INSTRUMENT
 from tickloft.read.projection import PLACE, Projection
 from tickloft.read.wanted import Roster
 from tickloft.store.file_list import DataFile
@@ -44,7 +45,7 @@ class Decoded(NamedTuple):
 
 
 def is_bulk(table: Table, rows: float, share: float) -> bool:
-    """Whether a read of this `share` of so many stored rows should decode whole files."""
+    """Whether to decode whole files, for a read of this `share` of so many stored rows."""
     return rows >= _BULK_ROWS and share >= _BULK_SHARE and table.folder.storage_options is None
 
 
@@ -58,15 +59,15 @@ def decode(
     bulk: bool,
 ) -> Decoded | None:
     """These columns, `time` among them, of the sorted `keys` in [low, high). None if no rows."""
-    # Small files are not worth a call each, nor are those that mostly lie outside the span.
+    # Decoding file by file does not pay for small files, or for files mostly outside the span.
     least = max(len(files) * _BULK_ROWS / 100, sum(file.rows for file in files) / 2)
     if not bulk or rows_within(files, *span) < least:
-        rows = table.collect(table.scan(*span, keys, files=files).select("symbol", *columns))
+        rows = table.collect(table.scan(*span, keys, files=files).select(INSTRUMENT, *columns))
         if rows.is_empty():
             return None
-        symbols = rows.drop_in_place("symbol")
-        starts = sorted_run_starts(symbols, stamps(rows))
-        return Decoded(rows, symbols[as_rows(starts)], starts)
+        row_keys = rows.drop_in_place(INSTRUMENT)
+        starts = sorted_run_starts(row_keys, stamps(rows))
+        return Decoded(rows, row_keys[as_rows(starts)], starts)
     found = in_parallel(partial(_decode_file, table, span, keys, columns), files)
     if not (parts := [part for part in found if len(part.rows)]):
         return None
@@ -85,10 +86,10 @@ def _decode_file(
     columns: Sequence[str],
     file: DataFile,
 ) -> Decoded:
-    rows, names, starts = _whole_file(table, file, columns)
+    rows, run_keys, starts = _whole_file(table, file, columns)
     lengths, kept = np.diff(starts, append=len(rows)), None
     if keys is not None:
-        wanted = names.is_in(pl.Series(keys, dtype=pl.String).implode()).to_numpy()
+        wanted = run_keys.is_in(pl.Series(keys, dtype=pl.String).implode()).to_numpy()
         lengths, kept = lengths * wanted, wanted.repeat(lengths)
     if file.first < span[0] or file.last >= span[1]:
         times = stamps(rows).astype(np.int64, copy=False)
@@ -96,11 +97,11 @@ def _decode_file(
         kept = inside if kept is None else kept & inside
         lengths = np.add.reduceat(kept, starts, dtype=np.int64)
     if kept is None:
-        return Decoded(rows, names, starts)
+        return Decoded(rows, run_keys, starts)
     mask = pl.Series(kept)
     held = np.flatnonzero(lengths)
     rows = pl.DataFrame([column.filter(mask) for column in rows])
-    return Decoded(rows, names[as_rows(held)], (lengths.cumsum() - lengths).take(held))
+    return Decoded(rows, run_keys[as_rows(held)], (lengths.cumsum() - lengths).take(held))
 
 
 def _whole_file(table: Table, file: DataFile, columns: Sequence[str]) -> Decoded:
@@ -109,24 +110,24 @@ def _whole_file(table: Table, file: DataFile, columns: Sequence[str]) -> Decoded
 
     (path,) = table.reach([file], narrow=False)
     try:
-        with pq.ParquetFile(path, memory_map=True, read_dictionary=["symbol"]) as parquet:
+        with pq.ParquetFile(path, memory_map=True, read_dictionary=[INSTRUMENT]) as parquet:
             stored = parquet.schema_arrow.names
-            present = [name for name in ("symbol", *columns) if name in stored]
+            present = [name for name in (INSTRUMENT, *columns) if name in stored]
             found = parquet.read(present, use_threads=False)
     except (OSError, pa.ArrowException) as error:
         cause = table.folder.explain(error)
         raise StoreError(f"{table.folder}: cannot read table {table.name}: {cause}") from None
-    symbols = found["symbol"].combine_chunks()
-    codes = pl.Series(symbols.indices)
+    row_keys = found[INSTRUMENT].combine_chunks()
+    codes = pl.Series(row_keys.indices)
     starts = run_starts(codes)
-    names = pl.Series(symbols.dictionary)[codes[as_rows(starts)]]
+    run_keys = pl.Series(row_keys.dictionary)[codes[as_rows(starts)]]
     rows = [
         pl.Series(found[name]).alias(name).cast(table.schema[name])
         if name in present
         else pl.Series(name, dtype=table.schema[name]).clear(len(codes))
         for name in columns
     ]
-    return Decoded(pl.DataFrame(rows), names, starts)
+    return Decoded(pl.DataFrame(rows), run_keys, starts)
 
 
 class DecodedRuns(Runs):
@@ -185,7 +186,7 @@ class DecodedRuns(Runs):
 
 
 def _arranged(column: pl.Series, order: Integers | None) -> pl.Series:
-    """Joining the chunks and then gathering takes half the time of gathering from the chunks."""
+    """The column in this order. Joining its chunks first halves the time of the gather."""
     return column if order is None else column.rechunk()[as_rows(order)]
 
 

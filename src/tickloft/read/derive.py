@@ -28,7 +28,7 @@ from tickloft.kernels.tick_bars import join_day_parts, tick_bars
 from tickloft.market.calendars import Calendar, Ints, date_of
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import Interval
-from tickloft.market.schema import TICKS, Shape
+from tickloft.market.schema import INSTRUMENT, TICKS, Shape
 from tickloft.read.memory import frame_bytes, require_room_for
 from tickloft.read.patching import lacking_bars
 from tickloft.read.projection import Projection
@@ -146,7 +146,7 @@ class Derivation:
         return day_stamp(day, self._shape, self._calendar)
 
     def _floor(self, ns: int) -> int:
-        """The stamp that begins this instant's bin, or its day where sources share the days."""
+        """The stamp at which this instant's bin begins or, with several sources, its day."""
         day = self._calendar.day_of(ns)
         known = self._calendar.first_day <= day <= self._calendar.last_day
         if self._shape.dated or len(self._sources) > 1 or not known:
@@ -163,14 +163,17 @@ class Derivation:
         return pl.DataFrame({"symbol": rows["symbol"], "day": days})
 
     def _assemble(self, low: int, high: int) -> pl.DataFrame:
-        """The bars of [low, high), in nanoseconds here and below."""
+        """The bars of [low, high), each session from the first source that can give it.
+
+        `low` and `high` are in nanoseconds.
+        """
         parts: list[pl.DataFrame] = []
         given = failed = _NO_SESSIONS
         for rows in self._sources:
             symbols, start, stop = self._still_wanted(rows, given, low, high)
             if start >= stop:
                 continue
-            bars, unusable = self._from(rows, symbols, start, stop)
+            bars, unusable = self._from_source(rows, symbols, start, stop)
             if self._shape.dated and rows.shape in self._route.one_venue and "volume" in bars:
                 bars = bars.with_columns(volume=pl.lit(None, pl.Float64))
             if len(unusable):
@@ -192,7 +195,7 @@ class Derivation:
     def _still_wanted(
         self, rows: StoredRows, given: pl.DataFrame, low: int, high: int
     ) -> tuple[list[str] | None, int, int]:
-        """The symbols and the time in which a source might have sessions that are not given."""
+        """The symbols and span for which a source may have sessions that are not yet `given`."""
         calendar, symbols = self._calendar, self._selection.symbols
         first, stop = day_extent(rows, calendar)
         first, stop = max(first, calendar.day_of(low)), min(stop, calendar.day_of(high - 1) + 1)
@@ -203,7 +206,9 @@ class Derivation:
             if not rows.shape.dated:
                 days = self._days_with_rows(rows, first, stop)
             if symbols is None:
-                keys = self._selection.state.series(rows.shape).select(symbol="instrument")
+                keys = self._selection.state.series(rows.shape).select(
+                    pl.col("instrument").alias(INSTRUMENT)
+                )
                 symbols = rows.instruments.show_tickers(keys)["symbol"].to_list()
             given = given.filter(pl.Series(np.isin(given["day"].to_numpy(), days)))
             counts = given["symbol"].value_counts(name="days")
@@ -245,7 +250,7 @@ class Derivation:
     def _patched(
         self, rows: StoredRows, symbols: list[str] | None, low: int, high: int
     ) -> pl.DataFrame | None:
-        """A source's bars with those that it lacks, by time. None if it lacks none."""
+        """A source's bars with its holes filled from finer sources. None if none was filled."""
         interval, unit = rows.shape.interval, rows.shape.unit_ns
         if not (interval and (patchers := self._patchers(rows))):
             return None
@@ -253,7 +258,7 @@ class Derivation:
         for finer in patchers if len(stored) else ():
             route = self._route._replace(sources=(finer.shape,), later=())
             finest = Derivation(self._selection, route, interval, "all", self._columns)
-            offered, unusable = finest._from(finer, symbols, low * unit, high * unit)
+            offered, unusable = finest._from_source(finer, symbols, low * unit, high * unit)
             if len(unusable):
                 offered = self._outside(offered, self._sessions(offered, rows.shape), unusable)[0]
             if len(offered) and len(more := lacking_bars(bars, offered, interval, self._calendar)):
@@ -270,7 +275,7 @@ class Derivation:
         )
         return bars[kept["index"]], kept.drop("index")
 
-    def _from(
+    def _from_source(
         self, rows: StoredRows, symbols: list[str] | None, low: int, high: int
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """One source's bars, sorted by time and symbol, and the sessions it cannot give."""
@@ -318,7 +323,7 @@ class Derivation:
         unit = shape.unit_ns
         grid = self._grid(low * unit, high * unit)
         if self._shape.dated and shape.interval and shape.interval.nanoseconds >= _HOUR_NS:
-            grid = grid.through_breaks()  # hours run on through lunch, as Tokyo's 12:00 bar does
+            grid = grid.through_breaks()  # hourly bars may span lunch, as Tokyo's 12:00 bar does
         if shape.interval is None:
             bars, astride = tick_bars(runs, grid, self._interval, self._conditions), None
         else:
@@ -337,7 +342,8 @@ class Derivation:
         if ((times - own.anchors.repeat(counts)) % own.step).any():
             runs = Runs.of(by_symbol(bars))
             _, astride = resample(runs, self._interval, grid, self._interval)
-            # Stored bars need only stay clear of the open, the break and the close.
+            # A stored bar that is off the grid is still usable, unless it crosses the open, a break
+            # or the close.
             starts = stamps(runs.rows).take(astride)
             astride = astride[starts + own.step > own.edges[own.stretches(starts) + 1]]
         inside = pl.Series((own.takes == Take.ALL).repeat(counts))

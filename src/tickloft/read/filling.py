@@ -1,6 +1,6 @@
 """When a read should spend time on the cache: making a copy, or unpacking one into memory.
 
-Costs are counted in rows: the time it takes to decode one from Parquet.
+The unit of cost is the time that it takes to decode one row from Parquet.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from tickloft.store.cache import Cache
 _SMALLEST_COPY = 50_000  # rows; fewer come from Parquet about as quickly
 _NEARLY_ALL = 0.75  # of a segment. Reading so much does most of the work of copying it
 _COPY_COST = 2.5  # for each row
-_SPARE_TIME = 0.4  # that a read may spend on copies, as a share of its time with no cache
-_SAVED_TIME = 0.7  # by a copy, as a share of the same
+_SPARE_TIME = 0.4  # the share of its uncached time that a read may spend on making copies
+_SAVED_TIME = 0.7  # the share of a read's uncached time that a copy saves
 _REPEATED_CALLS = 3
 _COPIES_PER_CALL = 3  # in repeated use
 _IDLE_CALLS = 64
@@ -26,7 +26,7 @@ _UNPACKED_SHARE = 1 / 8  # of the machine's memory
 
 
 class Filling:
-    """What one handle's reads of one table have earned for the cache."""
+    """Decides on copies of one table. Each read earns credit, and making a copy spends it."""
 
     @staticmethod
     def of(cache: Cache, table: str) -> Filling:
@@ -53,7 +53,7 @@ class Filling:
         self._credit = min(self._credit + earned, 2 * _COPY_COST * SEGMENT_ROWS)
 
     def should_copy(self, segment: Segment, order: str, share: float) -> bool:
-        """For a read that takes this share of a segment, and found no current copy."""
+        """Whether a read that takes this share of a segment should make its missing copy."""
         name, call, cost = segment.names[order], self._cache.calls, segment.rows * _COPY_COST
         first_call, files = self._missed.get(name, (call, None))
         if files != segment.files:
@@ -70,7 +70,7 @@ class Filling:
         return True
 
     def consider_unpacking(self, copy: Copy, roster: Roster, rows_read: float) -> None:
-        """Unpack a copy that an earlier call read too, if all that this call reads could be."""
+        """Unpack a copy that an earlier call also read, if this whole read would fit unpacked."""
         call, (earlier, earlier_roster) = self._cache.calls, copy.last_read
         copy.last_read = call, roster
         if not self.repeated or earlier == call or earlier_roster is not roster:

@@ -58,7 +58,7 @@ def unchanged(rows: pl.DataFrame) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class HoldsFrames(Generic[Frame]):
-    """A result that works on Polars frames, and hands them out as its loft hands out rows."""
+    """A result that keeps Polars frames, and converts them as its loft converts rows."""
 
     _convert: Callable[[pl.DataFrame], Frame] = field(default=unchanged, kw_only=True, repr=False)
 
@@ -111,7 +111,8 @@ def to_pandas(rows: pl.DataFrame) -> pd.DataFrame:
     dates = [name for name, kind in types.items() if kind == pl.Date]
     frame = rows.with_columns(rows[name].cast(pl.Datetime("us")) for name in dates).to_pandas()
     for name, kind in types.items():
-        # With a null among them, pandas would make floats of integers and objects of truths.
+        # With a null in the column, pandas would turn integers into floats and booleans into
+        # objects.
         if (kind.is_integer() or kind == pl.Boolean) and rows[name].has_nulls():
             exact = rows[name].to_pandas(use_pyarrow_extension_array=True)
             frame[name] = exact.astype("boolean" if kind == pl.Boolean else str(kind))

@@ -16,7 +16,7 @@ from tickloft.kernels.order import Integers, stable_order, stamps, symbol_order
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, Interval
 from tickloft.market.periods import period_order
-from tickloft.market.schema import Shape
+from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.continuous import with_continuous
 from tickloft.read.matching import (
@@ -47,7 +47,10 @@ class Records(NamedTuple):
 
 
 class AsOfJoin:
-    """Dates in `rows` are daily bars, and instants are themselves, unless `interval` is given."""
+    """Joins records to `rows`, as they were known at the end of each row's bar.
+
+    Without `interval`, dates are taken as daily bars, and instants as the exact time to join at.
+    """
 
     def __init__(
         self,
@@ -125,7 +128,7 @@ class AsOfJoin:
             return read(0, 0, [])
         seen = [self._clocks.sees(calendar, table.dated) for calendar in matcher.calendars]
         low, high = min(int(each[0]) for each in seen), max(int(each[-1]) for each in seen) + 1
-        if table.period:  # the newest period may have been told at any time
+        if table.period:  # the newest period may have been reported at any earlier time
             return read(EARLIEST, high, keys)
         if self._tolerance is not None:
             return read(max(low - self._tolerance, EARLIEST), high, keys)
@@ -136,7 +139,7 @@ class AsOfJoin:
         while keys and high > EARLIEST:
             since = starts[-step] if step <= len(starts) else EARLIEST
             parts.append(read(since, high, keys))
-            early = parts[-1]["symbol"].filter(stamps(parts[-1]) <= low)
+            early = parts[-1][INSTRUMENT].filter(stamps(parts[-1]) <= low)
             keys, high, step = sorted(set(keys).difference(early.unique())), since, 2 * step
         return pl.concat(parts[::-1])
 
@@ -166,7 +169,7 @@ class _Clocks:
         return np.minimum.accumulate(ends.to_physical().to_numpy()[::-1])[::-1].copy()
 
     def sees(self, calendar: str | None, local: bool) -> Integers:
-        """Up to when the bar of each distinct stamp may see."""
+        """For each distinct stamp, the latest time at which a record still counts for its bar."""
         # Without a calendar the close could be at any hour, so nothing of that day is safe.
         unsure = calendar is None and self._stamps.dtype == pl.Date
         return self.ends(calendar, local) - DAY_NS * unsure
@@ -175,7 +178,7 @@ class _Clocks:
 def _in_force(
     state: State, records: Records, clocks: _Clocks, tolerance: int | None
 ) -> tuple[pl.DataFrame, Integers | None, tuple[Integers, Clock], tuple[Integers, Clock] | None]:
-    """The records that ever hold, as the arguments of `Matcher.match`."""
+    """The records that are ever the newest known, as the arguments of `Matcher.match`."""
     known, owners = records.known, None
     if records.instruments is None:
         order: Integers | None = stable_order(known)
@@ -209,7 +212,7 @@ def _records_of(table: OwnTable, rows: pl.DataFrame, columns: Sequence[str]) -> 
     return Records(
         pl.DataFrame([rows[stored_column(name)].alias(name) for name in columns]),
         stamps(rows),
-        rows["symbol"] if table.has_symbols else None,
+        rows[INSTRUMENT] if table.has_symbols else None,
         rows[stored_column(table.period)] if table.period else None,
         local=table.dated,
     )

@@ -20,7 +20,7 @@ from tickloft.kernels.threads import THREADS, pool
 from tickloft.store.state import State, per_state
 
 _BLOCK_ROWS = 500_000
-_FEW_ROWS = 1_000_000  # listing the symbols of more takes longer than it saves
+_FEW_ROWS = 1_000_000  # with more rows, listing their symbols takes longer than it saves
 
 # For a calendar's name: what each distinct stamp is compared with, in ascending order.
 Clock = Callable[[str | None], Integers]
@@ -46,7 +46,10 @@ def numbering(state: State) -> Numbering:
 
 
 class Matcher:
-    """`rows` have `time`, in any order. Without `symbol`, they have no calendar."""
+    """Finds the record that holds for each row.
+
+    `rows` have `time`, in any order. Rows without a `symbol` column have no calendar.
+    """
 
     def __init__(self, state: State, rows: pl.DataFrame) -> None:
         self._state = state
@@ -76,7 +79,7 @@ class Matcher:
 
     @cached_property
     def calendars(self) -> list[str | None]:
-        """Those that the rows may have."""
+        """The names of the calendars that the rows may have."""
         if "symbol" not in self._rows.schema:
             return [None]
         known = self._state.instruments.frame
@@ -110,7 +113,7 @@ class Matcher:
         return self._gather(ranges, owner_of) if len(self._rows) else values.clear()
 
     def _gather(self, ranges: Ranges, owner_of: Integers | None) -> pl.DataFrame:
-        """`owner_of` gives an owner for each instrument's number, unless that is the owner."""
+        """Each row's values. `owner_of` maps instrument numbers to owners, if they differ."""
         instruments, distinct = self._state.instruments, self.stamps.to_physical().to_numpy()
 
         def block(at: int) -> pl.DataFrame:
@@ -151,7 +154,7 @@ def place_records(
 ) -> tuple[Ranges, Integers | None]:
     """The records of `Matcher.match` on a grid of owners by `width` stamps.
 
-    Also gives the owner for each instrument's number, unless that number is the owner.
+    Also gives the owner of each instrument's number, or None if the numbers are the owners.
     """
     names, codes = calendar_codes(state)
     places = [calendars.index(name) if name in calendars else 0 for name in names]

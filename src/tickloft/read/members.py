@@ -1,7 +1,8 @@
 """Which instruments were in an index, and when.
 
-Spells are stored under the tickers of their own day, and matched to instruments on each read. So
-it does not matter whether members, prices or renames were written first.
+A spell is one stay in the index, from the day added to the day removed. Spells are stored under the
+tickers of their own day, and matched to instruments on each read. So it does not matter whether
+members, prices or renames were written first.
 """
 
 from __future__ import annotations
@@ -33,6 +34,8 @@ _NAMES_SHOWN = 5
 
 
 class Membership:
+    """The members of one index through time, at one version."""
+
     def __init__(self, state: State, index: str) -> None:
         stored = state.frame(MEMBERS)
         if (name := named_index(state, index)) is None:
@@ -158,6 +161,7 @@ class Membership:
         spells = self._spells.drop_nulls("instrument")
         numbers = instrument_numbers(self.state, spells["instrument"])
         spells = spells.select(_ADDED, _REMOVED, owner=numbers).sort("owner", "added")
-        # Spells under two tickers of one instrument may overlap, and the later must not cut short.
+        # Spells under two tickers of one instrument may overlap. A later one that ends sooner must
+        # not cut the earlier one short.
         removed = spells.select(pl.col("removed").cum_max().over("owner")).to_series()
         return spells["owner"].to_numpy(), spells["added"].to_numpy(), removed.to_numpy()

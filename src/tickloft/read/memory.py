@@ -48,7 +48,7 @@ def require_memory(size: float, what: str, way_out: str) -> None:
 
 
 def frame_bytes(frame: pl.DataFrame, rows: int | None = None) -> int:
-    """About what a frame of prices takes, or so many `rows` like its own. A symbol takes double."""
+    """The rough size of a frame, or of so many such `rows`: 8 bytes a value, 16 a symbol."""
     return 8 * (frame.width + 1) * (frame.height if rows is None else rows)
 
 
@@ -62,8 +62,8 @@ def require_room_for(size: float) -> None:
 def reuse_freed_memory() -> None:
     """Have the allocator keep freed arrays of a few megabytes for the next piece of a read.
 
-    glibc hands them back to the system, and then each new one costs more in page faults than in
-    arithmetic, until it has seen a larger block freed (see M_MMAP_THRESHOLD in mallopt(3)). This
-    block is never touched, so it costs nothing.
+    glibc returns such arrays to the system, so each new one costs more in page faults than in
+    arithmetic. It stops doing so once a larger block has been freed (see M_MMAP_THRESHOLD in
+    mallopt(3)). The block here is never touched, so it costs nothing.
     """
     np.empty(31 * 2**20, np.uint8)

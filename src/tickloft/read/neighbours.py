@@ -12,6 +12,7 @@ from tickloft.kernels.order import stamps
 from tickloft.market.actions import STEP_DAYS
 from tickloft.market.calendars import Calendar
 from tickloft.market.intervals import MINUTE
+from tickloft.market.schema import INSTRUMENT
 from tickloft.read.derive import day_extent, day_stamp, trading_days
 from tickloft.read.routes import Route
 from tickloft.read.stored import StoredRows
@@ -26,7 +27,7 @@ LONG_WEEKEND = 4  # days
 
 
 def with_neighbours(actions: pl.DataFrame, days: pl.DataFrame) -> pl.DataFrame:
-    """Actions beside their own day, else the next, and beside the close before it."""
+    """Each action with the prices of its day, or of the next priced day, and the close before."""
     days = days.sort("bar_day")
     before = days.select("symbol", day_before="bar_day", close_before="close")
     return _join(_join(actions.sort("day"), days, "bar_day", False), before, "day_before", True)
@@ -57,14 +58,14 @@ def days_around(rows: StoredRows, actions: pl.DataFrame) -> pl.DataFrame:
 def _dated(
     rows: StoredRows, symbols: pl.Series, low: int, high: int, wanted: pl.DataFrame | None = None
 ) -> pl.DataFrame:
-    """Straight from the files, since a look-up of a few closes is no reason to fill the cache."""
+    """Opens and closes, read straight from the files so that a small look-up fills no cache."""
     instruments = rows.instruments
     scan = rows.table.scan(low, high, instruments.keys(symbols.unique().sort().to_list()))
-    scan = scan.select("symbol", pl.col("time").cast(pl.Int64).alias("bar_day"), "open", "close")
+    scan = scan.select(INSTRUMENT, pl.col("time").cast(pl.Int64).alias("bar_day"), "open", "close")
     if wanted is not None:
-        keys = {symbol: key for key, symbol in instruments.renamed.items()}
-        wanted = wanted.with_columns(pl.col("symbol").replace(keys)) if keys else wanted
-        scan = scan.join(wanted.lazy(), ["symbol", "bar_day"], "semi")
+        key_of = {symbol: key for key, symbol in instruments.renamed.items()}
+        wanted = wanted.with_columns(pl.col("symbol").replace(key_of)) if key_of else wanted
+        scan = scan.join(wanted.lazy(), [INSTRUMENT, "bar_day"], "semi")
     return instruments.show_tickers(rows.table.collect(scan).drop_nulls("close"))
 
 
@@ -125,7 +126,7 @@ def priced_days(
 
 
 def last_days(state: State, route: Route) -> pl.DataFrame:
-    """Each instrument's `last_day` among a route's sources. A week or month counts as its last."""
+    """Each instrument's `last_day` in a route's sources. A week or month counts in full."""
     parts = []
     for shape in route.sources:
         extents = state.extents(shape)

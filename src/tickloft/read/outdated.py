@@ -12,7 +12,7 @@ import polars as pl
 
 from tickloft.market.actions import is_idle, shows_step
 from tickloft.market.calendars import Calendar
-from tickloft.market.schema import Basis, Shape
+from tickloft.market.schema import INSTRUMENT, Basis, Shape
 from tickloft.read.bases import Holding
 from tickloft.store.state import State
 
@@ -41,7 +41,8 @@ def outdated(
         ]
     columns = ["instrument", "older", "newer", "last_day", "next_day", "stop"]
     schema = dict.fromkeys(columns, pl.Int64) | {"instrument": pl.String}
-    # The dates alone leave a doubt, since a series that ends early may be a late download.
+    # The dates alone do not settle it, since a series that ends early may have been downloaded
+    # late. So the closes of the two series are compared.
     doubtful = (
         pl.DataFrame(pairs, schema, orient="row")
         .join(actions, "instrument")
@@ -69,7 +70,7 @@ def _with_close(
     state: State, shape: Shape, days: Calendar, rows: pl.DataFrame, day: str, name: str
 ) -> pl.DataFrame:
     """Add each row's last price of `day`, or of the next day that has one, and which day it is."""
-    wanted = rows.select(symbol="instrument", wanted=day)
+    wanted = rows.select(pl.col("instrument").alias(INSTRUMENT), wanted=day)
     first, last = min(wanted["wanted"]), max(wanted["wanted"]) + _LONGEST_CLOSURE
     stamp = pl.col("time").to_physical().cast(pl.Int64)
     if shape.dated:
@@ -83,12 +84,12 @@ def _with_close(
         bar_day = pl.lit(starts).search_sorted(stamp, "right").cast(pl.Int64) + (first - 1)
     table, price = state.table(shape.table), pl.col("close" if shape.interval else "price")
     closes = (
-        table.scan(low, high, wanted["symbol"].sort().to_list())
-        .select(pl.col("symbol").cast(pl.String), "time", price, bar_day=bar_day)
-        .join(wanted.lazy(), "symbol")
+        table.scan(low, high, wanted[INSTRUMENT].sort().to_list())
+        .select(pl.col(INSTRUMENT).cast(pl.String), "time", price, bar_day=bar_day)
+        .join(wanted.lazy(), INSTRUMENT)
         .filter(pl.col("bar_day") >= pl.col("wanted"), price.is_not_null())
-        .filter(pl.col("bar_day") == pl.col("bar_day").min().over("symbol"))
-        .group_by(instrument="symbol")
+        .filter(pl.col("bar_day") == pl.col("bar_day").min().over(INSTRUMENT))
+        .group_by(instrument=INSTRUMENT)
         .agg(price.sort_by("time").last().alias(name), pl.first("bar_day").alias(f"{name}_day"))
     )
     return rows.join(table.collect(closes), "instrument")

@@ -15,12 +15,12 @@ from tickloft.market.schema import Shape
 def lacking_bars(
     held: pl.DataFrame, offered: pl.DataFrame, interval: Interval, calendar: Calendar
 ) -> pl.DataFrame:
-    """The `offered` bars that overlap none of those `held`, in sessions of which some are held.
+    """The `offered` bars that overlap no `held` bar, in sessions that have some held bars.
 
     Both are intraday bars of this interval, sorted by time.
     """
-    keys = ["symbol", "time"]
-    offered = offered.join(held.select(keys), keys, "anti", maintain_order="left")
+    on = ["symbol", "time"]
+    offered = offered.join(held.select(on), on, "anti", maintain_order="left")
     if offered.is_empty():
         return offered
 
@@ -30,7 +30,7 @@ def lacking_bars(
         days = calendar.days_of(starts)
         return pl.DataFrame({"symbol": bars["symbol"], "day": days, "start": starts, "end": ends})
 
-    near = held.select(keys).filter(pl.col("symbol").is_in(offered["symbol"].unique().implode()))
+    near = held.select(on).filter(pl.col("symbol").is_in(offered["symbol"].unique().implode()))
     own = spans(near).rename({"start": "own_start", "end": "own_end"})
     found = spans(offered).with_row_index().join(own, ["symbol", "day"], "semi").sort("end")
     # Only the last held bar to start before an offered one ends can overlap it.

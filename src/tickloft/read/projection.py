@@ -67,7 +67,7 @@ class Projections:
     ) -> Projection:
         """The standard columns, then the others that these series have.
 
-        With `columns`: time, symbol, and those of them that exist, in their order.
+        With `columns`: time, symbol, and those of the named columns that exist, in the order given.
         """
         extras = self._extras_of(symbols) if self._extras else None
         key = extras, None if columns is None else tuple(columns), numbered

@@ -21,20 +21,22 @@ from tickloft.read.steps import Actions, Steps
 from tickloft.store.cache import Cache
 from tickloft.store.state import State, per_state
 
-# `bar_query`, which itself needs this module.
+# The type of `bar_query`, which is passed in because its module imports this one.
 BarReader = Callable[[Selection, Interval, str, str | None, Collection[str] | None], Query]
 
 
 class Holding(NamedTuple):
+    """The days on which a continuous series holds one contract."""
+
     contract: str
     first_day: int
     last_day: int
-    # The closes of the contract held before and of this one, when both last had one.
+    # The closes of the previous contract and of this one, on the last earlier day that has both.
     closes: tuple[float, float] | None
 
 
 def holdings_of(selection: Selection, name: str, reader: BarReader) -> list[Holding]:
-    """In order of time, over the whole history, whatever the selection's span."""
+    """The contracts held in turn over the whole history, whatever the selection's span."""
     return _holdings(selection.state, selection.cache, name, reader)
 
 

@@ -23,7 +23,7 @@ _HOUR_NS = 3600 * 10**9
 class Route(NamedTuple):
     """All that decides how a symbol's bars are made. Symbols that share one are read together."""
 
-    sources: tuple[Shape, ...]  # the first that has a session gives it, and finer ones patch it
+    sources: tuple[Shape, ...]  # a session comes from the first that has it; finer ones fill holes
     basis: Basis
     calendar: str | None
     conditions: str | None
@@ -45,7 +45,7 @@ class _Apart(NamedTuple):
     main: Holding
     other: Holding
     route: Route
-    days: list[tuple[int, int]]  # [first, stop) of those that cannot
+    days: list[tuple[int, int]]  # each [first, stop) of the days that cannot be joined
 
 
 def needs_calendar(interval: Interval) -> bool:
@@ -116,7 +116,7 @@ class Routes:
         }.union(self._apart)
 
     def within(self, symbols: list[str] | None, span: Span) -> dict[Route, list[str] | None]:
-        """`select`, but a span with rows only on another basis is read from those."""
+        """Like `select`, but a span that has rows only on another basis is read from those."""
         groups = self.select(symbols)
         moved = {
             symbol: route
@@ -132,6 +132,7 @@ class Routes:
         return {**regrouped}
 
     def _route_apart(self, symbol: str, span: Span) -> Route | None:
+        """The route on another basis, if only it has rows in the span. Fails if both do."""
         first, stop = (
             span.start.day if span.start else EARLIEST,
             span.end.day + 1 if span.end else LATEST,
@@ -196,19 +197,20 @@ class Routes:
         return dict(groups.values())
 
     def _facts(self, state: State) -> pl.DataFrame:
+        """The symbols, grouped by all the facts of their series that decide a route."""
         series = state.frame("series").filter(pl.col("stored_in").is_in(list(self._shapes)))
         # A source that samples a price, and sees no trades, gives each day a mean and a deviation.
         columns = pl.col("columns")
         days = state.series(Shape.bars(DAY))
         samplers = days.filter(columns.list.contains("mean"), columns.list.contains("std"))
-        # By vendor, since a symbol that never traded has samples and no days.
+        # This is judged by vendor, since a symbol that never traded has samples but no daily bars.
         series = series.join(samplers.select("vendor", sampled=True).unique(), "vendor", "left")
         if not self._interval.intraday:
             # Every sampled day that traded has its bar already.
             series = series.filter(
                 (pl.col("stored_in") != TICKS.table) | pl.col("sampled").is_null()
             )
-        # Bars built from ticks are on the basis of those.
+        # Bars built from ticks have the basis of the ticks.
         ticks = state.series(TICKS).select("instrument", tick_basis="basis")
         series = series.join(ticks, "instrument", "left")
         built = pl.col("columns").list.contains("trades")
@@ -235,7 +237,7 @@ class Routes:
     def _needs_conditions(self, held: dict[str, dict[str, Any]]) -> bool:
         """Whether days that were stored before their calendar was known must come from ticks.
 
-        Minutes built from those no longer show which trade was the closing auction.
+        Minute bars will not do, since they do not show which trade was the closing auction.
         """
         daily = not self._interval.intraday and self._hours != "all"
         marked = TICKS.table in held and held[TICKS.table]["conditions"]

@@ -29,7 +29,7 @@ _ROWS_AT_ONCE = 2_000_000
 
 
 class RuledBars:
-    """Bars that are built a whole trading day at a time. It reads as `BarQuery` does."""
+    """Bars that are built a whole trading day at a time, with the interface of a `Query`."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ def _mids(quotes: pl.DataFrame) -> pl.DataFrame:
             .fill_nan(None)
             for side in ("bid", "ask")
         )
-        # A side that the other has moved through no longer stands.
+        # Drop a one-sided quote that crosses the other side, since that side must be out of date.
         quotes = quotes.filter(pl.col("whole") | (pl.col("bid") <= pl.col("ask")))
     bid, ask = pl.col("bid"), pl.col("ask")
     return quotes.select("time", "symbol", price=(bid + ask) / 2, spread=ask - bid).drop_nulls()

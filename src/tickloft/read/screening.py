@@ -37,7 +37,10 @@ def _first_tested_day(state: State, interval: str) -> int | None:
 
 
 class Screen:
-    """Read `selection`, and pass the rows through `whole` or `batches`."""
+    """Keeps an index's members and marks unfinished bars.
+
+    The caller reads this object's `selection`, and passes the rows through `whole` or `batches`.
+    """
 
     def __init__(
         self, selection: Selection, interval: str, hours: str | None, index: str | None
@@ -51,12 +54,15 @@ class Screen:
         self.selection = selection
 
     def whole(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """`rows` are sorted by time."""
+        """Screen a whole result, which must be sorted by time."""
         rows = self._kept(rows)
         return self._marked(rows) if self._has_unfinished(rows) else rows
 
     def batches(self, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """All batches have the same columns, so the bars in doubt are looked at first."""
+        """Screen each batch.
+
+        All batches must have the same columns, so the bars that may be unfinished are read first.
+        """
         marking = any(map(self._has_unfinished, map(self._kept, self._doubtful_bars())))
         for rows in filter(len, map(self._kept, batches)):
             yield self._marked(rows) if marking else rows

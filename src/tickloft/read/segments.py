@@ -14,6 +14,7 @@ import numpy as np
 
 from tickloft.kernels.order import sort_runs, stamps, time_slabs
 from tickloft.kernels.packing import Array, narrowest, pack
+from tickloft.market.schema import INSTRUMENT
 from tickloft.read.copies import (
     BY_SYMBOL,
     BY_TIME,
@@ -55,7 +56,8 @@ class Segments:
     def __init__(self, table: Table, cache: Cache) -> None:
         self._table, self._cache = table, cache
         pages = [page.summary for page in table.file_list.pages]
-        # Each page of the list of files stands in for a file, and its files for rows.
+        # Eras are cut as segments are, with each page of the file list treated as a file whose rows
+        # are its files.
         spans = [DataFile("", 0, page.files, page.first, page.last) for page in pages]
         self._eras = stable_edges(spans, _ERA_FILES) if spans else []
         self._cut: dict[int, tuple[list[int], list[Segment]]] = {}
@@ -80,7 +82,7 @@ class Segments:
 
 
 def _between(edges: list[int], low: int, high: int) -> tuple[int, int]:
-    """The first of the stretches between `edges` that meets [low, high), and the one after all."""
+    """The indices [first, stop) of the stretches between `edges` that meet [low, high)."""
     return max(bisect_right(edges, low) - 1, 0), min(bisect_left(edges, high), len(edges) - 1)
 
 
@@ -103,7 +105,7 @@ class Segment:
 
     @cached_property
     def rows(self) -> int:
-        """An estimate."""
+        """About how many rows it has."""
         return round(rows_within(self.files, self.low, self.high))
 
     def share_within(self, low: int, high: int) -> float:
@@ -137,7 +139,7 @@ class Segment:
     def make(self, order: str, source: Copy | None, roster: Roster) -> Copy | None:
         """Make the copy in this order, from a complete copy by symbol or else from Parquet.
 
-        Gives the best that there then is, which is `source` if another thread is making it.
+        Gives the best copy that exists afterwards: just `source`, if another thread is making one.
         """
         making, name = self._cache.making, self.names[BY_SYMBOL]
         if making.setdefault(name, thread := threading.get_ident()) != thread:
@@ -193,7 +195,7 @@ class Segment:
                 # With the default mode, `take` would copy its result once more.
                 values.take(rows).take(order, out=arrays[name][slab], mode="clip")
             done = slab.stop
-        if done < len(source.counts):  # it has rows of a key that is no instrument's
+        if done < len(source.counts):  # the source has rows whose key belongs to no instrument
             return None
         arrays |= {extra_of(name): entry.array(extra_of(name)) for name in source.columns}
         arrays |= {KEYS: source.keys, RANKS: ranks}
@@ -201,10 +203,13 @@ class Segment:
 
     @cached_property
     def _stored_columns(self) -> list[str]:
-        return [name for name in self._table.columns if name != "symbol" and name[0] != "_"]
+        return [name for name in self._table.columns if name != INSTRUMENT and name[0] != "_"]
 
     def _added(self, copy: Copy) -> list[DataFile] | None:
-        """None unless the copy holds exactly this segment's rows of some of its files."""
+        """The segment's files that the copy lacks. None if the copy is not usable.
+
+        It is usable if it holds exactly this segment's rows of some of the segment's current files.
+        """
         judged = self._judged.get(copy.name)
         if judged is None or judged[0] is not copy.files:
             copied = set(copy.files)

@@ -20,6 +20,8 @@ Symbols = str | Iterable[str] | None
 
 
 class Selection(NamedTuple):
+    """What a read asks for: some symbols and a span, at one version of the store."""
+
     state: State
     cache: Cache
     symbols: list[str] | None  # today's tickers, known and sorted; None for all
@@ -54,7 +56,7 @@ class Selection(NamedTuple):
         return _group(self.symbols, self.state, self.symbols)
 
     def limits(self, shape: Shape) -> list[tuple[int, int, list[str] | None]]:
-        """[low, high) for each group of symbols: a date means another stretch on each calendar."""
+        """Low, high and symbols for each calendar, since a date covers other stamps on each."""
         if shape.dated or self.span == (None, None):
             return [(*self.span.limits(shape), self.symbols)]
         from tickloft.market.calendars import get_calendar

@@ -35,7 +35,7 @@ def _named(rows: pl.DataFrame, name: str, low: int, high: int) -> pl.DataFrame:
 
 
 class SplicedStream:
-    """The bars of one continuous series. It reads as a `Stream` does."""
+    """The bars of one continuous series, with the interface of a `Stream`."""
 
     def __init__(
         self,

@@ -15,11 +15,15 @@ from tickloft.store.state import State, per_state
 
 KINDS = ("split", "dividend", "factor", "adj_close", "roll")
 KIND = pl.Enum(KINDS)
-_FEW_ROWS = 8000  # a cast to an enum has to index its categories first
+_FEW_ROWS = 8000  # for fewer, a dict is quicker than building an Enum
 
 
 class Steps(NamedTuple):
-    """In order of day. Bars before a step's day get `price * x + add` and `volume * v`."""
+    """Adjustment steps, in order of day.
+
+    Bars before a step's day have their prices multiplied by `price`, then `add` added, and their
+    volume multiplied by `volume`.
+    """
 
     owners: Integers  # indices into `Actions.symbols`
     days: Integers
@@ -122,6 +126,6 @@ def _actions(state: State) -> Actions:
 def between(
     days: Integers, owners: Integers, wanted: np.ndarray, first: int, last: int
 ) -> Integers:
-    """The positions of the wanted owners' steps that change a bar of day `first`, up to `last`."""
+    """The positions of the wanted owners' steps after day `first`, up to day `last`."""
     start, stop = map(int, days.searchsorted([first, last], "right"))
     return np.flatnonzero(wanted.take(owners[start:stop])) + start

@@ -23,7 +23,7 @@ from tickloft.kernels.order import (
 )
 from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import ahead
-from tickloft.market.schema import Shape
+from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.copies import BY_SYMBOL, BY_TIME, Copy
 from tickloft.read.decoding import DecodedRuns, decode, is_bulk
@@ -44,7 +44,7 @@ T = TypeVar("T")
 
 # From this share of the symbols on, filtering the copy by time beats sorting rows by time.
 _WIDE_SHARE = 0.3
-# The same, where the copies are unpacked: a gather of whole values stalls on memory sooner.
+# Lower limits for unpacked copies, where gathering 8-byte values waits on memory sooner.
 _WIDE_UNPACKED_SHARE, _WIDE_SYMBOLS = 1 / 16, 256
 _PIECE_ROWS = 2**18  # unpacked at a time, which then stay in the processor's cache
 _LIGHT_ROWS = 10_000  # a piece with fewer is not worth handing to another thread
@@ -86,7 +86,7 @@ class StoredRows:
         self._cache, self._filling = cache, Filling.of(cache, shape.table)
         self._roster = Roster.of(self.instruments)
         self._segments = Segments(self.table, cache)
-        # In a store with one table, every instrument is as good as known to have rows in it.
+        # With only one table, the count of instruments is near enough, and saves reading `series`.
         series = state.series(shape) if len(state.shapes) > 1 else self._roster.key_of
         self._series_count = max(len(series), 1)
 
@@ -138,8 +138,8 @@ class StoredRows:
     ) -> Iterator[T]:
         """`work(runs, low, high)` for each segment's part of [low, high), in order, on all cores.
 
-        The parts do not depend on what is cached, and so neither do sums over them. Runs that are
-        not wanted `packed` may lie scattered in a larger frame.
+        The parts do not depend on what is cached, so sums over them always round alike. With
+        `packed=False`, the runs may lie scattered in a larger frame.
         """
         request = self._request(symbols, projection, False, (low, high))
 
@@ -208,7 +208,7 @@ class StoredRows:
         return parts
 
     def _order(self, request: _Request) -> str:
-        """Of the copies that serve a request best."""
+        """The order of the copies that serve a request best: by symbol or by time."""
         count, share = len(request.wanted.symbols), request.share
         if not request.in_time or count < 2:
             return BY_SYMBOL
@@ -341,7 +341,7 @@ class StoredRows:
         files = table.overlapping(low, high, keys)
         if among is not None:
             files = [*filter(set(among).__contains__, files)]
-        columns = [stored for stored, _, _ in projection.columns if stored != "symbol"]
+        columns = [stored for stored, _, _ in projection.columns if stored != INSTRUMENT]
         bulk = is_bulk(table, self.estimate_rows(None, *request.span), request.share)
         decoded = decode(table, files, (low, high), keys, columns, bulk=bulk) if files else None
         return None if decoded is None else DecodedRuns(decoded, projection, self.instruments)
@@ -355,7 +355,7 @@ def _stored_rows(state: State, cache: Cache, table: str) -> StoredRows:
 
 
 def _by_symbol(rows: pl.DataFrame) -> pl.DataFrame:
-    """`by_symbol`, for parts that are each sorted so."""
+    """A quicker `by_symbol`, for a frame joined from parts that are each sorted by symbol."""
     symbols, times = rows["symbol"], stamps(rows)
     starts = sorted_run_starts(symbols, times)
     order, _, _ = sort_runs(symbols[as_rows(starts)], starts, times)

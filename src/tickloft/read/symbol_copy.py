@@ -18,7 +18,7 @@ from tickloft.read.projection import Projection
 from tickloft.read.wanted import Wanted
 from tickloft.store.blocks import BlockFile
 
-_FEW_RUNS = 48  # so few are searched one at a time
+_FEW_RUNS = 48  # up to this many runs are searched one at a time
 _LONG_RUN = 256  # rows; such runs are copied as slices
 
 
@@ -57,9 +57,9 @@ class SymbolCopy(Copy):
     def runs(
         self, wanted: Wanted, low: int, high: int, projection: Projection, *, packed: bool
     ) -> Runs:
-        """`read` by symbol, with no more unpacked than is looked at.
+        """Like `read` by symbol, but a column is unpacked only when it is used.
 
-        Unless they are wanted `packed`, runs that fill much of an unpacked copy stay in place.
+        With `packed=False`, runs that fill much of an unpacked copy are given in place.
         """
         starts, stops, held = self._ranges(wanted, low, high)
         unpacked = None if packed else self.unpacked_for(wanted.roster)
@@ -68,7 +68,7 @@ class SymbolCopy(Copy):
         return PackedRuns(self, wanted, projection, starts, stops, held)
 
     def gather(self, starts: Integers, stops: Integers, array: str) -> Array:
-        """These ranges of an array, which must have been checked."""
+        """These ranges of an array. The caller must have verified their checksums."""
         values = self.entry.array(array)
         if not len(starts):
             return values[:0]

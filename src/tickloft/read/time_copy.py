@@ -14,7 +14,7 @@ from tickloft.read.copies import CODES, RANKS, Copy
 from tickloft.read.projection import Projection
 from tickloft.read.wanted import Wanted
 
-_DENSE_SHARE = 0.3  # of the symbols, from which on unpacked rows are the quicker to pick
+_DENSE_SHARE = 0.3  # above this share of the symbols, picking unpacked rows is quicker
 _SMALLEST_PIECE = 100_000  # rows that are worth a thread
 
 
@@ -25,7 +25,7 @@ class TimeCopy(Copy):
         return self.owners(wanted).take(self.entry.whole(CODES))
 
     def cuts(self, rows: int) -> list[int]:
-        """Ascending stamps about so many rows apart. They are unchecked, since any will do."""
+        """Ascending stamps about so many rows apart. Any will do, so no checksum is verified."""
         return sorted(set(self.clock.integers(self.counts[rows::rows]).tolist()))
 
     def read(
@@ -79,10 +79,11 @@ class TimeCopy(Copy):
     def _by_todays_tickers(
         self, span: slice, rows: Integers | None, owners: Integers
     ) -> tuple[Integers, Integers]:
+        """Reorder the rows of each stamp, after a rename changed the order of tickers."""
         counts = self.counts[span] if rows is None else self.counts[span].take(rows)
-        keys = np.zeros(len(counts), np.int64)
-        np.cumsum(counts[1:] != counts[:-1], out=keys[1:])
-        keys <<= 32
-        keys |= owners
-        order = keys.argsort(kind="stable")  # which is quick where nearly all are in order
+        sort_values = np.zeros(len(counts), np.int64)
+        np.cumsum(counts[1:] != counts[:-1], out=sort_values[1:])
+        sort_values <<= 32
+        sort_values |= owners
+        order = sort_values.argsort(kind="stable")  # which is quick where nearly all are in order
         return order if rows is None else rows.take(order), owners.take(order)

@@ -14,7 +14,7 @@ from tickloft.kernels.order import Integers, run_starts
 from tickloft.kernels.resample import bar_ends
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, Interval
-from tickloft.market.schema import QUOTES, Shape
+from tickloft.market.schema import INSTRUMENT, QUOTES, Shape
 from tickloft.market.spans import EARLIEST
 from tickloft.store.state import State, per_state
 
@@ -55,7 +55,7 @@ def known_at(
 
 
 def _closed_day_ends(state: State, bars: pl.DataFrame, interval: Interval) -> Integers:
-    """For each week or month: the end of the last day after its last session with trades.
+    """For each week or month, the end of its last day with bars after its last session.
 
     A market may hold a special session that its calendar lacks, as on a Saturday.
     """
@@ -77,7 +77,7 @@ def _closed_day_ends(state: State, bars: pl.DataFrame, interval: Interval) -> In
                 stretch = pl.lit(pl.Series(cuts)).search_sorted(stamp, "right")
                 stored = table.scan(int(cuts[0]), int(cuts[-1]), keys)
                 late = table.collect(
-                    stored.select("symbol", stamp, stretch=stretch).filter(
+                    stored.select(INSTRUMENT, stamp, stretch=stretch).filter(
                         pl.col("stretch") % 2 == 1
                     )
                 )
@@ -122,7 +122,7 @@ def stored_days(state: State, shapes: tuple[Shape, ...] | None = None) -> pl.Dat
 def while_vacant(state: State, keys: pl.Series, known: Integers) -> NDArray[np.bool_]:
     """Which records were filed under a reused ticker before its new holder had begun.
 
-    Those are the dead company's late reports, and say nothing of the new one.
+    Those are late reports of the delisted company, and say nothing about the new one.
     """
     spans = _vacancies(state)
     if spans.is_empty():
@@ -135,7 +135,7 @@ def while_vacant(state: State, keys: pl.Series, known: Integers) -> NDArray[np.b
 
 @per_state
 def _vacancies(state: State) -> pl.DataFrame:
-    """For each later holder of a ticker: when the one before `ended`, and when it had `begun`."""
+    """For each later holder of a ticker: when its predecessor `ended`, and when it had `begun`."""
     instruments = state.instruments
     if not instruments.retired:
         return pl.DataFrame()

@@ -13,7 +13,7 @@ from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, stamps
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, Interval
-from tickloft.market.schema import QUOTES, WRITE, Shape
+from tickloft.market.schema import INSTRUMENT, QUOTES, WRITE, Shape
 from tickloft.read.continuous import continuous_among, with_contracts
 from tickloft.read.timing import known_at, stamp_ends, stored_days
 from tickloft.store.early_bars import early_bars, first_version
@@ -72,9 +72,11 @@ class Doubt(NamedTuple):
 def doubts(
     state: State, symbols: list[str], interval: Interval, hours: str | None
 ) -> dict[str, Doubt]:
+    """Which of each symbol's days, weeks or months are unfinished."""
     known = _doubts_found(state, interval, hours)
     if new := set(symbols).difference(known):
-        if len(known) >= _ASKED_ONE_BY_ONE:  # a loop over symbols is quicker with all at once
+        # The caller seems to loop over symbols, so do all the rest at once.
+        if len(known) >= _ASKED_ONE_BY_ONE:
             new = state.instruments.key_of.keys() - known.keys()
         known |= _find_doubts(state, sorted(new), interval, hours)
     return {symbol: known[symbol] for symbol in symbols}
@@ -149,7 +151,7 @@ def _with_early_bars(
         if shape.table not in state.version.early:
             continue
         rows = early_bars(state, shape.table, sorted(set(owners["instrument"])))
-        rows = rows.rename({"symbol": "instrument"}).join(owners, on="instrument")
+        rows = rows.rename({INSTRUMENT: "instrument"}).join(owners, on="instrument")
         rows = _with_periods(rows.with_columns(day=pl.col("time").to_physical()), interval)
         parts.append((rows if shape == own else _not_stored(state, rows, own)).select(*_PERIODS))
     return pl.concat(parts)
@@ -227,7 +229,7 @@ def _all_early(state: State, lasts: pl.DataFrame) -> pl.DataFrame:
         table, last = state.table(name), part["last"].to_numpy()
         rows = table.scan(int(last.min()), int(last.max()) + 1, sorted(set(part["instrument"])))
         stamp = pl.col("time").to_physical().cast(pl.Int64)
-        rows = rows.select(WRITE, instrument="symbol", last=stamp)
+        rows = rows.select(WRITE, instrument=INSTRUMENT, last=stamp)
         parts.append(table.collect(rows.join(part.lazy(), on=["instrument", "last"])))
     if not parts:
         return lasts
@@ -256,7 +258,7 @@ def _not_stored(state: State, periods: pl.DataFrame, own: Shape) -> pl.DataFrame
         return periods
     table, days = state.table(own.table), stamps(periods)
     rows = table.scan(int(days.min()), int(days.max()) + 1, sorted(set(periods["instrument"])))
-    stored = table.collect(rows.select("time", instrument="symbol"))
+    stored = table.collect(rows.select("time", instrument=INSTRUMENT))
     return periods.join(stored, on=["time", "instrument"], how="anti")
 
 

@@ -40,7 +40,7 @@ def find_universe(
         values = [allowed] if isinstance(allowed, str) else list(allowed)
         if column == "tags":
             known = known.filter(pl.col(column).list.eval(pl.element().is_in(values)).list.any())
-        elif column == "currency":  # GBp is pence
+        elif column == "currency":  # case matters here: GBp is pence
             known = known.filter(pl.col(column).is_in(values))
         else:
             known = known.filter(pl.col(column).str.to_lowercase().is_in([*map(str.lower, values)]))

@@ -25,7 +25,7 @@ def table_names(state: State) -> list[str]:
 
 
 def read_table(state: State, cache: Cache, name: str) -> pl.DataFrame:
-    """With today's tickers as `symbol`."""
+    """A whole table, with today's tickers as `symbol`."""
     if own := own_tables(state).get(str(name).lower()):
         return _own_rows(state, own)
     if name not in (names := table_names(state)):
@@ -83,7 +83,9 @@ def rows_as_known(state: State, table: OwnTable) -> pl.DataFrame:
 
 
 def _in_market(midnights: pl.Series, calendar: str | None) -> pl.Series:
-    if calendar is None:  # such a day's bar is known at that very midnight, and must not see it
+    """The instants at which these local midnights fall in a calendar's zone."""
+    # A daily bar without a calendar ends at that very midnight, and must not see the row.
+    if calendar is None:
         return midnights + 1
     zone, clock = get_calendar(calendar).zone, midnights.cast(pl.Datetime("ns"))
     # Where clocks skip midnight, the day begins an hour later.
