@@ -163,3 +163,19 @@ def test_a_stated_currency_has_no_case_and_can_be_corrected(board, desk):
     page.get_by_label("Currency of UPPER").fill("chf")
     page.keyboard.press("Enter")
     assert totals(board) == {"USD": 2, "CHF": 30}
+
+
+def test_another_company_under_a_deleted_ticker_does_not_take_over_the_holding(board, desk):
+    store(desk, "USD", ERASED={6: 9, 7: 9})
+    page = board.open(view="portfolio", held="10::ERASED")  # which has no fingerprint yet
+    board.click("Save it as mine")
+    assert totals(board) == {"USD": 90}
+    desk.delete("ERASED")
+    store(desk, "USD", ERASED={6: 7777, 7: 7777})
+    board.open(view="portfolio")
+    expect(page.locator("#holdings")).to_contain_text("may be another company's")
+    assert totals(board) == {}
+    board.hold("ERASED", 1)
+    assert totals(board) == {"USD": 7777}
+    board.click("Hold today's ERASED instead")
+    assert (totals(board), saved(page)) == ({"USD": 11 * 7777}, {"ERASED": 11})

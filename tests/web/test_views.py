@@ -276,3 +276,61 @@ def test_one_symbol_that_cannot_be_adjusted_leaves_the_others_their_features(lof
         loft.applied("AAA")
     with pytest.raises(UsageError, match="nope"):
         loft.market(features="sma(nope,5)")
+
+
+OWN = {3: 9, 4: 9.5, 5: 9.2, 6: 9.7, 7: 9}
+
+
+@pytest.mark.parametrize(
+    ("closes", "total"),
+    [
+        (dict.fromkeys(OWN, 7777), None),
+        ({3: 20, 4: 19, 5: 21, 6: 20, 7: 22}, None),
+        ({27: 9, 28: 9}, None),  # a company that was listed later
+        (OWN, 90),
+        ({-5: 1} | OWN | {10: 11}, 110),
+        (OWN | {3: 90, 7: 8}, 80),  # corrected
+        ({day: close + 0.01 for day, close in OWN.items()}, 90.1),  # from another vendor
+        ({day: close / 2 for day, close in OWN.items()}, 45),  # rebased
+    ],
+)
+def test_a_holding_is_valued_only_by_the_history_that_it_had(loft, closes, total):
+    loft.write_bars(pl.concat([daily(OWN), daily({7: 1}, "BBB")]), interval="1d")
+    first = loft.portfolio([("AAA", 10, "USD"), ("BBB", 0, "USD")]).holdings
+    held = [
+        (key, n, "USD", None, mark)
+        for key, n, mark in first["instrument", "shares", "fingerprint"].rows()
+    ]
+    loft.delete("AAA")
+    loft.write_bars(daily(closes), interval="1d")
+    found = loft.portfolio(held)
+    assert found.total == pytest.approx(total or 0)
+    assert (found.holdings["status"][0] == "gone") == (total is None)
+
+
+@pytest.mark.parametrize("interval", ["1m", "1w"])
+def test_a_holding_without_daily_bars_has_a_fingerprint_too(loft, interval):
+    bars = minutes(june(3), june(4)) if interval == "1m" else daily({3: 1, 10: 2, 17: 3})
+    bars = bars.select("time", "symbol", "close")
+    loft.write_bars(bars[:-1], interval=interval)
+    held = [("AAA", 1, "USD", None, loft.portfolio([("AAA", 1)]).holdings["fingerprint"][0])]
+    loft.write_bars(bars, interval=interval)
+    assert loft.portfolio(held).total == bars["close"][-1]
+    loft.delete("AAA")
+    loft.write_bars(bars.with_columns(close=7777.0), interval=interval)
+    assert loft.portfolio(held).total is None
+    with pytest.raises(UsageError, match="no fingerprint"):
+        loft.portfolio([("AAA", 1, None, None, "1d")])
+
+
+def test_the_latest_day_is_that_of_bars_when_only_early_trades_follow_a_split(loft):
+    regular = minutes(june(3), june(4)).select("time", "symbol", "volume", close=100.0)
+    early = regular[:30].with_columns(pl.col("time") + timedelta(hours=46), close=51.0)
+    loft.write_bars(pl.concat([regular, early]), calendar="XNYS")
+    loft.write_actions(pl.DataFrame({"symbol": "AAA", "ex_date": [june(5)], "split": 2}))
+    for adjust, close, volume in [("all", 50, 780), ("splits", 50, 780), ("none", 100, 390)]:
+        day = loft.latest("AAA", adjust=adjust)
+        assert day["time", "close", "volume", "change"].row(0) == (june(4), close, volume, 0)
+        assert_frame_equal(day[OHLCV], loft.bars("AAA", adjust=adjust)[OHLCV].tail(1))
+    for shares, counted_on in [(10, june(4)), (20, june(5))]:
+        assert loft.portfolio([("AAA", shares, "USD", counted_on)]).total == 1000

@@ -17,7 +17,10 @@ from tickloft.store.store import MARKER
 from tickloft.store.versions import AsOf
 
 Held = (
-    tuple[str, float] | tuple[str, float, str | None] | tuple[str, float, str | None, date | None]
+    tuple[str, float]
+    | tuple[str, float, str | None]
+    | tuple[str, float, str | None, date | None]
+    | tuple[str, float, str | None, date | None, str | None]
 )
 
 
@@ -93,7 +96,7 @@ class Viewing(Verbs[Frame]):
 
         Args:
             symbols: One ticker, several, or None for all.
-            adjust: What the change is net of: `none`, `splits` or `all`.
+            adjust: `none`, `splits` or `all`, as for `bars`. The change is net of the same actions.
             hours: `regular` or `all`, for days that are derived.
             as_of: A version number, a snapshot's name or an instant.
 
@@ -156,6 +159,8 @@ class Viewing(Verbs[Frame]):
             holdings: Each is an instrument's key, as `identify` gives it, and a number of shares.
                 A third item states the currency of prices that have none in the store. A fourth
                 is the day on which the shares were counted, so that later splits multiply them.
+                A fifth is the `fingerprint` from an earlier result. With it, the holding is "gone"
+                if its instrument was deleted and another company's prices took the ticker.
             currency: That of the total. By default, the one that most holdings are in.
             as_of: A version number, a snapshot's name or an instant.
 

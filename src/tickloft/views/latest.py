@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import polars as pl
 
-from tickloft.market.intervals import DAY, MINUTE
+from tickloft.market.intervals import DAY, MINUTE, Interval
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.market.spans import EARLIEST
 from tickloft.read.bars import bar_query
 from tickloft.read.routes import check_choices, routes_of
 from tickloft.read.selection import Selection
 from tickloft.read.unfinished import under_way
+from tickloft.store.state import State
 from tickloft.views.cohorts import cohorts, read_apart
 from tickloft.views.spans import LONGEST_REST_DAYS, count_sessions, series_spans, with_spans
 
@@ -26,15 +29,20 @@ _DAY = pl.col("time").cast(pl.Int64)
 IS_DAILY_CHANGE = _DAY - pl.col("previous").cast(pl.Int64) <= LONGEST_REST_DAYS
 
 
-def latest_days(selection: Selection, adjust: str, hours: str | None) -> pl.DataFrame:
-    """A row for each symbol. Its prices are as stored; `adjust` applies to the close before."""
+def latest_days(
+    selection: Selection, adjust: str, hours: str | None, *, as_stored: bool = False
+) -> pl.DataFrame:
+    """A row for each symbol, with the last daily bar that `bars` gives for these options.
+
+    With `as_stored`, that bar is not adjusted for later actions, and only the change is net of any.
+    """
     check_choices(adjust, hours)
     state, known = selection.state, with_spans(selection.state)
     if selection.symbols is not None:
         known = known.filter(pl.col("symbol").is_in(selection.symbols))
     notes = dict.fromkeys(without_days(selection, hours), _NO_CALENDAR)
     daily = known.filter(~pl.col("symbol").is_in(list(notes)))
-    days = _last_two(selection, daily, adjust, hours, notes)
+    days = _last_two(selection, daily, adjust, hours, as_stored, notes)
     days = days.with_columns(unfinished=under_way(state, days, DAY, hours) if len(days) else False)
     others = known.join(days, "symbol", "anti")
     found = pl.concat([days, _last_prices(selection, others)], how="diagonal")
@@ -74,7 +82,12 @@ def without_days(selection: Selection, hours: str | None) -> list[str]:
 
 
 def _last_two(
-    selection: Selection, ends: pl.DataFrame, adjust: str, hours: str | None, notes: dict[str, str]
+    selection: Selection,
+    ends: pl.DataFrame,
+    adjust: str,
+    hours: str | None,
+    as_stored: bool,
+    notes: dict[str, str],
 ) -> pl.DataFrame:
     """Each symbol's last bar with a close, and the day and close of the one `before`."""
 
@@ -82,9 +95,13 @@ def _last_two(
         bars = bar_query(some, DAY, adjust, hours, columns).read(in_time=False)
         return bars.drop_nulls("close").cast({"symbol": pl.String})
 
-    def last_bars(some: Selection) -> pl.DataFrame:
-        bars = read(some, "none", tuple(BAR_VALUES)).select(*_BAR)
+    def last_bars(some: Selection, adjust: str = "none") -> pl.DataFrame:
+        bars = read(some, adjust, tuple(BAR_VALUES)).select(*_BAR)
         return bars.filter(pl.col("symbol").ne_missing(pl.col("symbol").shift(-1)))
+
+    def adjusted_bars(some: Selection) -> pl.DataFrame:
+        # An end would leave out the actions after it.
+        return last_bars(some._replace(span=some.span._replace(end=None)), adjust)
 
     def changes(some: Selection) -> pl.DataFrame:
         symbol, bars = pl.col("symbol"), read(some, adjust, ("close",))
@@ -103,11 +120,13 @@ def _last_two(
     while len(ends):
         for cohort in cohorts(selection, ends, days_back):
             bars += read_apart(cohort, last_bars, notes)
+            if adjust != "none" and not as_stored:  # where this is refused, the stored bar stays
+                bars += read_apart(cohort, adjusted_bars, notes)
             pairs += read_apart(cohort, changes, notes)
         settled = pl.col("symbol").is_in([*notes, *pl.concat(pairs)["symbol"]])
         ends = ends.filter(~settled, pl.col("last") - days_back > pl.col("first"))
         days_back *= 8
-    # An action after a symbol's last bar scales both closes, and must not change their difference.
+    # The close before is put into the units of the bar that is returned.
     close, adjusted = pl.col("close"), pl.col("adjusted")
     unit = pl.when((adjusted != close) & (adjusted != 0)).then(close / adjusted).otherwise(1)
     return (
@@ -119,18 +138,23 @@ def _last_two(
     )
 
 
-def _last_prices(selection: Selection, symbols: pl.DataFrame) -> pl.DataFrame:
-    """The last close in any interval, of symbols that have no days."""
-    found = [pl.DataFrame(schema={"symbol": pl.String(), "close": pl.Float64()})]
-    spans = series_spans(selection.state).join(symbols, "symbol", "semi")
+def newest_series(state: State, symbols: pl.DataFrame) -> Iterator[tuple[Interval, pl.DataFrame]]:
+    """The `series_spans` row of each symbol that ends last, by interval. Ticks count as minutes."""
+    spans = series_spans(state).join(symbols, "symbol", "semi")
     newest = spans.sort("last", "table").unique("symbol", keep="last")
     for (table,), ends in newest.partition_by("table", as_dict=True).items():
         shape = Shape.of_table(table)
         assert shape
-        interval = shape.interval or MINUTE
+        yield shape.interval or MINUTE, ends
 
-        def closes(some: Selection, interval: object = interval) -> pl.DataFrame:
-            bars = bar_query(some, str(interval), columns=["close"]).read().drop_nulls("close")
+
+def _last_prices(selection: Selection, symbols: pl.DataFrame) -> pl.DataFrame:
+    """The last close in any interval, of symbols that have no days."""
+    found = [pl.DataFrame(schema={"symbol": pl.String(), "close": pl.Float64()})]
+    for interval, ends in newest_series(selection.state, symbols):
+
+        def closes(some: Selection, interval: Interval = interval) -> pl.DataFrame:
+            bars = bar_query(some, interval, columns=["close"]).read().drop_nulls("close")
             return bars.group_by(pl.col("symbol").cast(pl.String)).agg(pl.last("close"))
 
         for cohort in cohorts(selection, ends, 0 if interval.intraday else 31 * interval.count):

@@ -65,7 +65,7 @@ def _whole_market(state: State, cache: Cache) -> pl.DataFrame:
     ends = with_spans(state).filter(~pl.col("symbol").is_in(without_days(everything, None)))
     years = [pl.DataFrame(schema=_YEAR)]
     with pool(1, "market") as aside:
-        last_days = aside.submit(latest_days, everything, "all", None)
+        last_days = aside.submit(latest_days, everything, "all", None, as_stored=True)
         for cohort in cohorts(everything, ends, 366 + LONGEST_REST_DAYS):
             years += filter(len, read_apart(cohort, _year, {}))
     facts = state.instruments.frame.select("symbol", "sector", "multiplier")

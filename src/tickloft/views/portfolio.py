@@ -21,6 +21,7 @@ from tickloft.read.selection import Selection
 from tickloft.store.exchange_rates import exchange_rates
 from tickloft.store.instruments import Instruments
 from tickloft.store.state import State
+from tickloft.views.fingerprints import have_other_history, take_fingerprints
 from tickloft.views.latest import IS_DAILY_CHANGE, latest_days
 from tickloft.views.spans import with_spans
 
@@ -30,6 +31,7 @@ class Holding(NamedTuple):
     shares: float
     stated: str | None = None  # the currency of its prices, where the store has none
     counted_on: date | None = None  # later splits multiply the shares
+    fingerprint: str | None = None  # tells the instrument from a later one with the same key
 
 
 _HELD = {
@@ -37,8 +39,13 @@ _HELD = {
     "shares": pl.Float64(),
     "stated": pl.String(),
     "counted_on": pl.Date(),
+    "fingerprint": pl.String(),
 }
 _HISTORY = {"time": pl.Date(), "value": pl.Float64()}
+_DELETED = "It was deleted, or joined to another by a rename."
+_REPLACED = (
+    "The prices now stored under its ticker are not those it had, and may be another company's."
+)
 
 
 @dataclass
@@ -100,14 +107,33 @@ def _converted(state: State, rows: pl.DataFrame, amount: pl.Expr, day: pl.Expr, 
     )
 
 
-def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
+def _identified(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
+    """The holdings with today's `symbol` or, in its place, the reason why each is `gone`."""
     known = everything.state.instruments
     followed = [tuple(one._replace(instrument=_survivor(known, one))) for one in holdings]
     held = pl.DataFrame(followed, _HELD, orient="row")
     facts = known.frame.select("instrument", "symbol", "multiplier")
     held = held.join(facts, "instrument", "left", maintain_order="left")
+    tested = held.with_row_index().drop_nulls(["symbol", "fingerprint"])
+    differs = have_other_history(everything, tested["symbol", "fingerprint"].rows())
+    replaced = pl.int_range(pl.len()).is_in(
+        tested["index"].filter(pl.Series(differs, dtype=pl.Boolean)).to_list()
+    )
+    return held.with_columns(
+        pl.when(~replaced).then("symbol"),
+        gone=pl.when(replaced)
+        .then(pl.lit(_REPLACED))
+        .when(pl.col("symbol").is_null())
+        .then(pl.lit(_DELETED)),
+    )
+
+
+def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
+    held = _identified(everything, holdings)
     symbols = held["symbol"].drop_nulls().unique().sort().to_list()
-    latest = latest_days(everything._replace(symbols=symbols), "all", None)
+    latest = latest_days(everything._replace(symbols=symbols), "all", None, as_stored=True)
+    lacking = held.filter(pl.col("fingerprint").is_null())
+    taken = take_fingerprints(everything, latest.join(lacking, "symbol", "semi"))
     rows = _after_splits(
         everything.state, held.join(latest, "symbol", "left", maintain_order="left")
     )
@@ -119,7 +145,13 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
     return (
         rows.with_columns(
             counted_in=pl.Series([major for major, _ in units], dtype=pl.String),
-            size=pl.col("shares") * per_point,
+            size=pl.col("shares") * per_point / pl.col("unpriced_split").fill_null(1),
+            status=pl.when(pl.col("gone").is_null()).then("status").otherwise(pl.lit("gone")),
+            note=pl.coalesce("gone", "note"),
+            fingerprint=pl.coalesce(
+                "fingerprint",
+                pl.col("symbol").replace_strict(taken, default=None, return_dtype=pl.String),
+            ),
         )
         .with_columns(
             pl.when(moved_today).then("change_percent"),
@@ -129,7 +161,7 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
         .select(
             *("instrument", "symbol", "name", "shares", "split", "size", "time", "status", "close"),
             "unfinished",
-            *("currency", "counted_in", "value", "gain", "change_percent", "note"),
+            *("currency", "counted_in", "value", "gain", "change_percent", "note", "fingerprint"),
         )
     )
 
@@ -148,14 +180,21 @@ def _survivor(known: Instruments, holding: Holding) -> str:
 
 
 def _after_splits(state: State, rows: pl.DataFrame) -> pl.DataFrame:
-    """The shares as of each last price, and the ratio `split` by which they have grown."""
-    rows, day = rows.with_row_index(), pl.col("ex_date")
+    """The shares after the splits up to each last price, and the ratio `split` of those.
+
+    `unpriced_split` is the ratio of splits that the count includes, but the last price does not.
+    """
+    rows, day, ratio = rows.with_row_index(), pl.col("ex_date"), pl.col("amount")
+    counted, priced = day <= pl.col("counted_on"), day <= pl.col("time")
     splits = state.frame("actions").filter(kind="split").select("instrument", "ex_date", "amount")
     ratios = (
         rows.join(splits, "instrument")
-        .filter(day > pl.col("counted_on"), day <= pl.col("time"))
+        .filter(counted != priced)
         .group_by("index")
-        .agg(split=pl.col("amount").product())
+        .agg(
+            split=pl.when(priced.any()).then(ratio.product()),
+            unpriced_split=ratio.filter(counted).product(),
+        )
     )
     return rows.join(ratios, "index", "left", maintain_order="left").with_columns(
         shares=pl.col("shares") * pl.col("split").fill_null(1)

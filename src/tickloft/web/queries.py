@@ -13,7 +13,8 @@ CHART_SYMBOLS = 6
 MOST_HOLDINGS = 1000
 
 Text = Annotated[str, Field(max_length=200)]
-Holding = Annotated[Text, Field(pattern=r"^-?\d{1,21}(\.\d+)?(e-\d+)?(@[\d-]+)?:[A-Za-z]{0,5}:.")]
+_HOLDING = r"^-?\d{1,21}(\.\d+)?(e-\d+)?(@[\d-]+)?(_[\w.+-]+)?:[A-Za-z]{0,5}:."
+Holding = Annotated[str, Field(max_length=300, pattern=_HOLDING)]
 Format = Literal["json", "csv", "arrow"]
 
 
@@ -129,7 +130,8 @@ class Portfolio(Versioned):
     holdings: list[Holding] = Field(
         max_length=MOST_HOLDINGS,
         description="`shares:currency:instrument`. The currency may be empty. Shares such as "
-        "`10@2024-03-08` were counted on that day, and later splits multiply them.",
+        "`10@2024-03-08` were counted on that day, and later splits multiply them. `_` and the "
+        "`fingerprint` from an earlier reply may follow the shares and day.",
     )
     currency: Text | None = Field(None, description="That of the total.")
 

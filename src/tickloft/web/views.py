@@ -101,8 +101,11 @@ def view_routes(loft: Loft) -> APIRouter:
 
 def _holding(text: str) -> Holding:
     count, stated, key = text.split(":", 2)
+    count, _, fingerprint = count.partition("_")
     shares, _, day = count.partition("@")
-    return Holding(key, float(shares), stated or None, day_of(day) if day else None)
+    return Holding(
+        key, float(shares), stated or None, day_of(day) if day else None, fingerprint or None
+    )
 
 
 def _columns(chart: Chart) -> dict[str, Any]:

@@ -15,7 +15,8 @@ let valued = NOTHING;
 
 /** A portfolio in a link is only looked at, until it is saved on purpose. */
 const isLinked = () => linkedHoldings().length > 0;
-const isSame = (a, b) => (a.instrument ?? a.symbol) === (b.instrument ?? b.symbol);
+const identity = ({ instrument, symbol, fingerprint }) => `${instrument ?? symbol} ${fingerprint ?? ""}`;
+const isSame = (a, b) => identity(a) === identity(b);
 const sum = (rows, name) => rows.reduce((total, row) => total + (row[name] ?? 0), 0);
 const tidy = (shares) => +shares.toPrecision(15);
 const change = (holding, changes) =>
@@ -37,16 +38,18 @@ async function withKeys(holdings, signal) {
 
 async function value(signal, given, currency, linked) {
   if (!given.length) return NOTHING;
-  const holdings = await withKeys(given, signal);
-  if (!linked && JSON.stringify(holdings) !== JSON.stringify(given)) {
-    const keyOf = ({ symbol }) => holdings.find((one) => one.symbol === symbol)?.instrument ?? null;
-    editHoldings((all) => all.map((one) => ({ ...one, instrument: one.instrument ?? keyOf(one) })));
+  const keyed = await withKeys(given, signal);
+  const spelt = keyed.map((one) => spellHolding({ ...one, instrument: one.instrument ?? `${one.symbol} (unknown)` }));
+  const reply = await withPlotly(get("portfolio", { holdings: spelt, currency }, signal));
+  const holdings = keyed.map((one, at) => ({ ...one, fingerprint: reply.holdings[at].fingerprint }));
+  // A saved holding that lacks a key or a fingerprint gets it as soon as the store has one.
+  if (!linked && !holdings.every((one, at) => isSame(one, given[at]) && one.instrument === given[at].instrument)) {
+    editHoldings((all) => all.map((one) => {
+      const { instrument, fingerprint } = holdings[given.findIndex((asked) => isSame(asked, one))] ?? one;
+      return { ...one, instrument, fingerprint };
+    }));
   }
-  const keyed = holdings.map((one) => spellHolding({ ...one, instrument: one.instrument ?? `${one.symbol} (unknown)` }));
-  const reply = await withPlotly(get("portfolio", { holdings: keyed, currency }, signal));
-  const gone = { status: "gone", note: "It was deleted, or joined to another by a rename." };
-  const rows = reply.holdings.map((row, at) =>
-    ({ ...row, ...(!row.symbol && { ...gone, symbol: holdings[at].symbol }), holding: holdings[at] }));
+  const rows = reply.holdings.map((row, at) => ({ ...row, symbol: row.symbol ?? holdings[at].symbol, holding: holdings[at] }));
   return { ...reply, rows };
 }
 
@@ -101,7 +104,7 @@ function columns(rows) {
   ].filter(Boolean);
 }
 
-const holdingsTable = (rows) => table(columns(rows), rows, { key: ({ holding }) => holding.instrument ?? holding.symbol });
+const holdingsTable = (rows) => table(columns(rows), rows, { key: ({ holding }) => identity(holding) });
 const onTheDay = (gain) => h("span", { class: tone(gain), "data-field": "gain" }, `${signed(gain)} on the day`);
 const longOf = (rows) => rows.filter((row) => row.value > 0); // a pie cannot show a short position
 
@@ -189,23 +192,26 @@ export function chooseForHolding(symbol) {
 }
 
 let adding = false;
-async function add(asked, shares) {
+/** `replaced` is a holding whose instrument is gone, and whose shares these are. */
+async function add(asked, shares, replaced) {
   const [{ symbol, instrument, error }] = await get("identify", { symbols: asked });
   if (error) throw new Error(error);
-  const held = savedHoldings().find((one) => isSame(one, { instrument }));
-  const fresh = { instrument, symbol, shares, day: today(), stated: "" };
-  const [now] = (await get("portfolio", { holdings: spellHolding(held ?? fresh) })).holdings; // after any splits
-  if (!now.symbol) throw new Error(`${symbol} is made of several contracts. Add the one that you hold.`);
-  if (held) change(held, { shares: tidy(now.shares + shares), day: today() });
-  else editHoldings((all) => [...all, fresh]);
+  const fresh = { instrument, symbol, shares, day: replaced?.day ?? today(), stated: replaced?.stated ?? "" };
+  const sameKey = savedHoldings().filter((one) => one.instrument === instrument);
+  // The reply's shares are those after any splits.
+  const [added, ...held] = (await get("portfolio", { holdings: [fresh, ...sameKey].map(spellHolding) })).holdings;
+  if (!added.symbol) throw new Error(`${symbol} is made of several contracts. Add the one that you hold.`);
+  const at = held.findIndex(({ status }, at) => status !== "gone" && !(replaced && isSame(sameKey[at], replaced)));
+  if (replaced) editHoldings((all) => all.filter((one) => !isSame(one, replaced)));
+  if (at >= 0) change(sameKey[at], { shares: tidy(held[at].shares + added.shares), day: today() });
+  else editHoldings((all) => [...all, { ...fresh, fingerprint: added.fingerprint }]);
   form.reset();
   form.elements.symbol.focus();
 }
 
 /** Only the holder can say whether the ticker still means the same company. */
 function moveOver(holding) {
-  const drop = () => editHoldings((all) => all.filter((one) => !isSame(one, holding)));
-  submit(() => add(holding.symbol, holding.shares).then(drop));
+  submit(() => add(holding.symbol, holding.shares, holding));
 }
 
 /** One at a time, so that a double click adds once. */

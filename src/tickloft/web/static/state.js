@@ -64,17 +64,19 @@ function readAddress() {
   }
 }
 
-// A holding is {instrument, symbol, shares, day, stated}. `instrument` is the permanent key; `symbol`
-// is the ticker when it was added; `day` is when the shares were counted, so that later splits
-// multiply them; `stated` is a currency that the store lacks.
+// A holding is {instrument, symbol, shares, day, stated, fingerprint}. `instrument` is the permanent
+// key; `symbol` is the ticker when it was added; `day` is when the shares were counted, so that later
+// splits multiply them; `stated` is a currency that the store lacks; `fingerprint` is a few closes,
+// by which the server tells the instrument from one that takes its key after a delete.
 
-/** As text, a holding is `shares@day:stated:name`. The name is a key in `held`, and a ticker in `hold`. */
-export const spellHolding = ({ shares, day, stated, instrument }) => `${shares}${day ? `@${day}` : ""}:${stated}:${instrument}`;
+/** As text, a holding is `shares@day_fingerprint:stated:name`. The name is a key in `held`, and a ticker in `hold`. */
+export const spellHolding = ({ shares, day, fingerprint, stated, instrument }) =>
+  `${shares}${day ? `@${day}` : ""}${fingerprint ? `_${fingerprint}` : ""}:${stated}:${instrument}`;
 
 function parseHoldings(texts, keyed) {
   return texts.flatMap((text) => {
-    const [, shares, day, stated, symbol] = text.match(/^([^:@]+)(?:@([\d-]+))?:([A-Za-z]{0,5}):(.+)$/s) ?? [];
-    return Math.abs(shares) < 1e21 ? [{ instrument: keyed ? symbol : null, symbol, shares: +shares, day, stated }] : [];
+    const [, shares, day, fingerprint, stated, symbol] = text.match(/^([^:@_]+)(?:@([\d-]+))?(?:_([\w.+-]+))?:([A-Za-z]{0,5}):(.+)$/s) ?? [];
+    return Math.abs(shares) < 1e21 ? [{ instrument: keyed ? symbol : null, symbol, shares: +shares, day, fingerprint, stated }] : [];
   });
 }
 
