@@ -99,7 +99,7 @@ def _number(field: bytes) -> int:
 def first_files(
     path: Path, count: int, start: Callable[[], bytes] | None = None
 ) -> Iterator[tuple[str, bytes]]:
-    """The names and first bytes of a tar's first files. Nothing, for what is no readable tar.
+    """The names and first bytes of a tar's first files; nothing if it is no readable tar.
 
     `start` gives the first bytes of a tar that is not on this machine.
     """
@@ -123,7 +123,7 @@ def plain_tar(path: Path, scratch: Path) -> tuple[Path, str | None]:
     scratch.mkdir(exist_ok=True)
     target = scratch / f"{uuid.uuid4().hex}.tar"
     limit = max(path.stat().st_size * _MAX_INFLATION, 2**30)
-    # The standard reader hands over all it can before it raises; a quicker one drops its buffer.
+    # Python's gzip gives all the bytes before any damage. Faster readers drop their buffer.
     with gzip.open(path) as source, target.open("wb") as plain:
         try:
             with suppress(EOFError):  # the listing will say where it stops

@@ -1,3 +1,3 @@
-"""Boursorama's snapshot archive: a pickled pandas frame for each list, every ten minutes."""
+"""Boursorama's archive of page snapshots: a pickled pandas frame a list, every ten minutes."""
 
 VENDOR = "boursorama"

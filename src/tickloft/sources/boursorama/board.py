@@ -1,4 +1,4 @@
-"""A day's snapshot files, read into one grid of rounds by symbols."""
+"""A day's Boursorama snapshots, read into one grid of rounds by symbols."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Company:
 
 
 class Board(NamedTuple):
-    """`price` is NaN where a round has no usable row for a symbol."""
+    """Prices and volumes by round and symbol. `price` is NaN where there is no usable row."""
 
     day: date
     companies: dict[str, Company]
@@ -45,6 +45,8 @@ class Board(NamedTuple):
 
 
 class _Sheet(NamedTuple):
+    """One file's rows. `numbers` has each row's column in the grid."""
+
     snapshot: Snapshot
     numbers: NDArray[np.intp]
     price: Floats
@@ -64,7 +66,8 @@ def read_board(snapshots: list[Snapshot], skip_bad_rows: bool = False) -> Board:
     shape = (len(rounds), len(reader.companies))
     stamp, price, volume = np.zeros(shape, np.int64), np.full(shape, np.nan), np.zeros(shape)
     for at, round_ in enumerate(rounds):
-        # The last sheet written wins, and a share's own market comes before the savings plan's.
+        # A later sheet overwrites an earlier one, so the savings plan's list goes first, and a
+        # share's own market wins.
         for sheet in sorted(round_, key=lambda s: (s.snapshot.market != PEA_PME, s.snapshot[:2])):
             priced = np.abs(sheet.price) > 0  # zero is a placeholder
             numbers = sheet.numbers[priced]

@@ -38,7 +38,7 @@ class Day(NamedTuple):
 
 
 class Cleaner:
-    """Takes days in order, since a repeat is known by how the day before ended."""
+    """Cleans days in order, since a stale row is known by how the day before ended."""
 
     def __init__(self) -> None:
         self._ended: dict[str, tuple[float, float]] = {}  # symbol -> price, volume
@@ -114,7 +114,7 @@ def _session_open(name: str | None, day: date) -> int:
 
 
 def _traded_so_far(volume: Floats, kept: Mask) -> Floats:
-    """A count that never falls. A negative one has an unknown start, so only its rise counts."""
+    """The day's volume so far, never falling. Of a negative count, only the rise is known."""
     negative = np.fmax.accumulate(np.where(kept & (volume < 0), volume, np.nan))
     rise = negative - np.fmin.reduce(negative, axis=0, initial=0)
     counted = np.maximum.accumulate(np.where(kept & (volume > 0), volume, 0))

@@ -1,4 +1,4 @@
-"""Finding snapshots, loose or in tars, by their names."""
+"""Finding Boursorama's snapshots, loose or in tars, by their file names."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _SNIFFED_MEMBERS = 20
 
 
 class Snapshot(NamedTuple):
+    """One file of the archive: one of the site's lists, as it stood at one time."""
+
     clock: datetime  # in Paris
     market: str  # the list it shows, such as compA
     container: Path  # the file that holds its bytes

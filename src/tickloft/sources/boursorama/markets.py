@@ -40,6 +40,6 @@ def market_of(symbol: str, shown_in: Collection[str]) -> Market:
 
 @lru_cache(maxsize=2**15)
 def hours_of(symbol: str, shown_in: tuple[str, ...]) -> str | None:
-    """The calendar that says when a line can trade. The French lists follow Paris."""
+    """The calendar that says when a symbol can trade. The French lists follow Paris."""
     french = not _FRENCH_LISTS.isdisjoint(shown_in)
     return market_of(symbol, shown_in).calendar or ("XPAR" if french else None)

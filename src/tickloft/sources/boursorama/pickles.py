@@ -80,7 +80,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_columns(data: bytes, wanted: tuple[str, ...]) -> dict[str, Column]:
-    """Those of the wanted columns that the frame has, all of one length. A named index is one."""
+    """The wanted columns that the frame has, all of one length. A named index counts as one."""
     try:
         # Python 2 wrote bytes as text, which Latin-1 gives back unchanged.
         return _columns(_Unpickler(io.BytesIO(data), encoding="latin1").load(), wanted)

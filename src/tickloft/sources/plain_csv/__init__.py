@@ -21,9 +21,10 @@ RECENT_BITS = 12  # a column's recent texts are looked up in a table of 2**12 pl
 
 
 class Cells:
-    """Collects up to `most` rows from up to `size` bytes. Room that is not used costs nothing.
+    """The quick parser's output: up to `most` rows, from up to `size` bytes.
 
-    Rows that are turned down count too. The loop trusts both limits.
+    Rows that are turned down count too. The compiled loop checks neither limit, so the caller must.
+    Room that is not used costs no memory.
     """
 
     def __init__(

@@ -34,7 +34,7 @@ def call_kernel(arrays: Sequence[NDArray[Any]], numbers: Sequence[int]) -> int:
 
 @cache
 def _engine() -> Any:
-    """It owns the memory that the code lies in, and so is kept for good."""
+    """LLVM's engine. It owns the memory that holds the code, so it is cached for good."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
@@ -83,7 +83,7 @@ def _compile(machine: Any, path: Path) -> bytes:
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(3))
     passes.getModulePassManager().run(module, passes)
     code = bytes(machine.emit_object(module))
-    # Code that calls out of itself works only in a process that has imported Numba, as this has.
+    # Code that calls other functions would work only where Numba is imported, so it is not saved.
     if all(part.name.startswith("llvm.") for part in module.functions if part.is_declaration):
         with suppress(OSError), atomic.replacing(path) as draft:
             draft.write_bytes(hashlib.sha256(code).digest() + code)

@@ -30,7 +30,7 @@ def is_large_import(paths: Sequence[Path]) -> bool:
 
 
 class QuickParser:
-    """Gives what Polars would, but for ISO dates, which come parsed."""
+    """Gives the same cells as Polars' reader, except that ISO dates come parsed."""
 
     def __init__(self, heading: Heading, options: ReadOptions) -> None:
         times = [at for at, name in enumerate(heading.header) if role_of(name) == "time"]

@@ -49,7 +49,7 @@ def holds_trades(starts: Iterable[bytes]) -> bool:
 
 
 def is_member(name: str) -> bool:
-    """Whether a file in a day's folder is a symbol's. macOS adds hidden twins."""
+    """Whether a file in a day's folder is a symbol's, and not a hidden file that macOS added."""
     return name.endswith(SUFFIX) and not name.startswith("._") and name != SUFFIX
 
 
