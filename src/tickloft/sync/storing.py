@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.market.intervals import DAY
-from tickloft.market.schema import ORIGIN, TICKS, Origin, Shape
+from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, Origin, Shape
 from tickloft.market.spans import Span
 from tickloft.redaction import logger
 from tickloft.report import cause_of
@@ -73,7 +73,7 @@ class Storer:
         log.info("%s: %d rows stored so far", self.outcome.job, self.outcome.rows)
 
     def describe(self, writer: Writer, instruments: pl.DataFrame) -> None:
-        """Store facts about instruments, but for those that contradict what is known."""
+        """Store facts about instruments, except those that contradict what is known."""
         symbols = instruments["symbol"].to_list()
         claims = writer.keys().assign(instruments.with_row_index(SOURCE), dated_by=None)
         state = writer.pending.state
@@ -172,8 +172,10 @@ class Storer:
             return
         if "symbol" in rows.columns:
             rows = writer.keys().assign(rows, dated_by=None)
-            writer.pending.state = remember_instruments(writer.pending.state, rows.select("symbol"))
-            rows = rows.select(pl.col("symbol").alias("instrument"), pl.exclude("symbol"))
+            writer.pending.state = remember_instruments(
+                writer.pending.state, rows.select(INSTRUMENT)
+            )
+            rows = rows.select(pl.col(INSTRUMENT).alias("instrument"), pl.exclude(INSTRUMENT))
         writer.pending.upsert(name, rows.sort(ROW_KEYS[name], maintain_order=True), ROW_KEYS[name])
 
     def _store_marks(self, writer: Writer, deliveries: list[Delivery]) -> None:
