@@ -18,7 +18,7 @@ from tickloft.errors import ConflictError, InputError, StoreError
 from tickloft.kernels.order import by_symbol
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import DAY_NS
-from tickloft.market.schema import TICKS
+from tickloft.market.schema import INSTRUMENT, TICKS
 from tickloft.market.spans import EARLIEST, LATEST, day_number
 from tickloft.sources.feed import Failure
 from tickloft.sources.tabular import ReadOptions
@@ -41,7 +41,7 @@ _SHAPES = (TICKS, MINUTES, DAYS)
 
 @dataclass(frozen=True)
 class _Task:
-    """Part of a day. All that a worker needs, wherever it runs."""
+    """Part of one archive day, with all that a worker needs to stage it on any machine."""
 
     part: Day
     write: Write
@@ -49,7 +49,10 @@ class _Task:
     reading: ReadOptions
 
     def read(self, state: State) -> tuple[list[Unit], int]:
-        """The part's units, and how many rows were skipped. Irregular members get their own."""
+        """The part's units, and how many rows were skipped.
+
+        Archive members whose layout differs from the rest get units of their own.
+        """
         texts = {self.labels.conditions, *state.series(TICKS)["conditions"].unique()}
         used = {name for text in texts if text for name in ConditionTable.from_text(text).columns}
         options, units = self.write.options, []
@@ -63,19 +66,21 @@ class _Task:
         return units, skipped
 
 
-_Step = tuple[Unit, Staged | None]
+_StagedUnit = tuple[Unit, Staged | None]
 
 
-def _work(task: _Task, state: State) -> tuple[list[_Step], int]:
+def _work(task: _Task, state: State) -> tuple[list[_StagedUnit], int]:
     """Stage a part's first unit. The others, which are rare, are left to the writer."""
     units, skipped = task.read(state)
-    steps: list[_Step] = [(unit, None) for unit in units]
+    staged_units: list[_StagedUnit] = [(unit, None) for unit in units]
     if units:
-        steps[0] = replace(units[0], rows=None), stage(state, units[0])
-    return steps, skipped
+        staged_units[0] = replace(units[0], rows=None), stage(state, units[0])
+    return staged_units, skipped
 
 
 class _Running(NamedTuple):
+    """A day whose tasks have been submitted, and the state that they were given."""
+
     day: Day
     fingerprint: str
     weight: int  # its share of the input's bytes
@@ -84,6 +89,8 @@ class _Running(NamedTuple):
 
 
 class ArchiveImport:
+    """Stages several days at once on workers, and applies them in order, each whole or not."""
+
     def __init__(
         self,
         writer: Writer,
@@ -150,9 +157,9 @@ class ArchiveImport:
             self._running.append(_Running(day, fingerprint, weight, state, started))
             while sum(len(running.tasks) for running in self._running) > self._ahead:
                 self._finish_day()
-        self._delete_inflated()
+        self._delete_unused_tars()
 
-    def _delete_inflated(self) -> None:
+    def _delete_unused_tars(self) -> None:
         in_use = {running.day.container for running in self._running}
         for path in set(Path(self._scratch).glob("*.tar")) - in_use:
             path.unlink()
@@ -168,7 +175,7 @@ class ArchiveImport:
                     self._store_part(running.base, task, future, replaced)
                 after = writer.report
                 rows = after.rows_read - after.rows_skipped - counts.rows_read + counts.rows_skipped
-                # Noting a day that changed nothing would itself make a version.
+                # A day that changed nothing is not recorded, as that alone would make a version.
                 if pending.state is not before:
                     pending.name_writes(write.first_id, write.names)
                     record = {"fingerprint": running.fingerprint, "source": write.names[0]}
@@ -185,14 +192,19 @@ class ArchiveImport:
         writer.checkpoint()
 
     def _store_part(
-        self, base: State, task: _Task, future: Future[tuple[list[_Step], int]], replaced: set[str]
+        self,
+        base: State,
+        task: _Task,
+        future: Future[tuple[list[_StagedUnit], int]],
+        replaced: set[str],
     ) -> None:
+        """Apply what a task staged, or redo the task here if its result is out of date."""
         writer = self._writer
         try:
-            steps, skipped = future.result()
+            staged_units, skipped = future.result()
             stale = False
-            if steps and (staged := steps[0][1]):
-                keys = sorted_keys(steps[0][0].spans)
+            if staged_units and (staged := staged_units[0][1]):
+                keys = sorted_keys(staged_units[0][0].spans)
                 stale = _outdated(base, writer.pending.state, keys, staged)
                 if stale := stale or not replaced.isdisjoint(keys):
                     staged.discard(base)
@@ -201,24 +213,26 @@ class ArchiveImport:
             stale = True
         if stale:
             units, skipped = task.read(writer.pending.state)
-            steps = [(unit, None) for unit in units]
+            staged_units = [(unit, None) for unit in units]
         writer.count(skipped=skipped)
-        for unit, staged in steps:
+        for unit, staged in staged_units:
             parts = [unit]
             if task.write.options.replace:
                 parts = [unit] if staged else _replacing_once(unit, replaced)
-                replaced.update(unit.spans["symbol"])
+                replaced.update(unit.spans[INSTRUMENT])
             for part in parts:
                 for error in writer.store(part, staged).values():
                     raise error
 
 
 def _replacing_once(unit: Unit, replaced: set[str]) -> list[Unit]:
-    """The unit, split so that it adds to the ticks which this import has put in its day."""
+    """Split a unit so that keys whose day this import has already replaced are only added to."""
     assert unit.rows is not None
     rows, units = unit.rows.take(EARLIEST, LATEST), []
     again = (
-        pl.col("symbol").cast(pl.String).is_in(pl.Series(list(replaced), dtype=pl.String).implode())
+        pl.col(INSTRUMENT)
+        .cast(pl.String)
+        .is_in(pl.Series(list(replaced), dtype=pl.String).implode())
     )
     for (cleared,), part in rows.group_by(again, maintain_order=True):
         own = SortedRows(part)
@@ -229,7 +243,7 @@ def _replacing_once(unit: Unit, replaced: set[str]) -> list[Unit]:
 def _around(state: State, day: Day) -> State:
     """`state` without the files far from a day, so that a task's size does not grow with the store.
 
-    A step whose ticks reach further is found outdated, and redone.
+    If a task's ticks reach into the files left out, `_outdated` notices and the task is redone.
     """
     midnight = day_number(day.day) * DAY_NS
     for shape in _SHAPES:
@@ -244,7 +258,7 @@ def _outdated(base: State, now: State, keys: list[str], staged: Staged) -> bool:
     if base.instruments.renamed != now.instruments.renamed:
         return True
     for shape in _SHAPES:
-        # A trading day's date is that of its middle, whatever the zone.
+        # In any zone, a trading day's date is the UTC date of its midpoint.
         shift = DAY_NS // 2 if shape.dated else 0
         low, high = (
             (staged.reach[0] + shift) // shape.unit_ns,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from tickloft.kernels.threads import Mapper
-from tickloft.market.schema import Origin
+from tickloft.market.schema import INSTRUMENT, Origin
 from tickloft.store.state import State
 from tickloft.write.bars import BarUpsert
 from tickloft.write.checks import basis_conflicts
@@ -15,6 +15,7 @@ from tickloft.write.unit import Unit
 
 
 def stage_bars(state: State, unit: Unit, mapper: Mapper) -> Staged:
+    """Rebase the stored series if the unit shows a newer action, then stage its bars."""
     assert unit.rows is not None
     shape, write, basis = unit.shape, unit.write, unit.labels.basis
     if write.options.fix:
@@ -28,7 +29,7 @@ def stage_bars(state: State, unit: Unit, mapper: Mapper) -> Staged:
     staged.notes += rebased.notes
     joining = unit.spans
     if unit.replacing:
-        joining = joining.filter(~pl.col("symbol").is_in(unit.replacing))
+        joining = joining.filter(~pl.col(INSTRUMENT).is_in(unit.replacing))
     closes = upsert.shared_closes() if basis not in (None, "raw") else None
     staged.failures |= basis_conflicts(state, shape, joining, closes, write.names, basis)
     return staged

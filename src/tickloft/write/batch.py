@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tickloft.market.schema import Shape
+from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.sources.feed import SOURCE, Feed
 from tickloft.store.state import State
 from tickloft.write.actions import faulty_actions
@@ -20,6 +20,8 @@ from tickloft.write.unit import Unit
 
 
 class Batch:
+    """Holds the rows, actions and facts of several feeds. SOURCE numbers their inputs."""
+
     def __init__(
         self, feed: Feed, first: pl.DataFrame | None, options: WriteOptions, scratch: Path
     ) -> None:
@@ -84,13 +86,16 @@ class Batch:
         return _rows_of(self._actions, sources)
 
     def waves(self, failed: Container[str]) -> list[list[int]]:
-        """Inputs in groups to write one after another, as some overlap and the later must win."""
+        """The inputs in groups, to be written in order.
+
+        Inputs that overlap in time go into different groups, so that the later input wins.
+        """
         wave_of = dict.fromkeys(self.sources(failed), 0)
         if len(wave_of) > 1 and self.spool.rows:
-            reach = pl.col("last").cum_max().shift().over("symbol")
+            reach = pl.col("last").cum_max().shift().over(INSTRUMENT)
             clashes = (
                 self.spans(list(wave_of))
-                .sort("symbol", "first")
+                .sort(INSTRUMENT, "first")
                 .with_columns(clash=(pl.col("first") > reach).fill_null(True).cum_sum())
                 .filter(pl.col("clash").is_duplicated())
             )
@@ -115,7 +120,7 @@ class Batch:
             _rows_of(self._instruments, sources),
             frozenset(self._lists_actions.intersection(sources)),
             self.makes_bars,
-            continued=NO_SPANS["symbol"] if continued is None else continued,
+            continued=NO_SPANS[INSTRUMENT] if continued is None else continued,
         )
 
 
@@ -124,8 +129,8 @@ def _among(sources: list[int]) -> pl.Expr:
 
 
 def _rows_of(frames: list[pl.DataFrame], sources: list[int]) -> pl.DataFrame | None:
-    """What some inputs gave of actions or instruments."""
+    """The rows of `frames`, actions or instrument facts, that came from these inputs."""
     if not frames:
         return None
-    frames = [frame.cast({"symbol": pl.String, SOURCE: pl.UInt32}) for frame in frames]
+    frames = [frame.cast({INSTRUMENT: pl.String, SOURCE: pl.UInt32}) for frame in frames]
     return pl.concat(frames, how="diagonal_relaxed").filter(_among(sources))

@@ -14,7 +14,7 @@ from tickloft.errors import ConflictError, UsageError
 from tickloft.kernels.threads import THREADS, ahead
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS
-from tickloft.market.schema import ORIGIN, TICKS, Origin, Shape
+from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, Origin, Shape
 from tickloft.market.spans import day_number
 from tickloft.sources.boursorama import VENDOR
 from tickloft.sources.boursorama.board import ROUND, read_board
@@ -48,7 +48,7 @@ def import_snapshots(
     companies, cleaner = _Companies(writer, by_day[0][0].clock.date()), Cleaner()
     foreign = _foreign_symbols(writer)
     batch: list[Day] = []
-    # Unpickling holds the GIL. With spare threads, some are inflating meanwhile.
+    # Unpickling holds the GIL, so extra threads are there to decompress other files meanwhile.
     boards = ahead(partial(read_board, skip_bad_rows=reading.skip_bad_rows), by_day, THREADS + 2)
     for snapshots, board in zip(by_day, boards, strict=True):
         for failure in board.failures:
@@ -57,15 +57,15 @@ def import_snapshots(
             batch.append(_without(writer, cleaner.clean(board), foreign))
         on_bytes(sum(snapshot.size for snapshot in snapshots))
         if snapshots is by_day[-1] or sum(len(day.ticks) for day in batch) > _BATCH_ROWS:
-            companies.meet(_store(writer, _whole_days(writer, batch)))
-            # A name is only final at the end, but no commit may leave a symbol undescribed.
+            companies.add(_store(writer, _whole_days(writer, batch)))
+            # A company's latest name is known only at the end, but each commit needs a name.
             companies.store(final=snapshots is by_day[-1])
             writer.checkpoint()
             batch = []
 
 
 def _foreign_symbols(writer: Writer) -> set[str]:
-    """Symbols with prices from elsewhere, which a few samples a day must not overwrite."""
+    """Symbols with prices from another source, which these sparse samples must not overwrite."""
     if writer.options.replace:
         return set()
     state = writer.pending.state
@@ -74,6 +74,7 @@ def _foreign_symbols(writer: Writer) -> set[str]:
 
 
 def _without(writer: Writer, day: Day, foreign: set[str]) -> Day:
+    """The day without the `foreign` symbols, each of which is reported as a failure."""
     taken = sorted(foreign & day.companies.keys())
     if not taken:
         return day
@@ -92,13 +93,17 @@ def _without(writer: Writer, day: Day, foreign: set[str]) -> Day:
 
 
 def _whole_days(writer: Writer, days: list[Day]) -> list[Day]:
-    """Fails the days of which more is stored than was given: volume counts from the day's start."""
+    """The days that can be stored. The others are reported as failures.
+
+    Volume is a running total from the day's start, so the files given for a day must cover all
+    that is already stored of it.
+    """
     table = writer.pending.state.table(TICKS.table)
     paris, whole = get_calendar("XPAR"), []
     for day in days:
         low, high = (paris.day_start(day_number(day.day) + n) for n in (0, 1))
         if table.overlapping(low, high):
-            keys = writer.keys().assign(day.ticks)["symbol"].unique().sort().to_list()
+            keys = writer.keys().assign(day.ticks)[INSTRUMENT].unique().sort().to_list()
             stamp = pl.col("time").to_physical()
             given = stamp.is_between(day.first - _ROUND_NS, day.last + _ROUND_NS)
             beyond = table.collect(table.scan(low, high, keys).filter(~given).head(1))
@@ -109,7 +114,9 @@ def _whole_days(writer: Writer, days: list[Day]) -> list[Day]:
                 )
                 writer.fail(day.name, ConflictError(cause))
                 continue
-        if not writer.options.replace and (symbol := _changes_lone_bar(writer, day, low, high)):
+        if not writer.options.replace and (
+            symbol := _changed_bar_without_ticks(writer, day, low, high)
+        ):
             cause = (
                 f"{day.name}: would change the bar of {symbol}, whose snapshots were not kept; "
                 "give all of the day's snapshots, with `replace=True`"
@@ -120,28 +127,31 @@ def _whole_days(writer: Writer, days: list[Day]) -> list[Day]:
     return whole
 
 
-def _changes_lone_bar(writer: Writer, day: Day, low: int, high: int) -> str | None:
-    """A symbol whose stored bar differs, and has no ticks to show that this day is whole."""
+def _changed_bar_without_ticks(writer: Writer, day: Day, low: int, high: int) -> str | None:
+    """A symbol whose stored bar would change, and which has no stored ticks that day.
+
+    Without those ticks, nothing shows whether the files given cover the whole day.
+    """
     state, number = writer.pending.state, day_number(day.day)
     bars, ticks = state.table(Shape.bars(DAY).table), state.table(TICKS.table)
     if day.bars.is_empty() or not bars.overlapping(number, number + 1):
         return None
-    text = pl.col("symbol").cast(pl.String)
+    text = pl.col(INSTRUMENT).cast(pl.String)
     stored = bars.collect(bars.scan(number, number + 1).filter(pl.col(ORIGIN) != Origin.FIXED))
     stored = stored.with_columns(text)
     if ticks.overlapping(low, high):
         kept = ticks.collect(ticks.scan(low, high).select(text).unique())
-        stored = stored.join(kept, "symbol", "anti")
+        stored = stored.join(kept, INSTRUMENT, "anti")
     values = [name for name in day.bars.columns if name in stored and name not in KEY]
     given = writer.keys().assign(day.bars.with_columns(_ticker="symbol")).with_columns(text)
-    changed = given.join(stored, "symbol", suffix="_stored").filter(
+    changed = given.join(stored, INSTRUMENT, suffix="_stored").filter(
         pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_stored")) for name in values)
     )
     return min(changed["_ticker"], default=None)
 
 
 def _store(writer: Writer, days: list[Day]) -> list[Day]:
-    """Gives the days that were stored."""
+    """Write the days, report those that fail, and give those that were stored."""
     if not days:
         return days
     ticks, bars = feeds(days)
@@ -156,34 +166,36 @@ def _store(writer: Writer, days: list[Day]) -> list[Day]:
 
 
 @dataclass
-class _Known:
+class _Company:
     shown_in: set[str] = field(default_factory=set)
     name: str | None = None
     named_on: int = 0
 
 
 class _Companies:
-    """What the days say of each company, for `instruments`."""
+    """Collects each company's name and lists from the days, for the table `instruments`."""
 
     def __init__(self, writer: Writer, first_day: date) -> None:
         self._writer = writer
-        self._known: dict[str, _Known] = {}
+        self._known: dict[str, _Company] = {}
         self._stored_until = self._last_stored_days(day_number(first_day))
 
     def _last_stored_days(self, since: int) -> dict[str, int]:
         state, found = self._writer.pending.state, []
         for shape in (TICKS, Shape.bars(DAY)):
-            table, steps = state.table(shape.table), DAY_NS // shape.unit_ns
-            if table.overlapping(since * steps):
-                day = pl.col("time").to_physical().max().cast(pl.Int64) // steps
-                found += table.collect(table.scan(since * steps).group_by("symbol").agg(day)).rows()
+            table, per_day = state.table(shape.table), DAY_NS // shape.unit_ns
+            if table.overlapping(since * per_day):
+                day = pl.col("time").to_physical().max().cast(pl.Int64) // per_day
+                found += table.collect(
+                    table.scan(since * per_day).group_by(INSTRUMENT).agg(day)
+                ).rows()
         return dict(sorted(found))
 
-    def meet(self, days: list[Day]) -> None:
+    def add(self, days: list[Day]) -> None:
         for day in days:
             number = day_number(day.day)
             for symbol, company in day.companies.items():
-                known = self._known.get(symbol) or self._known.setdefault(symbol, _Known())
+                known = self._known.get(symbol) or self._known.setdefault(symbol, _Company())
                 known.shown_in.update(company.shown_in)
                 if company.name:
                     known.name, known.named_on = company.name, number
@@ -193,7 +205,7 @@ class _Companies:
             return
         pending, rows = self._writer.pending, []
         symbols = pl.DataFrame({"symbol": list(self._known)})
-        keys = self._writer.keys().assign(symbols, dated_by=None)["symbol"].cast(pl.String)
+        keys = self._writer.keys().assign(symbols, dated_by=None)[INSTRUMENT].cast(pl.String)
         stored = keys.to_frame("instrument").join(
             pending.state.frame("instruments"), on="instrument", how="left", maintain_order="left"
         )
@@ -208,6 +220,6 @@ class _Companies:
             shown = sorted(_TAGS[each] for each in known.shown_in & _TAGS.keys())
             tags = list(dict.fromkeys([*(tags or []), *shown])) or tags
             rows.append((key, name, exchange or market.exchange, calendar, tags))
-        schema = dict.fromkeys(["symbol", "name", "exchange", "calendar"], pl.String())
+        schema = dict.fromkeys([INSTRUMENT, "name", "exchange", "calendar"], pl.String())
         claims = pl.DataFrame(rows, {**schema, "tags": pl.List(pl.String)}, orient="row")
         pending.state = remember_instruments(pending.state, claims)

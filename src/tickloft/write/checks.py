@@ -10,7 +10,7 @@ import polars as pl
 from tickloft.errors import ConflictError
 from tickloft.market.calendars import calendar_label, get_calendar
 from tickloft.market.conditions import ConditionTable, load_conditions
-from tickloft.market.schema import TICKS, Basis, Shape
+from tickloft.market.schema import INSTRUMENT, TICKS, Basis, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.catalog import SCHEMAS, upsert
 from tickloft.store.state import State
@@ -25,8 +25,8 @@ class Labels(NamedTuple):
     calendar: str | None = None
     conditions: str | None = None  # a condition table's text
     vendor: str | None = None
-    came_with: str | None = None  # for actions: the table of the rows beside them
-    restamped: str | None = None
+    came_with: str | None = None  # for actions: the table of the prices in the same input
+    restamped: str | None = None  # see `Feed.restamped`
 
     @staticmethod
     def of(
@@ -35,7 +35,7 @@ class Labels(NamedTuple):
         conditions: str | ConditionTable | None,
         vendor: str | None,
     ) -> Labels:
-        """From any name of a calendar, and the name or file of a condition table."""
+        """Labels with the calendar's standard name and the condition table's full text."""
         if conditions and not isinstance(conditions, ConditionTable):
             conditions = load_conditions(conditions)
         return Labels(
@@ -49,29 +49,29 @@ class Labels(NamedTuple):
 def market_conflicts(
     state: State, claims: pl.DataFrame, names: Sequence[str], labels: Labels
 ) -> dict[int, Exception]:
-    """Inputs whose currency or market is not the stored one, or that of an earlier input.
+    """Inputs whose currency or market differs from the stored one or an earlier input's.
 
-    `claims` has SOURCE, symbol and columns of `instruments`.
+    `claims` has SOURCE, INSTRUMENT and columns of `instruments`.
     """
-    # Vendors spell one exchange in many ways, so only files are held to theirs.
+    # Vendors spell one exchange in many ways, so it is compared only when no vendor is named.
     facts = ["currency", "calendar"] + ([] if labels.vendor else ["exchange"])
     failures: dict[int, Exception] = {}
     for fact in (fact for fact in facts if fact in claims):
         known = state.frame("instruments").select(symbol="instrument", known=fact)
-        rows = claims.select(SOURCE, "symbol", fact).drop_nulls().sort(SOURCE)
-        rows = rows.join(known, on="symbol", how="left", maintain_order="left")
+        rows = claims.select(SOURCE, INSTRUMENT, fact).drop_nulls().sort(SOURCE)
+        rows = rows.join(known, on=INSTRUMENT, how="left", maintain_order="left")
         if rows[SOURCE].n_unique() > 1:
-            rows = rows.with_columns(pl.col("known").fill_null(pl.first(fact).over("symbol")))
+            rows = rows.with_columns(pl.col("known").fill_null(pl.first(fact).over(INSTRUMENT)))
         # Case matters in a currency: GBp is pence.
         claimed, stored = (
             pl.col(name) if fact == "currency" else pl.col(name).str.to_uppercase()
             for name in (fact, "known")
         )
-        for source, symbol, value, other in rows.filter(claimed != stored).rows():
+        for source, key, value, other in rows.filter(claimed != stored).rows():
             if fact == "calendar":
                 value, other = calendar_label(value), calendar_label(other)
             failures[source] = ConflictError(
-                f"{names[source]}: gives {symbol} the {fact} {value}, but it has {other}, so this "
+                f"{names[source]}: gives {key} the {fact} {value}, but it has {other}, so this "
                 "looks like another instrument; give it another `symbol=`, or use `replace=True`"
             )
     return failures
@@ -87,44 +87,47 @@ def basis_conflicts(
 ) -> dict[int, Exception]:
     """Inputs on another basis than their series. Unknown counts as raw.
 
-    A series of unknown basis may be labelled by writing all of it again, which `closes` shows.
+    Writing the whole of a series of unknown basis again, with equal closes, gives it a basis.
+    `closes` counts, for each key, the closes that are `shared` with the store and that `differ`.
     """
     series = state.series(shape)
     unlike = (series["basis"] != (basis or "raw")).fill_null(basis not in (None, "raw"))
     if not unlike.any():
         return {}
-    clashes = spans.join(series.filter(unlike).select("basis", symbol="instrument"), on="symbol")
+    clashes = spans.join(series.filter(unlike).select("basis", symbol="instrument"), on=INSTRUMENT)
     if closes is not None and len(clashes):
         table = state.table(shape.table)
-        keys = clashes["symbol"].unique().sort().to_list()
-        stored = table.collect(table.scan(keys=keys).group_by("symbol").agg(pl.count("close")))
-        agreed = closes.group_by("symbol").agg(pl.sum("shared", "differ")).join(stored, on="symbol")
+        keys = clashes[INSTRUMENT].unique().sort().to_list()
+        stored = table.collect(table.scan(keys=keys).group_by(INSTRUMENT).agg(pl.count("close")))
+        agreed = (
+            closes.group_by(INSTRUMENT).agg(pl.sum("shared", "differ")).join(stored, on=INSTRUMENT)
+        )
         repeated = agreed.filter(pl.col("shared") == pl.col("close"), pl.col("differ") == 0)
-        relabelled = pl.col("basis").is_null() & pl.col("symbol").is_in(
-            repeated["symbol"].implode()
+        relabelled = pl.col("basis").is_null() & pl.col(INSTRUMENT).is_in(
+            repeated[INSTRUMENT].implode()
         )
         clashes = clashes.filter(~relabelled)
     return {
         source: ConflictError(
             f"{names[source]}: its basis is {basis or 'unknown, which counts as raw'}, but the "
-            f"stored {symbol} has basis {stored or 'unknown, which counts as raw'}; state its "
+            f"stored {key} has basis {stored or 'unknown, which counts as raw'}; state its "
             "`basis=` if that is wrong, give it another `symbol=`, or use `replace=True`"
         )
-        for source, symbol, stored in clashes.select(SOURCE, "symbol", "basis").rows()
+        for source, key, stored in clashes.select(SOURCE, INSTRUMENT, "basis").rows()
     }
 
 
-def _others(keys: pl.Series, known: pl.Series) -> pl.Series:
-    """The keys that are not known. A nightly write has just the known ones, in their order."""
+def _not_among(keys: pl.Series, known: pl.Series) -> pl.Series:
+    """The keys not in `known`. A nightly write often has exactly those, so test that first."""
     return keys.clear() if keys.equals(known) else keys.filter(~keys.is_in(known.implode()))
 
 
 def remember_instruments(state: State, claims: pl.DataFrame) -> State:
-    """Add new instruments, and take over what `claims` says of each. Nulls say nothing."""
+    """Add new instruments, and store the facts in `claims`. A null keeps the stored fact."""
     stored = state.frame("instruments")
     facts = [name for name in SCHEMAS["instruments"] if name in claims and name != "symbol"]
-    claims = claims.select(*facts, instrument="symbol")
-    if not facts and _others(claims["instrument"], stored["instrument"]).is_empty():
+    claims = claims.select(*facts, instrument=INSTRUMENT)
+    if not facts and _not_among(claims["instrument"], stored["instrument"]).is_empty():
         return state
     if not claims["instrument"].is_unique().all():
         claims = claims.group_by("instrument").agg(pl.col(facts).drop_nulls().last())
@@ -151,14 +154,14 @@ def remember_series(
     if shape == TICKS:
         own["conditions"] = labels.conditions
     if shape.table not in staged.keys and not (shape == TICKS and labels.conditions):
-        # Nothing of it was stored, so only series that exist take the labels.
+        # No rows of this shape were stored, so label only the series that already exist.
         keys = keys.filter(keys.is_in(state.series(shape)["instrument"].implode()))
     gained = {table: pl.concat(keys) for table, keys in staged.keys.items()}
     before = state
-    state = _record(state, shape.table, keys, own, gained, staged.extras, replaced)
+    state = _record_series(state, shape.table, keys, own, gained, staged.extras, replaced)
     for table, built in gained.items():
         if table != shape.table:
-            state = _record(state, table, built, {}, gained, staged.extras, ())
+            state = _record_series(state, table, built, {}, gained, staged.extras, ())
     if shape == MINUTES and replaced:
         state = mark_holes(state, pl.Series(replaced))
     if shape == DAYS and replaced:
@@ -169,7 +172,7 @@ def remember_series(
     key = pl.col("instrument")
     written = gained[MINUTES.table]
     # A series of minutes that begins after its ticks were stored lacks their earlier days.
-    late = _others(had_ticks, earlier)
+    late = _not_among(had_ticks, earlier)
     if len(late):
         state = mark_holes(state, late.filter(late.is_in(written.implode())))
     unbroken = pl.col("from_ticks").fill_null(False) | ~key.is_in(
@@ -211,7 +214,7 @@ def _mark_minutes(state: State, keys: pl.Series, column: str, mark: pl.Expr) -> 
     return state.with_frame("series", state.frame("series").with_columns(marked))
 
 
-def _record(
+def _record_series(
     state: State,
     table: str,
     keys: pl.Series,
@@ -220,6 +223,7 @@ def _record(
     extras: Mapping[str, list[str]],
     replaced: Sequence[str],
 ) -> State:
+    """Update these keys' rows of `series`. `replaced` keys lose earlier labels and columns."""
     shape = Shape.of_table(table)
     assert shape
     stored, mine = state.frame("series"), state.series(shape)
@@ -231,7 +235,7 @@ def _record(
         *([~pl.col("instrument").is_in(list(replaced))] if replaced else []),
     ]
     settled = mine.filter(tests) if tests else mine
-    keys = _others(keys, settled["instrument"])
+    keys = _not_among(keys, settled["instrument"])
     if keys.is_empty():
         return state
     rows = (

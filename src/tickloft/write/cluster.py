@@ -1,4 +1,4 @@
-"""Running an import's tasks on other processes or machines, which may not see what we see."""
+"""Running an import's tasks on other processes or machines, which may not see the same files."""
 
 from __future__ import annotations
 
@@ -52,8 +52,8 @@ def connected(address: str) -> Iterator[Any]:
 
 @contextmanager
 def enlisted(executor: Any, folder: Folder, inputs: list[Input]) -> Iterator[Cluster]:
-    """An Executor or a Dask client, once its workers are known to see the store and inputs."""
-    cluster = Cluster(executor, _Proof(str(folder), f"{SCRATCH}/{uuid.uuid4().hex}"))
+    """Wrap an Executor or Dask client, after checking that workers see the store and inputs."""
+    cluster = Cluster(executor, _StoreProof(str(folder), f"{SCRATCH}/{uuid.uuid4().hex}"))
     folder.put(cluster.proof.name, b"", durable=False)
     try:
         cluster.require(item for item in inputs if isinstance(item, TickArchive))
@@ -71,14 +71,17 @@ def enlisted(executor: Any, folder: Folder, inputs: list[Input]) -> Iterator[Clu
 
 
 @dataclass(frozen=True)
-class _Proof:
-    """A file in the store that only this import has made."""
+class _StoreProof:
+    """A file that this import puts in the store. A worker that sees it has the right store."""
 
     store: str
     name: str
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Without this, a worker that joins late could write to a like-named folder of its own."""
+        """Call `function` only if this worker sees the file.
+
+        Otherwise a worker that joins late could write to a local folder with the store's path.
+        """
         try:
             seen, cause = open_folder(self.store).exists(self.name), ""
         except TickloftError as error:
@@ -92,10 +95,12 @@ class _Proof:
 
 
 class Cluster(Executor):
-    def __init__(self, executor: Any, proof: _Proof) -> None:
+    """An executor whose every task first checks that its worker sees the store."""
+
+    def __init__(self, executor: Any, proof: _StoreProof) -> None:
         self.proof = proof
         self._client = executor if hasattr(executor, "get_executor") else None
-        # Dask would otherwise take tasks with equal arguments for one.
+        # Without `pure=False`, Dask runs tasks with equal arguments only once.
         self._executor = executor.get_executor(pure=False) if self._client else executor
         threads = sum(executor.nthreads().values()) if self._client else 0
         self.ahead = max(_TASKS_AHEAD, 2 * threads)  # tasks to keep under way
@@ -105,7 +110,7 @@ class Cluster(Executor):
         return future
 
     def require(self, archives: Iterable[Any]) -> None:
-        """Ask every worker now, so that none fails an hour in. One input a folder will do."""
+        """Check now that workers can read one archive of each folder, so that none fails later."""
         samples = {Path(archive.path).parent: _portable(archive) for archive in archives}
         check = (
             self.proof.run,
@@ -137,6 +142,8 @@ class Cluster(Executor):
 
 
 class _Listed:
+    """An archive whose days a worker is listing."""
+
     def __init__(self, cluster: Cluster, archive: TickArchive, listing: Future[Any] | None) -> None:
         self._cluster, self._archive, self._listing = cluster, archive, listing
         self.path = archive.path
@@ -147,7 +154,7 @@ class _Listed:
 
     def days(self, scratch: Path) -> list[Day | Failure]:
         days: list[Day | Failure] | None = self._listing.result() if self._listing else None
-        if days is None:  # it must be inflated first, into a folder of ours
+        if days is None:  # the archive must first be decompressed into our scratch folder
             days = list(self._archive.days(scratch))
             try:
                 self._cluster.require(
@@ -164,13 +171,14 @@ class _Listed:
 
 
 def _portable(archive: Any) -> Any:
+    """The archive for a worker: with an absolute path, or read from S3 without a download."""
     if isinstance(archive, TarArchive | DayFolder):
         return replace(archive, path=archive.path.absolute())
     return replace(archive, in_place=True) if isinstance(archive, RemoteTar) else archive
 
 
 def _list_in_place(archive: TickArchive) -> list[Day | Failure] | None:
-    """None if the days need a copy that only this worker has."""
+    """The archive's days, or None if they point into a temporary copy on this worker."""
     with TemporaryDirectory(prefix="tickloft-") as scratch:
         days = list(archive.days(Path(scratch)))
     places = (day.container for day in days if isinstance(day, Day))
@@ -178,7 +186,7 @@ def _list_in_place(archive: TickArchive) -> list[Day | Failure] | None:
     return None if copied else days
 
 
-def _check_worker(release: str, proof: _Proof, archives: list[Any]) -> None:
+def _check_worker(release: str, proof: _StoreProof, archives: list[Any]) -> None:
     worker = f"a worker on {socket.gethostname()}"
     if (own := version("tickloft")) != release:
         raise ClusterError(f"{worker} has Tickloft {own}, and this is {release}; make them equal")

@@ -37,6 +37,8 @@ _NAMED_BARS = re.compile(r"bars_([1-9][0-9]?[smh]|1d|1w|1mo)")
 
 @dataclass(frozen=True)
 class Request:
+    """Which table of which database to import, and how to find its new rows."""
+
     address: Address
     table: str
     schema: str | None = None
@@ -95,7 +97,7 @@ class _Table:
                 "a DuckDB file is only a target; COPY its table to Parquet to import it"
             )
         with connect(address, request.schema) as connection:
-            self._sql = source = cast(Source, connection)  # which quotes even when closed
+            self._sql = source = cast(Source, connection)  # still quotes names once closed
             self._all = source.describe(self._table)
             if not self._all and not request.schema and "." in self._table.strip("."):
                 source.schema, _, self._table = self._table.partition(".")
@@ -137,14 +139,17 @@ class _Table:
             options = replace(options, interval=str(shape.interval) if shape.interval else None)
         found = find_columns(table, options, kind)
         exact = {*found.times, found.roles.get("symbol", -1)}
-        # Replacing a series of bars by its last few would lose the rest.
+        # A replace of bars reads the whole table, or it would drop the older stored bars.
         where = self._where(mark) if mark and not (replacing and kind == "bars") else ""
         clauses = where + self._order(found.kind)
         self._settle_integers(set(found.others) - exact, where)
         return Reading(table, options, kind)
 
     def _settle_integers(self, extras: set[int], where: str) -> None:
-        """Ask which fit a float, as the reader would otherwise fetch every row twice to see."""
+        """Ask the server which integer columns fit in a float.
+
+        The reader would otherwise fetch every row twice to find that out.
+        """
         wide = [at for at in extras if self.columns[at].dtype in (pl.Int64, pl.UInt64, pl.Int128)]
         if not wide:
             return
@@ -164,7 +169,7 @@ class _Table:
         recent = f" WHERE {marked} >= {start} OR {marked} IS NULL"
         if cast(Shape, mark.shape).interval:
             return recent
-        # Ticks have no key, so they can be matched with stored ones only in unbroken stretches.
+        # Ticks have no unique key, so matching them with stored ones needs every tick of a span.
         time = next((column for column in self._all if column.name == mark.time_column), None)
         if time is None or time.dtype == pl.String:
             return ""
@@ -172,7 +177,7 @@ class _Table:
         return f" WHERE {name} >= (SELECT MIN({name}) FROM {table}{recent}) OR {name} IS NULL"
 
     def _order(self, kind: Kind) -> str:
-        """A table has no order of its own, but a key that counts its rows gives tied ticks one."""
+        """The ORDER BY clause. A primary key with an integer orders ticks that share a stamp."""
         key = sorted((column for column in self._all if column.key), key=lambda column: column.key)
         counts = kind != "bars" and any(each.dtype and each.dtype.is_integer() for each in key)
         names = [each.name for each in ([self._order_by] if self._order_by else []) + key * counts]
@@ -181,7 +186,7 @@ class _Table:
     def _stream(
         self, clauses: str, exact: set[int], mark: Watermark | None
     ) -> Generator[pl.DataFrame]:
-        """On a connection of its own, as the reader may go over the rows twice at once."""
+        """The rows, on a new connection, as the reader may have two passes open at once."""
         columns = list(dict.fromkeys([*self.columns, *([mark.column] if mark else [])]))
         # No alias may equal a column's name, or ORDER BY would go by the text selected for it.
         selected = ", ".join(f"{each.selected} AS tickloft_{at}" for at, each in enumerate(columns))
@@ -206,5 +211,5 @@ def _typed(values: pl.Series, column: Column, exact: bool) -> pl.Series:
     if column.dtype is None or (column.decimal and exact):
         return values
     values = values.cast(column.dtype, strict=not column.decimal)
-    # The price that was put in a 32-bit column is the shortest that it rounds from.
+    # Going through text turns a 32-bit 1.1 into 1.1, not 1.100000024.
     return values.cast(pl.String).cast(pl.Float64) if column.dtype == pl.Float32 else values

@@ -1,4 +1,4 @@
-"""Daily bars from ticks, at a cost that follows the write and not the size of the day."""
+"""Daily bars from ticks. Appending ticks extends the stored bar without rereading the day."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from tickloft.kernels.tick_bars import day_parts, join_day_parts, minute_bars
 from tickloft.market.calendars import Calendar
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import MINUTE_NS
-from tickloft.market.schema import ORIGIN, PRICES, TICKS, Origin
+from tickloft.market.schema import INSTRUMENT, ORIGIN, PRICES, TICKS, Origin
 from tickloft.sources.feed import SOURCE
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, FILE_ROWS
 from tickloft.store.windows import bounded_windows
 from tickloft.write.staging import DAYS, KEY, MINUTES, STAMP, extent, sorted_keys
 
-_SYMBOL = pl.col("symbol").cast(pl.String)
+_KEY_AS_TEXT = pl.col(INSTRUMENT).cast(pl.String)
 
 
 class DayBuilder:
@@ -41,7 +41,7 @@ class DayBuilder:
         self._state, self._calendar, self._conditions = state, calendar, conditions
         self._ticks, self._touched = state.table(TICKS.table), touched
         self._keys = sorted_keys(spans)
-        self.spans = spans.select(SOURCE, "symbol").with_columns(
+        self.spans = spans.select(SOURCE, INSTRUMENT).with_columns(
             pl.Series(edge, calendar.days_of(spans[edge].to_numpy()), pl.Int64)
             for edge in ("first", "last")
         )
@@ -50,21 +50,21 @@ class DayBuilder:
         self._parts: dict[int, list[pl.DataFrame]] = {}  # by the start of their window
         self._rereading = self._keys
         self._fixed = self._fixed_minutes()
-        self._minutes: list[pl.DataFrame] = []  # as ticks make them, of symbols with a fixed one
+        self._minutes: list[pl.DataFrame] = []  # built from ticks, for keys with a fixed minute
 
     def add(self, ticks: pl.DataFrame, low: int, high: int, *, only_adds: bool) -> None:
-        """Take all ticks of the window [low, high). Those stored before have a FILE."""
+        """Take all ticks of the window [low, high). FILE is set on the stored ones."""
         parts = []
         if only_adds and self._ticks.overlapping(*self.extent, self._keys):
             parts = self._extend_stored_bars(ticks)
             ticks = ticks.filter(
-                _SYMBOL.is_in(pl.Series(self._rereading, dtype=pl.String).implode())
+                _KEY_AS_TEXT.is_in(pl.Series(self._rereading, dtype=pl.String).implode())
             )
         if len(ticks) or not parts:
             parts.append(self._part(ticks))
         if self._fixed is not None:
-            theirs = ticks.filter(_SYMBOL.is_in(self._fixed["symbol"].implode()))
-            self._minutes.append(minute_bars(theirs, self._conditions).with_columns(_SYMBOL))
+            theirs = ticks.filter(_KEY_AS_TEXT.is_in(self._fixed[INSTRUMENT].implode()))
+            self._minutes.append(minute_bars(theirs, self._conditions).with_columns(_KEY_AS_TEXT))
         self._parts[low] = parts
 
     def finish(self) -> pl.DataFrame:
@@ -80,7 +80,7 @@ class DayBuilder:
         return with_changed_minutes(days, built, fixed, self._calendar)
 
     def _part(self, ticks: pl.DataFrame) -> pl.DataFrame:
-        return day_parts(ticks, self._calendar, self._conditions).with_columns(_SYMBOL)
+        return day_parts(ticks, self._calendar, self._conditions).with_columns(_KEY_AS_TEXT)
 
     def _rest_of_the_days(self) -> Iterator[tuple[int, int]]:
         """Windows of whole minutes, before and after the touched ones, that hold stored ticks."""
@@ -91,41 +91,44 @@ class DayBuilder:
                 yield from whole_minutes(windows, start, end)
 
     def _extend_stored_bars(self, ticks: pl.DataFrame) -> list[pl.DataFrame]:
-        """The stored bars and what the new ticks add, for each symbol whose day allows that."""
+        """The stored daily bars and the parts that the new ticks add to them.
+
+        Keys whose bar cannot simply be extended are left out, and listed in `_rereading`.
+        """
         is_new = ticks[FILE].is_null() if FILE in ticks else pl.repeat(True, len(ticks), eager=True)
         added = self._part(ticks.filter(is_new))
-        symbols = ticks["symbol"]
-        out_of_turn = is_new.shift() & ~is_new & (symbols == symbols.shift())
-        later = self._ticks.scan(self._touched[1], self.extent[1], self._keys).select("symbol")
+        keys = ticks[INSTRUMENT]
+        out_of_turn = is_new.shift() & ~is_new & (keys == keys.shift())
+        later = self._ticks.scan(self._touched[1], self.extent[1], self._keys).select(INSTRUMENT)
         table, (first, stop) = self._state.table(DAYS.table), extent(self.spans)
         stored = table.collect(table.scan(first, stop, self._keys)).join(added, KEY, "semi")
         if len(stored):
             stored = stored.filter(pl.col(ORIGIN) != Origin.DISCARDED_TICKS)
         rereading = {
-            *symbols.filter(out_of_turn),
-            *self._ticks.collect(later.unique())["symbol"],
-            *added.join(stored, KEY, "anti")["symbol"],
-            *(() if self._fixed is None else self._fixed["symbol"]),
+            *keys.filter(out_of_turn),
+            *self._ticks.collect(later.unique())[INSTRUMENT],
+            *added.join(stored, KEY, "anti")[INSTRUMENT],
+            *(() if self._fixed is None else self._fixed[INSTRUMENT]),
             *self._ends_in_doubt(added, stored),
         }
         self._rereading = sorted(rereading)
-        extended = ~pl.col("symbol").is_in(pl.Series(self._rereading, dtype=pl.String).implode())
+        extended = ~pl.col(INSTRUMENT).is_in(pl.Series(self._rereading, dtype=pl.String).implode())
         stored = stored.select(name for name in added.columns if name in stored)
         stored = pl.concat([added.clear(), stored], how="diagonal_relaxed").cast(added.schema)
         return [stored.filter(extended), added.filter(extended)]
 
     def _ends_in_doubt(self, added: pl.DataFrame, stored: pl.DataFrame) -> pl.Series:
-        """The symbols whose stored open and close may come from trades that were reported late.
+        """The keys whose stored open and close may come from trades that were reported late.
 
-        Those stand in only until the day has another trade, and a bar does not show which it has.
-        A recent stored trade of the usual kind settles it.
+        Late trades set those prices only while the day has no ordinary trade, and a bar does not
+        record which kind set them. A recent stored ordinary trade removes the doubt.
         """
         if self._conditions is None or stored.is_empty():
-            return stored["symbol"].clear()
+            return stored[INSTRUMENT].clear()
         low, high = self._touched
         recent = self._ticks.collect(self._ticks.scan(low - MINUTE_NS, high, self._keys))
         settled = self._part(by_symbol(recent)).drop_nulls("open")
-        return added.join(settled, KEY, "anti")["symbol"]
+        return added.join(settled, KEY, "anti")[INSTRUMENT]
 
     def _fixed_minutes(self) -> pl.DataFrame | None:
         table = self._state.table(MINUTES.table)
@@ -148,7 +151,7 @@ def with_changed_minutes(
 ) -> pl.DataFrame:
     """Daily bars that agreed with the minutes `before`, made to agree with those `after`.
 
-    What a day has from elsewhere, such as the close of an auction, stays.
+    A price that did not come from the minutes, such as an auction's close, is kept.
     """
     both = days
     for side, minutes in (("old", before), ("new", after)):

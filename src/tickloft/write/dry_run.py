@@ -26,7 +26,7 @@ from tickloft.write.writer import writing
 def rehearse(
     inputs: list[Input], reading: ReadOptions, rules: WriteOptions
 ) -> list[Preview | Failure]:
-    """Files are read to their ends. Of an archive of days, the first day stands for all."""
+    """Preview each input. Files are read to the end, and archives only for their first day."""
     return [
         with_urls(each, show) if isinstance(each, Failure) else replace(each, name=show(each.name))
         for batch, show in downloaded(inputs)

@@ -29,7 +29,7 @@ from tickloft.write.writer import Writer, writing
 if TYPE_CHECKING:
     from tickloft.write.cluster import Cluster
 
-# Makes the feeds to store out of one that was read from a file.
+# Turns a feed that was read from a file or table into the feeds to store.
 Sift = Callable[[Writer, Feed], Sequence[Feed | Failure]]
 
 
@@ -38,7 +38,7 @@ def with_known_zones(writer: Writer, reading: ReadOptions) -> ReadOptions:
 
 
 def with_zones_of(state: State, reading: ReadOptions) -> ReadOptions:
-    """Let what is stored of a symbol settle the zone and the interval of its stamps."""
+    """`reading`, with look-ups of each symbol's stored calendar, intervals and restamping."""
     instruments = state.instruments
 
     def intervals_of(symbols: list[str]) -> set[Interval]:
@@ -146,7 +146,7 @@ def _route(
     cluster: Cluster | None,
     sift: Sift | None,
 ) -> None:
-    # Snapshots go together wherever they stand, since one day may span several inputs.
+    # Boursorama's snapshots are imported together, since one day may span several inputs.
     snapshots = dict.fromkeys(i for i in inputs if isinstance(i, Path) and holds_snapshots(i))
     if snapshots:
         from tickloft.write.boursorama import import_snapshots

@@ -11,7 +11,7 @@ import polars as pl
 from tickloft.errors import ConflictError
 from tickloft.kernels.order import encode_symbols
 from tickloft.market.intervals import DAY
-from tickloft.market.schema import TICKS, Shape
+from tickloft.market.schema import INSTRUMENT, TICKS, Shape
 from tickloft.market.spans import EARLIEST
 from tickloft.sources.feed import SOURCE
 from tickloft.store.days import stamps_after
@@ -20,7 +20,10 @@ from tickloft.store.state import State, per_state
 
 
 class KeyMaker:
-    """A ticker is its own key, unless it came from a rename or an earlier instrument has it."""
+    """Turns tickers into keys.
+
+    A ticker is its own key, unless its instrument was renamed or another instrument has that key.
+    """
 
     def __init__(self, instruments: Instruments) -> None:
         self._instruments = instruments
@@ -54,7 +57,7 @@ class KeyMaker:
                 codes = np.where(times < ends[ticker], targets[ticker], codes)
         elif keys.equals(symbols):
             return rows
-        return rows.with_columns(keys.gather(codes).alias("symbol"))
+        return rows.with_columns(keys.gather(codes).alias(INSTRUMENT))
 
 
 @per_state
@@ -76,13 +79,13 @@ def listing_conflicts(
     if not instruments.frame["delisted"].count():
         return {}
     dead = instruments.frame.select("delisted", ticker="symbol", symbol="instrument").drop_nulls()
-    late = spans.join(dead, on="symbol")
+    late = spans.join(dead, on=INSTRUMENT)
     late = late.filter(
-        late["last"] >= stamps_after(instruments, late["symbol"], late["delisted"], shape)
+        late["last"] >= stamps_after(instruments, late[INSTRUMENT], late["delisted"], shape)
     )
     failures: dict[int, Exception] = {}
     for (source,), rows in late.sort("ticker").partition_by(SOURCE, as_dict=True).items():
-        key, ticker, delisted = rows.select("symbol", "ticker", "delisted").row(0)
+        key, ticker, delisted = rows.select(INSTRUMENT, "ticker", "delisted").row(0)
         more = f" (and so for {len(rows) - 1:,} more symbols)" if len(rows) > 1 else ""
         other = (
             f"give them the symbol {instruments.retired[key]}"

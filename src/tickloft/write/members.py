@@ -1,4 +1,4 @@
-"""Writing the members of an index."""
+"""Writing the members of an index. A spell is one unbroken period of membership."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def read_spells(source: Any, date_format: str | None) -> pl.DataFrame:
     if rows.is_empty():
         raise InputError(f"{given.name} has no members; `delete_members` deletes an index")
     if "removed" not in rows.schema:
-        # Taking such a column for no column would keep every former member in for ever.
+        # Ignoring a misnamed column of end dates would keep former members in for ever.
         dates = [name for name in rows.select(pl.col(pl.Date)).columns if name != "added"]
         given.refuse(
             pl.Series([bool(dates)] * len(rows), dtype=pl.Boolean),
@@ -86,7 +86,7 @@ def _not_superseded(pending: Transaction, stored: pl.DataFrame, new: pl.DataFram
         (pl.col("removed_new") > _ADDED).fill_null(True),
         (pl.col("added_new") < _REMOVED).fill_null(True),
     )
-    # A spell under the company's earlier ticker is no mistake: it ends where the new one begins.
+    # A spell under the company's earlier ticker is kept, and ends where the new one begins.
     shortened = (
         clashes.sort("added_new")
         .unique("index", keep="first")

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import polars as pl
 
 from tickloft.kernels.order import by_symbol
-from tickloft.market.schema import Shape
+from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.store.tables import DataFile, Table
 from tickloft.store.transaction import Transaction
 from tickloft.write.staging import STAMP
 
-_MOVE = {"symbol": pl.String, "_low": pl.Int64, "_high": pl.Int64, "_target": pl.String}
+_MOVE = {INSTRUMENT: pl.String, "_low": pl.Int64, "_high": pl.Int64, "_target": pl.String}
 
 # A key, the stamps [low, high), and the key that those rows get. None drops them.
 Move = tuple[str, int, int, str | None]
@@ -21,19 +21,21 @@ Move = tuple[str, int, int, str | None]
 def move_rows(
     pending: Transaction, shape: Shape, moves: Sequence[Move], only: pl.Expr | bool = True
 ) -> pl.DataFrame:
-    """Rewrite the files concerned. Gives symbol, rows, first and last of what was moved.
+    """Move the rows that pass `only`, by rewriting their files. A key has one move at most.
 
-    A key has one move at most.
+    Gives INSTRUMENT, rows, first and last of what was moved.
     """
     table, plan = pending.state.table(shape.table), pl.DataFrame(moves, _MOVE, orient="row")
-    keys = sorted(plan["symbol"])
+    keys = sorted(plan[INSTRUMENT])
     low, high = min((m[1] for m in moves), default=0), max((m[2] for m in moves), default=0)
     hit = STAMP.is_between(pl.col("_low"), pl.col("_high"), "left").fill_null(False) & only
-    tally = [pl.DataFrame(schema={"symbol": pl.String, **dict.fromkeys(_TALLY, pl.Int64)})]
+    tally = [pl.DataFrame(schema={INSTRUMENT: pl.String, **dict.fromkeys(_TALLY, pl.Int64)})]
     losing, written = [], []
     for file in table.overlapping(low, high, keys):
-        rows = table.scan(low, high, keys, files=[file]).join(plan.lazy(), on="symbol").filter(hit)
-        found = table.collect(rows.group_by("symbol").agg(**_TALLY))
+        rows = (
+            table.scan(low, high, keys, files=[file]).join(plan.lazy(), on=INSTRUMENT).filter(hit)
+        )
+        found = table.collect(rows.group_by(INSTRUMENT).agg(**_TALLY))
         if found.is_empty():
             continue
         tally.append(found)
@@ -42,7 +44,9 @@ def move_rows(
             written += _rewritten(table, file, plan, hit)
     if losing:
         pending.state = pending.state.with_table(table.with_files(written, losing))
-    return pl.concat(tally).group_by("symbol").agg(pl.sum("rows"), pl.min("first"), pl.max("last"))
+    return (
+        pl.concat(tally).group_by(INSTRUMENT).agg(pl.sum("rows"), pl.min("first"), pl.max("last"))
+    )
 
 
 _TALLY = {
@@ -55,9 +59,9 @@ _TALLY = {
 def _rewritten(table: Table, file: DataFile, plan: pl.DataFrame, hit: pl.Expr) -> list[DataFile]:
     table.verify(file)  # else the damage would get a fresh checksum
     rows = table.collect(table.scan(files=[file]))
-    rows = rows.join(plan, on="symbol", how="left", maintain_order="left")
-    rows = rows.with_columns(symbol=pl.when(hit).then("_target").otherwise("symbol"))
-    rows = rows.drop_nulls("symbol").select(*table.schema)
+    rows = rows.join(plan, on=INSTRUMENT, how="left", maintain_order="left")
+    rows = rows.with_columns(symbol=pl.when(hit).then("_target").otherwise(INSTRUMENT))
+    rows = rows.drop_nulls(INSTRUMENT).select(*table.schema)
     return [table.write(by_symbol(rows))] if len(rows) else []
 
 

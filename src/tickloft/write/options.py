@@ -14,15 +14,15 @@ from tickloft.sources.tabular import ReadOptions
 
 @dataclass(frozen=True)
 class WriteOptions:
-    conditions: str | None = None  # a table's name or file; wins over what a source implies
+    conditions: str | None = None  # a condition table's name or file; overrides the source's
     keep_ticks: bool = True
     replace: bool = False
     append: bool = False
     duplicates: Literal["error", "first", "last"] = "error"
     current_tickers: bool = False  # the rows are under today's tickers, whatever their dates
     fix: bool = False  # the bars are corrections, which later writes leave alone
-    whole_stamps: bool = False  # the ticks of a stamp all come together, so none continue it
-    synced: bool = False  # a sync accounts for all actions itself, also of days without bars
+    whole_stamps: bool = False  # an input that has a stamp has all of that stamp's ticks
+    synced: bool = False  # a sync fetches and withdraws actions itself, even on days without bars
 
     def __post_init__(self) -> None:
         if self.replace and self.append:

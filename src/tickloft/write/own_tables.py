@@ -14,6 +14,7 @@ from tickloft.errors import ConflictError, UsageError
 from tickloft.kernels.order import by_symbol, stable_order, stamps
 from tickloft.kernels.threads import ahead
 from tickloft.market.futures import Rule
+from tickloft.market.schema import INSTRUMENT
 from tickloft.report import Report
 from tickloft.sources.tabular.small_table import SmallTable
 from tickloft.store.catalog import DERIVED_PREFIXES, TABLES
@@ -62,7 +63,7 @@ def write_table(
     period: str | None,
     replacing: bool,
 ) -> Report:
-    """Lay rows over a table by key, or with `replacing` put them in place of all that it holds."""
+    """Add rows and correct those whose key is stored. `replacing` starts the table anew."""
     old = own_tables(pending.state).get(name)
     has_symbols, values = "symbol" in given.rows.schema, given.rows.drop("symbol", strict=False)
     symbols = given.rows.with_columns([] if has_symbols else pl.lit(EVERY_SYMBOL).alias("symbol"))
@@ -83,7 +84,7 @@ def write_table(
     report = Report(inputs=1)
     if has_symbols:
         rows = _with_instruments(pending, table, rows, report.notes)
-    pieces = [_without_repeats(table, piece, given) for piece in _pieces(rows)]
+    pieces = [_without_repeats(table, piece, given) for piece in _split_into_files(rows)]
     report.rows_stored = upsert(pending, table, pieces, replacing=replacing)
     report.rows_already_there = len(given.rows) - report.rows_stored
     return report
@@ -99,7 +100,7 @@ def upsert(
     stored = table.stored
     edit, fresh = Edit(stored.name), []
     for rows in pieces:
-        old, unchanged = _stored_twins(table, rows)
+        old, unchanged = _stored_matches(table, rows)
         if old is not None and not replacing:
             lacking = [name for name in stored.schema if name not in rows.schema]
             edit.drop(old.filter(~unchanged).drop_nulls(FILE))
@@ -127,7 +128,7 @@ def _storable(column: pl.Series) -> pl.Series:
 
 
 def _register(pending: Transaction, table: OwnTable) -> OwnTable:
-    """Give a table a Delta table that was never used, as a Delta column cannot change its type."""
+    """Register the table under an unused Delta name, as a Delta column cannot change its type."""
     plain = OWN_PREFIX + table.name
     names = (plain if number == 1 else f"{plain}-{number}" for number in count(1))
     stored_in = next(name for name in names if name not in pending.state.names)
@@ -197,16 +198,16 @@ def _with_instruments(
         rows, dated_by=stored_column(table.known_at)
     )
     if len(state.instruments.former):
-        # Reads show today's tickers, so a row that came from one must find its way back.
+        # Reads show today's tickers, so a row written back must stay with its instrument.
         today = keys.assign(rows, dated_by=None)
-        contested = (today["symbol"] != keyed["symbol"]).arg_true()
-        _, known = _stored_twins(table, today[contested].drop(PLACE))
+        contested = (today[INSTRUMENT] != keyed[INSTRUMENT]).arg_true()
+        _, known = _stored_matches(table, today[contested].drop(PLACE))
         back = contested.filter(known)
-        keyed = keyed.with_columns(keyed["symbol"].scatter(back, today["symbol"].gather(back)))
+        keyed = keyed.with_columns(keyed[INSTRUMENT].scatter(back, today[INSTRUMENT].gather(back)))
     # An instrument named like a continuous future, such as ES.v.0, would hide that series.
-    stored = [key for key in keyed["symbol"].unique() if not Rule.of(key)]
+    stored = [key for key in keyed[INSTRUMENT].unique() if not Rule.of(key)]
     pending.state = remember_instruments(
-        state, pl.DataFrame({"symbol": stored}, {"symbol": pl.String})
+        state, pl.DataFrame({INSTRUMENT: stored}, {INSTRUMENT: pl.String})
     )
     if new := sorted(pending.state.instruments.key_of.keys() - state.instruments.key_of.keys()):
         names = ", ".join(new[:_NAMES_SHOWN]) + ", ..." * (len(new) > _NAMES_SHOWN)
@@ -215,7 +216,10 @@ def _with_instruments(
 
 
 def _with_late_reports(instruments: Instruments) -> KeyMaker:
-    """Keys by which a dead company keeps its ticker until the next holder was renamed to it."""
+    """A KeyMaker for reports that are published after a company's delisting.
+
+    The dead company keeps its ticker until the next holder is renamed to it.
+    """
     former = instruments.former
     if not instruments.retired:
         return KeyMaker(instruments)
@@ -228,8 +232,8 @@ def _with_late_reports(instruments: Instruments) -> KeyMaker:
     return KeyMaker(Instruments(instruments.frame, former.drop("eve")))
 
 
-def _pieces(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """The rows of one file after another: stretches of time, each sorted by (symbol, time)."""
+def _split_into_files(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Split rows by time into a frame for each file, each sorted by (symbol, time)."""
     files = -(-len(rows) // (FILE_ROWS // 2))
     if files < 2:
         return iter([by_symbol(rows)] * files)
@@ -249,7 +253,7 @@ def _without_repeats(table: OwnTable, rows: pl.DataFrame, given: SmallTable) -> 
     def like_previous(names: list[str]) -> pl.Expr:
         return pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in names)
 
-    if rows.select(like_previous(["time", "symbol"]).any()).item():
+    if rows.select(like_previous(["time", INSTRUMENT]).any()).item():
         rows = rows.sort(table.key, maintain_order=True)
         values = rows.drop(PLACE)
         copies = pl.DataFrame(column.eq_missing(column.shift()) for column in values).select(
@@ -270,16 +274,16 @@ def _key_names(table: OwnTable) -> list[str]:
     return list(filter(None, ["symbol" * table.has_symbols, table.period, table.known_at]))
 
 
-def _stored_twins(table: OwnTable, rows: pl.DataFrame) -> tuple[pl.DataFrame | None, pl.Series]:
+def _stored_matches(table: OwnTable, rows: pl.DataFrame) -> tuple[pl.DataFrame | None, pl.Series]:
     """The stored row with the key of each of `rows`, and whether it has the same values."""
     stored, times = table.stored, stamps(rows)
     span = (int(times.min()), int(times.max()) + 1) if len(rows) else (0, 0)
     if not stored.overlapping(*span):
         return None, pl.repeat(False, len(rows), eager=True)
-    near = stored.scan(*span, rows["symbol"].unique().sort().to_list(), located=True)
+    near = stored.scan(*span, rows[INSTRUMENT].unique().sort().to_list(), located=True)
     keys = rows.lazy().select(table.key)
-    twins = stored.collect(near.join(keys, on=table.key, how="semi"))
-    old = rows.select(table.key).join(twins, on=table.key, how="left", maintain_order="left")
+    matches = stored.collect(near.join(keys, on=table.key, how="semi"))
+    old = rows.select(table.key).join(matches, on=table.key, how="left", maintain_order="left")
     unchanged = old[ROW].is_not_null()
     for column in rows.drop(table.key):
         unchanged &= column.eq_missing(old[column.name])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tickloft.kernels.threads import Mapper
 from tickloft.market.intervals import DAY
-from tickloft.market.schema import TICKS
+from tickloft.market.schema import INSTRUMENT, TICKS
 from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
 from tickloft.write.actions import action_conflicts, add_actions, withdraw_unlisted
@@ -65,7 +65,7 @@ def apply(pending: Transaction, unit: Unit, staged: Staged, mapper: Mapper = map
     for edit in staged.edits.values():
         state = edit.apply(state, mapper)
     state = remember_instruments(state, unit.claims)
-    keys = unit.spans["symbol"]
+    keys = unit.spans[INSTRUMENT]
     pending.state = remember_series(state, unit.shape, keys, staged, unit.labels, unit.replacing)
     if options.replace and staged.drops_rows:
         forget_imports(pending)

@@ -1,4 +1,4 @@
-"""Keeping the bars that were built from ticks true to what they were built from."""
+"""Rebuilding bars made from ticks when their ticks, minutes, calendar or conditions change."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import polars as pl
 from tickloft.kernels.order import by_symbol
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import MINUTE_NS
-from tickloft.market.schema import ORIGIN, TICKS, WRITE, Origin, Shape
+from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, WRITE, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.sources.feed import SOURCE
 from tickloft.store.edits import Edit
@@ -34,7 +34,7 @@ def forget_imports(pending: Transaction) -> None:
 
 
 def stored_spans(state: State, keys: pl.Series) -> pl.DataFrame:
-    """Symbol, first and last of these keys' ticks."""
+    """INSTRUMENT, and the first and last stamp of each key's stored ticks."""
     return state.extents(TICKS, sorted(keys)).select("first", "last", symbol="instrument")
 
 
@@ -52,7 +52,7 @@ def rebuild_bars(
     per_minute = MINUTE_NS // MINUTES.unit_ns
     minutes: list[Move] = []
     days: list[Move] = []
-    for key, first, last in spans.select("symbol", "first", "last").rows():
+    for key, first, last in spans.select(INSTRUMENT, "first", "last").rows():
         minutes.append((key, first // MINUTE_NS * per_minute, last // MINUTES.unit_ns + 1, None))
         if name := pending.state.instruments.calendar_of.get(key):
             calendar = get_calendar(name)
@@ -63,15 +63,15 @@ def rebuild_bars(
         if shape in shapes
     }
     if not also_unbuilt:
-        spans = spans.join(pl.concat(dropped.values()), on="symbol", how="semi")
+        spans = spans.join(pl.concat(dropped.values()), on=INSTRUMENT, how="semi")
     if len(spans):
         _build(
             pending,
-            spans.select(pl.lit(0, pl.UInt32).alias(SOURCE), "symbol", "first", "last"),
+            spans.select(pl.lit(0, pl.UInt32).alias(SOURCE), INSTRUMENT, "first", "last"),
             shapes,
         )
     for shape, rows in dropped.items():
-        forget_empty_series(pending, shape, rows["symbol"].to_list())
+        forget_empty_series(pending, shape, rows[INSTRUMENT].to_list())
 
 
 def _build(pending: Transaction, spans: pl.DataFrame, shapes: Sequence[Shape]) -> None:
@@ -97,13 +97,13 @@ def _build(pending: Transaction, spans: pl.DataFrame, shapes: Sequence[Shape]) -
         raise error
     for edit in staged.edits.values():
         state = edit.apply(state)
-    pending.state = remember_series(state, TICKS, spans["symbol"], staged, Labels())
+    pending.state = remember_series(state, TICKS, spans[INSTRUMENT], staged, Labels())
 
 
 def rebuild_days(pending: Transaction, keys: list[str]) -> None:
     """Build daily bars anew from stored ticks, as these instruments have another calendar now."""
     moves: list[Move] = [(key, EARLIEST, LATEST, None) for key in keys]
-    gone = move_rows(pending, DAYS, moves, _FROM_KEPT_TICKS)["symbol"]
+    gone = move_rows(pending, DAYS, moves, _FROM_KEPT_TICKS)[INSTRUMENT]
     if len(gone):
         pending.state = mark_from_ticks(pending.state, gone, pl.lit(False))
         rebuild_bars(pending, stored_spans(pending.state, gone), also_unbuilt=True, shapes=(DAYS,))
@@ -111,10 +111,10 @@ def rebuild_days(pending: Transaction, keys: list[str]) -> None:
 
 
 def follow_new_labels(pending: Transaction, before: State, unit: Unit) -> list[str]:
-    """Rebuild the bars of earlier ticks that a unit gave another condition table or calendar."""
+    """Rebuild the bars of stored ticks if a unit changes their condition table or calendar."""
     labels, notes = unit.labels, []
     earlier = before.series(TICKS)
-    theirs = pl.col("instrument").is_in(unit.spans["symbol"].implode())
+    theirs = pl.col("instrument").is_in(unit.spans[INSTRUMENT].implode())
     if labels.calendar and unit.write.options.replace:
         moved = before.frame("instruments").filter(theirs, pl.col("calendar") != labels.calendar)
         rebuild_days(pending, moved["instrument"].to_list())
@@ -137,7 +137,7 @@ def fill_deleted_minutes(pending: Transaction, before: State, unit: Unit) -> Non
         return
     holed = series.filter("has_holes").select(symbol="instrument")
     minutes, days = before.table(MINUTES.table), set[tuple[str, int, int]]()
-    for key, *ends in unit.spans.join(holed, "symbol").select("symbol", "first", "last").rows():
+    for key, *ends in unit.spans.join(holed, INSTRUMENT).select(INSTRUMENT, "first", "last").rows():
         calendar = get_calendar(pending.state.instruments.calendar_of.get(key, "24/7"))
         for day in map(calendar.day_of, ends):
             low, high = calendar.day_start(day), calendar.day_start(day + 1)
@@ -145,7 +145,7 @@ def fill_deleted_minutes(pending: Transaction, before: State, unit: Unit) -> Non
             had_ticks = before.table(TICKS.table).overlapping(low, high, [key])
             if had_ticks and minutes.collect(stored.head(1)).is_empty():
                 days.add((key, low, high - 1))
-    schema = ["symbol", "first", "last"]
+    schema = [INSTRUMENT, "first", "last"]
     for spans in pl.DataFrame(sorted(days), schema, orient="row").partition_by("first"):
         rebuild_bars(pending, spans, also_unbuilt=True, shapes=(MINUTES,))
 
@@ -153,11 +153,11 @@ def fill_deleted_minutes(pending: Transaction, before: State, unit: Unit) -> Non
 def follow_fixed_minutes(pending: Transaction, before: State, spans: pl.DataFrame) -> None:
     """Bring built daily bars in line with minutes that were fixed since `before`.
 
-    `spans` has symbol, first and last, in stamps of minutes.
+    `spans` has INSTRUMENT, first and last, in stamps of minutes.
     """
     table = pending.state.table(DAYS.table)
     edit, names = Edit(DAYS.table), ["the fixed minutes"]
-    for key, first, last in spans.select("symbol", "first", "last").rows():
+    for key, first, last in spans.select(INSTRUMENT, "first", "last").rows():
         if (name := before.instruments.calendar_of.get(key)) is None:
             continue
         calendar, unit = get_calendar(name), MINUTES.unit_ns

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from tickloft.market.schema import Shape
+from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.instruments import Instruments
 from tickloft.store.state import State
@@ -22,9 +22,9 @@ _CHOSEN = {SOURCE: pl.UInt32, "ticker": pl.String, "by_date": pl.String, "chosen
 
 
 def holders_of(instruments: Instruments, ticker: str) -> list[str]:
-    """The keys of all who have held a ticker. None, if it has never changed hands."""
+    """The keys of all instruments that have held a ticker. Empty if it never changed hands."""
     if ticker not in instruments.key_of and ticker not in instruments.holders:
-        # The name of a dead company, as in XYZ@2022-01-28, goes when it is relisted or redated.
+        # A name like XYZ@2022-01-28 is unknown after a relisting or a new last day, so use XYZ.
         ticker = ticker.rpartition("@")[0]
     elif ticker not in instruments.holders:
         return []
@@ -39,7 +39,7 @@ class Recogniser:
         self._state, self._shape, self._current = state, shape, current_tickers
         self._keys = key_maker(state)
         self._chosen = pl.DataFrame(schema=_CHOSEN)
-        self._newest: list[pl.DataFrame] = []  # SOURCE, ticker, time and key of each one's last row
+        self._newest: list[pl.DataFrame] = []  # time and key of the last row, by SOURCE and ticker
 
     def of_rows(self, rows: pl.DataFrame) -> pl.DataFrame:
         keyed = self._keys.assign(rows, dated_by=None if self._current else "time")
@@ -58,7 +58,7 @@ class Recogniser:
         return _rekeyed(keyed, doubtful)
 
     def of_actions(self, actions: pl.DataFrame) -> pl.DataFrame:
-        """Actions go where the rows beside them went, or to whoever has them already."""
+        """Actions go to the same instrument as their feed's rows, or to one that has them."""
         keyed = self._keys.assign(actions, dated_by=None if self._current else "ex_date")
         if (doubtful := self._doubtful(actions, keyed, "ex_date")) is None:
             return keyed
@@ -105,12 +105,12 @@ class Recogniser:
             *(
                 name
                 for name, kind in rows.schema.items()
-                if kind == pl.Float64 and name not in _OWN
+                if kind == pl.Float64 and name not in _WORKING_COLUMNS
             ),
             at=chosen.arg_true(),
             ticker=pl.col("symbol").cast(pl.String),
-            key=keyed["symbol"].filter(chosen).cast(pl.String),
-            by_date=self._keys.assign(rows, dated_by=dated_by)["symbol"].cast(pl.String),
+            key=keyed[INSTRUMENT].filter(chosen).cast(pl.String),
+            by_date=self._keys.assign(rows, dated_by=dated_by)[INSTRUMENT].cast(pl.String),
         )
 
     def _holders(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -125,10 +125,10 @@ class Recogniser:
         table = self._state.table(self._shape.table)
         first, last = rows.select(first=STAMP.min(), last=STAMP.max()).row(0)
         scan = table.scan(first, last + 1, sorted(set(self._holders(rows)["holder"])))
-        return table.collect(scan.select("time", *values, holder="symbol"))
+        return table.collect(scan.select("time", *values, holder=INSTRUMENT))
 
     def _choose(self, rows: pl.DataFrame, stored: pl.DataFrame, compared: list[str]) -> None:
-        """For each group, take the holder that has most of its rows, value for value."""
+        """For each `_GROUP`, choose the holder whose stored rows match the most of its rows."""
         if stored.is_empty():
             return
         rows = rows.join(self._holders(rows), "ticker")
@@ -145,9 +145,9 @@ class Recogniser:
         self._chosen = pl.concat([self._chosen, best.select(*_GROUP, chosen="holder")])
 
     def _choose_last_holders(self, rows: pl.DataFrame) -> None:
-        """A download under a ticker that nobody has today was made while its last holder had it.
+        """Give a download under a ticker that nobody has today to the ticker's last holder.
 
-        That is so if it ends by the holder's last day under the ticker, or repeats its rows.
+        The download must end by that holder's last day under the ticker, or repeat its rows.
         """
         instruments, choices = self._state.instruments, []
         groups = rows.select(_GROUP).unique().join(self._chosen, _GROUP, "left")
@@ -167,14 +167,15 @@ class Recogniser:
         )
 
 
-_OWN = ("at", "ticker", "key", "by_date", "holder", "chosen")
+# Names of this module's working columns, which an input's columns must not shadow.
+_WORKING_COLUMNS = ("at", "ticker", "key", "by_date", "holder", "chosen")
 
 
 def _rekeyed(keyed: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
     """`keyed`, with the `key` of each row of `changes` at its position `at`."""
-    if (keyed["symbol"].gather(changes["at"]).cast(pl.String) == changes["key"]).all():
+    if (keyed[INSTRUMENT].gather(changes["at"]).cast(pl.String) == changes["key"]).all():
         return keyed
     changes = changes.sort("at")
     return keyed.with_columns(
-        keyed["symbol"].cast(pl.String).scatter(changes["at"], changes["key"])
+        keyed[INSTRUMENT].cast(pl.String).scatter(changes["at"], changes["key"])
     )

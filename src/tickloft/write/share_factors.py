@@ -1,7 +1,7 @@
 """Finds the splits that fall between two inputs whose rows carry a cumulative share factor.
 
 Within an input, a change of the factor is a split. But the vendor counts the factor back from the
-day of the download, so across two inputs the prices must bear it out.
+day of the download, so a change between two inputs is a split only if the prices confirm it.
 """
 
 from __future__ import annotations
@@ -13,13 +13,14 @@ import polars as pl
 from tickloft.errors import InputError
 from tickloft.market.actions import SMALL_SPLITS
 from tickloft.market.calendars import get_calendar
+from tickloft.market.schema import INSTRUMENT
 from tickloft.sources.feed import SOURCE, Feed, ShareColumns
 from tickloft.store.state import State
 from tickloft.write.keys import key_maker
 from tickloft.write.options import WriteOptions
 
 _BAR = ["key", "security", "session"]
-_EXPLAINED = (0.97, 1.03)  # a return that holds a dividend differs a little from the price's
+_EXPLAINED = (0.97, 1.03)  # a return includes dividends, so allow a small difference
 
 
 class Seams:
@@ -39,7 +40,7 @@ class Seams:
         if not parts:
             return
         rows = _outermost(pl.concat(parts))
-        keys = key_maker(state).assign(rows)["symbol"]
+        keys = key_maker(state).assign(rows)[INSTRUMENT]
         time, series = pl.col("time"), (SOURCE, "symbol")
         own = _described(rows.with_columns(key=keys), feed).hstack(
             rows.select(
@@ -58,6 +59,7 @@ class Seams:
 
 
 def _outermost(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each input's first and last row of each symbol."""
     time, series = pl.col("time"), (SOURCE, "symbol")
     return rows.filter((time == time.min().over(series)) | (time == time.max().over(series)))
 
@@ -83,13 +85,14 @@ def _described(rows: pl.DataFrame, feed: Feed) -> pl.DataFrame:
 
 
 def _stored_beside(own: pl.DataFrame, feed: Feed, state: State) -> list[pl.DataFrame]:
+    """The stored rows within a week of the inputs' first and last days."""
     if feed.shape not in state.shapes:
         return []
     table, days = state.table(feed.shape.table), own["time"].to_physical().unique().to_numpy()
     near = pl.Series([day + step for day in days.tolist() for step in range(-7, 8)]).unique()
     rows = table.scan(int(days.min()) - 7, int(days.max()) + 8, sorted(set(own["key"])))
     found = table.collect(rows.filter(pl.col("time").is_in(near.cast(pl.Date).implode())))
-    return [_described(found.with_columns(key="symbol"), feed).with_columns(stored=True)]
+    return [_described(found.with_columns(key=INSTRUMENT), feed).with_columns(stored=True)]
 
 
 def _splits(
@@ -105,7 +108,7 @@ def _splits(
     source, source_before = pl.col(SOURCE), pl.col(f"{SOURCE}_before")
     pairs = pairs.filter(
         pl.coalesce(source, source_before).is_not_null(),
-        # An input that has both days shows the split itself, and the store has seen to its own.
+        # Skip pairs within one input or within the store, whose splits are already known.
         ~(pl.col("has_earlier") | pl.col("has_later_before")),
         ~(pl.col("in_store") & pl.col("in_store_before")),
     )

@@ -22,6 +22,7 @@ from tickloft.kernels.order import (
     stamps,
     symbol_order,
 )
+from tickloft.market.schema import INSTRUMENT
 from tickloft.sources.feed import SOURCE
 from tickloft.store.tables import FILE_ROWS
 
@@ -33,7 +34,7 @@ _SAMPLE_EVERY = 256
 _GOLDEN_RATIO = (5**0.5 + 1) / 2
 
 NO_SPANS = pl.DataFrame(
-    schema={SOURCE: pl.UInt32, "symbol": pl.String, "first": pl.Int64, "last": pl.Int64}
+    schema={SOURCE: pl.UInt32, INSTRUMENT: pl.String, "first": pl.Int64, "last": pl.Int64}
 )
 
 
@@ -45,7 +46,7 @@ class Rows(Protocol):
 
     @property
     def spans(self) -> pl.DataFrame:
-        """SOURCE, symbol, and the integer stamps `first` and `last`."""
+        """SOURCE, INSTRUMENT, and the integer stamps `first` and `last`."""
 
     def edges(self) -> list[int]:
         """Stamps inside the rows' span that cut it into windows of about a file each."""
@@ -60,8 +61,10 @@ class SortedRows:
     def __init__(self, frame: pl.DataFrame) -> None:
         self._frame = frame
         self.schema = frame.schema
-        starts = run_starts(frame["symbol"])
-        self.spans = _spans(frame, frame["symbol"][as_rows(starts)], np.append(starts, len(frame)))
+        starts = run_starts(frame[INSTRUMENT])
+        self.spans = _spans(
+            frame, frame[INSTRUMENT][as_rows(starts)], np.append(starts, len(frame))
+        )
         self._low, self._high = _reach(self.spans)
 
     def edges(self) -> list[int]:
@@ -87,17 +90,17 @@ class NoRows:
 
 
 class _Piece(NamedTuple):
-    """Rows sorted by (symbol, time), without the symbols: each has a run from `starts`."""
+    """Rows sorted by (key, time), without the key column. `starts` locates each key's run."""
 
     rows: pl.DataFrame
-    symbols: pl.Series
+    keys: pl.Series
     starts: Integers  # and the end of the last run
     first: int
     last: int
     sample: Integers
 
     def cut(self, low: int, high: int) -> tuple[pl.DataFrame, Integers]:
-        """The rows in [low, high), and how many of them each symbol has."""
+        """The rows in [low, high), and how many of them each key has."""
         rows = self.rows
         starts, stops = self.starts[:-1], self.starts[1:]
         if low <= self.first and self.last < high:
@@ -145,9 +148,9 @@ class Spool:
     def spans(self) -> pl.DataFrame:
         self._seal()
         spans = pl.concat(self._spans)
-        if len(spans) == len(self._pieces[0].symbols):
+        if len(spans) == len(self._pieces[0].keys):
             return spans
-        return spans.group_by(SOURCE, "symbol").agg(pl.min("first"), pl.max("last"))
+        return spans.group_by(SOURCE, INSTRUMENT).agg(pl.min("first"), pl.max("last"))
 
     def of(self, sources: Collection[int]) -> Rows:
         """The rows of some of the inputs. Nothing may be added afterwards."""
@@ -155,40 +158,41 @@ class Spool:
 
     @cached_property
     def dictionary(self) -> tuple[pl.Series, list[tuple[_Piece, Integers]]]:
-        """All symbols, sorted, and each piece with the way from its indices to theirs."""
+        """All keys, sorted, and each piece with the positions of its keys among them."""
         if len(self._pieces) == 1:
             piece = self._pieces[0]
-            return piece.symbols, [(piece, np.arange(len(piece.symbols), dtype=np.uint32))]
-        symbols = pl.concat(piece.symbols for piece in self._pieces).unique().sort()
-        return symbols, [(p, symbols.search_sorted(p.symbols).to_numpy()) for p in self._pieces]
+            return piece.keys, [(piece, np.arange(len(piece.keys), dtype=np.uint32))]
+        keys = pl.concat(piece.keys for piece in self._pieces).unique().sort()
+        return keys, [(p, keys.search_sorted(p.keys).to_numpy()) for p in self._pieces]
 
     def _seal(self) -> None:
+        """Sort the waiting chunks into one piece, and spill it if memory is short."""
         chunks, self._waiting = self._waiting, []
         self._waiting_rows = self._waiting_bytes = 0
         if not chunks:
             return
-        if len({chunk.schema["symbol"] for chunk in chunks}) > 1:
-            chunks = [chunk.cast({"symbol": pl.String}) for chunk in chunks]
+        if len({chunk.schema[INSTRUMENT] for chunk in chunks}) > 1:
+            chunks = [chunk.cast({INSTRUMENT: pl.String}) for chunk in chunks]
         rows = (
             pl.concat(chunk.select(self.schema.names()) for chunk in chunks)
             if chunks[1:]
             else chunks[0]
         )
         del chunks
-        codes, symbols = encode_symbols(rows["symbol"])
-        rows = rows.drop("symbol").rechunk()
+        codes, keys = encode_symbols(rows[INSTRUMENT])
+        rows = rows.drop(INSTRUMENT).rechunk()
         if (order := symbol_order(codes, stamps(rows))) is not None:
             rows, codes = rows[as_rows(order)], codes.take(order)
-        starts = codes.searchsorted(np.arange(len(symbols) + 1, dtype=codes.dtype))
+        starts = codes.searchsorted(np.arange(len(keys) + 1, dtype=codes.dtype))
         times = stamps(rows)
         inputs = run_starts(rows[SOURCE])
         runs = np.union1d(starts, inputs) if len(inputs) > 1 else starts
-        spans = _spans(rows, symbols[as_rows(codes[runs[:-1]])], runs)
+        spans = _spans(rows, keys[as_rows(codes[runs[:-1]])], runs)
         self._spans.append(spans)
         self._held += int(rows.estimated_size())
         held = self._spill(rows) if self._held > _HELD_BYTES else rows
         sample = times[_scattered(len(times))].astype(np.int64)
-        self._pieces.append(_Piece(held, symbols, starts, *_reach(spans), sample))
+        self._pieces.append(_Piece(held, keys, starts, *_reach(spans), sample))
 
     def _spill(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The same rows, mapped from a file."""
@@ -208,8 +212,8 @@ class _SpoolRows:
         self._chosen = pl.col(SOURCE).is_in(pl.Series(list(sources), dtype=pl.UInt32).implode())
         self._whole = set(spool.spans[SOURCE].unique()) <= set(sources)
         self.spans = spool.spans if self._whole else spool.spans.filter(self._chosen)
-        symbols, self._pieces = spool.dictionary
-        self._symbols = symbols.cast(pl.Categorical) if spool.rows > len(symbols) else symbols
+        keys, self._pieces = spool.dictionary
+        self._keys = keys.cast(pl.Categorical) if spool.rows > len(keys) else keys
 
     def edges(self) -> list[int]:
         sample = np.sort(np.concatenate([piece.sample for piece, _ in self._pieces]))
@@ -232,16 +236,16 @@ class _SpoolRows:
         rows, code = pl.concat(parts, rechunk=True), np.concatenate(codes)
         if len(parts) > 1 and (order := symbol_order(code, stamps(rows))) is not None:
             rows, code = rows[as_rows(order)], code.take(order)
-        return rows.hstack([self._symbols[as_rows(code)].alias("symbol")])
+        return rows.hstack([self._keys[as_rows(code)].alias(INSTRUMENT)])
 
 
-def _spans(rows: pl.DataFrame, symbols: pl.Series, runs: Integers) -> pl.DataFrame:
-    """`runs` holds the start of each symbol's rows, and the end of the last."""
+def _spans(rows: pl.DataFrame, keys: pl.Series, runs: Integers) -> pl.DataFrame:
+    """`runs` holds the start of each key's rows, and the end of the last."""
     times = stamps(rows)
     return pl.DataFrame(
         [
             rows[SOURCE][as_rows(runs[:-1])],
-            symbols.cast(pl.String).alias("symbol"),
+            keys.cast(pl.String).alias(INSTRUMENT),
             as_column("first", times[runs[:-1]].astype(np.int64)),
             as_column("last", times[runs[1:] - 1].astype(np.int64)),
         ]
@@ -254,5 +258,5 @@ def _reach(spans: pl.DataFrame) -> tuple[int, int]:
 
 
 def _scattered(rows: int) -> Integers:
-    """Positions to sample. A fixed stride could fall in step with the symbols' histories."""
+    """Positions to sample. A fixed stride could hit the same stamps in every key's run."""
     return (np.arange(rows // _SAMPLE_EVERY) * _GOLDEN_RATIO % 1 * rows).astype(np.int64)

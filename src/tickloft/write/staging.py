@@ -9,7 +9,7 @@ from itertools import pairwise
 import polars as pl
 
 from tickloft.market.intervals import DAY, MINUTE
-from tickloft.market.schema import WRITE, Shape
+from tickloft.market.schema import INSTRUMENT, WRITE, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.columns import TYPES, stored_name, type_name
 from tickloft.store.edits import Edit
@@ -21,7 +21,7 @@ from tickloft.write.options import WriteOptions
 from tickloft.write.spool import Rows
 
 MINUTES, DAYS = Shape.bars(MINUTE), Shape.bars(DAY)
-KEY = ["symbol", "time"]
+KEY = [INSTRUMENT, "time"]
 STAMP = pl.col("time").to_physical()
 
 
@@ -44,8 +44,10 @@ class Write:
 
 @dataclass
 class Staged:
+    """Files that are written but not yet in any state, with their counts and failures."""
+
     edits: dict[str, Edit] = field(default_factory=dict)
-    # Table -> the keys that gained rows there, and the columns beyond the standard they gained.
+    # By table: the keys that gained rows, and the non-standard columns that those rows have.
     keys: dict[str, list[pl.Series]] = field(default_factory=dict)
     extras: dict[str, list[str]] = field(default_factory=dict)
     stored: int = 0
@@ -80,7 +82,7 @@ class Staged:
         self.failures = other.failures | self.failures
 
     def discard(self, state: State) -> None:
-        """Delete the files written for this."""
+        """Delete the files that staging wrote."""
         for table, edit in self.edits.items():
             for file in edit.added:
                 state.folder.delete(f"{table}/{file.name}")
@@ -105,7 +107,7 @@ class Columns:
         self.given = [name for name in shape.values if name in schema] + self.extras
 
     def conform(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """An Enum stays as it is, being quicker to write than the text it is stored as."""
+        """Cast and rename extra columns for the table. Enums stay, as they write faster."""
         schema = rows.schema
         casts = {
             name: kind for name, kind in self._types.items() if schema[name] not in (kind, pl.Enum)
@@ -116,13 +118,13 @@ class Columns:
 
 
 def as_text(rows: pl.DataFrame) -> pl.DataFrame:
-    """Coded columns as plain text, as stored rows have them."""
+    """Categorical and Enum columns as plain text, as stored rows have them."""
     coded = [name for name, kind in rows.schema.items() if kind in (pl.Categorical, pl.Enum)]
     return rows.cast(dict.fromkeys(coded, pl.String)) if coded else rows
 
 
 def sorted_keys(spans: pl.DataFrame) -> list[str]:
-    return spans["symbol"].unique().sort().to_list()
+    return spans[INSTRUMENT].unique().sort().to_list()
 
 
 def extent(spans: pl.DataFrame) -> tuple[int, int]:
@@ -141,13 +143,13 @@ def plan_windows(
 
 
 def within(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    """The rows that lie in a span of their symbol, in order, with that span's SOURCE.
+    """The rows that lie in a span of their key, in order, with that span's SOURCE.
 
-    A symbol's spans may touch but not nest.
+    A key's spans may touch but not nest.
     """
-    starts = spans.select("symbol", SOURCE, _first="first", _last="last").sort("_first")
+    starts = spans.select(INSTRUMENT, SOURCE, _first="first", _last="last").sort("_first")
     rows = rows.drop(SOURCE, strict=False).with_columns(_stamp=STAMP.cast(pl.Int64))
     joined = rows.join_asof(
-        starts, left_on="_stamp", right_on="_first", by="symbol", check_sortedness=False
+        starts, left_on="_stamp", right_on="_first", by=INSTRUMENT, check_sortedness=False
     )
     return joined.filter(pl.col("_stamp") <= pl.col("_last")).drop("_stamp", "_first", "_last")

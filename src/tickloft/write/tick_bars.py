@@ -11,7 +11,7 @@ from tickloft.kernels.tick_bars import minute_bars
 from tickloft.market.calendars import get_calendar
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import DAY_NS, MINUTE_NS
-from tickloft.market.schema import TICKS, Origin, Shape
+from tickloft.market.schema import INSTRUMENT, TICKS, Origin, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.state import State
 from tickloft.store.tables import FILE
@@ -30,7 +30,7 @@ def _conditions(text: str) -> ConditionTable:
 class BarBuilder:
     """Rebuilds the minutes and days that a unit's spans touch.
 
-    `minutes` and `days` are the stamps [low, high) around those, in the unit of ticks.
+    `minutes` and `days` are the stamps [low, high) that cover them, in nanoseconds.
     """
 
     def __init__(self, state: State, unit: Unit) -> None:
@@ -55,16 +55,16 @@ class BarBuilder:
     def stage_minutes(
         self, ticks: pl.DataFrame, low: int, high: int, *, only_adds: bool = False
     ) -> Staged:
-        """Takes all ticks of the window [low, high), sorted by (symbol, time).
+        """Stage minute bars from all ticks of [low, high), sorted by (symbol, time).
 
-        Those that were stored before have a FILE. `only_adds` says that this is the only window,
+        FILE is set on the stored ticks. `only_adds` says that this is the only window,
         and that no stored tick is removed.
         """
         minutes = []
         for keys, conditions, days in self._markets:
             mine = ticks
             if len(self._markets) > 1:
-                mine = ticks.filter(pl.col("symbol").cast(pl.String).is_in(keys))
+                mine = ticks.filter(pl.col(INSTRUMENT).cast(pl.String).is_in(keys))
             minutes.append(minute_bars(mine, conditions))
             if days:
                 days.add(mine, low, high, only_adds=only_adds)
@@ -80,7 +80,7 @@ class BarBuilder:
         builders = [days for _, _, days in self._markets if days]
         if not builders:
             return Staged()
-        bars = pl.concat(days.finish() for days in builders).sort("symbol", "time")
+        bars = pl.concat(days.finish() for days in builders).sort(INSTRUMENT, "time")
         return self._stage(DAYS, bars, pl.concat(days.spans for days in builders), wider=True)
 
     def _stage(
@@ -91,9 +91,9 @@ class BarBuilder:
         # Bars from ticks are raw, and never join an adjusted series.
         adjusted = series.filter(pl.col("basis") != "raw").select(symbol="instrument")
         if len(adjusted):
-            spans = spans.join(adjusted, on="symbol", how="anti")
+            spans = spans.join(adjusted, on=INSTRUMENT, how="anti")
         if wider or len(adjusted) or self._one_input is None:
-            bars = within(bars.cast({"symbol": pl.String}), spans)
+            bars = within(bars.cast({INSTRUMENT: pl.String}), spans)
         else:
             bars = bars.with_columns(pl.lit(self._one_input, pl.UInt32).alias(SOURCE))
         write, replaces = self._unit.write, self._unit.replaces_ticks
@@ -125,5 +125,5 @@ def _by_market(state: State, unit: Unit) -> dict[tuple[str | None, ...], pl.Data
         if given:
             spans = spans.with_columns(pl.lit(given).alias(name))
         else:
-            spans = spans.join(known.select(name, symbol="instrument"), on="symbol", how="left")
+            spans = spans.join(known.select(name, symbol="instrument"), on=INSTRUMENT, how="left")
     return spans.partition_by(*settings, as_dict=True)

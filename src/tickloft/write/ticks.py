@@ -8,14 +8,13 @@ from tickloft.errors import ConflictError
 from tickloft.kernels.order import by_symbol
 from tickloft.kernels.threads import Mapper
 from tickloft.market.intervals import MINUTE_NS
-from tickloft.market.schema import TICKS, WRITE
+from tickloft.market.schema import INSTRUMENT, TICKS, WRITE
 from tickloft.sources.feed import LINE, SOURCE
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, ROW
 from tickloft.write.overlap import Merge, add_missing, keep_both, replace_stored
 from tickloft.write.spool import Rows
 from tickloft.write.staging import (
-    KEY,
     STAMP,
     Columns,
     Staged,
@@ -117,15 +116,16 @@ class TickWrite:
     def _bounds(self) -> pl.DataFrame:
         """The spans, with the first and last stored stamp of their symbols on those days."""
         if not self._known_bounds:
-            stored = self._table.scan(*self._reach, self._keys).group_by("symbol")
+            stored = self._table.scan(*self._reach, self._keys).group_by(INSTRUMENT)
             ends = stored.agg(stored_first=STAMP.min(), stored_last=STAMP.max())
             self._known_bounds.append(self._table.collect(ends))
-        return self._unit.spans.join(self._known_bounds[0], on="symbol", how="left")
+        return self._unit.spans.join(self._known_bounds[0], on=INSTRUMENT, how="left")
 
     def _conflicts(self) -> dict[int, Exception]:
+        """The inputs where both the new and the stored ticks have rows that the other lacks."""
         if not self._evidence:
             return {}
-        each_has_more = pl.concat(self._evidence).group_by(SOURCE, "symbol").min().drop_nulls()
+        each_has_more = pl.concat(self._evidence).group_by(SOURCE, INSTRUMENT).min().drop_nulls()
         if self._unit.cleared:
             others, cure = (
                 "those of another input",
@@ -141,8 +141,8 @@ class TickWrite:
             )
         return {
             source: ConflictError(
-                f"{self._unit.write.names[source]}: its {self._shape.table} for {symbol} overlap "
+                f"{self._unit.write.names[source]}: its {self._shape.table} for {key} overlap "
                 f"{others} and differ from them, first at {min(new, old)}; {cure}"
             )
-            for source, symbol, new, old in each_has_more.sort(KEY[0], descending=True).rows()
+            for source, key, new, old in each_has_more.sort(INSTRUMENT, descending=True).rows()
         }

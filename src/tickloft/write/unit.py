@@ -1,4 +1,4 @@
-"""The unit of a write: inputs of one shape that are staged, checked and applied together."""
+"""The unit of a write: inputs of one shape that are checked, staged and applied together."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import cached_property
 
 import polars as pl
 
-from tickloft.market.schema import Shape
+from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.write.checks import Labels
 from tickloft.write.spool import Rows
@@ -21,11 +21,11 @@ class Unit:
     shape: Shape
     write: Write
     labels: Labels
-    spans: pl.DataFrame  # SOURCE, symbol, first, last
+    spans: pl.DataFrame  # SOURCE, INSTRUMENT, first, last
     rows: Rows | None = None  # None if there are none, or if a worker has staged them
     actions: pl.DataFrame | None = None
     instruments: pl.DataFrame | None = None
-    # The inputs that have columns for actions, even empty ones, and so show that there were none.
+    # The inputs that have columns for actions. An empty cell there means that there was no action.
     lists_actions: frozenset[int] = frozenset()
     makes_bars: bool = True
     # Bars: the sorted keys whose whole series these rows replace.
@@ -41,10 +41,10 @@ class Unit:
 
     @cached_property
     def claims(self) -> pl.DataFrame:
-        """SOURCE and symbol of every instrument mentioned, with the facts that are stated of it."""
-        claims = self.spans.select(SOURCE, "symbol")
+        """SOURCE and key of every instrument mentioned, with the facts that the inputs state."""
+        claims = self.spans.select(SOURCE, INSTRUMENT)
         if self.actions is not None:
-            claims = pl.concat([claims, self.actions.select(SOURCE, "symbol").unique()])
+            claims = pl.concat([claims, self.actions.select(SOURCE, INSTRUMENT).unique()])
         if self.instruments is not None:
             claims = pl.concat([claims, self.instruments], how="diagonal")
             claims = claims.sort(SOURCE, maintain_order=True)

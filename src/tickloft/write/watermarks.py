@@ -1,4 +1,4 @@
-"""How far each table has been imported, and where the next import of it starts."""
+"""How far each database table has been imported, and where the next import of it starts."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Watermark:
         digest = hashlib.sha256(repr(chosen).encode()).hexdigest()[:12]
         self._key = {"source": source, "column": column.name, "options": digest}
         self._highest: Any = None
-        self.shape: Shape | None = None  # which a few new rows may not show
+        self.shape: Shape | None = None  # remembered, as a few new rows may not reveal it
         self.time_column: str | None = None
 
     def load(self, pending: Transaction) -> None:
@@ -77,7 +77,7 @@ class Watermark:
     def see(self, values: pl.Series) -> None:
         if self._timed:
             values = values.cast(pl.Datetime("us"))
-            # One row dated far ahead must not hide all that come before then.
+            # A row dated in the future would make later imports skip every row up to that date.
             values = values.filter(values <= datetime.now(UTC).replace(tzinfo=None))
         if (highest := values.max()) is not None:
             self._highest = highest if self._highest is None else max(highest, self._highest)

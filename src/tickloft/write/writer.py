@@ -1,4 +1,4 @@
-"""The one way in: feeds are batched into units, which follow the protocol and are committed."""
+"""The writer batches feeds into units, checks, stages and applies each, and commits."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ import polars as pl
 from tickloft.errors import ConflictError, InputError
 from tickloft.kernels import threads
 from tickloft.market.conditions import load_conditions
+from tickloft.market.schema import INSTRUMENT
 from tickloft.report import Report, printable, respelt
 from tickloft.sources.feed import SOURCE, Failure, Feed, TickerChange
 from tickloft.store.edits import same_rows
@@ -51,7 +52,7 @@ def writing(
     note: str | None = None,
     create: bool = True,
 ) -> Iterator[Writer]:
-    """Hold the write lock. What was added is committed when the block ends well."""
+    """Hold the write lock. What was added is committed unless the block raises."""
     options = options or WriteOptions()
     if options.conditions:
         load_conditions(options.conditions)  # a bad table must fail before a store is made
@@ -76,14 +77,13 @@ class Writer:
         self.pending, self.pool = pending, pool
         self.scratch = pending.state.folder.root / SCRATCH
         self.on_rows: Callable[[int], None] = lambda rows: None
-        self.ticker_changes: list[
-            TickerChange
-        ] = []  # that the feeds listed, for the caller to apply
+        # The changes that the feeds listed, which the caller applies.
+        self.ticker_changes: list[TickerChange] = []
         self._seams = Seams()
         self._options, self._report = options, Report()
         self._show: Callable[[str], str] = printable
         self._batches: list[Batch] = []
-        self._unread: Failures = {}  # of the inputs added since the last flush
+        self._unread: Failures = {}  # the inputs since the last flush that could not be read
         self._written: dict[str, pl.Series] = {}  # table -> the keys that were given rows there
         self._base, self._committed_at = pending.state, time.monotonic()
         # Since the last commit: how often each table was edited, and which lost rows.
@@ -96,7 +96,7 @@ class Writer:
 
     @property
     def report(self) -> Report:
-        """A copy, of all that was flushed."""
+        """A copy of the report. It leaves out feeds that are only queued."""
         report = self._report
         return replace(report, failures=dict(report.failures), notes=list(report.notes))
 
@@ -108,7 +108,7 @@ class Writer:
         for feed in feeds:
             self._unread |= self._queue(self._batches, feed, self._options)
         batches = self._batches
-        # A batch is complete once the next begins, unless that holds more of one of its inputs.
+        # A batch is complete once the next begins, unless the two share an input.
         complete = len(batches) > 1 and set(batches[-1].names).isdisjoint(batches[-2].names)
         if complete and not self._options.replace:
             self._batches = batches[:-1]
@@ -122,12 +122,12 @@ class Writer:
         self._report.failures |= self._store_batches(batches, unread, self._options)
 
     def settle(self) -> None:
-        """Flush before inputs that take another way in, unless a replace has to wait for more."""
+        """Flush before inputs that bypass the queue, unless a replace must wait for the rest."""
         if not self._options.replace:
             self.flush()
 
     def write(self, *feeds: Feed, options: WriteOptions | None = None) -> Failures:
-        """Store feeds now. Gives the inputs that failed, which the report leaves out."""
+        """Store feeds now. Gives the inputs that failed, for the caller to report."""
         options, batches, unread = options or self._options, list[Batch](), Failures()
         for feed in feeds:
             unread |= self._queue(batches, feed, options)
@@ -158,7 +158,7 @@ class Writer:
 
     @contextmanager
     def together(self) -> Iterator[Callable[[], None]]:
-        """Undo all that the block stored and counted if it raises, or calls what is yielded."""
+        """Undo what the block stored and counted if it raises or calls the yielded function."""
         state, report, written = self.pending.state, self.report, dict(self._written)
 
         def undo() -> None:
@@ -205,12 +205,12 @@ class Writer:
         report.rows_skipped += skipped
 
     def checkpoint(self) -> None:
-        """Commit what is stored now and then, so that an interruption loses little."""
+        """Commit every few seconds, so that an interruption loses little."""
         if time.monotonic() - self._committed_at > _COMMIT_SECONDS and self.pending.state.changed:
             self.commit()
 
     def commit(self) -> None:
-        """Make a version of what is stored so far. Feeds that are only queued stay so."""
+        """Make a version of what is stored so far. Queued feeds stay queued."""
         pending, report = self.pending, self._report
         # Overlapping inputs can change a row and change it back, which is no change.
         for name in [name for name in self._corrected if self._edits[name] > 1]:
@@ -335,7 +335,7 @@ class Writer:
             if edit.dropped:
                 self._corrected.add(edit.table)
         if unit.shape.interval:
-            keys, earlier = unit.spans["symbol"], self._written.get(unit.shape.table)
+            keys, earlier = unit.spans[INSTRUMENT], self._written.get(unit.shape.table)
             keys = keys if earlier is None else pl.concat([earlier, keys]).unique()
             self._written[unit.shape.table] = keys
 
