@@ -108,8 +108,9 @@ def _whole_days(writer: Writer, days: list[Day]) -> list[Day]:
             given = stamp.is_between(day.first - _ROUND_NS, day.last + _ROUND_NS)
             beyond = table.collect(table.scan(low, high, keys).filter(~given).head(1))
             if len(beyond):
+                ticker = writer.keys().ticker(beyond[INSTRUMENT][0])
                 cause = (
-                    f"{day.name}: {beyond['symbol'][0]} already has prices from earlier or later "
+                    f"{day.name}: {ticker} already has prices from earlier or later "
                     "that day; import all of a day's snapshots together"
                 )
                 writer.fail(day.name, ConflictError(cause))

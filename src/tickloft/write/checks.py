@@ -70,8 +70,9 @@ def market_conflicts(
         for source, key, value, other in rows.filter(claimed != stored).rows():
             if fact == "calendar":
                 value, other = calendar_label(value), calendar_label(other)
+            symbol = key_maker(state).ticker(key)
             failures[source] = ConflictError(
-                f"{names[source]}: gives {key} the {fact} {value}, but it has {other}, so this "
+                f"{names[source]}: gives {symbol} the {fact} {value}, but it has {other}, so this "
                 "looks like another instrument; give it another `symbol=`, or use `replace=True`"
             )
     return failures
@@ -107,11 +108,12 @@ def basis_conflicts(
             repeated[INSTRUMENT].implode()
         )
         clashes = clashes.filter(~relabelled)
+    ticker = key_maker(state).ticker
     return {
         source: ConflictError(
             f"{names[source]}: its basis is {basis or 'unknown, which counts as raw'}, but the "
-            f"stored {key} has basis {stored or 'unknown, which counts as raw'}; state its "
-            "`basis=` if that is wrong, give it another `symbol=`, or use `replace=True`"
+            f"stored {ticker(key)} has basis {stored or 'unknown, which counts as raw'}; state "
+            "its `basis=` if that is wrong, give it another `symbol=`, or use `replace=True`"
         )
         for source, key, stored in clashes.select(SOURCE, INSTRUMENT, "basis").rows()
     }

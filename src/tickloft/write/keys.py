@@ -33,6 +33,10 @@ class KeyMaker:
                 self.key_for[key] = free_key(key, instruments.renamed, instruments.key_of)
         self.ticker_for = {key: symbol for symbol, key in self.key_for.items()}
 
+    def ticker(self, key: str) -> str:
+        """Today's ticker of a key, for messages."""
+        return self.ticker_for.get(key, key)
+
     def assign(self, rows: pl.DataFrame, *, dated_by: str | None = "time") -> pl.DataFrame:
         """`rows` with keys in `symbol`. Without `dated_by`, tickers mean what they do today."""
         former = self._instruments.former

@@ -12,6 +12,7 @@ from tickloft.market.schema import INSTRUMENT, TICKS, WRITE
 from tickloft.sources.feed import LINE, SOURCE
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, ROW
+from tickloft.write.keys import key_maker
 from tickloft.write.overlap import Merge, add_missing, keep_both, replace_stored
 from tickloft.write.spool import Rows
 from tickloft.write.staging import (
@@ -33,7 +34,7 @@ class TickWrite:
 
     def __init__(self, state: State, unit: Unit, rows: Rows) -> None:
         self._unit, self._rows, self._shape = unit, rows, unit.shape
-        self._options = unit.write.options
+        self._state, self._options = state, unit.write.options
         self._table = state.table(unit.shape.table)
         self._columns = Columns(self._table, unit.shape, rows.schema)
         self._keys = sorted_keys(unit.spans)
@@ -139,10 +140,11 @@ class TickWrite:
                     "its first to its last stamp"
                 ),
             )
+        ticker = key_maker(self._state).ticker
         return {
             source: ConflictError(
-                f"{self._unit.write.names[source]}: its {self._shape.table} for {key} overlap "
-                f"{others} and differ from them, first at {min(new, old)}; {cure}"
+                f"{self._unit.write.names[source]}: its {self._shape.table} for {ticker(key)} "
+                f"overlap {others} and differ from them, first at {min(new, old)}; {cure}"
             )
             for source, key, new, old in each_has_more.sort(INSTRUMENT, descending=True).rows()
         }
