@@ -103,3 +103,17 @@ def test_a_dividend_is_converted_once_the_prices_get_their_currency(loft):
     )
     loft.write_instruments({"symbol": ["VOD"], "currency": ["GBp"]})
     assert closes(loft, "VOD", None, adjust="all") == [95, 95]
+
+
+def test_an_index_needs_rates_only_for_the_days_of_membership(loft):
+    store(loft, "SAP", [100, 50, 60], "EUR")
+    store(loft, "IBM", [7, 8, 9], "USD")
+    store(loft, "EURUSD", [2, 3], first="2024-06-04")
+    loft.write_members("X", {"symbol": ["IBM", "SAP"], "added": [date(2024, 6, 3), TUESDAY]})
+    asked = {"index": "X", "currency": "USD"}
+    assert loft.bars(**asked)["close"].to_list() == [7, 8, 100, 9, 180]
+    assert_frame_equal(pl.concat(loft.replay(**asked)), loft.bars(**asked))
+    assert loft.panel(**asked)["SAP"].to_list() == [None, 100, 180]
+    assert loft.bars("SAP", end="2024-06-03", **asked).is_empty()
+    with pytest.raises(UsageError, match="store EURUSD"):
+        loft.bars("SAP", currency="USD")

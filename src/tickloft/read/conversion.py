@@ -24,7 +24,7 @@ class Conversion:
 
     def __init__(self, selection: Selection, interval: Interval, hours: str | None) -> None:
         self._state, self._interval, self._hours = selection.state, interval, hours
-        self._target = checked_currency(selection.currency)
+        self._target, self._keep = checked_currency(selection.currency), selection.keep
         quoted = self._state.instruments.frame.select("symbol", "currency")
         if selection.symbols is not None:
             quoted = quoted.filter(pl.col("symbol").is_in(selection.symbols))
@@ -35,6 +35,8 @@ class Conversion:
         self._prices = (*price_columns(any(route.sampled for route in routes)), *_VENDOR_ADJUSTED)
 
     def apply(self, bars: pl.DataFrame) -> pl.DataFrame:
+        if self._keep:
+            bars = self._keep(bars)
         rates = np.ones(len(bars))
         for currency, symbols in self._symbols_by_currency:
             if currency == self._target:

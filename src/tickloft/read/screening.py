@@ -50,7 +50,7 @@ class Screen:
             from tickloft.read.members import Membership
 
             self._members = Membership(selection.state, index)
-            selection = self._members.narrow(selection)
+            selection = self._members.narrow(selection)._replace(keep=self._members.keep)
         self.selection = selection
 
     def whole(self, rows: pl.DataFrame) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import polars as pl
@@ -27,6 +27,8 @@ class Selection(NamedTuple):
     symbols: list[str] | None  # today's tickers, known and sorted; None for all
     span: Span
     currency: str | None = None  # that prices are converted to
+    # The caller's own filter of rows. A conversion applies it first, so dropped rows need no rate.
+    keep: Callable[[pl.DataFrame], pl.DataFrame] | None = None
 
     @staticmethod
     def parse(

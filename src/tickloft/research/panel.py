@@ -103,7 +103,8 @@ def _parts(bars: Bars, column: Feature, index: str | None) -> list[_Part]:
     from tickloft.read.members import Membership
 
     members = Membership(bars.selection.state, index)
-    windows = bars._replace(selection=members.narrow(bars.selection)).runs([column])
+    selection = members.narrow(bars.selection)._replace(keep=members.keep)
+    windows = bars._replace(selection=selection).runs([column])
     kept = filter(len, (members.keep(runs.gathered()) for runs in windows))
     return [decoded(Runs.of(rows)) for rows in kept]
 
