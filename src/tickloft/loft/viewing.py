@@ -24,7 +24,7 @@ Held = (
 )
 
 
-def _listed(names: str | Sequence[str]) -> list[str]:
+def _distinct(names: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys([names] if isinstance(names, str) else names))
 
 
@@ -68,7 +68,7 @@ class Viewing(Verbs[Frame]):
     def identify(self, symbols: str | Sequence[str]) -> Frame:
         """A row for each ticker `asked`, with its `symbol` and permanent key, `instrument`.
 
-        An unknown one has an `error` instead and, if it was renamed, what it is called `now`.
+        An unknown ticker has an `error` instead and, if it was renamed, what it is called `now`.
 
         Args:
             symbols: One ticker, or several.
@@ -78,7 +78,7 @@ class Viewing(Verbs[Frame]):
         """
         from tickloft.views.search import identify
 
-        return self._shown(identify(self._select(None, None, None, None), _listed(symbols)))
+        return self._shown(identify(self._select(None, None, None, None), _distinct(symbols)))
 
     @outlasting_prunes
     def latest(
@@ -121,7 +121,8 @@ class Viewing(Verbs[Frame]):
     ) -> Frame:
         """Each instrument's last close, returns in percent, traded value and sparkline.
 
-        All count up to the instrument's own last day, `time`, and are net of splits and dividends.
+        All are as of the instrument's own last day, `time`. Returns and sparklines are adjusted
+        for splits and dividends.
 
         Args:
             text: Words of a symbol, name or ISIN, as for `search`.
@@ -143,7 +144,7 @@ class Viewing(Verbs[Frame]):
             return self._shown(rows)
         from tickloft.research.on_views import with_last_values
 
-        return self._shown(with_last_values(rows, everything, _listed(features)))
+        return self._shown(with_last_values(rows, everything, _distinct(features)))
 
     @outlasting_prunes
     def portfolio(
@@ -212,7 +213,7 @@ class Viewing(Verbs[Frame]):
         """
         from tickloft.views.chart import ChartQuery
 
-        ordered = _listed(symbols)
+        ordered = _distinct(symbols)
         if not ordered or points < 10:
             raise UsageError("a chart needs a symbol, and at least 10 points")
         selection = self._select(ordered, start, end, as_of)
@@ -222,7 +223,7 @@ class Viewing(Verbs[Frame]):
             return chart
         from tickloft.research.on_views import with_chart_features
 
-        return with_chart_features(chart, selection, _listed(features), adjust, hours)
+        return with_chart_features(chart, selection, _distinct(features), adjust, hours)
 
     @outlasting_prunes
     def applied(
@@ -284,7 +285,7 @@ class Viewing(Verbs[Frame]):
         return running(self._store.folder)
 
     def failed_imports(self) -> Frame:
-        """Time, source, name and reason for each input that failed in the last 20 such imports.
+        """Time, source, name and reason for each failed input of the last 20 imports that had any.
 
         Example:
             >>> loft.failed_imports()

@@ -1,4 +1,4 @@
-"""As many bars as a screen can show of any stretch of time, with no high or low lost."""
+"""As many bars as a screen can show of any range of time, with no high or low lost."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ from tickloft.read.selection import Selection
 from tickloft.read.unfinished import under_way
 from tickloft.views.labels import describe_read
 from tickloft.views.spans import holes_between_series
-from tickloft.views.zoom import Stored, Window, time_for
+from tickloft.views.zoom import StoredRanges, TimeRange, time_for_bars
 
-_FEWEST_BARS = 5  # in view of a zoom
+_FEWEST_BARS = 5  # that a zoom leaves in view
 _FEWEST_IN_RANGE = 2  # so that a range of one day shows that day and the close before it
-_MARGIN_BARS = 30  # at least, on each side
+_MARGIN_BARS = 30  # the fewest that are loaded on each side of the view, for panning
 
 
 @dataclass(frozen=True)
@@ -41,19 +41,19 @@ class Chart:
     to_newest: bool = True
     merged: int = 1  # how many bars of `interval` each one here stands for
     zone: str = "UTC"
-    intervals: list[Interval] = field(default_factory=list)  # all that could be asked for
+    intervals: list[Interval] = field(default_factory=list)  # those that all the symbols have
     notes: list[str] = field(default_factory=list)
     currencies: dict[str, str | None] = field(default_factory=dict)  # by symbol, in the order asked
     # Symbol, ex_date, kind and amount of the splits and dividends among the bars.
     actions: pl.DataFrame = field(default_factory=pl.DataFrame)
-    # Of the first symbol, row for row with its bars.
+    # The first symbol's features, row for row with its bars.
     features: pl.DataFrame = field(default_factory=pl.DataFrame)
-    last_stamps: Integers | None = None  # of the bars merged into each of `times`
+    last_stamps: Integers | None = None  # for each of `times`, that of the last bar merged in
     since: int = 0  # the first of `times` that was asked for; a few earlier ones may fill the view
     reads: dict[str, str] = field(default_factory=dict)  # what was done to each symbol's prices
-    # Symbol, start and end of the stretches between series, which no gap within one shows.
+    # Symbol, start and end of the holes between a symbol's series, which `gaps` does not report.
     holes: pl.DataFrame = field(default_factory=pl.DataFrame)
-    panes: dict[str, str] = field(default_factory=dict)  # each feature's: price, volume or own
+    panes: dict[str, str] = field(default_factory=dict)  # by feature: price, volume or own
 
     @property
     def symbols(self) -> list[str]:
@@ -85,7 +85,7 @@ class ChartQuery:
     def __init__(
         self, selection: Selection, symbols: Sequence[str], adjust: str, hours: str | None
     ) -> None:
-        self._stored = Stored(selection.state, symbols)
+        self._stored = StoredRanges(selection.state, symbols)
         self._span, self._adjust, self._hours = selection.span, adjust, hours
         self._selection = selection._replace(symbols=sorted(self._stored.symbols), span=Span())
         self._notes = [
@@ -104,28 +104,28 @@ class ChartQuery:
                 f"{', '.join(stored.symbols)} share no interval; show them apart, or give a "
                 "calendar to those that have only intraday bars"
             )
-        window = stored.window(self._span, last)
+        time_range = stored.time_range(self._span, last)
         self._fewest = _FEWEST_IN_RANGE if last else _FEWEST_BARS
         if interval != "auto":
-            chart = self._fixed(window, Interval.parse(interval), points, count)
-        elif count and prefer and (kept := Interval.parse(prefer)) in stored.candidates(window):
-            chart = self._counted(window, kept, stored.whole, min(count, points))
+            chart = self._in_fixed_interval(time_range, Interval.parse(interval), points, count)
+        elif count and prefer and (kept := Interval.parse(prefer)) in stored.candidates(time_range):
+            chart = self._with_count(time_range, kept, stored.whole, min(count, points))
         else:
-            chart = self._fitted(window, points)
+            chart = self._finest_that_fits(time_range, points)
         listed = self._selection.state.instruments.frame.select("symbol", "currency")
         currency_of = dict(listed.filter(listed["symbol"].is_in(stored.symbols)).rows())
         return replace(
             chart,
             zone=stored.calendar.zone,
             intervals=intervals,
-            notes=[*self._notes, *chart.notes, *self._unfinished(chart)],
+            notes=[*self._notes, *chart.notes, *self._unfinished_notes(chart)],
             currencies={symbol: currency_of[symbol] for symbol in stored.symbols},
             actions=self._actions(chart),
-            reads=self._reads(chart),
+            reads=self._read_labels(chart),
             holes=holes_between_series(self._selection.state, stored.symbols),
         )
 
-    def _reads(self, chart: Chart) -> dict[str, str]:
+    def _read_labels(self, chart: Chart) -> dict[str, str]:
         if chart.bars.is_empty():
             return {}
         first = pl.Series(chart.times[[chart.first]]).cast(chart.bars.schema["time"]).item()
@@ -136,7 +136,7 @@ class ChartQuery:
             for symbol in self._stored.symbols
         }
 
-    def _unfinished(self, chart: Chart) -> list[str]:
+    def _unfinished_notes(self, chart: Chart) -> list[str]:
         last, interval = chart.bars.tail(1), chart.interval
         if interval.intraday or last.is_empty() or chart.stop < len(chart.times):
             return []
@@ -162,42 +162,45 @@ class ChartQuery:
         ).select(pl.col("instrument").alias("symbol"), "ex_date", "kind", "amount")
         return state.instruments.show_tickers(found).sort("ex_date")
 
-    def _fitted(self, window: Window, points: int) -> Chart:
-        """The finest interval that fits."""
-        candidates, whole = self._stored.candidates(window), self._stored.whole
-        likely = [one for one in candidates if window.length <= time_for(points, one)]
+    def _finest_that_fits(self, time_range: TimeRange, points: int) -> Chart:
+        candidates, whole = self._stored.candidates(time_range), self._stored.whole
+        likely = [one for one in candidates if time_range.length <= time_for_bars(points, one)]
         likely = likely or candidates[-1:]
         chart, errors = None, []
-        # Finer ones are a last resort, for when none of the likely ones can be derived.
+        # Finer intervals are tried only if none of the likely ones can be derived.
         for interval in [*likely, *reversed(candidates[: -len(likely)])]:
             if chart and (chart.in_view <= points or interval not in likely):
                 break
             try:
-                chart = self._load(window, interval, whole)
+                chart = self._load(time_range, interval, whole)
             except UsageError as error:  # such as hours from bars that straddle the open
                 errors.append(error)
         if chart is None:
             raise errors[0]
         return _merge(chart, points)
 
-    def _fixed(self, window: Window, interval: Interval, points: int, count: int | None) -> Chart:
+    def _in_fixed_interval(
+        self, time_range: TimeRange, interval: Interval, points: int, count: int | None
+    ) -> Chart:
         lacking = self._stored.lacking(interval)
         notes = [f"{name} has no {interval} bars; it has {held}." for name, held in lacking.items()]
         if count:
             reach = self._stored.reach(interval)
-            chart = self._counted(window, interval, reach, min(count, points))
+            chart = self._with_count(time_range, interval, reach, min(count, points))
         else:
-            chart = self._newest(window, interval, points)
+            chart = self._end_that_fits(time_range, interval, points)
         return replace(chart, notes=[*notes, *chart.notes])
 
-    def _counted(self, window: Window, interval: Interval, bounds: Window, count: int) -> Chart:
-        """This many bars up to the window's end, so that panning leaves the zoom as it is."""
-        high, length = window.within(bounds).high, time_for(2 * count, interval)
+    def _with_count(
+        self, time_range: TimeRange, interval: Interval, bounds: TimeRange, count: int
+    ) -> Chart:
+        """This many bars up to the range's end, so that panning leaves the zoom as it is."""
+        high, length = time_range.within(bounds).high, time_for_bars(2 * count, interval)
         while True:
-            wide = Window(high - length, high + length).within(bounds)
+            wide = TimeRange(high - length, high + length).within(bounds)
             bars = self._bars(interval, *self._stamps(wide, interval))
             times = np.unique(stamps(bars))
-            stop = int(times.searchsorted(self._stamps(Window(wide.low, high), interval)[1]))
+            stop = int(times.searchsorted(self._stamps(TimeRange(wide.low, high), interval)[1]))
             # Both sides need bars to pan to, however long a hole lies between.
             before = stop > count + _MARGIN_BARS or wide.low == bounds.low
             after = len(times) > max(stop, count) + _MARGIN_BARS or wide.high == bounds.high
@@ -209,12 +212,12 @@ class ChartQuery:
                 return _trimmed(chart, wide, bounds, count)
             length *= 4
 
-    def _newest(self, window: Window, interval: Interval, points: int) -> Chart:
-        """As much of the window's end as fits in this interval."""
+    def _end_that_fits(self, time_range: TimeRange, interval: Interval, points: int) -> Chart:
+        """As much of the range's end as fits in this interval."""
         reach = self._stored.reach(interval)
-        high = window.within(reach).high
-        wanted = Window(high - window.length, high).within(reach)
-        cut = Window(max(wanted.low, high - time_for(points, interval)), high)
+        high = time_range.within(reach).high
+        wanted = TimeRange(high - time_range.length, high).within(reach)
+        cut = TimeRange(max(wanted.low, high - time_for_bars(points, interval)), high)
         chart = self._load(cut, interval, reach, points)
         if chart.in_view and (cut != wanted or chart.in_view > points):
             note = f"The range holds too many {interval} bars, so its end is shown."
@@ -223,24 +226,24 @@ class ChartQuery:
         return chart
 
     def _load(
-        self, window: Window, interval: Interval, bounds: Window, most: int | None = None
+        self, time_range: TimeRange, interval: Interval, bounds: TimeRange, most: int | None = None
     ) -> Chart:
-        margin = max(window.length // 2, time_for(_MARGIN_BARS, interval))
-        wide = Window(window.low - margin, window.high + margin).within(bounds)
+        margin = max(time_range.length // 2, time_for_bars(_MARGIN_BARS, interval))
+        wide = TimeRange(time_range.low - margin, time_range.high + margin).within(bounds)
         bars = self._bars(interval, *self._stamps(wide, interval))
         times = np.unique(stamps(bars))
-        since, stop = times.searchsorted(self._stamps(window, interval)).tolist()
+        since, stop = times.searchsorted(self._stamps(time_range, interval)).tolist()
         first = max(min(since, stop - self._fewest), 0)
         stop = min(max(stop, first + self._fewest), len(times))
         since = since if since < stop and self._fewest == _FEWEST_IN_RANGE else first
         return _trimmed(Chart(interval, bars, first, stop, since=since), wide, bounds, most)
 
-    def _stamps(self, window: Window, interval: Interval) -> tuple[int, int]:
-        """[low, high) of the stamps of the bars that reach into a window."""
+    def _stamps(self, time_range: TimeRange, interval: Interval) -> tuple[int, int]:
+        """[low, high) of the stamps of the bars that reach into a range."""
         if interval.intraday:
             unit = Shape.bars(interval).unit_ns
-            return (window.low - interval.nanoseconds) // unit + 1, -(-window.high // unit)
-        first, last = map(self._stored.calendar.day_of, (window.low, window.high - 1))
+            return (time_range.low - interval.nanoseconds) // unit + 1, -(-time_range.high // unit)
+        first, last = map(self._stored.calendar.day_of, (time_range.low, time_range.high - 1))
         return int(
             period_starts(np.array([first]), interval, 0, self._stored.calendar)[0]
         ), last + 1
@@ -251,7 +254,7 @@ class ChartQuery:
         return query.read(low, high).select(*schema).cast(pl.Schema(schema))
 
 
-def _trimmed(chart: Chart, loaded: Window, bounds: Window, most: int | None) -> Chart:
+def _trimmed(chart: Chart, loaded: TimeRange, bounds: TimeRange, most: int | None) -> Chart:
     """Keep the last `most` bars in view, and half as many on each side."""
     times, bars = chart.times, chart.bars
     shown = min(chart.in_view, most or len(times))
@@ -277,8 +280,8 @@ def _merge(chart: Chart, points: int) -> Chart:
         return chart
     times = chart.times
     starts = np.unique([0, *range(chart.first % size, len(times), size)])
-    leaders = times[starts][times[starts].searchsorted(stamps(chart.bars), "right") - 1]
-    time = pl.Series("time", leaders).cast(chart.bars.schema["time"])
+    merged_stamps = times[starts][times[starts].searchsorted(stamps(chart.bars), "right") - 1]
+    time = pl.Series("time", merged_stamps).cast(chart.bars.schema["time"])
     bars = (
         chart.bars.with_columns(time)
         .group_by("time", "symbol", maintain_order=True)

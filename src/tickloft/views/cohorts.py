@@ -1,4 +1,4 @@
-"""Reading the last stretch of many symbols at once, whose histories end on different days."""
+"""Reading the last days of many symbols, in cohorts: groups whose histories end close together."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _OLDER_COHORT_DAYS = 366
 def cohorts(selection: Selection, ends: pl.DataFrame, days_back: int) -> Iterator[Selection]:
     """Selections that hold each symbol's `last` day and so many days before it.
 
-    The symbols that are up to date come first, together. The dead follow a year at a time.
+    The symbols that are up to date come first. The others follow, grouped by a year of last days.
     """
     waiting, width = ends.select("symbol", "last").drop_nulls(), LONGEST_REST_DAYS
     while len(waiting):
@@ -35,7 +35,7 @@ def read_apart(
 ) -> Iterator[T]:
     """`read` of all symbols or, if it is refused, of those that it accepts.
 
-    The reason for each of the others is put into `refusals`.
+    The reason for each refused symbol is put into `refusals`.
     """
     try:
         yield read(selection)

@@ -20,7 +20,7 @@ _CELLS = 400  # gaps closer than this share of the whole span are drawn as one
 
 
 def table_sizes(state: State) -> pl.DataFrame:
-    """Each table of time series, from what its files say of themselves. Days are UTC."""
+    """Each table of time series, from the statistics of its files. Days are UTC."""
     rows = []
     for shape in state.shapes:
         if files := state.table(shape.table).files:
@@ -35,7 +35,7 @@ def coverage_map(selection: Selection) -> pl.DataFrame:
     """Each symbol's first and last day in any series, and its `gaps`. The worst come first.
 
     `missing` counts sessions, and `missing_bars` the holes in series of other intervals than 1d.
-    That is null where no calendar says which intraday bars to expect.
+    The latter is null where no calendar says which intraday bars to expect.
     """
     state, gaps = selection.state, _gaps(selection)
     start, daily = pl.col("start").to_physical(), pl.col("interval") == str(DAY)
@@ -70,11 +70,11 @@ def coverage_map(selection: Selection) -> pl.DataFrame:
 
 
 def _gaps(selection: Selection) -> pl.DataFrame:
-    """The gaps within each series of bars and between series, from day to day."""
+    """The gaps within each series of bars and between series, with their ends as dates."""
     state, daily = selection.state, Shape.bars(DAY)
     sessions = find_gaps(selection, daily)
     between = holes_between_series(state, selection.symbols)
-    # The days that a sync has asked for are among the gaps already.
+    # A hole that a sync has asked a vendor for is already in `sessions`, with its reason.
     known = between.join(sessions, "symbol", suffix="_known").filter(
         pl.col("start_known") <= pl.col("end"), pl.col("end_known") >= pl.col("start")
     )

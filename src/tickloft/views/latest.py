@@ -1,4 +1,4 @@
-"""Each symbol's last day, and how it moved."""
+"""Each symbol's last daily bar, and its change from the close before."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _COLUMNS = (
 _NO_CALENDAR = "days cannot be made of its bars without a calendar; give it one with `describe`"
 _UNKNOWN_HOLIDAYS = 2  # weekdays in a row on which a market without a calendar may be shut
 _DAY = pl.col("time").cast(pl.Int64)
-# Whether `change` is that of one day, and not of a hole in the history.
+# Whether `change` covers one day, and not a hole in the history.
 IS_DAILY_CHANGE = _DAY - pl.col("previous").cast(pl.Int64) <= LONGEST_REST_DAYS
 
 
@@ -42,7 +42,7 @@ def latest_days(
         known = known.filter(pl.col("symbol").is_in(selection.symbols))
     notes = dict.fromkeys(without_days(selection, hours), _NO_CALENDAR)
     daily = known.filter(~pl.col("symbol").is_in(list(notes)))
-    days = _last_two(selection, daily, adjust, hours, as_stored, notes)
+    days = _last_days(selection, daily, adjust, hours, as_stored, notes)
     days = days.with_columns(unfinished=under_way(state, days, DAY, hours) if len(days) else False)
     others = known.join(days, "symbol", "anti")
     found = pl.concat([days, _last_prices(selection, others)], how="diagonal")
@@ -71,7 +71,7 @@ def latest_days(
 
 
 def without_days(selection: Selection, hours: str | None) -> list[str]:
-    """The symbols whose bars no calendar cuts into days."""
+    """The symbols that have only intraday prices, and no calendar to make days of them."""
     groups = routes_of(selection.state, DAY, "all", hours).groups
     return [
         symbol
@@ -81,7 +81,7 @@ def without_days(selection: Selection, hours: str | None) -> list[str]:
     ]
 
 
-def _last_two(
+def _last_days(
     selection: Selection,
     ends: pl.DataFrame,
     adjust: str,
@@ -89,7 +89,7 @@ def _last_two(
     as_stored: bool,
     notes: dict[str, str],
 ) -> pl.DataFrame:
-    """Each symbol's last bar with a close, and the day and close of the one `before`."""
+    """Each symbol's last bar with a close, and the `previous` day with its close, `before`."""
 
     def read(some: Selection, adjust: str, columns: tuple[str, ...]) -> pl.DataFrame:
         bars = bar_query(some, DAY, adjust, hours, columns).read(in_time=False)
@@ -149,7 +149,7 @@ def newest_series(state: State, symbols: pl.DataFrame) -> Iterator[tuple[Interva
 
 
 def _last_prices(selection: Selection, symbols: pl.DataFrame) -> pl.DataFrame:
-    """The last close in any interval, of symbols that have no days."""
+    """The last close in any interval, of symbols that have no daily bars."""
     found = [pl.DataFrame(schema={"symbol": pl.String(), "close": pl.Float64()})]
     for interval, ends in newest_series(selection.state, symbols):
 

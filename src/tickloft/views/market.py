@@ -26,7 +26,7 @@ _SINCE = {
     "return_ytd": _TIME.dt.truncate("1y").dt.offset_by("-1d"),
     "return_1y": _TIME.dt.offset_by("-1y"),
 }
-_SPARK_DAYS = np.arange(364, -1, -14)  # before the last, at which a sparkline takes the close
+_SPARK_DAYS = np.arange(364, -1, -14)  # a sparkline's points, in days before the last day
 _YEAR = {
     "symbol": pl.String(),
     "time": pl.Date(),
@@ -51,7 +51,7 @@ def market_rows(
         rows = rows.join(found, "symbol", "semi", maintain_order="left")
     if index:
         members, known = Membership(state, index), with_spans(state)
-        # Those of the newest day for which any member has prices.
+        # Membership is taken on the newest day for which any member has prices.
         newest = known.join(members.spells, "symbol", "semi").select(pl.max("last")).item()
         keys = members.instruments_on(day_from_number(newest or 0))
         held = known.filter(pl.col("instrument").is_in(keys.implode()))
@@ -64,10 +64,10 @@ def _whole_market(state: State, cache: Cache) -> pl.DataFrame:
     everything = Selection(state, cache, None, Span())
     ends = with_spans(state).filter(~pl.col("symbol").is_in(without_days(everything, None)))
     years = [pl.DataFrame(schema=_YEAR)]
-    with pool(1, "market") as aside:
-        last_days = aside.submit(latest_days, everything, "all", None, as_stored=True)
+    with pool(1, "market") as background:
+        last_days = background.submit(latest_days, everything, "all", None, as_stored=True)
         for cohort in cohorts(everything, ends, 366 + LONGEST_REST_DAYS):
-            years += filter(len, read_apart(cohort, _year, {}))
+            years += filter(len, read_apart(cohort, _year_figures, {}))
     facts = state.instruments.frame.select("symbol", "sector", "multiplier")
     return (
         last_days.result()
@@ -85,7 +85,7 @@ def _whole_market(state: State, cache: Cache) -> pl.DataFrame:
     )
 
 
-def _year(selection: Selection) -> pl.DataFrame:
+def _year_figures(selection: Selection) -> pl.DataFrame:
     """Returns in percent, and a sparkline from 0 to 99, up to each symbol's own last day.
 
     A return is null if the close that it would count from is missing or not above zero.

@@ -1,4 +1,4 @@
-"""What some holdings are worth: each, in each currency, in one currency, and over time."""
+"""Valuing holdings: one by one, as a total in one currency, and over time."""
 
 from __future__ import annotations
 
@@ -84,8 +84,8 @@ def value_portfolio(
         with _noting_refusal(found.notes):
             found.history = _history(everything, counted, found.currency, newest, found.notes)
         if len(moved):  # a move of the rate is part of the day's gain
-            eve = pl.col("time").cast(pl.Int64) - 1
-            before = _converted(state, moved, value - pl.col("gain"), eve, found.currency)
+            day_before = pl.col("time").cast(pl.Int64) - 1
+            before = _converted(state, moved, value - pl.col("gain"), day_before, found.currency)
             found.gain = _converted(state, moved, value, now, found.currency) - before
     return found
 
@@ -110,7 +110,7 @@ def _converted(state: State, rows: pl.DataFrame, amount: pl.Expr, day: pl.Expr, 
 def _identified(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
     """The holdings with today's `symbol` or, in its place, the reason why each is `gone`."""
     known = everything.state.instruments
-    followed = [tuple(one._replace(instrument=_survivor(known, one))) for one in holdings]
+    followed = [tuple(one._replace(instrument=_key_after_join(known, one))) for one in holdings]
     held = pl.DataFrame(followed, _HELD, orient="row")
     facts = known.frame.select("instrument", "symbol", "multiplier")
     held = held.join(facts, "instrument", "left", maintain_order="left")
@@ -140,12 +140,12 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
     codes = rows.select(pl.coalesce("currency", "stated")).to_series()
     units = [major_unit(code) if code else (None, 1) for code in codes]
     per_major = pl.Series([size for _, size in units], dtype=pl.Int64)
-    per_point = pl.col("multiplier").fill_null(1) / per_major
+    per_share = pl.col("multiplier").fill_null(1) / per_major
     moved_today = pl.col("status").is_null() & IS_DAILY_CHANGE
     return (
         rows.with_columns(
             counted_in=pl.Series([major for major, _ in units], dtype=pl.String),
-            size=pl.col("shares") * per_point / pl.col("unpriced_split").fill_null(1),
+            size=pl.col("shares") * per_share / pl.col("unpriced_split").fill_null(1),
             status=pl.when(pl.col("gone").is_null()).then("status").otherwise(pl.lit("gone")),
             note=pl.coalesce("gone", "note"),
             fingerprint=pl.coalesce(
@@ -166,11 +166,11 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
     )
 
 
-def _survivor(known: Instruments, holding: Holding) -> str:
-    """The holding's key or, if a rename has joined its instrument to another, that one's.
+def _key_after_join(known: Instruments, holding: Holding) -> str:
+    """The holding's key, or the key of the instrument that a rename has joined its own to.
 
-    A key begins as a ticker. It counts as joined only to an instrument that had this ticker on the
-    day when the shares were counted, and never to one that took it later.
+    A key is usually the instrument's first ticker. A holding follows only an instrument that had
+    this ticker on the day when the shares were counted, and never one that took it later.
     """
     key, day = holding.instrument, holding.counted_on
     if day is None or key in known.frame["instrument"] or not (other := known.holder(key, day)):
@@ -242,7 +242,7 @@ def _history(
     values = np.zeros(len(days))
     for symbol, size, source, close in counted["symbol", "size", "counted_in", "close"].rows():
         times, closes = (series[symbol,][name].to_numpy() for name in ("time", "close"))
-        # A split after the last bar is not in the last price, so it is taken out of the others.
+        # A split after the last bar scales these closes but not the last price, so it is undone.
         unit = close / closes[-1] if closes[-1] else 1
         values += size * unit * closes[times.searchsorted(days, "right") - 1] * rates[source]
     return pl.DataFrame({"time": days, "value": values}).cast(pl.Schema(_HISTORY))

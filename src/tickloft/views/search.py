@@ -26,7 +26,7 @@ def _folded(text: pl.Expr) -> pl.Expr:
     return plain.str.replace_many(_LETTERS)
 
 
-def _bare(text: pl.Expr) -> pl.Expr:
+def _without_punctuation(text: pl.Expr) -> pl.Expr:
     return text.str.replace_all(_PUNCTUATION, "")
 
 
@@ -40,16 +40,19 @@ def listed(state: State) -> pl.DataFrame:
 
 
 @per_state
-def _index(state: State) -> pl.DataFrame:
+def _searchable(state: State) -> pl.DataFrame:
     words = pl.concat_str("symbol", "name", "isin", separator=" ", ignore_nulls=True)
     return (
         listed(state)
         .select(*_SHOWN, "sector", ticker=_folded(pl.col("symbol")), text=_folded(" " + words))
-        .with_columns(bare=_bare(pl.col("text")), bare_ticker=_bare(pl.col("ticker")))
+        .with_columns(
+            bare=_without_punctuation(pl.col("text")),
+            bare_ticker=_without_punctuation(pl.col("ticker")),
+        )
     )
 
 
-def _holds(word: str, bare: str) -> pl.Expr:
+def _has_word(word: str, bare: str) -> pl.Expr:
     """Punctuation in a word matches any other, a space or none: `brk-b` finds BRK.B and BRK B."""
     if not bare:
         return pl.col("text").str.contains(word, literal=True)
@@ -62,9 +65,9 @@ def search(
 ) -> pl.DataFrame:
     """The instruments whose symbol, name or ISIN holds every word, best first."""
     folded = _folded(pl.lit(" ".join(text.split())))
-    typed, bare = pl.select(typed=folded, bare=_bare(folded)).row(0)
-    found = _index(state) if typed else listed(state)
-    tests = [*map(_holds, typed.split(" "), bare.split(" "))] if typed else []
+    typed, bare = pl.select(typed=folded, bare=_without_punctuation(folded)).row(0)
+    found = _searchable(state) if typed else listed(state)
+    tests = [*map(_has_word, typed.split(" "), bare.split(" "))] if typed else []
     facts = {"market": market, "sector": sector}
     tests += [
         pl.col(fact).str.to_lowercase() == pl.lit(value.lower())

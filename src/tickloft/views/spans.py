@@ -15,7 +15,7 @@ from tickloft.store.state import State, per_state
 from tickloft.views.search import listed
 
 _SPANS = {"symbol": pl.String(), "table": pl.String(), "first": pl.Int64(), "last": pl.Int64()}
-# A market may rest this long while others trade, as over the Chinese New Year.
+# A market may be shut this long while others trade, as over the Chinese New Year.
 LONGEST_REST_DAYS = 10
 
 
@@ -44,18 +44,21 @@ def series_spans(state: State) -> pl.DataFrame:
 def with_spans(state: State) -> pl.DataFrame:
     """`listed`, with the `first` and `last` day of any prices and the day that is `due`.
 
-    A day is due once it has ended and another symbol of the same calendar has it. If that whole
-    market has fallen far behind the store's `newest` day, that day is.
+    A symbol should have prices up to `due`: the last ended day that any symbol of its calendar
+    has. If that whole market has fallen far behind, the store's `newest` day counts instead.
     """
     # Neither the end of a week or month, nor a mistyped year, may make other symbols look old.
-    last, made = pl.col("last"), state.version.instant
+    last, committed = pl.col("last"), state.version.instant
     periods = [shape.table for shape in state.shapes if shape.dated and shape.interval != DAY]
-    real = last.filter(~pl.col("table").is_in(periods), last <= made // DAY_NS + 1)
+    real = last.filter(~pl.col("table").is_in(periods), last <= committed // DAY_NS + 1)
     spans = series_spans(state).group_by("symbol").agg(pl.min("first"), last.max(), real=real.max())
     known = listed(state).join(spans, "symbol", "left", maintain_order="left")
-    ended = {name: _last_ended(name, made) for name in known["calendar"].drop_nulls().unique()}
+    ended = {
+        name: _last_ended_session(name, committed)
+        for name in known["calendar"].drop_nulls().unique()
+    }
     over = pl.col("calendar").replace_strict(
-        ended, default=made // DAY_NS - 1, return_dtype=pl.Int64
+        ended, default=committed // DAY_NS - 1, return_dtype=pl.Int64
     )
     newest = pl.coalesce(pl.max("real"), last.max())
     peers = pl.max("real").over(pl.coalesce("calendar", "exchange"))
@@ -63,12 +66,12 @@ def with_spans(state: State) -> pl.DataFrame:
     return known.with_columns(newest=newest, due=pl.when(due > over).then(over).otherwise(due))
 
 
-def _last_ended(calendar: str, instant: int) -> int:
+def _last_ended_session(calendar: str, instant: int) -> int:
     sessions = get_calendar(calendar)
     return int(sessions.days.take(sessions.closes.searchsorted(instant, "right") - 1, mode="clip"))
 
 
-def sessions_between(first: Ints, last: Ints, calendar: str | None) -> Ints:
+def _sessions_between(first: Ints, last: Ints, calendar: str | None) -> Ints:
     """How many sessions lie from each `first` to `last`. Without a calendar, weekdays count."""
     stop = np.maximum(last + 1, first)
     if calendar is None:
@@ -78,13 +81,13 @@ def sessions_between(first: Ints, last: Ints, calendar: str | None) -> Ints:
 
 
 def count_sessions(rows: pl.DataFrame, first: pl.Expr, last: pl.Expr) -> pl.Series:
-    """`sessions_between` for each row, on its `calendar`. Zero where either day is null."""
+    """`_sessions_between` for each row, on its `calendar`. Zero where either day is null."""
     days = rows.select("calendar", first=first, last=last).with_row_index()
     counts = np.zeros(len(rows), np.int64)
     known = days.drop_nulls(["first", "last"])
     for (calendar,), own in known.partition_by("calendar", as_dict=True).items():
         edges = own["first"].to_numpy(), own["last"].to_numpy()
-        counts[own["index"].to_numpy()] = sessions_between(*edges, calendar)
+        counts[own["index"].to_numpy()] = _sessions_between(*edges, calendar)
     return pl.Series(counts)
 
 

@@ -43,7 +43,7 @@ def create_app(loft: Loft, access: Access | None = None) -> FastAPI:
     )
     app.add_middleware(Guard, access=access or Access())
     for kind in (TickloftError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _error_reply)
     app.include_router(row_routes(loft), prefix="/api")
     app.include_router(view_routes(loft), prefix="/api")
 
@@ -57,19 +57,19 @@ def create_app(loft: Loft, access: Access | None = None) -> FastAPI:
 
 
 def _docs(request: Request) -> HTMLResponse:
-    """Its addresses are relative, so that it works under any path that a proxy gives it."""
+    """Swagger UI, with relative addresses so that it works under a proxy's path prefix."""
     return get_swagger_ui_html(
         openapi_url="openapi.json",
         title="Tickloft API",
         swagger_js_url="swagger/swagger-ui-bundle.js",
         swagger_css_url="swagger/swagger-ui.css",
         swagger_favicon_url="static/icon.svg",
-        # Colouring a long reply freezes the tab, and the validator is another site.
+        # Highlighting a long reply freezes the tab, and the validator would call another site.
         swagger_ui_parameters={"syntaxHighlight": False, "validatorUrl": None},
     )
 
 
-def _explain(request: Request, error: Exception) -> JSONResponse:
+def _error_reply(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
@@ -78,5 +78,5 @@ def _explain(request: Request, error: Exception) -> JSONResponse:
         return JSONResponse({"error": "; ".join(faults)}, 400)
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
     if isinstance(error, StoreError) and request.query_params.keys() & {"as_of", "old"}:
-        status = 404  # a version that never was, or was pruned
+        status = 404  # the version does not exist, or was pruned
     return JSONResponse({"error": str(error)}, status)

@@ -1,4 +1,4 @@
-"""Who may ask: the Host header, the token, and what a browser may do with a reply."""
+"""Access control: checks of the Host header and the token, and security headers on replies."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tickloft.errors import UsageError
 
 SHORTEST_TOKEN = 16
-# Plotly sets styles inline. Scripts come from this server alone, and nothing leaves for another.
+# Plotly sets styles inline. Scripts come from this server alone, and no request goes elsewhere.
 _POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
@@ -52,7 +52,7 @@ class Access:
             )
 
     def knows(self, header: str) -> bool:
-        """A foreign name is another site's, pointed at this machine so as to read from it."""
+        """Whether a Host header names this server. Refusing others prevents DNS rebinding."""
         try:
             host = urlsplit(f"//{header}").hostname
         except ValueError:
@@ -62,7 +62,7 @@ class Access:
         return is_loopback(host) or host in self._names or bool(_address(host) and not self._local)
 
     def admits(self, authorization: str) -> bool:
-        """The token may come as a bearer's or, from a browser, as a password."""
+        """Whether an Authorization header has the token, as a bearer token or a password."""
         if self._token is None:
             return True
         scheme, _, text = authorization.partition(" ")
@@ -74,6 +74,8 @@ class Access:
 
 
 class Guard:
+    """Middleware that applies `Access` to requests, and adds security headers to replies."""
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
 

@@ -23,14 +23,14 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     def arguments(self) -> dict[str, Any]:
-        """For the verb of the same name. What was not given keeps the verb's default."""
+        """The verb's keyword arguments. Those not given keep the verb's defaults."""
         given = self.model_dump(exclude={"format", "limit"}, exclude_none=True)
         return {name: value for name, value in given.items() if value != []}
 
 
 class Formatted(Strict):
     format: Format = Field("json", description="`arrow` is an Arrow IPC stream.")
-    # The example fills the form in /docs, whose page cannot show a whole store.
+    # /docs puts the example into its form, so trying a request does not fetch a whole store.
     limit: int | None = Field(
         None, ge=1, description="Only the first rows.", json_schema_extra={"example": 100}
     )

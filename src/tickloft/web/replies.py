@@ -36,23 +36,27 @@ class TooLargeError(UsageError):
 
 
 def send_rows(frames: pl.DataFrame | Iterable[pl.DataFrame], query: Formatted) -> Response:
-    """Stream one or more frames. An error before the first is still raised here."""
+    """Stream one or more frames. An error in reading the first is raised before the reply."""
     batches = iter([frames] if isinstance(frames, pl.DataFrame) else frames)
     if query.limit:
-        batches = _first(batches, query.limit)
-    ready = _few(batches) if query.format == "json" else _ahead(next(batches), batches)
+        batches = _first_rows(batches, query.limit)
+    ready = (
+        _within_json_limit(batches)
+        if query.format == "json"
+        else _read_ahead(next(batches), batches)
+    )
     media_type, encode = FORMATS[query.format]
     return _Stream(encode(ready), media_type)
 
 
 def send_json(content: Any) -> Response:
-    """A frame, wherever it stands, becomes an array of objects."""
+    """A frame, at any depth, becomes an array of objects."""
     body = to_json(content, inf_nan_mode="null", fallback=pl.DataFrame.to_dicts)
     return Response(body, media_type="application/json")
 
 
 def require_room(batches: Iterable[pl.DataFrame], per_row: int, per_time: int = 0) -> None:
-    """Refuse a result that has this many values for each of these rows, or of their times."""
+    """Refuse a result too large to hold, given its values per row and per distinct time."""
     values = 0
     for batch in batches:
         values += per_row * len(batch) + (per_time and per_time * batch["time"].n_unique())
@@ -63,14 +67,14 @@ def require_room(batches: Iterable[pl.DataFrame], per_row: int, per_time: int = 
             )
 
 
-def _first(batches: Iterator[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+def _first_rows(batches: Iterator[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
     for batch in batches:
         yield batch.head(min(rows, len(batch)))
         if (rows := rows - len(batch)) <= 0:
             return
 
 
-def _few(batches: Iterator[pl.DataFrame]) -> list[pl.DataFrame]:
+def _within_json_limit(batches: Iterator[pl.DataFrame]) -> list[pl.DataFrame]:
     held, rows = [], 0
     for batch in batches:
         held.append(batch)
@@ -82,7 +86,7 @@ def _few(batches: Iterator[pl.DataFrame]) -> list[pl.DataFrame]:
     return held
 
 
-def _ahead(batch: pl.DataFrame | None, rest: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _read_ahead(batch: pl.DataFrame | None, rest: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Reads each batch while the one before is being sent, so the client seldom waits."""
     while batch is not None:
         coming = _readers.submit(next, rest, None)
@@ -93,9 +97,9 @@ def _ahead(batch: pl.DataFrame | None, rest: Iterator[pl.DataFrame]) -> Iterator
 class _Stream(StreamingResponse):
     def __init__(self, chunks: Iterable[bytes], media_type: str) -> None:
         self._chunks = (chunk for chunk in chunks)
-        super().__init__(self._pieces(), media_type=media_type)
+        super().__init__(self._small_writes(), media_type=media_type)
 
-    async def _pieces(self) -> AsyncIterator[memoryview]:
+    async def _small_writes(self) -> AsyncIterator[memoryview]:
         """Small writes keep a slow client's buffer small, and let other requests in between."""
         async for chunk in iterate_in_threadpool(self._chunks):
             whole = memoryview(chunk)
@@ -103,6 +107,6 @@ class _Stream(StreamingResponse):
                 yield whole[start : start + _WRITE_BYTES]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # A client that leaves must not keep its batch in memory, or its version from pruning.
+        # If the client leaves, closing frees the batch and lets the version be pruned.
         with closing(self._chunks):
             await super().__call__(scope, receive, send)

@@ -13,7 +13,7 @@ from tickloft.market.schema import Shape
 from tickloft.web import queries
 from tickloft.web.replies import FORMATS, require_room, send_rows
 
-_SELECTS = ("symbols", "start", "end", "as_of")
+_SELECTING = ("symbols", "start", "end", "as_of")
 
 
 def _only(arguments: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
@@ -35,12 +35,12 @@ def row_routes(loft: Loft) -> APIRouter:
             }
             if interval not in trades:
                 return loft.bars(interval=interval, **arguments)
-            return trades[interval](**_only(arguments, (*_SELECTS, "columns")))
+            return trades[interval](**_only(arguments, (*_SELECTING, "columns")))
 
         return send_rows(or_empty(loft.replay(interval=interval, **arguments), empty), query)
 
     def selected(query: queries.Gaps) -> Iterator[pl.DataFrame]:
-        selecting = _only(query.arguments(), (*_SELECTS, "interval", "hours", "index"))
+        selecting = _only(query.arguments(), (*_SELECTING, "interval", "hours", "index"))
         return loft.replay(**selecting, columns=[])
 
     @router.get("/bars", name="bars")

@@ -27,7 +27,7 @@ class Server:
         app = create_app(loft, Access(host, token, names))
         config = uvicorn.Config(
             app,
-            http="h11",  # the other parser refuses a URL of 64 KB, which 5,000 symbols pass
+            http="h11",  # httptools refuses a URL over 64 KB, which 5,000 symbols can need
             h11_max_incomplete_event_size=1 << 20,
             ws="none",
             log_level="warning",
@@ -42,7 +42,7 @@ class Server:
             raise UsageError(
                 f"cannot listen on {shown}:{port}: {error.strerror}; choose another --port"
             ) from None
-        # Or a reply's body waits 40 ms for the acknowledgement of its headers.
+        # Without this, a reply's body waits 40 ms for the acknowledgement of its headers.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
 

@@ -19,7 +19,7 @@ from tickloft.web import queries
 from tickloft.web.replies import send_json
 
 _MILLISECOND_NS = 10**6
-_RUNS = 50  # enough to hold the last of each job
+_SYNC_RUNS = 50  # enough to include the last run of each job
 
 
 def view_routes(loft: Loft) -> APIRouter:
@@ -28,7 +28,7 @@ def view_routes(loft: Loft) -> APIRouter:
     @router.get("/chart")
     def chart(query: Annotated[queries.Chart, Query()]) -> Response:
         """Bars for drawing, in the finest interval that fits in `points`."""
-        return send_json(_columns(loft.chart(**query.arguments())))
+        return send_json(_chart_json(loft.chart(**query.arguments())))
 
     @router.get("/search")
     def search(query: Annotated[queries.Matching, Query()]) -> Response:
@@ -50,7 +50,7 @@ def view_routes(loft: Loft) -> APIRouter:
     @router.get("/portfolio")
     def portfolio(query: Annotated[queries.Portfolio, Query()]) -> Response:
         """The worth of each holding, their total in one currency, and its daily history."""
-        holdings = list(map(_holding, query.holdings))
+        holdings = list(map(_parse_holding, query.holdings))
         return send_json(vars(loft.portfolio(holdings, currency=query.currency, as_of=query.as_of)))
 
     @router.get("/facets")
@@ -70,11 +70,15 @@ def view_routes(loft: Loft) -> APIRouter:
     @router.get("/status")
     def status() -> Response:
         """The size of each table, how fresh synced data is, the last syncs, and what failed."""
-        synced = loft.status(runs=_RUNS)
-        ailing = synced.series.filter(~pl.col("state").is_in(["current", "delisted"]))
+        synced = loft.status(runs=_SYNC_RUNS)
+        not_current = synced.series.filter(~pl.col("state").is_in(["current", "delisted"]))
         return send_json(
             vars(synced)
-            | {"series": ailing, "tables": loft.sizes(), "failed_imports": loft.failed_imports()}
+            | {
+                "series": not_current,
+                "tables": loft.sizes(),
+                "failed_imports": loft.failed_imports(),
+            }
         )
 
     @router.get("/explain")
@@ -99,7 +103,7 @@ def view_routes(loft: Loft) -> APIRouter:
     return router
 
 
-def _holding(text: str) -> Holding:
+def _parse_holding(text: str) -> Holding:
     count, stated, key = text.split(":", 2)
     count, _, fingerprint = count.partition("_")
     shares, _, day = count.partition("@")
@@ -108,7 +112,7 @@ def _holding(text: str) -> Holding:
     )
 
 
-def _columns(chart: Chart) -> dict[str, Any]:
+def _chart_json(chart: Chart) -> dict[str, Any]:
     """Times are in milliseconds. Each series' `at` gives its bars' positions among them."""
     series: list[dict[str, Any]] = []
     for symbol, currency in chart.currencies.items():

@@ -26,7 +26,7 @@ export const withPlotly = async (reply) => (await Promise.all([reply, import("..
 
 /**
  * A function that loads and shows something, of which only the newest call counts.
- * A call with the same arguments as the last, and the same store version, is dropped.
+ * A call with the same arguments as the last is dropped, so callers pass the store's version too.
  */
 export function loader(load, show, fail) {
   let running, lastKey;

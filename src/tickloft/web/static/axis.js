@@ -1,4 +1,4 @@
-// The time axis counts bars and not time, which leaves no room for nights and weekends.
+// The time axis counts bars and not time, so nights and weekends take no room.
 
 import { clock, fields, isoDate, LONGEST_REST_MS } from "./format.js";
 
@@ -50,13 +50,13 @@ export class Axis {
     return { start: spell(timeOf(first)), end: this.toNewest && final >= last ? "" : spell(end) };
   }
 
-  /** Labels where a year, month, day or hour begins: the weightiest first, as far as there is room. */
+  /** Labels where a year, month, day or hour begins: the largest units first, while there is room. */
   ticks(barsPerLabel) {
     const marks = this.clocks.slice(1).map((now, i) => ({ at: i + 1, ...this.#mark(this.clocks[i], now) }));
     const kept = [];
     marks.sort((a, b) => b.weight - a.weight || a.at - b.at);
     for (const alike of Map.groupBy(marks, ({ weight }) => weight).values()) {
-      // A stretch with room for just one more would make the labels uneven.
+      // A space that fits only one more label stays empty, or the labels would look uneven.
       const edges = [0, ...kept.map(({ at }) => at).sort((a, b) => a - b), this.times.length];
       const roomy = ({ at }) => edges.some((edge, i) => edge <= at && at < edges[i + 1] && edges[i + 1] - edge > 2.3 * barsPerLabel);
       for (const mark of alike.filter(roomy)) {

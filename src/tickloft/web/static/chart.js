@@ -17,7 +17,7 @@ let shown = null; // {chart, axis, marks, range, since}
 let cursor = null; // a bar's position, while one is pointed at
 let drawnLook;
 let loading = false;
-// A drag or a turn of the wheel counts in the bars that it began on, so new ones wait for its end.
+// A drag or wheel turn is measured in the bars that it began on, so new bars wait until it ends.
 let gesture = null;
 
 const look = () => ({
@@ -88,7 +88,7 @@ function moveTo(range) {
   shown.range = axis.clamp(range.map((edge, side) => shown.range[side] + (edge - shown.range[side]) * share));
   shown.since = 0;
   draw();
-  // The times of bars that are not loaded are guesses, so the number of bars holds the zoom.
+  // The times of bars that are not loaded are guesses, so a count of bars keeps the zoom steady.
   const holdsZoom = (pans || fixed) && chart.merged === 1;
   const size = holdsZoom && { count: `${Math.round(widthOf(shown.range))}`, prefer: fixed ? "" : chart.interval };
   update({ ...NO_STRETCH, ...axis.span(shown.range), ...size }, { gesture: "move" });
@@ -106,7 +106,7 @@ export function pan(share) {
   if (shown) moveTo(shown.range.map((edge) => edge + (shown.range[1] - shown.range[0]) * share));
 }
 
-/** The bars in view. Where they are those that a gesture left in view, its exact range is kept. */
+/** The axis range for a new reply. If the same bars are in view, the exact old range is kept. */
 function rangeFor(chart) {
   const whole = [chart.first - 0.5, chart.stop - 0.5];
   if (shown?.chart.interval !== chart.interval) return whole;
@@ -141,7 +141,7 @@ function show(chart, asked) {
   return markGaps(shown);
 }
 
-let lastGaps = {}; // those of days cover all time, so every zoom shares them
+let lastGaps = {}; // daily gaps are fetched for all time, so every zoom can reuse them
 
 function gapsOf({ series, intraday, interval, times }) {
   const [start, end] = [times[0], times.at(-1)].map((time) => new Date(time).toISOString());
@@ -151,7 +151,7 @@ function gapsOf({ series, intraday, interval, times }) {
   return lastGaps.reply;
 }
 
-/** Gaps take longer to find than bars, so they follow. */
+/** Gaps take longer to find than bars, so they are drawn afterwards. */
 async function markGaps(drawn) {
   const { chart, axis } = drawn;
   const before = drawn.marks.length + chart.notes.length;

@@ -54,7 +54,7 @@ const load = loader(
   (error) => fill(byId("coverage"), h("p", { class: "warn" }, error.message)),
 );
 
-// The map reads every row, so it waits for a running write to end.
+// Finding gaps reads every row, so it waits for a running write to end.
 export const showCoverage = () => load(filter.value, offset, store.settled);
 
 filter.addEventListener("input", () => ((offset = 0), showCoverage()));

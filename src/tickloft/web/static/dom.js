@@ -2,7 +2,7 @@
 
 export const byId = (id) => document.getElementById(id);
 
-const listeners = new WeakMap(); // each element's, by the name of the property that holds them
+const listeners = new WeakMap(); // element -> its `on...` properties, so that `patch` can replace them
 const nodesOf = (children) => children.flat(3).filter((child) => child || child === 0)
   .map((child) => (child instanceof Node ? child : new Text(child)));
 
@@ -24,7 +24,7 @@ export function h(tag, attributes = {}, ...children) {
 
 /**
  * Make an element's children look like these. Only what differs is touched, so scrolling, focus,
- * selected text and half-typed values last. Children are matched by `data-key`, or else in order.
+ * selected text and half-typed values survive. Children are matched by `data-key`, or else in order.
  */
 export function fill(element, ...children) {
   const kind = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
@@ -77,7 +77,7 @@ export const colour = (name) =>
   getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 export const seriesColour = (position) => colour(`series-${position % 6}`);
 export const faint = (hex, alpha) => hex + Math.round(alpha * 255).toString(16).padStart(2, "0");
-/** For Plotly, which reads markup in labels. */
+/** Escapes text for Plotly, which reads markup in labels. */
 export const asText = (text) => text.replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`);
 export const dot = (background) => h("span", { class: "dot", style: { background } });
 export const badge = (text, tone = "") => text && h("span", { class: `badge ${tone}` }, text);

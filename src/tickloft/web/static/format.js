@@ -15,8 +15,8 @@ function cached(Kind, options) {
 const number = (value, options) =>
   value == null ? NONE : cached(Intl.NumberFormat, options).format(value).replace("-", "−");
 
-/** Whether a number was written down, as a stored price is, and not worked out, as an adjusted one is. */
-const endsSoon = (value) => value == null || +value.toPrecision(12) === +value.toPrecision(15);
+/** True of a stored price, which has few digits, and seldom of an adjusted one. */
+const hasFewDigits = (value) => value == null || +value.toPrecision(12) === +value.toPrecision(15);
 
 /** The decimals that a number has, once it is rounded to so many digits. */
 export function placesOf(value, digits = 12) {
@@ -24,10 +24,10 @@ export function placesOf(value, digits = 12) {
   return Math.min(Math.max((mantissa.split(".")[1]?.length ?? 0) - exponent, 0), 20);
 }
 
-/** Decimals that show every digit of the stored prices among these, and six of the others. */
+/** Decimals that show every digit of stored prices, and six digits of computed ones. */
 export function decimalsFor(...prices) {
   const known = prices.filter((price) => price != null);
-  return Math.max(2, ...known.map((price) => placesOf(price, endsSoon(price) ? 12 : 6)));
+  return Math.max(2, ...known.map((price) => placesOf(price, hasFewDigits(price) ? 12 : 6)));
 }
 
 export const fixed = (value, places = 2, signDisplay = "negative") =>
@@ -35,7 +35,7 @@ export const fixed = (value, places = 2, signDisplay = "negative") =>
 export const signed = (value, places) => fixed(value, places, "exceptZero");
 export const percent = (value) => (value == null ? NONE : `${signed(value, 2)}%`);
 export const count = (value) =>
-  number(value, { maximumFractionDigits: endsSoon(value) ? 8 : Math.abs(value) < 1000 ? 4 : 0 });
+  number(value, { maximumFractionDigits: hasFewDigits(value) ? 8 : Math.abs(value) < 1000 ? 4 : 0 });
 export const compact = (value) => number(value, { notation: "compact", maximumSignificantDigits: 3 });
 export const exact = (value) => fixed(value, decimalsFor(value));
 export const counted = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;

@@ -7,7 +7,7 @@ import { ago, clock, count, counted, DAY_MS, duration, fixed } from "./format.js
 import { openChart, store, update } from "./state.js";
 import { table, textColumn as text } from "./table.js";
 
-const STATUS_MS = 5000; // a failed run makes no version, and data goes stale with time alone
+const STATUS_MS = 5000; // polled, as neither a failed sync nor ageing data makes a new version
 const MOST_NAMED = 500;
 const OTHERS = "other requests";
 const WHOLE_RUN = "The whole run";
@@ -60,7 +60,7 @@ function showFailures() {
   }
 }
 
-/** The synced series and their counts, with the failures that belong to none, as of a mistyped symbol. */
+/** The synced series and their counts, plus failures of no series, such as a mistyped symbol. */
 function withOtherFailures({ freshness, series }) {
   const marked = new Set(series.filter(({ state }) => state !== "behind").map(({ symbol }) => symbol));
   const others = lastFailures(status).filter(({ vendor, name }) => vendor && !marked.has(name))

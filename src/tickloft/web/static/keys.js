@@ -10,7 +10,7 @@ const after = (values, value) => values[(values.indexOf(value) + 1) % values.len
 export const toggleTheme = () =>
   update({ theme: after(["light", "dark"], document.documentElement.dataset.theme) }, { replace: true });
 
-// Keys, what they do, and the action. Those that are `onChart` wait for that view.
+// Keys, what they do, and the action. An action wrapped in `onChart` works only in the chart view.
 const onChart = (action) => (key) => state.view === "chart" && action(key);
 const SHORTCUTS = [
   [["/"], "Search", () => startSearch()],

@@ -38,30 +38,30 @@ function render() {
   if (empty) {
     fill(byId("empty-import"), `${store.command} import prices.csv`);
     fill(byId("empty-sync"), `${store.command} sync yahoo AAPL MSFT`);
-    if (store.exists) showHealth(); // which says here, too, if something failed
+    if (store.exists) showHealth(); // it also puts the newest failure on the empty page
   } else {
     ({ chart: showChartView, market: showMarket, portfolio: showPortfolio, health: showHealth })[state.view]();
   }
 }
 
-let lost = false;
+let unreachable = false;
 async function poll() {
-  await ask().finally(() => setTimeout(poll, POLL_MS));
+  await checkStore().finally(() => setTimeout(poll, POLL_MS));
 }
 
-async function ask() {
+async function checkStore() {
   if (document.hidden && store.version !== null) return;
   let now;
   try {
     now = await get("activity");
   } catch (error) {
-    lost = true;
+    unreachable = true;
     return warn(error.status ? error.message : "The server does not answer. Is tickloft serve still running?");
   }
   const signature = ({ version, exists, activity }) => `${version} ${exists} ${activity.length}`;
-  const changed = lost || signature(now) !== signature(store);
-  if (lost) warn("");
-  lost = false;
+  const changed = unreachable || signature(now) !== signature(store);
+  if (unreachable) warn("");
+  unreachable = false;
   Object.assign(store, now, (!now.activity.length || !store.first) && { settled: now.version });
   showActivity();
   if (changed) refresh();

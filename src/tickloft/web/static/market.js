@@ -10,7 +10,7 @@ import { cells, headings, sorted, textColumn } from "./table.js";
 const ROW_PIXELS = 34; // as in views.css
 const SPARE_ROWS = 12;
 const RETURNS = { "1d": "1D", "1w": "1W", "1mo": "1M", "6mo": "6M", ytd: "YTD", "1y": "1Y" };
-const LASTING = ["symbol", "name", "market", "time"]; // what is as true of an old row as of a new one
+const TIMELESS_COLUMNS = ["symbol", "name", "market", "time"]; // sorting by any other puts stale rows last
 const FILTERS = { market: "market-market", tag: "market-tag", sector: "market-sector", index: "market-index" };
 const [pane, box, form] = ["market-rows", "market-text", "column-form"].map(byId);
 
@@ -61,9 +61,9 @@ function drawRows() {
 function draw() {
   drawnOrder = state.order;
   ordered = sorted(loaded.rows, state.order);
-  // A move of long ago does not belong among today's.
+  // The figures of a stale or delisted row are old, so it is not ranked among current rows.
   const old = ordered.filter(({ status }) => status);
-  if (!LASTING.includes(state.order.replace(/^-/, ""))) ordered = [...ordered.filter(({ status }) => !status), ...old];
+  if (!TIMELESS_COLUMNS.includes(state.order.replace(/^-/, ""))) ordered = [...ordered.filter(({ status }) => !status), ...old];
   columns = chooseColumns();
   const onSort = (order) => ((pane.scrollTop = 0), update({ order }, { replace: true }));
   fill(pane.querySelector("thead"), headings(columns, { sort: state.order, onSort }));

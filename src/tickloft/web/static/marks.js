@@ -39,7 +39,7 @@ export function placeMarks(chart, axis, gaps) {
   return marks;
 }
 
-/** Marks that would overlap become one {at, letter, texts}. Unlike ones show their number. */
+/** Marks that would overlap become one {at, letter, texts}. A mix of kinds shows its count as the letter. */
 export function clusters(marks, pixelsPerBar) {
   const groups = [];
   for (const mark of marks.toSorted((a, b) => a.at - b.at)) {

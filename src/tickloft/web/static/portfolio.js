@@ -22,7 +22,7 @@ const tidy = (shares) => +shares.toPrecision(15);
 const change = (holding, changes) =>
   editHoldings((all) => all.map((one) => (isSame(one, holding) ? { ...one, ...changes } : one)));
 
-/** Holdings that name only a ticker, as old links and release 0.1's do, with their keys. */
+/** Adds keys to holdings that name only a ticker, as release 0.1's links and saved portfolios do. */
 async function withKeys(holdings, signal) {
   const symbols = holdings.filter(({ instrument }) => !instrument).map(({ symbol }) => symbol);
   if (!symbols.length) return holdings;
@@ -54,7 +54,7 @@ async function value(signal, given, currency, linked) {
 }
 
 /** An input that changes nothing until Enter is pressed or it is left, and then only if valid. */
-function confirmed(attributes, save) {
+function confirmedInput(attributes, save) {
   const commit = (input) => {
     if (!input.checkValidity()) input.value = attributes.value;
     else if (input.value !== `${attributes.value}`) save(input.value);
@@ -77,17 +77,17 @@ function remove({ holding }, button) {
 }
 
 function columns(rows) {
-  const shares = ({ symbol, shares, holding }) => confirmed(
+  const shares = ({ symbol, shares, holding }) => confirmedInput(
     { type: "number", step: "any", required: true, min: -MOST_SHARES, max: MOST_SHARES, value: tidy(shares), "aria-label": `Shares of ${symbol}` },
     (text) => change(holding, { shares: +text, day: today() }));
   const last = ({ symbol, close, currency, holding }) => [exact(close), close != null && (currency
     ? h("small", {}, currency)
-    : confirmed({ class: "stated", pattern: "[A-Za-z]{3,5}", placeholder: "USD?", value: holding.stated, "aria-label": `Currency of ${symbol}` },
+    : confirmedInput({ class: "stated", pattern: "[A-Za-z]{3,5}", placeholder: "USD?", value: holding.stated, "aria-label": `Currency of ${symbol}` },
       (stated) => change(holding, { stated })))];
   const who = (row) => [
     row.colour && dot(row.colour), link(row.symbol, () => openChart(row.symbol)), " ", badge(row.status ?? (row.unfinished && "unfinished day"), "warn"),
     h("div", { class: "muted" }, row.close == null ? row.note : row.name),
-    row.status === "gone" && !isLinked() && link(`Hold today's ${row.symbol} instead`, () => moveOver(row.holding)),
+    row.status === "gone" && !isLinked() && link(`Hold today's ${row.symbol} instead`, () => moveToTodaysTicker(row.holding)),
     row.split && h("div", { class: "warn" }, `${row.holding.shares} on ${row.holding.day}, since split ${splitRatio(row.split)}`),
   ];
   const removal = (row) => !isLinked() &&
@@ -174,7 +174,7 @@ function show(result) {
 }
 
 const wanted = () => (isLinked() ? linkedHoldings() : savedHoldings());
-// The holdings stay in sight after an error, so that one which causes it can be removed.
+// The holdings stay in sight after an error, so that the one at fault can be removed.
 const load = loader(value, show, ({ message }) =>
   show({ ...NOTHING, rows: wanted().map((holding) => ({ ...holding, note: message, holding })) }));
 
@@ -210,7 +210,7 @@ async function add(asked, shares, replaced) {
 }
 
 /** Only the holder can say whether the ticker still means the same company. */
-function moveOver(holding) {
+function moveToTodaysTicker(holding) {
   submit(() => add(holding.symbol, holding.shares, holding));
 }
 

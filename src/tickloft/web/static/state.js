@@ -3,7 +3,7 @@
 
 export const MOST_SYMBOLS = 6;
 export const VIEWS = { chart: "Chart", market: "Market", portfolio: "Portfolio", health: "Health" };
-/** The parts of the address that say which stretch a chart shows. */
+/** The parts of the address that say which range of time a chart shows. */
 export const NO_STRETCH = { range: "", start: "", end: "", count: "", prefer: "" };
 
 const DEFAULTS = {
@@ -17,9 +17,9 @@ const ALLOWED = {
   view: Object.keys(VIEWS), style: ["line", "area", "candles"], adjust: ["all", "splits", "none", "difference"],
   hours: ["regular", "all"], scale: ["price", "percent"], theme: ["light", "dark"],
 };
-// What a bare address starts with.
+// Settings that the browser saves, and uses when the address does not give them.
 const REMEMBERED = ["theme", "currency"];
-// A portfolio in a link. It stays in the address only on its own view, so a shared chart hides it.
+// A portfolio in a link. It is in the address only in the portfolio view, so chart links do not leak it.
 const LINKED = ["hold", "held"];
 
 export const state = {};

@@ -37,7 +37,7 @@ const load = loader(
   (error) => fill(byId("summary"), h("p", { class: "down" }, error.message)),
 );
 
-/** It reads as the history below it does, so the two give one close and one change. */
+/** Uses the history table's adjustment and hours, so that the two agree. */
 export function showSummary(symbol) {
   document.title = title;
   load({ symbols: symbol, adjust: state.adjust, hours: state.hours }, store.version);

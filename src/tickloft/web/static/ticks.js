@@ -1,10 +1,10 @@
 // Round values for the labels of a price axis.
 
-const PLACES = 7;
+const LABELS = 7;
 const tidy = (value) => +value.toPrecision(12);
 
 function evenTicks(low, high) {
-  const gap = (high - low) / PLACES;
+  const gap = (high - low) / LABELS;
   const power = 10 ** Math.floor(Math.log10(gap));
   const step = power * [1, 2, 5, 10].find((size) => size * power >= gap * 0.7);
   const first = Math.ceil(low / step);

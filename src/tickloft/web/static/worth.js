@@ -38,7 +38,7 @@ function point(at) {
     h("span", { class: "muted" }, "Today's shares at each day's last closes, without dividends"));
 }
 
-/** A date to compare others with as text, so it may be one such as 02-31. */
+/** The result is only compared as text, so an impossible date such as 02-31 does no harm. */
 function monthsBefore(day, months) {
   const month = new Date(day.slice(0, 7));
   month.setUTCMonth(month.getUTCMonth() - months);
