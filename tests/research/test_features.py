@@ -16,7 +16,9 @@ from tests.sources.boursorama.snapshots import write_day
 from tickloft import UsageError
 from tickloft.market.spans import Bound
 from tickloft.research.indicators import find_indicator
-from tickloft.research.specs import feature_units
+from tickloft.market.actions import price_columns
+from tickloft.research.specs import parse_features
+from tickloft.research.units import unit_of
 from tickloft.research.tape import time_order
 
 CLOSE = pl.col("close")
@@ -233,7 +235,8 @@ def test_a_feature_knows_its_unit():
         "other": ["rsi(14)", "close / sma(5)", "close * volume", "rank(close)", "log()", "gap()"],
     }
     for unit, specs in expected.items():
-        assert feature_units(specs) == dict.fromkeys(specs, unit)
+        for name, tree in parse_features(specs).items():
+            assert unit_of(tree, price_columns(sampled=True)) == unit, name
 
 
 def test_a_date_is_each_calendars_own_day(loft):

@@ -76,6 +76,13 @@ class Interval:
         """The greatest length of a day, week or month, or of a multiple of one."""
         return self.count * {"d": 1, "w": 7, "mo": 31}[self.unit]
 
+    @property
+    def usual_days(self) -> float:
+        """About how long it is, for putting intervals of any unit in order."""
+        if self.intraday:
+            return self.nanoseconds / DAY_NS
+        return self.count * 30.4 if self.unit == "mo" else self.most_days
+
     def __str__(self) -> str:
         return f"{self.count}{self.unit}"
 

@@ -108,7 +108,7 @@ def _whole_file(table: Table, file: DataFile, columns: Sequence[str]) -> Decoded
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    (path,) = table.reach([file], narrow=False)
+    (path,) = table.paths_to([file], narrow=False)
     try:
         with pq.ParquetFile(path, memory_map=True, read_dictionary=[INSTRUMENT]) as parquet:
             stored = parquet.schema_arrow.names

@@ -76,7 +76,7 @@ def _with_close(
     if shape.dated:
         # A week or month is stamped with its first day, so count it up to the day before the next.
         assert shape.interval
-        extra = shape.interval.count * {"d": 1, "w": 7, "mo": 31}[shape.interval.unit] - 1
+        extra = shape.interval.most_days - 1
         low, high, bar_day = first - extra, last + 1, stamp + extra
     else:
         starts = pl.Series([days.day_start(one) // shape.unit_ns for one in range(first, last + 2)])

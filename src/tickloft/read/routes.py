@@ -53,10 +53,7 @@ def needs_calendar(interval: Interval) -> bool:
 
 
 def _length(shape: Shape) -> float:
-    interval = shape.interval
-    if interval is None or interval.intraday:
-        return interval.nanoseconds / 86_400e9 if interval else 0
-    return interval.count * {"d": 1, "w": 7, "mo": 30.4}[interval.unit]
+    return shape.interval.usual_days if shape.interval else 0
 
 
 def lines_up(source: Shape, interval: Interval) -> bool:

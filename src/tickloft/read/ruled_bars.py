@@ -22,6 +22,7 @@ from tickloft.market.intervals import DAY
 from tickloft.market.schema import PRICES, QUOTES, TICKS, Shape
 from tickloft.market.spans import Span
 from tickloft.read.adjust import Adjustment
+from tickloft.read.derive import day_stamp
 from tickloft.read.routes import Route, check_choices, needs_calendar
 from tickloft.read.selection import Selection, StoredQuery
 
@@ -191,7 +192,7 @@ class _Market:
         return bars.with_columns(spread=spreads["close"], quotes="trades")
 
     def _stamp(self, day: int) -> int:
-        return day if self._shape.dated else self._calendar.day_start(day) // self._shape.unit_ns
+        return day_stamp(day, self._shape, self._calendar)
 
     def _day(self, stamp: int) -> int:
         return stamp if self._shape.dated else self._calendar.day_of(stamp * self._shape.unit_ns)

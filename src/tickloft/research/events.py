@@ -214,7 +214,7 @@ def _streams(selection: Selection, names: Sequence[str], hours: str | None) -> l
             raise UsageError(
                 f"there is no stream {name!r}; use ticks, quotes, actions or an interval like 5m"
             ) from None
-    lengths = sorted(intervals, key=_seconds)
+    lengths = sorted(intervals, key=lambda one: (one.usual_days, one.unit))
     streams = []
     for length in lengths:
         bar_query(selection, length, "none", hours)  # refuses bad arguments now, and not later
@@ -230,12 +230,6 @@ def _streams(selection: Selection, names: Sequence[str], hours: str | None) -> l
             query = across_rolls(selection, partial(StoredQuery, shape=shape), bar_query)
             streams.append(_Stream(shape.table, kind, partial(_stored, query, shape.table, kind)))
     return streams
-
-
-def _seconds(interval: Interval) -> tuple[float, str]:
-    """A sort key that orders intervals by their rough length."""
-    unit = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "mo": 2_630_000}[interval.unit]
-    return interval.count * unit, interval.unit
 
 
 def _as_events(rows: pl.DataFrame, name: str, kind: type) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from tickloft.read.frames import Frame, HoldsFrames
 
 MAX_QUANTILES = 100
 # Labels that overlap move together, so the t-statistic counts blocks of this many horizons.
-_HORIZONS_PER_BLOCK = 4
+HORIZONS_PER_BLOCK = 4
 _POINTS_AVERAGED = 20
 _COLOURS = ("#2563eb", "#ea580c", "#16a34a", "#9333ea", "#dc2626", "#0891b2", "#64748b")
 
@@ -59,7 +59,7 @@ class FactorReport(HoldsFrames[Frame]):
 
     @property
     def _scores(self) -> pl.DataFrame:
-        ic, length = pl.col("ic").drop_nulls(), _HORIZONS_PER_BLOCK * self.horizon
+        ic, length = pl.col("ic").drop_nulls(), HORIZONS_PER_BLOCK * self.horizon
         blocks = (
             self._ic.drop_nulls("ic")
             .group_by("feature", block=pl.int_range(pl.len()).over("feature") // length)

@@ -16,6 +16,7 @@ import polars as pl
 import tickloft
 from tickloft.errors import UsageError
 from tickloft.read.frames import Frame, HoldsFrames
+from tickloft.research.factor_report import HORIZONS_PER_BLOCK
 from tickloft.research.dataset import Dataset
 
 DEFAULT_FEATURES = (
@@ -98,7 +99,7 @@ class Forecast(HoldsFrames[Frame]):
         """
         from scipy.stats import ttest_1samp
 
-        gains, length = self._gains(rival)["gain"].to_numpy(), 4 * self.horizon
+        gains, length = self._gains(rival)["gain"].to_numpy(), HORIZONS_PER_BLOCK * self.horizon
         blocks = gains[: len(gains) // length * length].reshape(-1, length).mean(axis=1)
         if len(blocks) < 2 or np.ptp(blocks) == 0:
             return 1.0

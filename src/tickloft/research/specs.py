@@ -332,11 +332,3 @@ def _parameters(
         else:
             raise UsageError(f"{parameter} must be a whole number of at most {MAX_PARAMETER:,}")
     return parameters
-
-
-def feature_units(features: Features) -> dict[str, units.Unit]:
-    """Whether each feature's values are prices, volumes or neither, as a chart's axes need."""
-    return {
-        name: units.unit_of(tree, price_columns(sampled=True))
-        for name, tree in parse_features(features).items()
-    }

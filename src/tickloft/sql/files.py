@@ -52,13 +52,13 @@ def is_readable(table: Table) -> bool:
     """Whether DuckDB can read the files, without any extension."""
     if not table.files or not all(kind in _TYPES for kind in table.columns.values()):
         return False
-    return not table.folder.storage_options or "://" not in table.reach(table.files, narrow=True)[0]
+    return not table.folder.storage_options or "://" not in table.paths_to(table.files, narrow=True)[0]
 
 
 def all_rows(table: Table, files: Sequence[DataFile]) -> str:
     """The SQL table function that reads these files as they are stored."""
     # With the schema given, no footer is read until a query needs that file.
-    paths = ", ".join(literal(glob.escape(place)) for place in table.reach(files, narrow=True))
+    paths = ", ".join(literal(glob.escape(place)) for place in table.paths_to(files, narrow=True))
     schema = ", ".join(
         f"{literal(column)}: {{name: {literal(column)}, type: '{_TYPES[kind][0]}', "
         "default_value: null}"

@@ -135,7 +135,7 @@ def _ends(files: FileList, keys: list[str], end: str, read: ReadStamps) -> pl.Da
     """
     sign = 1 if end == "first" else -1
 
-    def reach(file: DataFile) -> int:
+    def paths_to(file: DataFile) -> int:
         return sign * (file.first if end == "first" else file.last)
 
     waiting = sorted(files.overlapping(EARLIEST, LATEST, keys), key=reach)

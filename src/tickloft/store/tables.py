@@ -166,7 +166,7 @@ class Table:
     def locate(self, file: DataFile) -> str:
         return self.folder.locate(f"{self.name}/{file.name}")
 
-    def reach(
+    def paths_to(
         self,
         files: Iterable[DataFile],
         *,
@@ -178,7 +178,7 @@ class Table:
         A `narrow` read may need only a small part of them. Local files are checked for damage:
         whole, or in the `wanted` row groups.
         """
-        places = self.folder.reach(self.sizes(files), narrow=narrow)
+        places = self.folder.paths_to(self.sizes(files), narrow=narrow)
         for place in places if self.folder.storage_options is None else ():
             if (checksum := named_checksum(place)) is None:
                 continue
@@ -223,7 +223,7 @@ class Table:
             return pl.LazyFrame(schema=self.schema | extra)
         narrow = keys is not None and len(keys) <= _NARROW_KEYS
         wanted = partial(may_hold, low=low, high=high, keys=keys) if self.ranged else None
-        places = self.reach(files, narrow=narrow, wanted=wanted)
+        places = self.paths_to(files, narrow=narrow, wanted=wanted)
         if located:
             rows = pl.concat(
                 self._open([place], ROW).with_columns(pl.lit(file.name).alias(FILE))

@@ -11,6 +11,7 @@ import polars as pl
 
 from tickloft.market.calendars import Calendar
 from tickloft.sources.feed import LINE, SOURCE
+from tickloft.sources.tabular.paired_rows import BAR, merge_pairs
 from tickloft.sources.tabular.table import UTC
 
 _TOTALS = ("volume", "trades")
@@ -39,27 +40,12 @@ def fold_auctions(rows: pl.DataFrame, amounts: list[str]) -> tuple[pl.DataFrame,
 
     `amounts` are the extra columns that are summed, such as turnover.
     """
-    bar = (SOURCE, "symbol", "time")
     is_auction = pl.col(UTC) == pl.col("time").dt.epoch("ns")
-    paired = (pl.len().over(bar) == 2) & (is_auction.sum().over(bar) == 1)
-    pairs = rows.filter(paired)
+    paired = (pl.len().over(BAR) == 2) & (is_auction.sum().over(BAR) == 1)
     rules = {
-        "open": pl.col("open").drop_nulls().first(),
-        "high": pl.max("high"),
-        "low": pl.min("low"),
-        **{n: pl.when(pl.count(n) > 0).then(pl.sum(n)) for n in (*_TOTALS, *amounts)},
+        n: pl.when(pl.count(n) > 0).then(pl.sum(n)) for n in (*_TOTALS, *amounts)
     }
     if "volume" in rows:
         mean = (pl.col("vwap") * pl.col("volume")).sum() / pl.sum("volume")
         rules["vwap"] = pl.when(pl.count("vwap") == 2).then(mean).fill_nan(None)
-    folded = (
-        pairs.sort(UTC)
-        .group_by(bar)
-        .agg(
-            rules.get(name, pl.col(name).drop_nulls().last()).alias(name)
-            for name in rows.columns
-            if name not in bar
-        )
-    )
-    whole = pl.concat([rows.filter(~paired), folded.select(rows.columns).cast(rows.schema)])
-    return whole.sort(SOURCE, LINE, maintain_order=True), folded[SOURCE]
+    return merge_pairs(rows, paired, UTC, rules)

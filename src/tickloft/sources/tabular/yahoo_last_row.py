@@ -6,16 +6,16 @@ import polars as pl
 
 from tickloft.market.schema import PRICES
 from tickloft.sources.feed import LINE, SOURCE
+from tickloft.sources.tabular.paired_rows import BAR, merge_pairs
 from tickloft.sources.tabular.table import WALL
 
 
 def fold_live_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     """Merge each such row into its week or month. Also gives each merged row's `SOURCE`."""
-    series, period = (SOURCE, "symbol"), (SOURCE, "symbol", "time")
     paired = (
-        (pl.col("time") == pl.col("time").max().over(series))
-        & (pl.len().over(period) == 2)
-        & (pl.col(WALL).n_unique().over(period) == 2)
+        (pl.col("time") == pl.col("time").max().over(SOURCE, "symbol"))
+        & (pl.len().over(BAR) == 2)
+        & (pl.col(WALL).n_unique().over(BAR) == 2)
     )
     pairs = rows.filter(paired)
     if pairs.is_empty() or not {*PRICES, "volume"} <= set(rows.columns):
@@ -25,21 +25,8 @@ def fold_live_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     caught_up = (close.first() == close.last()) & (volume.first() >= volume.last())
     caught_up &= (high.first() >= high.last()) & (low.first() <= low.last())
     rules = {
-        "open": pl.col("open").drop_nulls().first(),
-        "high": high.max(),
-        "low": low.min(),
         "volume": pl.when(caught_up).then(volume.first()).otherwise(volume.sum()),
         "dividend": pl.max("dividend"),
         "split": pl.max("split"),
     }
-    folded = (
-        pairs.sort(WALL)
-        .group_by(period)
-        .agg(
-            rules.get(name, pl.col(name).drop_nulls().last()).alias(name)
-            for name in rows.columns
-            if name not in period
-        )
-    )
-    whole = pl.concat([rows.filter(~paired), folded.select(rows.columns)])
-    return whole.sort(SOURCE, LINE, maintain_order=True), folded[SOURCE]
+    return merge_pairs(rows, paired, WALL, rules)

@@ -56,7 +56,7 @@ class Bucket(Folder):
     def locate(self, name: str) -> str:
         return f"{self.objects.url}/{name}"
 
-    def reach(self, files: Mapping[str, int], *, narrow: bool = False) -> list[str]:
+    def paths_to(self, files: Mapping[str, int], *, narrow: bool = False) -> list[str]:
         wasteful = narrow and self._mirror.unchecked_bytes(files) > _NARROW_BYTES
         paths = None if wasteful else self._mirror.fetch(files)
         return paths or [self.locate(name) for name in files]

@@ -39,7 +39,7 @@ class Folder:
     def locate(self, name: str) -> str:
         return self._prefix + name
 
-    def reach(self, files: Mapping[str, int], *, narrow: bool = False) -> Sequence[str]:
+    def paths_to(self, files: Mapping[str, int], *, narrow: bool = False) -> Sequence[str]:
         """The paths or URLs at which to read data files. `files` maps their names to sizes."""
         return [self._prefix + name for name in files]
 
