@@ -189,7 +189,7 @@ def vendor(kind, *arguments):
 
 
 def backfill(kind, count, plan):
-    from tickloft.sources.vendors.limits import parse_limits
+    from tickloft.sources.vendors.rate_limits import parse_limits
 
     (limit,) = parse_limits(plan)
     with vendor(kind, limit.requests, limit.seconds) as (loft, report):

@@ -39,7 +39,7 @@ def loft(tmp_path):
 SMALL_SIZES = {
     "store.upkeep.compaction.SMALL_ROWS": 250,
     "read.segments.SEGMENT_ROWS": 4500,
-    "read.filling._SMALLEST_COPY": 50,
+    "read.cache_policy._SMALLEST_COPY": 50,
     "kernels.order._SLAB_ROWS": 700,
     "read.decoding._BULK_ROWS": 8000,
     "read.stored._WIDE_SYMBOLS": 4,

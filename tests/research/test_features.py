@@ -14,12 +14,12 @@ from tests.builders import daily, june
 from tests.research.markets import daily_market, sessions, store_market, walk
 from tests.sources.boursorama.snapshots import write_day
 from tickloft import UsageError
+from tickloft.market.actions import price_columns
 from tickloft.market.spans import Bound
 from tickloft.research.indicators import find_indicator
-from tickloft.market.actions import price_columns
 from tickloft.research.specs import parse_features
-from tickloft.research.units import unit_of
 from tickloft.research.tape import time_order
+from tickloft.research.units import unit_of
 
 CLOSE = pl.col("close")
 # Beside each feature, the same worked out on a frame of adjusted bars.

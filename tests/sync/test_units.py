@@ -8,7 +8,7 @@ from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import PRICES
 from tickloft.sources.vendors.base import LastTrade
 from tickloft.sources.vendors.replies import ACTIONS
-from tickloft.sync.units import Download
+from tickloft.sync.price_units import Download
 
 
 def frame(bars, volume=1.0):

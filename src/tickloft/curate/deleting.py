@@ -8,8 +8,8 @@ from datetime import date
 
 import polars as pl
 
-from tickloft.curate.moving import forget_coverage, keyed_tables
 from tickloft.curate.own_tables import forget_own_rows
+from tickloft.curate.small_tables import forget_coverage, keyed_tables
 from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, Origin, Shape
 from tickloft.market.spans import Bound, Span, day_from_number

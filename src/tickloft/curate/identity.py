@@ -15,8 +15,8 @@ from datetime import date, timedelta
 import polars as pl
 
 from tickloft.curate.joining import join_instruments
-from tickloft.curate.moving import forget_coverage, keyed_tables
 from tickloft.curate.own_tables import move_own_rows, with_later_own_rows
+from tickloft.curate.small_tables import forget_coverage, keyed_tables
 from tickloft.errors import ConflictError, UsageError
 from tickloft.market.schema import INSTRUMENT
 from tickloft.market.spans import LATEST

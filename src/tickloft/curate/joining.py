@@ -6,8 +6,8 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from tickloft.curate.moving import COVERAGE, forget_coverage, keyed_tables
 from tickloft.curate.own_tables import move_own_rows
+from tickloft.curate.small_tables import COVERAGE, forget_coverage, keyed_tables
 from tickloft.errors import ConflictError
 from tickloft.market.likeness import OTHER_VENDOR
 from tickloft.market.schema import INSTRUMENT, ORIGIN, WRITE, Origin, Shape

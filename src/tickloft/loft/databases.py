@@ -65,7 +65,7 @@ class Databases(Reading[Frame]):
             >>> loft.import_database("postgresql://db/prices", "daily", watermark="updated")
         """
         given = locals()
-        from tickloft.export.returning import Returns
+        from tickloft.export.reimport import Returns
         from tickloft.write.databases import Request, import_table
         from tickloft.write.options import split_options
 

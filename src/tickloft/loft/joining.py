@@ -114,8 +114,8 @@ class Joining(Reading[Frame]):
             >>> loft.join_statements(loft.bars("AAPL"), "balance", "annual")
         """
         from tickloft.read.joins import AsOfJoin
-        from tickloft.research.joins import statement_records
         from tickloft.research.rows import beside, join_keys
+        from tickloft.research.synced_records import statement_records
 
         state = self._store.state(as_of)
         join = AsOfJoin(state, join_keys(rows), _length(interval), None, _nanoseconds(tolerance))
@@ -140,8 +140,8 @@ class Joining(Reading[Frame]):
             >>> loft.join_rates(loft.bars("FAKE", interval="1h"), interval="1h")
         """
         from tickloft.read.joins import AsOfJoin
-        from tickloft.research.joins import rate_records
         from tickloft.research.rows import beside, join_keys
+        from tickloft.research.synced_records import rate_records
 
         state, keys = self._store.state(as_of), join_keys(rows, need_symbols=False)
         join = AsOfJoin(state, keys, _length(interval), None, _nanoseconds(tolerance))

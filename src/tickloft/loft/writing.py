@@ -94,7 +94,7 @@ class Writing(Reading[Frame]):
         """
         given = locals()
         from tickloft.curate.ticker_maps import apply_ticker_changes
-        from tickloft.export.returning import Returns
+        from tickloft.export.reimport import Returns
         from tickloft.write.importing import import_paths
         from tickloft.write.options import split_options
 

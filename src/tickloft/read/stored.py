@@ -25,9 +25,9 @@ from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import ahead
 from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.market.spans import EARLIEST, LATEST
+from tickloft.read.cache_policy import Filling
 from tickloft.read.copies import BY_SYMBOL, BY_TIME, Copy
 from tickloft.read.decoding import DecodedRuns, decode, is_bulk
-from tickloft.read.filling import Filling
 from tickloft.read.memory import fits_in_memory, frame_bytes, require_room_for, reuse_freed_memory
 from tickloft.read.projection import Projection, Projections
 from tickloft.read.segments import Segment, Segments

@@ -16,8 +16,8 @@ import polars as pl
 import tickloft
 from tickloft.errors import UsageError
 from tickloft.read.frames import Frame, HoldsFrames
-from tickloft.research.factor_report import HORIZONS_PER_BLOCK
 from tickloft.research.dataset import Dataset
+from tickloft.research.factor_report import HORIZONS_PER_BLOCK
 
 DEFAULT_FEATURES = (
     "ret(1)",

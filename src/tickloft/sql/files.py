@@ -52,7 +52,9 @@ def is_readable(table: Table) -> bool:
     """Whether DuckDB can read the files, without any extension."""
     if not table.files or not all(kind in _TYPES for kind in table.columns.values()):
         return False
-    return not table.folder.storage_options or "://" not in table.paths_to(table.files, narrow=True)[0]
+    return (
+        not table.folder.storage_options or "://" not in table.paths_to(table.files, narrow=True)[0]
+    )
 
 
 def all_rows(table: Table, files: Sequence[DataFile]) -> str:

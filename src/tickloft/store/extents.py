@@ -135,16 +135,16 @@ def _ends(files: FileList, keys: list[str], end: str, read: ReadStamps) -> pl.Da
     """
     sign = 1 if end == "first" else -1
 
-    def paths_to(file: DataFile) -> int:
+    def nearest_stamp(file: DataFile) -> int:
         return sign * (file.first if end == "first" else file.last)
 
-    waiting = sorted(files.overlapping(EARLIEST, LATEST, keys), key=reach)
+    waiting = sorted(files.overlapping(EARLIEST, LATEST, keys), key=nearest_stamp)
     found, count = SCHEMA.to_frame(), 1
     while waiting:
         found = _combined([found, of_files(waiting[:count], read, keys)])
         waiting, count = waiting[count:], 2 * count
         if waiting:
-            settled = set(found.filter(sign * pl.col(end) <= reach(waiting[0]))["instrument"])
+            settled = set(found.filter(sign * pl.col(end) <= nearest_stamp(waiting[0]))["instrument"])
             keys = [key for key in keys if key not in settled]
             waiting = [file for file in waiting if may_hold(file, EARLIEST, LATEST, keys)]
     return found

@@ -25,7 +25,7 @@ from tickloft.sync.deliveries import Delivery, Task
 from tickloft.sync.fetching import SeriesFetcher
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.planning import Need, Target
-from tickloft.sync.units import Download
+from tickloft.sync.price_units import Download
 
 _NO_TRADES = "no trades"
 _NEIGHBOURS = 3  # sessions on either side of a hole, on which a second vendor must agree

@@ -17,7 +17,7 @@ from tickloft.sync.coverage import Days
 from tickloft.sync.deliveries import Delivery
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.planning import Need, lacking
-from tickloft.sync.units import Download
+from tickloft.sync.price_units import Download
 
 _SHARED_SESSIONS = 3
 _LATE_SESSIONS = 20  # by which a vendor may be late with a split

@@ -12,7 +12,7 @@ from tickloft.errors import TickloftError, UsageError
 from tickloft.redaction import logger, redact
 from tickloft.sources.vendors import asking, registry
 from tickloft.sources.vendors.base import Vendor
-from tickloft.sources.vendors.limits import seconds_needed
+from tickloft.sources.vendors.rate_limits import seconds_needed
 from tickloft.store.activity import announcing
 from tickloft.store.backends.folder import Folder
 from tickloft.store.backends.opening import open_folder

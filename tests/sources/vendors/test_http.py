@@ -11,7 +11,7 @@ from tests.sources.vendors.server import Reply, dropped
 from tests.sources.vendors.test_contract import fetch
 from tickloft.errors import UsageError
 from tickloft.sources.vendors import http, pacing, refusals, registry
-from tickloft.sources.vendors.limits import Limiter, parse_limits, seconds_needed
+from tickloft.sources.vendors.rate_limits import Limiter, parse_limits, seconds_needed
 
 MAY = day("2024-05-01")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from tickloft.market.schema import PRICES
-from tickloft.sources.feed import LINE, SOURCE
+from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.paired_rows import BAR, merge_pairs
 from tickloft.sources.tabular.table import WALL
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 import tenacity
 
 from tickloft.redaction import logger
-from tickloft.sources.vendors.limits import Limiter
+from tickloft.sources.vendors.rate_limits import Limiter
 from tickloft.sources.vendors.refusals import (
     QuotaSpentError,
     StoppedError,

@@ -22,8 +22,8 @@ from dotenv import dotenv_values
 from tickloft.errors import UsageError
 from tickloft.redaction import protect
 from tickloft.sources.vendors.base import Account, Vendor
-from tickloft.sources.vendors.limits import Limit, Limiter, parse_limits
 from tickloft.sources.vendors.pacing import Pacer
+from tickloft.sources.vendors.rate_limits import Limit, Limiter, parse_limits
 
 ENTRY_POINTS = "tickloft.vendors"
 BUILT_IN = ("yahoo", "alpaca", "tiingo", "fmp", "finnhub")
