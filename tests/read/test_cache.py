@@ -55,14 +55,14 @@ def rows(loft, small_files):
 @pytest.fixture
 def decoded(monkeypatch):
     """Collects the Parquet files of minutes that are opened."""
-    opened, reach = set(), Table.reach
+    opened, reach = set(), Table.paths_to
 
     def watched(table, files, **options):
         if table.name == "bars_1m":
             opened.update(files)
         return reach(table, files, **options)
 
-    monkeypatch.setattr(Table, "reach", watched)
+    monkeypatch.setattr(Table, "paths_to", watched)
     return opened
 
 

@@ -13,7 +13,7 @@ from tickloft.sync.coverage import (
     OUTSIDE_PLAN,
     PROVISIONAL,
     Mark,
-    painted,
+    overlaid,
     without,
 )
 
@@ -26,7 +26,7 @@ states = st.sampled_from([FETCHED, PROVISIONAL, FAILED, OUTSIDE_PLAN])
 def test_marks_agree_with_a_record_of_each_day(strokes, asked):
     marks, model = [], {}
     for (first, last), state in strokes:
-        marks = painted(marks, Mark(first, last, "vendor", state))
+        marks = overlaid(marks, Mark(first, last, "vendor", state))
         for one in DAYS:
             kept = model.get(one) == FETCHED or (model.get(one) == PROVISIONAL and state != FETCHED)
             if first <= one <= last and not kept:

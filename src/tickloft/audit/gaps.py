@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.audit import inferred_days
-from tickloft.audit.trading_time import Clock
+from tickloft.audit.trading_time import TradingClock
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, run_starts, stamps
 from tickloft.kernels.stretches import Stretches
@@ -111,7 +111,7 @@ def _inferred_searches(
     peers = peers.select("exchange", symbol="instrument").sort(INSTRUMENT)
     if peers.is_empty():
         return
-    all_days = Clock(np.array([-_LANE // 2]), np.array([_LANE // 2]))
+    all_days = TradingClock(np.array([-_LANE // 2]), np.array([_LANE // 2]))
     unbounded = selection._replace(span=Span())
     everything = _Search(unbounded, _DAYS, source, peers, utc, all_days)
     remembered = _days_held(state)
@@ -145,7 +145,7 @@ def _inferred_searches(
             if len(wanted) and len(days):
                 lanes = np.unique(owners[wanted])
                 members = series.filter(pl.col(INSTRUMENT).is_in(keys[lanes].implode()))
-                search = _Search(selection, shape, source, members, utc, Clock.of_days(days))
+                search = _Search(selection, shape, source, members, utc, TradingClock.of_days(days))
                 search.known = search.stretches(
                     lanes.searchsorted(owners[wanted]), starts[wanted], stops[wanted]
                 )
@@ -186,7 +186,7 @@ class _Search:
     source: Shape
     series: pl.DataFrame
     calendar: Calendar
-    clock: Clock
+    clock: TradingClock
     step: int = 0  # the seconds of a bar where the clock counts seconds; 0 where it counts days
     known: Stretches | None = None  # what `present` would find
     thin: set[str] | None = None  # see `find_gaps`
@@ -196,9 +196,12 @@ class _Search:
         selection: Selection, shape: Shape, source: Shape, series: pl.DataFrame, calendar: Calendar
     ) -> _Search:
         if shape.interval and shape.interval.intraday:
-            step, clock = shape.interval.nanoseconds // SECOND_NS, Clock.of_sessions(calendar)
+            step, clock = (
+                shape.interval.nanoseconds // SECOND_NS,
+                TradingClock.of_sessions(calendar),
+            )
         else:
-            step, clock = 0, Clock.of_days(calendar.days)
+            step, clock = 0, TradingClock.of_days(calendar.days)
         return _Search(selection, shape, source, series, calendar, clock, step)
 
     def gaps(self, kind: pl.DataType) -> Iterator[pl.DataFrame]:

@@ -13,7 +13,7 @@ from tickloft.market.intervals import SECOND_NS
 
 
 @dataclass(frozen=True)
-class Clock:
+class TradingClock:
     """A clock that runs during each [begin, end).
 
     Times and readings are all days or all seconds.
@@ -23,13 +23,13 @@ class Clock:
     ends: Integers
 
     @staticmethod
-    def of_days(days: Integers) -> Clock:
-        return Clock(days, days + 1)
+    def of_days(days: Integers) -> TradingClock:
+        return TradingClock(days, days + 1)
 
     @staticmethod
-    def of_sessions(calendar: Calendar) -> Clock:
+    def of_sessions(calendar: Calendar) -> TradingClock:
         begins, ends = (calendar.marks[:, side::2].ravel() // SECOND_NS for side in (0, 1))
-        return Clock(begins[begins < ends], ends[begins < ends])
+        return TradingClock(begins[begins < ends], ends[begins < ends])
 
     @cached_property
     def _readings(self) -> Integers:

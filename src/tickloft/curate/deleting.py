@@ -15,7 +15,7 @@ from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, Origin, Shape
 from tickloft.market.spans import Bound, Span, day_from_number
 from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
-from tickloft.write.checks import mark_from_ticks, mark_holes
+from tickloft.write.checks import mark_from_ticks, mark_missing_minutes
 from tickloft.write.moving import Move, forget_empty_series, move_rows
 from tickloft.write.rebuilding import forget_imports, rebuild_bars
 from tickloft.write.staging import DAYS, KEY, MINUTES, STAMP
@@ -59,7 +59,7 @@ def delete(
         if len(gone) and shape == MINUTES and DAYS not in shapes:
             _rebuild_days_of_fixed_minutes(pending, earlier, gone)
         if len(gone) and shape == MINUTES and TICKS not in shapes:
-            pending.state = mark_holes(pending.state, gone[INSTRUMENT])
+            pending.state = mark_missing_minutes(pending.state, gone[INSTRUMENT])
         if len(gone) and shape == DAYS:
             pending.state = mark_from_ticks(pending.state, gone[INSTRUMENT], pl.lit(False))
     if actions:

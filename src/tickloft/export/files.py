@@ -53,7 +53,7 @@ def export_each(
     frames: Iterable[pl.DataFrame], folder: Path, format: str, description: Description
 ) -> dict[Path, int]:
     """Write a file for each symbol. Gives the number of rows in each."""
-    from tickloft.export.per_symbol import by_symbol
+    from tickloft.export.per_symbol import frames_per_symbol
 
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file; name a folder to hold a file for each symbol")
@@ -67,7 +67,7 @@ def export_each(
     with (
         blaming(folder),
         tempfile.TemporaryDirectory(prefix=".", dir=folder, ignore_cleanup_errors=True) as scratch,
-        closing(by_symbol(frames, shape.schema, Path(scratch, "rows"))) as symbols,
+        closing(frames_per_symbol(frames, shape.schema, Path(scratch, "rows"))) as symbols,
     ):
         for symbol, own in symbols:
             path = folder / (file_stem(symbol) + ending)

@@ -11,7 +11,7 @@ import pyarrow as pa
 _CHUNK_ROWS = 1_000_000
 
 
-def by_symbol(
+def frames_per_symbol(
     batches: Iterable[pl.DataFrame], always: Iterable[str], spill: Path
 ) -> Generator[tuple[str, Iterator[pl.DataFrame]]]:
     """Each symbol's frames, with the columns in `always` and any others in which it has values.

@@ -29,7 +29,7 @@ _SYMBOL = pl.col("symbol").cast(pl.String)
 _SOURCE_AND_SYMBOL = {SOURCE: pl.UInt32, "symbol": pl.String}
 
 
-class Returns:
+class Reimport:
     """Turns each feed of one import into the feeds to store.
 
     An export may hold derived or adjusted bars, which are not stored rows. Storing them would

@@ -19,7 +19,7 @@ from tickloft.market.intervals import MINUTE
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from tickloft.market.bar_rules import Activity
+    from tickloft.market.bar_rules import ActivityRule
     from tickloft.market.calendars import Calendar
     from tickloft.market.conditions import ConditionTable
 
@@ -30,7 +30,7 @@ _ROUNDING = 1e-12
 
 def activity_bars(
     ticks: pl.DataFrame,
-    rule: Activity,
+    rule: ActivityRule,
     calendar: Calendar,
     hours: Grid,
     conditions: ConditionTable | None,

@@ -11,7 +11,7 @@ import polars as pl
 from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.grid import Take
 from tickloft.kernels.order import CHUNK_ROWS, Integers, expand_ranges
-from tickloft.kernels.runs import Numbers, Runs, Stamps
+from tickloft.kernels.runs import Numbers, PackedStamps, Runs
 from tickloft.market.conditions import EVERY_USE, Use
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import BAR_VALUES, Shape
@@ -137,7 +137,7 @@ def _is_taken(
     return taken
 
 
-def _groups(times: Stamps, run_stops: Integers, grid: Grid) -> tuple[Ints, _Bins]:
+def _groups(times: PackedStamps, run_stops: Integers, grid: Grid) -> tuple[Ints, _Bins]:
     """The first row of each group, and its bin."""
     rows = len(times.counts)
     if not rows:
@@ -159,7 +159,7 @@ def _groups(times: Stamps, run_stops: Integers, grid: Grid) -> tuple[Ints, _Bins
     return firsts, _Bins(*(column.take(at) for column in bins))
 
 
-def _cells(times: Stamps, run_stops: Integers, grid: Grid) -> Stamps | None:
+def _cells(times: PackedStamps, run_stops: Integers, grid: Grid) -> PackedStamps | None:
     """The times, rounded down to cells that each lie within one bin.
 
     None if there would be more cells than rows.
@@ -179,10 +179,12 @@ def _cells(times: Stamps, run_stops: Integers, grid: Grid) -> Stamps | None:
     for start in range(0, rows, CHUNK_ROWS):
         chunk = slice(start, start + CHUNK_ROWS)
         cells[chunk] = times._replace(counts=counts[chunk]).integers() // step - first // step
-    return Stamps(cells, first // step * step, step)
+    return PackedStamps(cells, first // step * step, step)
 
 
-def _astride(times: Stamps, stops: Ints, owners: Ints, bins: _Bins, grid: Grid, width: int) -> Ints:
+def _astride(
+    times: PackedStamps, stops: Ints, owners: Ints, bins: _Bins, grid: Grid, width: int
+) -> Ints:
     """The last rows of groups that reach past the end of their bin, where that matters."""
     lasts = times.integers(stops - 1)
     late = np.flatnonzero(lasts + width > bins.ends)

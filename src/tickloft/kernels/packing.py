@@ -80,7 +80,7 @@ class PlainFloats(Packing):
         return as_column(name, values)
 
 
-class Steps(Packing):
+class Counts(Packing):
     """Integers, dates and times as counts of `step` from `base`."""
 
     @property
@@ -118,7 +118,7 @@ class Coded(Packing):
         return self._listed[as_rows(values)].alias(name)
 
 
-PACKINGS = {kind.__name__: kind for kind in (Decimals, PlainFloats, Steps, Coded)}
+PACKINGS = {kind.__name__: kind for kind in (Decimals, PlainFloats, Counts, Coded)}
 
 
 def _with_nulls(column: pl.Series, missing: NDArray[np.bool_]) -> pl.Series:
@@ -184,11 +184,11 @@ def _pack_integers(column: pl.Series) -> tuple[Packing, Array] | None:
     counts, base, step = coarsen(filled.to_numpy())
     highest = int(counts.max())
     if not column.has_nulls():
-        return Steps((base, step)), counts.astype(narrowest(highest))
+        return Counts((base, step)), counts.astype(narrowest(highest))
     if highest + 1 >= 2**64:
         return None
     counts[column.is_null().to_numpy()] = highest + 1
-    return Steps((base, step, highest + 1)), counts.astype(narrowest(highest + 1))
+    return Counts((base, step, highest + 1)), counts.astype(narrowest(highest + 1))
 
 
 def _pack_coded(column: pl.Series) -> tuple[Packing, Array]:

@@ -35,7 +35,7 @@ class Numbers(NamedTuple):
         return values / self.divisor if self.divisor else values
 
 
-class Stamps(NamedTuple):
+class PackedStamps(NamedTuple):
     """Stamps as `counts * step + base`."""
 
     counts: Integers
@@ -86,9 +86,9 @@ class Runs:
         return stamps(self.rows)
 
     @property
-    def stamps(self) -> Stamps:
+    def stamps(self) -> PackedStamps:
         """`times`, left packed if they are."""
-        return Stamps(self.times)
+        return PackedStamps(self.times)
 
     def floats(self, name: str) -> Floats:
         """A column with NaN for null; empty if there is no such column."""

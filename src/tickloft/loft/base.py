@@ -24,7 +24,7 @@ from tickloft.store.versions import AsOf
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 
-def outlasting_prunes(verb: Verb) -> Verb:
+def retried_after_prune(verb: Verb) -> Verb:
     """Start a read again if its version is pruned while it runs.
 
     That is rare, and retrying is cheaper than having every read take a lease on its version.

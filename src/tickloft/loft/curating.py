@@ -9,7 +9,7 @@ import polars as pl
 
 import tickloft
 from tickloft.errors import UsageError
-from tickloft.loft.base import outlasting_prunes
+from tickloft.loft.base import retried_after_prune
 from tickloft.loft.describing import Describing, day_of
 from tickloft.market.actions import NO_ACTION
 from tickloft.market.schema import Shape
@@ -27,7 +27,7 @@ def _with_contracts(selection: Selection) -> Selection:
 
 
 class Curating(Describing[Frame]):
-    @outlasting_prunes
+    @retried_after_prune
     def gaps(
         self,
         symbols: Symbols = None,
@@ -57,7 +57,7 @@ class Curating(Describing[Frame]):
         with self._store.holding(selection.state):
             return self._shown(find_gaps(selection, shape_named(interval)).drop("missing"), tz)
 
-    @outlasting_prunes
+    @retried_after_prune
     def check(
         self,
         symbols: Symbols = None,
@@ -98,7 +98,7 @@ class Curating(Describing[Frame]):
     def _found(self, findings: tickloft.Findings) -> tickloft.Findings[Frame]:
         return cast("tickloft.Findings[Frame]", findings.shown_by(self._converter()))
 
-    @outlasting_prunes
+    @retried_after_prune
     def diff(
         self,
         old: AsOf,
@@ -148,7 +148,7 @@ class Curating(Describing[Frame]):
         with self._store.holding(before), self._store.holding(after):
             yield from map(self._shown, Diff(before, after, wanted).batches(table))
 
-    @outlasting_prunes
+    @retried_after_prune
     def explain(
         self, symbol: str, time: Moment, *, interval: str | None = None, as_of: AsOf | None = None
     ) -> tickloft.Explanation:

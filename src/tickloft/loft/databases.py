@@ -65,13 +65,13 @@ class Databases(Reading[Frame]):
             >>> loft.import_database("postgresql://db/prices", "daily", watermark="updated")
         """
         given = locals()
-        from tickloft.export.reimport import Returns
-        from tickloft.write.databases import Request, import_table
+        from tickloft.export.reimport import Reimport
+        from tickloft.write.databases import TableImport, import_table
         from tickloft.write.options import split_options
 
-        request = Request(Address.parse(url), table, schema, watermark, look_back, order_by)
+        request = TableImport(Address.parse(url), table, schema, watermark, look_back, order_by)
         reading, options = split_options(given)
-        exports = Returns(self._in_polars().replay, reading, options)
+        exports = Reimport(self._in_polars().replay, reading, options)
         return import_table(self._store, request, reading, options, exports)
 
     def preview_database(
@@ -110,14 +110,14 @@ class Databases(Reading[Frame]):
             >>> loft.preview_database("postgresql://db/prices", "daily")
         """
         given = locals()
-        from tickloft.write.databases import Request, preview_table
+        from tickloft.write.databases import TableImport, preview_table
         from tickloft.write.importing import with_zones_of
         from tickloft.write.options import split_options
 
         reading, _ = split_options(given)
         with suppress(StoreError):  # there may be no store yet
             reading = with_zones_of(self._store.state(), reading)
-        return preview_table(Request(Address.parse(url), table, schema), reading)
+        return preview_table(TableImport(Address.parse(url), table, schema), reading)
 
     def export_database(
         self,

@@ -7,7 +7,7 @@ from datetime import date
 from typing import TYPE_CHECKING
 
 from tickloft.errors import UsageError
-from tickloft.loft.base import Verbs, outlasting_prunes
+from tickloft.loft.base import Verbs, retried_after_prune
 from tickloft.market.spans import Bound, Moment, day_from_number
 from tickloft.read.frames import Frame, TableSource
 from tickloft.report import Change
@@ -162,7 +162,7 @@ class Describing(Verbs[Frame]):
 
         return self._change(f"reuse {symbol}", lambda at: reuse(at, symbol))
 
-    @outlasting_prunes
+    @retried_after_prune
     def universe(
         self,
         on: Moment | None = None,

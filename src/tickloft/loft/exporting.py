@@ -8,7 +8,7 @@ from typing import Literal
 
 import polars as pl
 
-from tickloft.loft.base import outlasting_prunes
+from tickloft.loft.base import retried_after_prune
 from tickloft.loft.reading import Adjust, Hours, Reading
 from tickloft.market.spans import Moment
 from tickloft.read.frames import Frame
@@ -18,7 +18,7 @@ from tickloft.store.versions import AsOf
 
 
 class Exporting(Reading[Frame]):
-    @outlasting_prunes
+    @retried_after_prune
     def export(
         self,
         path: str | os.PathLike[str],

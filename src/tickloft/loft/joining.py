@@ -12,7 +12,7 @@ import polars as pl
 
 import tickloft
 from tickloft.errors import UsageError
-from tickloft.loft.base import outlasting_prunes
+from tickloft.loft.base import retried_after_prune
 from tickloft.loft.reading import Hours, Reading
 from tickloft.market.bar_rules import MidPrice, bar_rule
 from tickloft.market.intervals import Interval
@@ -28,7 +28,7 @@ _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class Joining(Reading[Frame]):
-    @outlasting_prunes
+    @retried_after_prune
     def join(
         self,
         rows: Rows,
@@ -59,12 +59,12 @@ class Joining(Reading[Frame]):
             >>> loft.join(loft.bars("FAKE"), "earnings", columns=["eps"], tolerance="120d")
         """
         from tickloft.read.joins import AsOfJoin
-        from tickloft.research.rows import beside, join_keys
+        from tickloft.research.rows import beside, join_columns
         from tickloft.store.own_tables import own_table
 
         state = self._store.state(as_of)
         own = own_table(state, table)
-        keys = join_keys(rows, need_symbols=own.has_symbols)
+        keys = join_columns(rows, need_symbols=own.has_symbols)
         names = (
             [columns] if isinstance(columns, str) else own.schema if columns is None else columns
         )
@@ -73,7 +73,7 @@ class Joining(Reading[Frame]):
         join = AsOfJoin(state, keys, _length(interval), hours, _nanoseconds(tolerance))
         return beside(rows, join.table(own, names), own.name)
 
-    @outlasting_prunes
+    @retried_after_prune
     def join_quotes(self, trades: Rows, *, as_of: AsOf | None = None) -> Rows:
         """Each row beside its symbol's bid and ask from strictly before its time.
 
@@ -85,13 +85,13 @@ class Joining(Reading[Frame]):
             >>> loft.join_quotes(loft.ticks("FAKE", "2024-03-08", "2024-03-08"))
         """
         from tickloft.research.quotes import last_quotes
-        from tickloft.research.rows import beside, join_keys
+        from tickloft.research.rows import beside, join_columns
 
-        keys = join_keys(trades)
+        keys = join_columns(trades)
         selection = self._select(keys["symbol"].unique().to_list(), None, None, as_of)
         return beside(trades, last_quotes(selection, keys), "quote")
 
-    @outlasting_prunes
+    @retried_after_prune
     def join_statements(
         self,
         rows: Rows,
@@ -114,14 +114,14 @@ class Joining(Reading[Frame]):
             >>> loft.join_statements(loft.bars("AAPL"), "balance", "annual")
         """
         from tickloft.read.joins import AsOfJoin
-        from tickloft.research.rows import beside, join_keys
+        from tickloft.research.rows import beside, join_columns
         from tickloft.research.synced_records import statement_records
 
         state = self._store.state(as_of)
-        join = AsOfJoin(state, join_keys(rows), _length(interval), None, _nanoseconds(tolerance))
+        join = AsOfJoin(state, join_columns(rows), _length(interval), None, _nanoseconds(tolerance))
         return beside(rows, join.records(statement_records(state, statement, period)), statement)
 
-    @outlasting_prunes
+    @retried_after_prune
     def join_rates(
         self,
         rows: Rows,
@@ -140,14 +140,14 @@ class Joining(Reading[Frame]):
             >>> loft.join_rates(loft.bars("FAKE", interval="1h"), interval="1h")
         """
         from tickloft.read.joins import AsOfJoin
-        from tickloft.research.rows import beside, join_keys
+        from tickloft.research.rows import beside, join_columns
         from tickloft.research.synced_records import rate_records
 
-        state, keys = self._store.state(as_of), join_keys(rows, need_symbols=False)
+        state, keys = self._store.state(as_of), join_columns(rows, need_symbols=False)
         join = AsOfJoin(state, keys, _length(interval), None, _nanoseconds(tolerance))
         return beside(rows, join.records(rate_records(state)), "rates")
 
-    @outlasting_prunes
+    @retried_after_prune
     def events(
         self,
         symbols: Symbols = None,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 from tickloft.errors import UsageError
-from tickloft.loft.base import Verbs, outlasting_prunes
+from tickloft.loft.base import Verbs, retried_after_prune
 from tickloft.market.bar_rules import bar_rule
 from tickloft.market.schema import QUOTES, TICKS
 from tickloft.market.spans import Moment
@@ -53,7 +53,7 @@ def _any_bars(selection: Selection, interval: str, *options: Any) -> Query:
 
 
 class Reading(Verbs[Frame]):
-    @outlasting_prunes
+    @retried_after_prune
     def bars(
         self,
         symbols: Symbols = None,
@@ -98,7 +98,7 @@ class Reading(Verbs[Frame]):
         query = _with_columns(columns, _any_bars, screen.selection, interval, adjust, hours)
         return self._shown(screen.whole(query.read()), tz)
 
-    @outlasting_prunes
+    @retried_after_prune
     def ticks(
         self,
         symbols: Symbols = None,
@@ -120,7 +120,7 @@ class Reading(Verbs[Frame]):
         selection = self._select(symbols, start, end, as_of, tz)
         return self._shown(_with_columns(columns, _stored_rows, selection, TICKS).read(), tz)
 
-    @outlasting_prunes
+    @retried_after_prune
     def quotes(
         self,
         symbols: Symbols = None,
@@ -142,7 +142,7 @@ class Reading(Verbs[Frame]):
         selection = self._select(symbols, start, end, as_of, tz)
         return self._shown(_with_columns(columns, _stored_rows, selection, QUOTES).read(), tz)
 
-    @outlasting_prunes
+    @retried_after_prune
     def replay(
         self,
         symbols: Symbols = None,
@@ -185,7 +185,7 @@ class Reading(Verbs[Frame]):
         batches = screen.batches(query.batches())
         return self._held(selection.state, map(self._converter(tz), batches))
 
-    @outlasting_prunes
+    @retried_after_prune
     def ls(self, symbols: Symbols = None, *, as_of: AsOf | None = None) -> Frame:
         """Each stored series: symbol, interval, rows, first, last, basis and calendar.
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 import tickloft
 from tickloft.errors import StoreError, UsageError
-from tickloft.loft.base import outlasting_prunes
+from tickloft.loft.base import retried_after_prune
 from tickloft.loft.reading import Adjust, Hours, Reading
-from tickloft.market.bar_rules import Activity, bar_rule
+from tickloft.market.bar_rules import ActivityRule, bar_rule
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Moment
 from tickloft.read.frames import Frame, Zone
@@ -18,11 +18,11 @@ from tickloft.read.selection import Symbols
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
-    from tickloft.research.series_reader import Bars
+    from tickloft.research.series_reader import BarRequest
 
 
 class Research(Reading[Frame]):
-    @outlasting_prunes
+    @retried_after_prune
     def features(
         self,
         features: tickloft.Features,
@@ -59,7 +59,7 @@ class Research(Reading[Frame]):
         from tickloft.research.features import compute_features
         from tickloft.research.specs import parse_features
 
-        if isinstance(rule := bar_rule(interval), Activity):
+        if isinstance(rule := bar_rule(interval), ActivityRule):
             from tickloft.research.activity_features import activity_features
 
             chosen = self._select(symbols, start, end, as_of, tz, currency)
@@ -69,7 +69,7 @@ class Research(Reading[Frame]):
         bars = self._bars_read(symbols, start, end, interval, adjust, hours, currency, as_of, tz)
         return self._shown(compute_features(bars, parse_features(features), units, index), tz)
 
-    @outlasting_prunes
+    @retried_after_prune
     def panel(
         self,
         column: tickloft.Feature = "close",
@@ -110,7 +110,7 @@ class Research(Reading[Frame]):
         )
         return self._shown(make_panel(bars, column, order, fill, index), tz)
 
-    @outlasting_prunes
+    @retried_after_prune
     def dataset(
         self,
         features: tickloft.Features,
@@ -144,7 +144,7 @@ class Research(Reading[Frame]):
         data = make_dataset(bars, features, label, index)
         return cast("tickloft.Dataset[Frame]", data.shown_by(self._converter(tz)))
 
-    @outlasting_prunes
+    @retried_after_prune
     def forecast(
         self,
         features: tickloft.Features | None = None,
@@ -206,7 +206,7 @@ class Research(Reading[Frame]):
 
         return store_derived(self._store, interval, features, symbols)
 
-    @outlasting_prunes
+    @retried_after_prune
     def plot(
         self,
         symbol: str,
@@ -253,12 +253,12 @@ class Research(Reading[Frame]):
         currency: str | None,
         as_of: AsOf | None,
         tz: Zone | None = None,
-    ) -> Bars:
-        from tickloft.research.series_reader import Bars
+    ) -> BarRequest:
+        from tickloft.research.series_reader import BarRequest
 
         if bar_rule(interval):
             raise UsageError(
                 f"this needs bars of trades by time, not {interval!r}; pass an interval such as 5m"
             )
         selection = self._select(symbols, start, end, as_of, tz, currency)
-        return Bars(selection, Interval.parse(interval), adjust, hours)
+        return BarRequest(selection, Interval.parse(interval), adjust, hours)

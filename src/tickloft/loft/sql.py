@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from tickloft.loft.base import outlasting_prunes
+from tickloft.loft.base import retried_after_prune
 from tickloft.loft.reading import Reading
 from tickloft.market.spans import Moment
 from tickloft.read.frames import AnyFrame, Frame, Zone
@@ -17,7 +17,7 @@ Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 
 class Sql(Reading[Frame]):
-    @outlasting_prunes
+    @retried_after_prune
     def sql(
         self,
         query: str,
@@ -52,7 +52,7 @@ class Sql(Reading[Frame]):
             tz,
         )
 
-    @outlasting_prunes
+    @retried_after_prune
     def sql_batches(
         self,
         query: str,

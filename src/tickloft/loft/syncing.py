@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import tickloft
 from tickloft.errors import SyncFailedError, UsageError
-from tickloft.loft.base import outlasting_prunes
+from tickloft.loft.base import retried_after_prune
 from tickloft.loft.writing import Writing
 from tickloft.read.frames import Frame
 from tickloft.read.selection import Symbols
@@ -197,7 +197,7 @@ class Syncing(Writing[Frame]):
             holes = Holes(shape, find_gaps(selection, shape), selection, source)
         return _unless_failed(SyncReport(runner.repair(holes)))
 
-    @outlasting_prunes
+    @retried_after_prune
     def status(self, *, runs: int = 20) -> tickloft.Status[Frame]:
         """Four frames: `freshness` by data set, each `series`, the last `runs`, their `failures`.
 

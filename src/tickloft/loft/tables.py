@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.loft.base import Verbs, outlasting_prunes
+from tickloft.loft.base import Verbs, retried_after_prune
 from tickloft.loft.describing import day_of
 from tickloft.market.spans import Moment, Span
 from tickloft.read.frames import Frame, TableSource, Zone
@@ -106,7 +106,7 @@ class Tables(Verbs[Frame]):
                 told = f"Rows deleted: {delete_rows(pending, table, keys, span):,}."
         return Change(pending.committed, [told])
 
-    @outlasting_prunes
+    @retried_after_prune
     def tables(self, *, as_of: AsOf | None = None) -> Frame:
         """Your own tables: name, rows, known_at, period and columns.
 
@@ -120,7 +120,7 @@ class Tables(Verbs[Frame]):
 
         return self._shown(list_own_tables(self._store.state(as_of)))
 
-    @outlasting_prunes
+    @retried_after_prune
     def table(self, name: str, *, tz: Zone | None = None, as_of: AsOf | None = None) -> Frame:
         """A whole table, with today's tickers as `symbol`.
 
@@ -191,7 +191,7 @@ class Tables(Verbs[Frame]):
             pending.put(MEMBERS, pending.state.frame(MEMBERS).filter(~ours))
         return Change(pending.committed)
 
-    @outlasting_prunes
+    @retried_after_prune
     def members(
         self,
         index: str,

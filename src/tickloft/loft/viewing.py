@@ -7,7 +7,7 @@ from datetime import date
 
 import tickloft
 from tickloft.errors import UsageError
-from tickloft.loft.base import Verbs, outlasting_prunes
+from tickloft.loft.base import Verbs, retried_after_prune
 from tickloft.loft.reading import Adjust, Hours
 from tickloft.market.intervals import Interval
 from tickloft.market.spans import Moment
@@ -37,7 +37,7 @@ class Viewing(Verbs[Frame]):
         """
         return self._store.folder.exists(MARKER)
 
-    @outlasting_prunes
+    @retried_after_prune
     def search(self, text: str = "", *, market: str | None = None, tag: str | None = None) -> Frame:
         """The instruments whose symbol, name or ISIN holds every word, best first.
 
@@ -53,7 +53,7 @@ class Viewing(Verbs[Frame]):
 
         return self._shown(search(self._store.state(), text, market, tag))
 
-    @outlasting_prunes
+    @retried_after_prune
     def facets(self) -> dict[str, list[str]]:
         """The `markets`, `tags`, `sectors` and `indexes` that `market` can be narrowed to.
 
@@ -64,7 +64,7 @@ class Viewing(Verbs[Frame]):
 
         return facets(self._store.state())
 
-    @outlasting_prunes
+    @retried_after_prune
     def identify(self, symbols: str | Sequence[str]) -> Frame:
         """A row for each ticker `asked`, with its `symbol` and permanent key, `instrument`.
 
@@ -80,7 +80,7 @@ class Viewing(Verbs[Frame]):
 
         return self._shown(identify(self._select(None, None, None, None), _distinct(symbols)))
 
-    @outlasting_prunes
+    @retried_after_prune
     def latest(
         self,
         symbols: Symbols,
@@ -107,7 +107,7 @@ class Viewing(Verbs[Frame]):
 
         return self._shown(latest_days(self._select(symbols, None, None, as_of), adjust, hours))
 
-    @outlasting_prunes
+    @retried_after_prune
     def market(
         self,
         text: str = "",
@@ -146,7 +146,7 @@ class Viewing(Verbs[Frame]):
 
         return self._shown(with_last_values(rows, everything, _distinct(features)))
 
-    @outlasting_prunes
+    @retried_after_prune
     def portfolio(
         self,
         holdings: Sequence[Held],
@@ -175,7 +175,7 @@ class Viewing(Verbs[Frame]):
         frames = self._shown(found.holdings), self._shown(found.history)
         return tickloft.Portfolio(*frames, found.currency, found.total, found.gain, found.notes)
 
-    @outlasting_prunes
+    @retried_after_prune
     def chart(
         self,
         symbols: str | Sequence[str],
@@ -225,7 +225,7 @@ class Viewing(Verbs[Frame]):
 
         return with_chart_features(chart, selection, _distinct(features), adjust, hours)
 
-    @outlasting_prunes
+    @retried_after_prune
     def applied(
         self,
         symbol: str,
@@ -250,7 +250,7 @@ class Viewing(Verbs[Frame]):
         selection = self._select([symbol], None, None, None)
         return describe_read(selection, Interval.parse(interval), adjust, hours)
 
-    @outlasting_prunes
+    @retried_after_prune
     def coverage(self, symbols: Symbols) -> Frame:
         """Each symbol's first and last day, and its missing sessions and bars, worst first.
 

@@ -94,7 +94,7 @@ class Writing(Reading[Frame]):
         """
         given = locals()
         from tickloft.curate.ticker_maps import apply_ticker_changes
-        from tickloft.export.reimport import Returns
+        from tickloft.export.reimport import Reimport
         from tickloft.write.importing import import_paths
         from tickloft.write.options import split_options
 
@@ -107,7 +107,7 @@ class Writing(Reading[Frame]):
                 if executor is not None:
                     raise UsageError("choose one of `executor=` and `cluster=`")
                 executor = stack.enter_context(connected(cluster))
-            exports = Returns(self._in_polars().replay, reading, options)
+            exports = Reimport(self._in_polars().replay, reading, options)
             workers = cast("Executor | None", executor)
             return import_paths(
                 self._store,
@@ -157,7 +157,7 @@ class Writing(Reading[Frame]):
         """
         given = locals()
         from tickloft.sources.discover import discover
-        from tickloft.write.dry_run import rehearse
+        from tickloft.write.dry_run import preview_inputs
         from tickloft.write.importing import with_zones_of
         from tickloft.write.options import split_options
 
@@ -165,7 +165,7 @@ class Writing(Reading[Frame]):
         reading, options = split_options(given)
         with suppress(StoreError):  # there may be no store yet
             reading = with_zones_of(self._store.state(), reading)
-        return rehearse(discover(paths), reading, options)
+        return preview_inputs(discover(paths), reading, options)
 
     def write_bars(
         self,

@@ -12,7 +12,7 @@ from tickloft.market.intervals import Interval
 _ACTIVITY = re.compile(r"(\d[\d_]*(?:\.\d+)?(?:e\d{1,2})?) ?(trades|volume|dollars)")
 
 
-class Activity(NamedTuple):
+class ActivityRule(NamedTuple):
     """A bar ends with the trade that brings its trades, volume or dollars to `amount`."""
 
     amount: float
@@ -25,7 +25,7 @@ class MidPrice(NamedTuple):
     interval: Interval
 
 
-def bar_rule(interval: object) -> Activity | MidPrice | None:
+def bar_rule(interval: object) -> ActivityRule | MidPrice | None:
     """What "500 trades" or "5m mid" stands for; None for any plain interval."""
     if not isinstance(interval, str):
         return None
@@ -39,4 +39,4 @@ def bar_rule(interval: object) -> Activity | MidPrice | None:
     amount = float(match[1].replace("_", ""))
     if not 0 < amount < math.inf:
         raise UsageError(f"interval {interval!r} needs an amount above zero")
-    return Activity(amount, match[2])
+    return ActivityRule(amount, match[2])

@@ -9,7 +9,7 @@ _NAME = re.compile(r"(.+)\.([cvn])\.(0|[1-9]\d{0,2})")
 _MEASURES = {"c": None, "v": "volume", "n": "open_interest"}
 
 
-class Rule(NamedTuple):
+class RollRule(NamedTuple):
     """Which of a root's contracts a continuous series holds."""
 
     root: str
@@ -17,7 +17,7 @@ class Rule(NamedTuple):
     rank: int  # 0 for the front contract
 
     @staticmethod
-    def of(name: str) -> Rule | None:
+    def of(name: str) -> RollRule | None:
         """The rule that a name such as ES.v.0 spells. None for any other name."""
         parts = _NAME.fullmatch(name)
-        return Rule(parts[1], _MEASURES[parts[2]], int(parts[3])) if parts else None
+        return RollRule(parts[1], _MEASURES[parts[2]], int(parts[3])) if parts else None

@@ -15,7 +15,7 @@ from tickloft.market.schema import Basis, Shape
 from tickloft.store.state import State, per_state
 
 
-class Holding(NamedTuple):
+class BasisSpan(NamedTuple):
     """The days [first, stop) for which an instrument has rows on one basis."""
 
     basis: Basis
@@ -25,7 +25,7 @@ class Holding(NamedTuple):
     @staticmethod
     def of(
         state: State, key: str, shapes: Sequence[Shape], basis: Basis, days: Calendar
-    ) -> Holding:
+    ) -> BasisSpan:
         firsts, stops = [], []
         for shape in shapes:
             if (extent := _extents(state, shape).get(key)) is None:
@@ -36,7 +36,7 @@ class Holding(NamedTuple):
             else:
                 firsts.append(days.day_of(extent[0] * shape.unit_ns))
                 stops.append(days.day_of(extent[1] * shape.unit_ns) + 1)
-        return Holding(basis, min(firsts, default=0), max(stops, default=0))
+        return BasisSpan(basis, min(firsts, default=0), max(stops, default=0))
 
     def meets(self, first: int, stop: int) -> bool:
         return max(first, self.first) < min(stop, self.stop)
@@ -45,7 +45,7 @@ class Holding(NamedTuple):
         return f"on the basis {self.basis} from {date_of(self.first)} to {date_of(self.stop - 1)}"
 
 
-def continues(state: State, key: str, main: Holding, other: Holding) -> bool:
+def continues(state: State, key: str, main: BasisSpan, other: BasisSpan) -> bool:
     """Whether the days of `other` after the end of `main` are in the same units as `main`.
 
     An adjusted series ends in the units of its own last days. So the units agree unless a later
@@ -57,7 +57,7 @@ def continues(state: State, key: str, main: Holding, other: Holding) -> bool:
     return last.get(key, main.stop - 1) < main.stop
 
 
-def mixed_bases(symbol: str, main: Holding, other: Holding) -> UsageError:
+def mixed_bases(symbol: str, main: BasisSpan, other: BasisSpan) -> UsageError:
     if main.basis == other.basis:
         return UsageError(
             f"{symbol} is stored {main}, and at another interval {other}, but only the later "

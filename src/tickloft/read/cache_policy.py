@@ -25,12 +25,12 @@ _UNPACKED_BYTES = 3 * 10**9
 _UNPACKED_SHARE = 1 / 8  # of the machine's memory
 
 
-class Filling:
+class CachePolicy:
     """Decides on copies of one table. Each read earns credit, and making a copy spends it."""
 
     @staticmethod
-    def of(cache: Cache, table: str) -> Filling:
-        filling: Filling = cache.usage.setdefault(table, Filling(cache))
+    def of(cache: Cache, table: str) -> CachePolicy:
+        filling: CachePolicy = cache.usage.setdefault(table, CachePolicy(cache))
         return filling
 
     def __init__(self, cache: Cache) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from tickloft.errors import UnknownSymbolError, UsageError
-from tickloft.market.futures import Rule
+from tickloft.market.futures import RollRule
 from tickloft.store.state import State, per_state
 
 CONTRACT = "contract"  # the column that says whose bar a continuous series shows
@@ -26,7 +26,7 @@ def with_continuous(state: State, symbols: Iterable[object]) -> State:
     """`state` with an instrument for each continuous series named. It is never stored."""
     known = state.instruments.key_of
     unknown = {symbol for symbol in symbols if isinstance(symbol, str) and symbol not in known}
-    names = tuple(sorted(filter(Rule.of, unknown)))
+    names = tuple(sorted(filter(RollRule.of, unknown)))
     return _extended(state, names) if names else state
 
 
@@ -34,7 +34,7 @@ def with_continuous(state: State, symbols: Iterable[object]) -> State:
 def _extended(state: State, names: tuple[str, ...]) -> State:
     instruments, series = [state.instruments.frame], [state.frame("series")]
     for name in names:
-        rule = Rule.of(name)
+        rule = RollRule.of(name)
         assert rule
         contracts = contracts_of(state, rule.root)
         if contracts.is_empty():
@@ -77,7 +77,7 @@ def with_contracts(state: State, symbols: list[str] | None) -> list[str] | None:
     """The symbols, with each continuous series replaced by its root's stored contracts."""
     if not (names := continuous_among(state, symbols)):
         return symbols
-    roots = {rule.root for rule in map(Rule.of, names) if rule}
+    roots = {rule.root for rule in map(RollRule.of, names) if rule}
     contracts = {symbol for root in roots for symbol in contracts_of(state, root)["symbol"]}
     return sorted(contracts.union(symbols or ()).difference(names))
 

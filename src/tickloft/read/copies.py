@@ -14,7 +14,7 @@ import polars as pl
 
 from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import Integers
-from tickloft.kernels.packing import PACKINGS, Array, Packing, Steps
+from tickloft.kernels.packing import PACKINGS, Array, Counts, Packing
 from tickloft.read.projection import PLACE, Projection
 from tickloft.read.wanted import Roster, Wanted
 from tickloft.store.blocks import BlockFile
@@ -51,7 +51,7 @@ class Copy:
         self.high: int = entry.facts["high"]  # it holds the files' rows up to this stamp
         self.keys = entry.whole(KEYS)
         self.columns: dict[str, tuple[str, list[int]]] = entry.facts["columns"]
-        self.clock = Steps(tuple(self.columns["time"][1]))
+        self.clock = Counts(tuple(self.columns["time"][1]))
         self.last_read: tuple[int, Roster | None] = 0, None  # in which call, with which tickers
         self.unpacked: Unpacked | None = None
         self._packings: dict[str, Packing] = {"time": self.clock}

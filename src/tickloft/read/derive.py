@@ -23,7 +23,7 @@ from tickloft.kernels.order import (
     stamps,
 )
 from tickloft.kernels.resample import join_parts, resample
-from tickloft.kernels.runs import Runs, Stamps
+from tickloft.kernels.runs import PackedStamps, Runs
 from tickloft.kernels.tick_bars import join_day_parts, tick_bars
 from tickloft.market.calendars import Calendar, Ints, date_of
 from tickloft.market.conditions import ConditionTable
@@ -229,7 +229,7 @@ class Derivation:
             counts, base, step = runs.stamps
             if counts.dtype.kind == "u" and counts.itemsize <= 2:
                 counts = np.flatnonzero(np.bincount(counts))
-            found = starts.searchsorted(Stamps(counts, base, step).integers(), "right") - 1
+            found = starts.searchsorted(PackedStamps(counts, base, step).integers(), "right") - 1
             return np.bincount(found, minlength=len(days))
 
         span, only_stamps = (int(starts[0]), int(starts[-1])), rows.projection(symbols, ())

@@ -17,7 +17,7 @@ import polars as pl
 from tickloft.errors import MissingPricesWarning, UsageError
 from tickloft.kernels.order import Integers
 from tickloft.market.calendars import get_calendar
-from tickloft.market.futures import Rule
+from tickloft.market.futures import RollRule
 from tickloft.market.intervals import DAY, DAY_NS
 from tickloft.market.schema import Shape
 from tickloft.market.spans import LATEST, Bound, Span
@@ -46,7 +46,7 @@ class Membership:
         self.continuous: list[str] = []  # the members that are continuous futures
         if state.instruments.frame["root"].count():
             named = stored["symbol"].unique().to_list()
-            rules = ((symbol, Rule.of(symbol)) for symbol in named)
+            rules = ((symbol, RollRule.of(symbol)) for symbol in named)
             made = [
                 symbol for symbol, rule in rules if rule and len(contracts_of(state, rule.root))
             ]

@@ -13,7 +13,7 @@ import polars as pl
 from tickloft.market.actions import is_idle, shows_step
 from tickloft.market.calendars import Calendar
 from tickloft.market.schema import INSTRUMENT, Basis, Shape
-from tickloft.read.bases import Holding
+from tickloft.read.bases import BasisSpan
 from tickloft.store.state import State
 
 _CLOSING_AUCTION = 0.002  # by which two series' closes of one day usually differ at most
@@ -31,7 +31,7 @@ def outdated(
     actions = actions.select("instrument", "kind", "amount", day=pl.col("ex_date").to_physical())
     pairs = []
     for key in actions["instrument"].unique():
-        spans = [Holding.of(state, key, [shape], basis, days) for shape in shapes]
+        spans = [BasisSpan.of(state, key, [shape], basis, days) for shape in shapes]
         newest = max(range(len(shapes)), key=lambda place: spans[place].stop)
         _, first, stop = spans[newest]
         pairs += [

@@ -12,7 +12,7 @@ from tickloft.errors import UsageError
 from tickloft.kernels.order import stamps
 from tickloft.kernels.rolls import NONE, holdings
 from tickloft.market.calendars import date_of
-from tickloft.market.futures import Rule
+from tickloft.market.futures import RollRule
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.spans import Span
 from tickloft.read.continuous import contracts_of
@@ -25,7 +25,7 @@ from tickloft.store.state import State, per_state
 BarReader = Callable[[Selection, Interval, str, str | None, Collection[str] | None], Query]
 
 
-class Holding(NamedTuple):
+class HeldContract(NamedTuple):
     """The days on which a continuous series holds one contract."""
 
     contract: str
@@ -35,14 +35,14 @@ class Holding(NamedTuple):
     closes: tuple[float, float] | None
 
 
-def holdings_of(selection: Selection, name: str, reader: BarReader) -> list[Holding]:
+def holdings_of(selection: Selection, name: str, reader: BarReader) -> list[HeldContract]:
     """The contracts held in turn over the whole history, whatever the selection's span."""
     return _holdings(selection.state, selection.cache, name, reader)
 
 
 @per_state
-def _holdings(state: State, cache: Cache, name: str, reader: BarReader) -> list[Holding]:
-    rule = Rule.of(name)
+def _holdings(state: State, cache: Cache, name: str, reader: BarReader) -> list[HeldContract]:
+    rule = RollRule.of(name)
     assert rule
     contracts = contracts_of(state, rule.root)
     symbols, expiries = contracts["symbol"].to_list(), contracts["expiry"].to_physical().to_numpy()
@@ -66,7 +66,7 @@ def _holdings(state: State, cache: Cache, name: str, reader: BarReader) -> list[
     measure = matrix(bars[rule.measure].cast(pl.Float64).to_numpy()) if rule.measure else None
     held = holdings(tradable, measure, rule.rank)
     starts = np.flatnonzero(np.diff(held, prepend=NONE - 1)).tolist()
-    found: list[Holding] = []
+    found: list[HeldContract] = []
     before = NONE
     for start, stop in zip(starts, [*starts[1:], len(days)], strict=False):
         if (now := int(held[start])) == NONE:
@@ -77,7 +77,7 @@ def _holdings(state: State, cache: Cache, name: str, reader: BarReader) -> list[
             if len(both := both[~np.isnan(both).any(axis=1)]):
                 gap = float(both[-1, 0]), float(both[-1, 1])
         last = int(days[stop]) - 1 if stop < len(days) else int(expiries[now])
-        found.append(Holding(symbols[now], int(days[start]), last, gap))
+        found.append(HeldContract(symbols[now], int(days[start]), last, gap))
         before = now
     return found
 

@@ -13,7 +13,7 @@ from tickloft.market.intervals import DAY, MINUTE, Interval
 from tickloft.market.schema import TICKS, Basis, Shape
 from tickloft.market.spans import EARLIEST, LATEST, Span
 from tickloft.market.venues import ONE_VENUE_INTRADAY
-from tickloft.read.bases import Holding, continues, mixed_bases
+from tickloft.read.bases import BasisSpan, continues, mixed_bases
 from tickloft.store.state import State, per_state
 
 _RAGGED_DAYS = 14  # by which two series of one instrument may differ in where they begin
@@ -42,8 +42,8 @@ class Route(NamedTuple):
 class _Apart(NamedTuple):
     """A symbol's rows on another basis, some of whose days cannot be joined to its main ones."""
 
-    main: Holding
-    other: Holding
+    main: BasisSpan
+    other: BasisSpan
     route: Route
     days: list[tuple[int, int]]  # each [first, stop) of the days that cannot be joined
 
@@ -154,9 +154,9 @@ class Routes:
     ) -> Route:
         """`route`, going on into later days on another basis where those are in the same units."""
         key = state.instruments.key_of[symbol]
-        main = Holding.of(state, key, route.sources, basis, route.days)
+        main = BasisSpan.of(state, key, route.sources, basis, route.days)
         for other_basis, offer in others:
-            other = Holding.of(state, key, offer.sources, other_basis, offer.days)
+            other = BasisSpan.of(state, key, offer.sources, other_basis, offer.days)
             days = [
                 (other.first, min(main.first, other.stop)),
                 (max(main.stop, other.first), other.stop),

@@ -16,7 +16,7 @@ from tickloft.kernels.order import by_time, stamps
 from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import ahead
 from tickloft.kernels.tick_bars import tick_bars
-from tickloft.market.bar_rules import Activity, MidPrice
+from tickloft.market.bar_rules import ActivityRule, MidPrice
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import PRICES, QUOTES, TICKS, Shape
@@ -35,7 +35,7 @@ class RuledBars:
     def __init__(
         self,
         selection: Selection,
-        rule: Activity | MidPrice,
+        rule: ActivityRule | MidPrice,
         adjust: str,
         hours: str | None,
         columns: Collection[str] | None = None,
@@ -76,7 +76,7 @@ class RuledBars:
         return by_time(pl.concat(parts)) if parts else pl.DataFrame()
 
 
-def _shape(rule: Activity | MidPrice) -> Shape:
+def _shape(rule: ActivityRule | MidPrice) -> Shape:
     """The table whose stamps are of the same type as these bars'."""
     return Shape.bars(rule.interval) if isinstance(rule, MidPrice) else TICKS
 
@@ -122,7 +122,7 @@ class _Market:
         self,
         selection: Selection,
         route: Route,
-        rule: Activity | MidPrice,
+        rule: ActivityRule | MidPrice,
         adjust: str,
         hours: str | None,
     ) -> None:

@@ -25,7 +25,7 @@ from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import ahead
 from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.market.spans import EARLIEST, LATEST
-from tickloft.read.cache_policy import Filling
+from tickloft.read.cache_policy import CachePolicy
 from tickloft.read.copies import BY_SYMBOL, BY_TIME, Copy
 from tickloft.read.decoding import DecodedRuns, decode, is_bulk
 from tickloft.read.memory import fits_in_memory, frame_bytes, require_room_for, reuse_freed_memory
@@ -83,7 +83,7 @@ class StoredRows:
         self.table = state.table(shape.table)
         self.instruments = state.instruments
         self.projection = Projections(state, shape)
-        self._cache, self._filling = cache, Filling.of(cache, shape.table)
+        self._cache, self._filling = cache, CachePolicy.of(cache, shape.table)
         self._roster = Roster.of(self.instruments)
         self._segments = Segments(self.table, cache)
         # With only one table, the count of instruments is near enough, and saves reading `series`.

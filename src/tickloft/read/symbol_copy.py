@@ -12,7 +12,7 @@ import polars as pl
 from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, expand_ranges, search_runs, stable_order
 from tickloft.kernels.packing import Array, Decimals, Floats
-from tickloft.kernels.runs import Numbers, Runs, Stamps
+from tickloft.kernels.runs import Numbers, PackedStamps, Runs
 from tickloft.read.copies import STARTS, TIME, Copy, values_of
 from tickloft.read.projection import Projection
 from tickloft.read.wanted import Wanted
@@ -164,8 +164,8 @@ class PackedRuns(Runs):
         return self._copy.clock.integers(self._pick(TIME), kind)
 
     @property
-    def stamps(self) -> Stamps:
-        return Stamps(self._pick(TIME), self._copy.clock.base, self._copy.clock.step)
+    def stamps(self) -> PackedStamps:
+        return PackedStamps(self._pick(TIME), self._copy.clock.base, self._copy.clock.step)
 
     def floats(self, name: str) -> Floats:
         return self.numbers(name).floats()

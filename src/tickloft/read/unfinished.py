@@ -59,7 +59,7 @@ def early_periods(
     return pl.DataFrame(rows, _PERIODS, orient="row")
 
 
-class Doubt(NamedTuple):
+class OpenPeriods(NamedTuple):
     """Which of a symbol's days, weeks or months are unfinished, by the day of their stamp."""
 
     first_open: int  # this one and all later ones had not ended when the version was made
@@ -71,7 +71,7 @@ class Doubt(NamedTuple):
 
 def doubts(
     state: State, symbols: list[str], interval: Interval, hours: str | None
-) -> dict[str, Doubt]:
+) -> dict[str, OpenPeriods]:
     """Which of each symbol's days, weeks or months are unfinished."""
     known = _doubts_found(state, interval, hours)
     if new := set(symbols).difference(known):
@@ -83,14 +83,14 @@ def doubts(
 
 
 @per_state
-def _doubts_found(state: State, interval: Interval, hours: str | None) -> dict[str, Doubt]:
+def _doubts_found(state: State, interval: Interval, hours: str | None) -> dict[str, OpenPeriods]:
     """Filled in by `doubts`, so that each symbol is looked into once."""
     return {}
 
 
 def _find_doubts(
     state: State, symbols: list[str], interval: Interval, hours: str | None
-) -> dict[str, Doubt]:
+) -> dict[str, OpenPeriods]:
     @cache
     def first_open(calendar: str | None) -> int:
         # A few days of each period are enough, however long it is.
@@ -101,7 +101,9 @@ def _find_doubts(
         return int(starts[(ends.to_physical().to_numpy() > state.version.instant).argmax()])
 
     known = state.instruments
-    found = {s: Doubt(first_open(known.calendar_of.get(known.key_of[s])), []) for s in symbols}
+    found = {
+        s: OpenPeriods(first_open(known.calendar_of.get(known.key_of[s])), []) for s in symbols
+    }
     if state.version.early or any(shape != Shape.bars(interval) for shape in _sources(state)):
         owners = _owners(state, symbols)
         for find in (_with_early_bars, _last_periods):
@@ -111,7 +113,7 @@ def _find_doubts(
     return found
 
 
-def _in_doubt(bars: pl.DataFrame, found: dict[str, Doubt]) -> pl.Series:
+def _in_doubt(bars: pl.DataFrame, found: dict[str, OpenPeriods]) -> pl.Series:
     days, marks = stamps(bars), np.zeros(len(bars), np.bool_)
     suspect = days >= min(doubt.first_open for doubt in found.values())
     if early := {day for doubt in found.values() for day in doubt.early}:

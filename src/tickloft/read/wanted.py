@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers
-from tickloft.store.instruments import Instruments, Picked
+from tickloft.store.instruments import Instruments, SortedSymbols
 
 _ROSTERS: WeakKeyDictionary[Instruments, Roster] = WeakKeyDictionary()
 
@@ -71,6 +71,6 @@ class Wanted:
     def places(self) -> Integers:
         if self.is_everyone:
             return np.arange(len(self.symbols))
-        if isinstance(self.symbols, Picked):
+        if isinstance(self.symbols, SortedSymbols):
             return self.symbols.places
         return np.array([*map(self.roster.place_of.__getitem__, self.symbols)], np.intp)

@@ -10,7 +10,7 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.kernels.order import by_symbol, by_time, run_starts, stamps
 from tickloft.market.actions import price_columns
-from tickloft.market.bar_rules import Activity
+from tickloft.market.bar_rules import ActivityRule
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import TICKS
@@ -19,15 +19,15 @@ from tickloft.read.applied import applied_steps
 from tickloft.read.ruled_bars import RuledBars
 from tickloft.read.selection import Selection
 from tickloft.research import context
-from tickloft.research.evaluation import Batch, Evaluation
-from tickloft.research.linking import Steps, link
-from tickloft.research.series_reader import Bars
+from tickloft.research.evaluation import BarBatch, Evaluation
+from tickloft.research.linking import StepIndex, link
+from tickloft.research.series_reader import BarRequest
 from tickloft.research.trees import (
     Across,
     Benchmark,
-    Clock,
     Floats,
     Node,
+    SessionClock,
     TableColumn,
     columns_of,
     looks_back,
@@ -41,7 +41,7 @@ _SECOND = Interval(1, "s")
 
 def activity_features(
     selection: Selection,
-    rule: Activity,
+    rule: ActivityRule,
     adjust: str,
     hours: str | None,
     trees: Mapping[str, Node],
@@ -50,7 +50,7 @@ def activity_features(
 ) -> pl.DataFrame:
     """Time, symbol and a column for each tree, with a row for each bar that `rule` cuts."""
     nodes = nodes_of(trees.values())
-    if any(isinstance(node, Across | Benchmark | Clock) for node in nodes):
+    if any(isinstance(node, Across | Benchmark | SessionClock) for node in nodes):
         raise UsageError(
             "ranks, benchmarks and session features need bars by time; pass an interval such as 5m"
         )
@@ -67,7 +67,7 @@ def activity_features(
     kinds = {"time": TICKS.time_type, "symbol": pl.String()} | dict.fromkeys(trees, pl.Float64())
     parts = [pl.DataFrame(schema=kinds)]
     for name, symbols in history.by_calendar().items():
-        bars = Bars(history._replace(symbols=symbols), _SECOND, adjust, hours)
+        bars = BarRequest(history._replace(symbols=symbols), _SECOND, adjust, hours)
         rows = RuledBars(bars.selection, rule, "none" if own_dates else adjust, hours).read()
         if len(rows):
             found = _evaluated(bars, by_symbol(rows), name, trees, own_dates=own_dates)
@@ -78,7 +78,7 @@ def activity_features(
 
 
 def _evaluated(
-    bars: Bars,
+    bars: BarRequest,
     rows: pl.DataFrame,
     market: str | None,
     trees: Mapping[str, Node],
@@ -87,7 +87,7 @@ def _evaluated(
 ) -> pl.DataFrame:
     """The features of `rows`, which are sorted by symbol and share the calendar named `market`."""
     firsts, calendar = run_starts(rows["symbol"]), get_calendar(market) if market else None
-    batch = Batch(
+    batch = BarBatch(
         rows["symbol"].gather(firsts).to_list(),
         np.append(firsts, len(rows)),
         firsts,
@@ -98,10 +98,10 @@ def _evaluated(
         calendar,
     )
     if own_dates and len(steps := applied_steps(*bars)):
-        linked = Steps(steps, TICKS, calendar or get_calendar("24/7"))
+        linked = StepIndex(steps, TICKS, calendar or get_calendar("24/7"))
         link(batch, linked, lambda: batch.columns["close"], adjusted=False)
 
-    def outside(batch: Batch, node: Node) -> Floats:
+    def outside(batch: BarBatch, node: Node) -> Floats:
         assert isinstance(node, TableColumn)
         return context.table_numbers(bars, batch, node, own_dates=own_dates)
 

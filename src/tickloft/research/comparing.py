@@ -24,7 +24,7 @@ class Markets:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class CrossSection:
     """Works out one `rank` or `zscore`, a block of the tape at a time."""
 
     method: str

@@ -13,9 +13,9 @@ from tickloft.market.calendars import get_calendar
 from tickloft.read.joins import AsOfJoin, table_column
 from tickloft.read.timing import known_at
 from tickloft.research.comparing import Markets
-from tickloft.research.evaluation import Batch
+from tickloft.research.evaluation import BarBatch
 from tickloft.research.indicators import find_indicator
-from tickloft.research.series_reader import Bars
+from tickloft.research.series_reader import BarRequest
 from tickloft.research.tape import Block, Flags, Tape
 from tickloft.research.trees import Floats, TableColumn
 from tickloft.store.own_tables import own_table
@@ -24,14 +24,14 @@ from tickloft.store.own_tables import own_table
 _NOT_GROUPS = ("instrument", "symbol", "tags", "delisted")
 
 
-def bar_ends(bars: Bars, symbol: str, times: Integers) -> Integers:
+def bar_ends(bars: BarRequest, symbol: str, times: Integers) -> Integers:
     """When bars of this symbol with these stamps end, in nanoseconds."""
     rows = pl.DataFrame({"time": pl.Series(times).cast(bars.shape.time_type), "symbol": symbol})
     ends = known_at(bars.selection.state, rows, bars.interval, bars.hours)
     return ends.to_physical().to_numpy()
 
 
-def from_start(bars: Bars, tape: Tape) -> Flags:
+def from_start(bars: BarRequest, tape: Tape) -> Flags:
     """Which rows of a tape lie at or after the start of this read."""
     lows = np.empty(len(tape.symbols), np.int64)
     for low, _, symbols in bars.of(sorted(tape.symbols)).selection.limits(bars.shape):
@@ -40,7 +40,7 @@ def from_start(bars: Bars, tape: Tape) -> Flags:
     return started
 
 
-def markets_of(bars: Bars, tape: Tape) -> Markets | None:
+def markets_of(bars: BarRequest, tape: Tape) -> Markets | None:
     """Each symbol's calendar and when its bars end, or None if all share one calendar."""
     calendars = bars.of(sorted(tape.symbols)).selection.by_calendar()
     markets = {name: list(symbols) for name, symbols in calendars.items() if symbols}
@@ -56,7 +56,7 @@ def markets_of(bars: Bars, tape: Tape) -> Markets | None:
     return Markets(of_symbol, lambda market, times: bar_ends(bars, members[market][0], times))
 
 
-def groups(bars: Bars, tape: Tape, by: str | TableColumn) -> Callable[[Block], Integers]:
+def groups(bars: BarRequest, tape: Tape, by: str | TableColumn) -> Callable[[Block], Integers]:
     """A function that gives the group number of each row of a block, or -1 if it is unknown."""
     if isinstance(by, TableColumn):
         state, rows = bars.selection.state, tape.frame()
@@ -88,7 +88,9 @@ def _numbered(values: pl.Series) -> Integers:
     return numbers.to_numpy().repeat(lengths.to_numpy())
 
 
-def table_numbers(bars: Bars, batch: Batch, column: TableColumn, *, own_dates: bool) -> Floats:
+def table_numbers(
+    bars: BarRequest, batch: BarBatch, column: TableColumn, *, own_dates: bool
+) -> Floats:
     """An own table's column, as known at the end of each bar of the batch."""
     state = bars.selection.state
     table = own_table(state, column.table)
@@ -122,7 +124,7 @@ def require_columns(names: Iterable[str], schema: Mapping[str, pl.DataType]) -> 
         )
 
 
-def benchmark(bars: Bars, returns: pl.DataFrame) -> Callable[[Batch], Floats]:
+def benchmark(bars: BarRequest, returns: pl.DataFrame) -> Callable[[BarBatch], Floats]:
     """A function that gives the benchmark's growth at each bar of a batch.
 
     `bars` selects the benchmark alone, and `returns` has its return over each bar as `move`. Bars
@@ -138,7 +140,7 @@ def benchmark(bars: Bars, returns: pl.DataFrame) -> Callable[[Batch], Floats]:
     times = stamps(returns)
     ends = bar_ends(bars, symbol, times) if len(times) else times
 
-    def paired(batch: Batch) -> Floats:
+    def paired(batch: BarBatch) -> Floats:
         if (batch.calendar.name if batch.calendar else None) == calendar:
             partners = times.searchsorted(batch.times, "right")
             alone = partners == times.searchsorted(batch.times)

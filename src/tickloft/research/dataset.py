@@ -18,8 +18,8 @@ from tickloft.read.frames import Frame, HoldsFrames
 from tickloft.read.timing import known_at
 from tickloft.read.unfinished import doubts, finished
 from tickloft.research.factor_report import FactorReport, report_factors
-from tickloft.research.features import Work
-from tickloft.research.series_reader import Bars
+from tickloft.research.features import FeatureRun
+from tickloft.research.series_reader import BarRequest
 from tickloft.research.specs import Features, parse_features
 from tickloft.research.tape import Flags, Tape
 
@@ -103,7 +103,9 @@ class Dataset(HoldsFrames[Frame]):
         return self._frame._repr_html_()
 
 
-def make_dataset(bars: Bars, features: Features, label: str, index: str | None = None) -> Dataset:
+def make_dataset(
+    bars: BarRequest, features: Features, label: str, index: str | None = None
+) -> Dataset:
     if not (parsed := _LABEL.fullmatch(re.sub(r"\s", "", str(label)))):
         raise UsageError(
             f"label must be like fwd_ret(5), fwd_logret(5) or fwd_ret(open, 5), not {label!r}"
@@ -114,7 +116,7 @@ def make_dataset(bars: Bars, features: Features, label: str, index: str | None =
     # A row's label is a later row's backward return, so it is computed like any feature.
     price = parsed["before"] or parsed["after"] or "close"
     inputs = parse_features([price, f"{parsed['kind']}({price}, {horizon})"])
-    work = Work(bars, [*trees.values(), *inputs.values()], index=index)
+    work = FeatureRun(bars, [*trees.values(), *inputs.values()], index=index)
     columns, tape = dict(zip(trees, work.values, strict=False)), work.tape
     prices, returns = (tape.in_tape_order(values, None) for values in work.values[-2:])
     past_end, unfinished = _unusable_bars(bars, tape)
@@ -135,7 +137,7 @@ def make_dataset(bars: Bars, features: Features, label: str, index: str | None =
     return Dataset(complete, latest, list(trees), label, horizon)
 
 
-def _unusable_bars(bars: Bars, tape: Tape) -> tuple[Flags, Flags]:
+def _unusable_bars(bars: BarRequest, tape: Tape) -> tuple[Flags, Flags]:
     """The rows whose bar ends after `end`, and those whose bar is not finished."""
     past_end, unfinished = np.zeros((2, len(tape)), np.bool_)
     if not len(tape):

@@ -14,7 +14,7 @@ from tickloft.market.spans import Span
 from tickloft.read.derived_tables import RECORD, derived_record, inputs_fingerprint
 from tickloft.read.selection import Selection, Symbols
 from tickloft.research.features import compute_features
-from tickloft.research.series_reader import Bars
+from tickloft.research.series_reader import BarRequest
 from tickloft.research.specs import parse_features
 from tickloft.store.store import Store
 from tickloft.store.tables import DataFile, Table
@@ -44,9 +44,9 @@ def store_derived(
         if record == derived_record(state, name):
             return None
         if features:
-            batches = iter([compute_features(Bars(selection, length, "all", None), columns)])
+            batches = iter([compute_features(BarRequest(selection, length, "all", None), columns)])
         else:
-            batches = Bars(selection, length, "none", None).query().batches()
+            batches = BarRequest(selection, length, "none", None).query().batches()
         stored = table = state.table(name)
         known, files = {_content(file): file for file in stored.files}, []
         for rows in _by_period(batches, length):

@@ -13,7 +13,7 @@ from tickloft.market.actions import price_columns
 from tickloft.market.schema import PRICES
 from tickloft.report import html_table
 from tickloft.research.features import compute_features
-from tickloft.research.series_reader import Bars
+from tickloft.research.series_reader import BarRequest
 from tickloft.research.trees import Node
 from tickloft.research.units import PRICE, degrees_of
 from tickloft.store.state import State
@@ -40,7 +40,7 @@ def describe_store(state: State) -> str:
     return html_table(caption, ["table", "rows", "symbols", "first", "last"], rows)
 
 
-def draw_candles(title: str, read: Bars, trees: Mapping[str, Node]) -> Figure:
+def draw_candles(title: str, read: BarRequest, trees: Mapping[str, Node]) -> Figure:
     """Candles above volume. Features that look like prices overlay them; others get a pane."""
     from plotly.subplots import make_subplots
 

@@ -25,13 +25,13 @@ from tickloft.market.schema import Shape
 from tickloft.research.session_features import read_clock
 from tickloft.research.tape import Flags
 from tickloft.research.trees import (
+    BarColumn,
     Call,
-    Clock,
-    Column,
     Constant,
     Expression,
     Floats,
     Node,
+    SessionClock,
     is_per_share,
     looks_back,
     mixes_tables,
@@ -51,7 +51,7 @@ class Links(NamedTuple):
 
 
 @dataclass
-class Batch:
+class BarBatch:
     """A few symbols' bars, one symbol after another, each bar in the units of its own date."""
 
     symbols: list[str]
@@ -89,7 +89,7 @@ class Evaluation:
     `outside` supplies what the batch's bars cannot: table columns, benchmarks and comparisons.
     """
 
-    def __init__(self, batch: Batch, outside: Callable[[Batch, Node], Floats]) -> None:
+    def __init__(self, batch: BarBatch, outside: Callable[[BarBatch, Node], Floats]) -> None:
         self.batch, self._outside = batch, outside
         self._plain = _BarsInUnits(self, slice(None), batch.bounds, batch.columns.__getitem__, 1.0)
         self._linked: dict[int, _BarsInUnits] = {}
@@ -117,7 +117,7 @@ class Evaluation:
             batch = self.batch
             if isinstance(node, Call):
                 values = node.compute(*(self.values(n, warm_up_too=True) for n in node.inputs))
-            elif isinstance(node, Clock):
+            elif isinstance(node, SessionClock):
                 starts = batch.bounds[:-1]
                 assert batch.shape.interval
                 values = read_clock(node, batch.times, starts, batch.shape.interval, batch.calendar)
@@ -221,7 +221,7 @@ class _BarsInUnits:
         return values
 
     def _work_out(self, node: Node) -> Floats:
-        if isinstance(node, Column):
+        if isinstance(node, BarColumn):
             return self._column(node.name)
         if isinstance(node, Constant):
             return np.full(self._bounds[-1], node.value)
@@ -257,7 +257,7 @@ class _BarsInUnits:
             if name == "symbol":
                 columns.append(batch.row_symbols[self._span])
             elif name != "time":
-                columns.append(pl.Series(name, self.evaluate(Column(name)), nan_to_null=True))
+                columns.append(pl.Series(name, self.evaluate(BarColumn(name)), nan_to_null=True))
         bars = pl.DataFrame(columns)
         spans = pairwise(self._bounds.tolist()) if node.windowed else [(0, len(bars))]
         result = node.expression.cast(pl.Float64).alias("time")

@@ -14,14 +14,14 @@ from tickloft.market.spans import Span
 from tickloft.read.memory import require_memory
 from tickloft.read.selection import Selection
 from tickloft.research import context
-from tickloft.research.comparing import Comparison, Markets
-from tickloft.research.evaluation import Batch, Evaluation
+from tickloft.research.comparing import CrossSection, Markets
+from tickloft.research.evaluation import BarBatch, Evaluation
 from tickloft.research.results import Results, joined
 from tickloft.research.series_reader import (
     THINNESS,
-    Bars,
-    Group,
-    History,
+    BarRequest,
+    SeriesBars,
+    SymbolGroup,
     estimate_rows,
     markets,
     recent_start,
@@ -48,13 +48,13 @@ _JOINED_BATCH_ROWS = 4_000_000
 
 
 def compute_features(
-    bars: Bars, trees: Mapping[str, Node], units: str = "own", index: str | None = None
+    bars: BarRequest, trees: Mapping[str, Node], units: str = "own", index: str | None = None
 ) -> pl.DataFrame:
     """Time, symbol and a column for each tree, for the rows that `bars` reads."""
-    return Work(bars, list(trees.values()), units, index).frame(list(trees))
+    return FeatureRun(bars, list(trees.values()), units, index).frame(list(trees))
 
 
-class Work:
+class FeatureRun:
     """The computation of some trees over one read of bars.
 
     `values` has each tree's values for the rows of `tape`. The tape may hold more rows than were
@@ -62,7 +62,7 @@ class Work:
     """
 
     def __init__(
-        self, bars: Bars, trees: Sequence[Node], units: str = "own", index: str | None = None
+        self, bars: BarRequest, trees: Sequence[Node], units: str = "own", index: str | None = None
     ) -> None:
         self._asked, self._own_dates = bars.selection.span, units == "own"
         below = [node for tree in trees for node in walk(tree)]
@@ -78,7 +78,7 @@ class Work:
         self._bars, self._trees = bars, trees
         self._tape: Tape | None = None
         self._compared: dict[Node, Floats] = {}
-        self._benchmarks: dict[Node, Callable[[Batch], Floats]] = {}
+        self._benchmarks: dict[Node, Callable[[BarBatch], Floats]] = {}
 
     def frame(self, names: Sequence[str]) -> pl.DataFrame:
         """Time, symbol and the trees under these names, in the order of time."""
@@ -134,7 +134,7 @@ class Work:
         for node in across:
             inputs = self.tape.in_tape_order(found[node.input], self.members)
             groups = None if node.by is None else context.groups(self._bars, self.tape, node.by)
-            found[node] = Comparison(node.method, inputs, groups, self._markets)
+            found[node] = CrossSection(node.method, inputs, groups, self._markets)
         return [found[tree] for tree in trees]
 
     @cached_property
@@ -165,7 +165,7 @@ class Work:
         parts = list(markets(self._bars, columns_of(trees)))
         for bars, calendar, prices in parts:
             history = partial(
-                History,
+                SeriesBars,
                 calendar=calendar,
                 prices=prices,
                 own_dates=self._own_dates,
@@ -184,7 +184,7 @@ class Work:
 
     def _evaluated(
         self,
-        history: History,
+        history: SeriesBars,
         trees: Sequence[Node],
         *,
         cold: list[str] | None = None,
@@ -193,7 +193,7 @@ class Work:
         """Results by group. Symbols that lack warm-up bars go into `cold` instead, if given."""
         joins = any(isinstance(node, TableColumn) for node in nodes_of(trees))
 
-        def evaluate(group: Group, results: Results, symbols: slice) -> Flags:
+        def evaluate(group: SymbolGroup, results: Results, symbols: slice) -> Flags:
             batch = history.batch(group, symbols)
             evaluation, asked = Evaluation(batch, self._outside), batch.asked()
             with np.errstate(all="ignore"):
@@ -217,7 +217,7 @@ class Work:
                 results.drop(unfit)
             yield results
 
-    def _outside(self, batch: Batch, node: Node) -> Floats:
+    def _outside(self, batch: BarBatch, node: Node) -> Floats:
         """The values of a benchmark, a table's column or a comparison, for a batch's bars."""
         if isinstance(node, Benchmark):
             return self._benchmarks[node](batch)
@@ -228,7 +228,7 @@ class Work:
         values[batch.asked()] = self._compared[node].take(self.tape.rows_of(held))
         return values
 
-    def _benchmark(self, symbol: str) -> Callable[[Batch], Floats]:
+    def _benchmark(self, symbol: str) -> Callable[[BarBatch], Floats]:
         own = self._bars.selection
         other = Selection.parse(own.state, own.cache, symbol, None, None, own.currency)
         bars = self._bars._replace(selection=other).within(Span(None, own.span.end))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tickloft.research import session_features, units
-from tickloft.research.trees import Clock, Floats, Scaling, Window
+from tickloft.research.trees import Floats, Lookback, Scaling, SessionClock
 
 Parameters = Mapping[str, int | float]
 
@@ -27,10 +27,10 @@ class Indicator:
     compute: Callable[..., Floats]  # takes the clocks, the inputs, then the parameters by name
     parameters: Parameters  # the defaults; a whole number counts bars
     # Makes the window from the parameters, in order. None for a function of one bar.
-    window: Callable[..., Window] | None
+    window: Callable[..., Lookback] | None
     scaling: Scaling | None  # None means that `units.by_trial` finds it
     inputs: tuple[str, ...] = ("close",)  # the default columns
-    clocks: tuple[Clock, ...] = ()
+    clocks: tuple[SessionClock, ...] = ()
     # The lowest value allowed for whole-number parameters. None where only TA-Lib knows it.
     least: int | None = 1
 
@@ -172,17 +172,17 @@ def against_benchmark(measure: str, own: Floats, other: Floats, n: int) -> Float
     return np.clip(covariance / both, -1, 1)
 
 
-def _last(n: int, *_: float) -> Window:
-    return Window(n)
+def _last(n: int, *_: float) -> Lookback:
+    return Lookback(n)
 
 
-def _fading(*periods: int) -> Window:
+def _fading(*periods: int) -> Lookback:
     # Only bars with a change are counted, since an RSI keeps its value while the price is flat.
-    return Window(sum(periods) * (_FORGOTTEN + 1), counts_changes=True)
+    return Lookback(sum(periods) * (_FORGOTTEN + 1), counts_changes=True)
 
 
-def _sessions(count: int) -> Callable[..., Window]:
-    return lambda *_: Window(count, counts_changes=True, skips_missing=False)
+def _sessions(count: int) -> Callable[..., Lookback]:
+    return lambda *_: Lookback(count, counts_changes=True, skips_missing=False)
 
 
 def _of_one_bar(compute: Callable[..., Floats], scaling: Scaling) -> Indicator:
@@ -191,11 +191,11 @@ def _of_one_bar(compute: Callable[..., Floats], scaling: Scaling) -> Indicator:
 
 _MACD = {"fast": 12, "slow": 26, "signal": 9}
 _BAND = {"n": 20, "k": 2.0}
-_OPENING = (Clock("session"), Clock("from_open"), Clock("to_end"))
+_OPENING = (SessionClock("session"), SessionClock("from_open"), SessionClock("to_end"))
 _OWN = {
-    "ret": Indicator(_ret, {"n": 1}, partial(Window, exact=True), units.pure),
-    "logret": Indicator(_logret, {"n": 1}, partial(Window, exact=True), units.pure),
-    "sma": Indicator(_sma, {"timeperiod": 30}, lambda n: Window(n - 1, exact=True), units.same),
+    "ret": Indicator(_ret, {"n": 1}, partial(Lookback, exact=True), units.pure),
+    "logret": Indicator(_logret, {"n": 1}, partial(Lookback, exact=True), units.pure),
+    "sma": Indicator(_sma, {"timeperiod": 30}, lambda n: Lookback(n - 1, exact=True), units.same),
     "std": Indicator(_std, {"n": 20}, _last, units.same, least=2),
     # `specs._call` gives this function log returns in place of prices.
     "vol": Indicator(sample_deviation, {"n": 20}, _last, units.same, least=2),
@@ -207,7 +207,7 @@ _OWN = {
     "macd_signal": Indicator(partial(_macd, "signal"), _MACD, _fading, units.same),
     "macd_hist": Indicator(partial(_macd, "histogram"), _MACD, _fading, units.same),
     "lag": Indicator(
-        _lag, {"n": 1}, partial(Window, exact=True, skips_missing=False), units.same, least=0
+        _lag, {"n": 1}, partial(Lookback, exact=True, skips_missing=False), units.same, least=0
     ),
     "abs": _of_one_bar(np.abs, units.same),
     "log": _of_one_bar(np.log, units.irregular),
@@ -218,7 +218,7 @@ _OWN = {
         _sessions(1),
         lambda inputs: units.same(inputs[1:4]),
         ("high", "low", "close", "volume"),
-        (Clock("session"),),
+        (SessionClock("session"),),
     ),
     **{
         f"opening_{side}": Indicator(
@@ -237,7 +237,7 @@ _OWN = {
         _sessions(2),
         lambda inputs: units.compared(inputs[2:]),
         ("open", "close"),
-        (Clock("regular"), Clock("session")),
+        (SessionClock("regular"), SessionClock("session")),
     ),
 }
 
@@ -294,10 +294,10 @@ def _of_talib(name: str, output: int) -> Indicator:
             values[: lookback(*parameters.values())] = np.nan
         return values
 
-    def window(*parameters: int) -> Window:
+    def window(*parameters: int) -> Lookback:
         if name in _FADING_WINDOWS:
             return _fading(*parameters)
-        return Window(lookback(*parameters) if name in _FIXED_WINDOWS else None)
+        return Lookback(lookback(*parameters) if name in _FIXED_WINDOWS else None)
 
     groups = ([one] if isinstance(one, str) else one for one in described.input_names.values())
     return Indicator(

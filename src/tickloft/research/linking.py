@@ -15,11 +15,11 @@ from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, run_starts
 from tickloft.market.calendars import Calendar
 from tickloft.market.schema import Shape
-from tickloft.research.evaluation import Batch, Links
+from tickloft.research.evaluation import BarBatch, Links
 from tickloft.research.trees import Floats
 
 
-class Steps:
+class StepIndex:
     """The frame of `applied_steps`, indexed by symbol."""
 
     def __init__(self, steps: pl.DataFrame, shape: Shape, days: Calendar) -> None:
@@ -40,7 +40,9 @@ class Steps:
         self.pays_within_days = not shape.dated and bool(self.paid.any())
 
 
-def link(batch: Batch, steps: Steps, closes: Callable[[], Floats], *, adjusted: bool) -> None:
+def link(
+    batch: BarBatch, steps: StepIndex, closes: Callable[[], Floats], *, adjusted: bool
+) -> None:
     """Set the batch's links. If its bars came `adjusted`, first undo that in place."""
     by_symbol = list(_steps_by_symbol(batch, steps))
     if not by_symbol:
@@ -58,7 +60,7 @@ def link(batch: Batch, steps: Steps, closes: Callable[[], Floats], *, adjusted: 
 _SymbolSteps = tuple[slice, slice, Integers]
 
 
-def _steps_by_symbol(batch: Batch, steps: Steps) -> Iterator[_SymbolSteps]:
+def _steps_by_symbol(batch: BarBatch, steps: StepIndex) -> Iterator[_SymbolSteps]:
     bounds = batch.bounds.tolist()
     for symbol, start, stop in zip(batch.symbols, bounds, bounds[1:], strict=False):
         if own := steps.of.get(symbol):
@@ -74,7 +76,9 @@ def _bars_between(bars: slice, starts: Integers) -> Integers:
     return np.diff(edges)
 
 
-def _links(batch: Batch, steps: Steps, by_symbol: list[_SymbolSteps], price: Floats) -> Links:
+def _links(
+    batch: BarBatch, steps: StepIndex, by_symbol: list[_SymbolSteps], price: Floats
+) -> Links:
     count = len(batch.times)
     links = Links(
         np.ones(count),
@@ -96,7 +100,7 @@ def _products(factors: Floats) -> Floats:
     return np.concatenate([[1.0], factors]).cumprod()
 
 
-def _undo(batch: Batch, steps: Steps, by_symbol: list[_SymbolSteps]) -> None:
+def _undo(batch: BarBatch, steps: StepIndex, by_symbol: list[_SymbolSteps]) -> None:
     """Take the adjustment out of the batch's columns, in place."""
     for bars, own, starts in by_symbol:
         counts = _bars_between(bars, starts)
@@ -110,7 +114,7 @@ def _undo(batch: Batch, steps: Steps, by_symbol: list[_SymbolSteps]) -> None:
 
 
 def _before_closes(
-    batch: Batch, steps: Steps, by_symbol: list[_SymbolSteps], closes: Floats
+    batch: BarBatch, steps: StepIndex, by_symbol: list[_SymbolSteps], closes: Floats
 ) -> tuple[np.ndarray, Floats]:
     """Flag the bars of ex-dividend days, and give price factors that those bars can know.
 

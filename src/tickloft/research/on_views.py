@@ -15,7 +15,7 @@ from tickloft.read.applied import applied_steps
 from tickloft.read.selection import Selection
 from tickloft.research.display import is_overlay
 from tickloft.research.features import compute_features
-from tickloft.research.series_reader import Bars, estimate_rows
+from tickloft.research.series_reader import BarRequest, estimate_rows
 from tickloft.research.specs import parse_features
 from tickloft.research.trees import Across, Node, walk
 from tickloft.research.units import unit_of
@@ -40,7 +40,7 @@ def with_chart_features(
         return chart
     # With no end, the features come in the same units as the bars.
     onward = selection._replace(symbols=[lead], span=Span.parse(own["time"][0], None))
-    bars = Bars(onward, chart.interval, adjust, hours)
+    bars = BarRequest(onward, chart.interval, adjust, hours)
     for spec in dict.fromkeys(specs):
         try:
             trees = parse_features(spec)
@@ -57,7 +57,7 @@ def with_chart_features(
     return chart
 
 
-def _of_every_symbol(bars: Bars, spec: str) -> Bars:
+def _of_every_symbol(bars: BarRequest, spec: str) -> BarRequest:
     everyone = bars._replace(selection=bars.selection._replace(symbols=None))
     if estimate_rows(everyone) > _MOST_COMPARED_ROWS:
         raise UsageError(
@@ -100,7 +100,7 @@ def _last_values(
         if len(alone) < len(trees) and last.day - first.day <= _WIDEST_COMPARED_DAYS:
             read, wanted = cohort._replace(symbols=priced["symbol"].sort().to_list()), trees
         if wanted:
-            values = compute_features(Bars(read, DAY, "all", None), wanted)
+            values = compute_features(BarRequest(read, DAY, "all", None), wanted)
             own = pl.col("symbol").is_in(cohort.symbols or [])
             found.append(values.cast({"symbol": pl.String}).filter(own))
     return pl.concat(found, how="diagonal_relaxed")

@@ -15,7 +15,7 @@ from tickloft.kernels.runs import Runs
 from tickloft.market.calendars import get_calendar
 from tickloft.read.derive import day_stamp
 from tickloft.read.memory import require_memory
-from tickloft.research.series_reader import Bars
+from tickloft.research.series_reader import BarRequest
 from tickloft.research.trees import Floats
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class _Part(NamedTuple):
     values: Floats
 
 
-def has_column(bars: Bars, name: Feature) -> bool:
+def has_column(bars: BarRequest, name: Feature) -> bool:
     """Whether `name` is a numeric column of the bars, as opposed to a feature."""
     if not isinstance(name, str):
         return False
@@ -54,7 +54,7 @@ def has_column(bars: Bars, name: Feature) -> bool:
 
 
 def make_panel(
-    bars: Bars,
+    bars: BarRequest,
     column: Feature,
     symbols: Sequence[str] | None,
     fill: bool | int,
@@ -90,7 +90,7 @@ def make_panel(
     return pl.concat([time.to_frame(), *_columns(matrix, symbols, side)], how="horizontal")
 
 
-def _parts(bars: Bars, column: Feature, index: str | None) -> list[_Part]:
+def _parts(bars: BarRequest, column: Feature, index: str | None) -> list[_Part]:
     if not (isinstance(column, str) and has_column(bars, column)):
         return _of_feature(bars, column, index)
 
@@ -109,11 +109,11 @@ def _parts(bars: Bars, column: Feature, index: str | None) -> list[_Part]:
     return [decoded(Runs.of(rows)) for rows in kept]
 
 
-def _of_feature(bars: Bars, feature: Feature, index: str | None) -> list[_Part]:
-    from tickloft.research.features import Work
+def _of_feature(bars: BarRequest, feature: Feature, index: str | None) -> list[_Part]:
+    from tickloft.research.features import FeatureRun
     from tickloft.research.specs import parse_features
 
-    work = Work(bars, list(parse_features({"value": feature}).values()), index=index)
+    work = FeatureRun(bars, list(parse_features({"value": feature}).values()), index=index)
     (found,), tape = work.values, work.tape
     values = tape.in_tape_order(found, work.shown)
     if work.shown is not None:
@@ -168,7 +168,7 @@ def _spread(part: _Part, distinct: Integers, matrix: np.ndarray, lines: Sequence
 
 
 def _blank_outside(
-    index: str, bars: Bars, matrix: np.ndarray, place: Mapping[str, int], time: pl.Series
+    index: str, bars: BarRequest, matrix: np.ndarray, place: Mapping[str, int], time: pl.Series
 ) -> None:
     """Blank the values that `fill` carried into times when a symbol was not in the index."""
     from tickloft.read.members import Membership
@@ -188,7 +188,7 @@ def _fill(matrix: np.ndarray, limit: int, stops: Mapping[int, int]) -> None:
         listed[:] = np.where(positions - last <= limit, listed.take(last), np.nan)
 
 
-def _listed_until(bars: Bars, place: Mapping[str, int], times: Integers) -> dict[int, int]:
+def _listed_until(bars: BarRequest, place: Mapping[str, int], times: Integers) -> dict[int, int]:
     """For the line of each delisted symbol, how many of the times are up to its last day."""
     known = bars.selection.state.instruments.frame
     gone = known.select("symbol", "calendar", pl.col("delisted").to_physical())

@@ -13,15 +13,15 @@ from tickloft.read.applied import applied_steps
 from tickloft.read.conversion import Conversion
 from tickloft.read.steps import Actions
 from tickloft.read.timing import stored_days
-from tickloft.research.evaluation import Batch
-from tickloft.research.series_reader import Bars
+from tickloft.research.evaluation import BarBatch
+from tickloft.research.series_reader import BarRequest
 from tickloft.research.trees import Floats
 
 _SAME_SPLIT_DAYS = 5  # sources may date one split this far apart
 
 
 def in_price_units(
-    bars: Bars, batch: Batch, figures: Floats, known: pl.Series, *, own_dates: bool
+    bars: BarRequest, batch: BarBatch, figures: Floats, known: pl.Series, *, own_dates: bool
 ) -> Floats:
     """Each bar's per-share figure, in the units of that bar's prices.
 
@@ -47,7 +47,7 @@ def in_price_units(
     return Conversion(bars.selection, bars.interval, bars.hours).apply(rows)["close"].to_numpy()
 
 
-def _days(times: pl.Series, batch: Batch) -> Integers:
+def _days(times: pl.Series, batch: BarBatch) -> Integers:
     """The trading day of each time. A null gets an arbitrary day."""
     if times.dtype == pl.Date:
         return times.cast(pl.Int64).fill_null(0).to_numpy()
@@ -55,7 +55,7 @@ def _days(times: pl.Series, batch: Batch) -> Integers:
     return (batch.calendar or get_calendar("24/7")).days_of(instants)
 
 
-def _splits(bars: Bars) -> dict[tuple[str, ...], pl.DataFrame]:
+def _splits(bars: BarRequest) -> dict[tuple[str, ...], pl.DataFrame]:
     """By symbol: the `ex_date` and `price` factor of each split up to its last stored price."""
     state = bars.selection.state
     stored = Actions.of(state).frame.filter(

@@ -13,7 +13,7 @@ from tickloft.read.frames import is_pandas, to_pandas
 Rows = TypeVar("Rows")
 
 
-def join_keys(rows: Any, *, need_symbols: bool = True) -> pl.DataFrame:
+def join_columns(rows: Any, *, need_symbols: bool = True) -> pl.DataFrame:
     """The `time` of each row, as dates or zoned instants, and its `symbol` if it has one."""
     if is_pandas(rows):
         keys = _pandas_keys(rows)

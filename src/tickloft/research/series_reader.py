@@ -12,7 +12,7 @@ import polars as pl
 
 from tickloft.kernels.grid import period_lead, period_starts
 from tickloft.kernels.order import Integers, search_runs
-from tickloft.kernels.runs import Numbers, Runs, Stamps
+from tickloft.kernels.runs import Numbers, PackedStamps, Runs
 from tickloft.kernels.threads import ahead
 from tickloft.market.actions import price_columns
 from tickloft.market.calendars import get_calendar
@@ -23,8 +23,8 @@ from tickloft.read.applied import applied_steps
 from tickloft.read.bars import BarQuery, bar_query
 from tickloft.read.routes import Routes, routes_of
 from tickloft.read.selection import Selection, StoredQuery
-from tickloft.research.evaluation import Batch
-from tickloft.research.linking import Steps, link
+from tickloft.research.evaluation import BarBatch
+from tickloft.research.linking import StepIndex, link
 from tickloft.research.tape import block_edges, block_rows
 from tickloft.research.trees import Floats
 
@@ -37,7 +37,7 @@ _SESSION_NS = 390 * MINUTE_NS
 THINNESS = 4
 
 
-class Bars(NamedTuple):
+class BarRequest(NamedTuple):
     """The arguments of a read of bars."""
 
     selection: Selection
@@ -72,14 +72,14 @@ class Bars(NamedTuple):
     def schema(self) -> pl.Schema:
         return pl.Schema(self.query().schema)
 
-    def plain(self) -> Bars:
+    def plain(self) -> BarRequest:
         """The same read, unadjusted."""
         return self._replace(adjust="none")
 
-    def of(self, symbols: list[str] | None) -> Bars:
+    def of(self, symbols: list[str] | None) -> BarRequest:
         return self._replace(selection=self.selection._replace(symbols=symbols))
 
-    def within(self, span: Span) -> Bars:
+    def within(self, span: Span) -> BarRequest:
         return self._replace(selection=self.selection._replace(span=span))
 
     def symbols(self) -> list[str]:
@@ -87,13 +87,13 @@ class Bars(NamedTuple):
         return sorted(self.selection.state.instruments.key_of) if chosen is None else chosen
 
 
-class Group:
+class SymbolGroup:
     """The bars of many symbols as they were read: in windows of time, a run for each symbol.
 
     They stay in the reader's compact encoding until `arrays` decodes a few symbols.
     """
 
-    def __init__(self, bars: Bars, columns: Sequence[str]) -> None:
+    def __init__(self, bars: BarRequest, columns: Sequence[str]) -> None:
         self._stamp_type = np.int32 if bars.shape.dated else np.int64
         windows = bars.runs(columns)
         everyone = pl.concat([pl.Series(dtype=pl.String), *(runs.symbols for runs in windows)])
@@ -107,7 +107,7 @@ class Group:
             self._spans[:, places, numbers] = np.hstack([[w.starts, w.stops] for w in windows])
         self.bounds = np.append(0, (self._spans[1] - self._spans[0]).sum(axis=1).cumsum())
 
-        def picked(runs: Runs) -> tuple[Stamps, list[Numbers]]:
+        def picked(runs: Runs) -> tuple[PackedStamps, list[Numbers]]:
             return runs.stamps, [runs.numbers(name) for name in columns]
 
         found = list(ahead(picked, windows) if len(windows) > 1 else map(picked, windows))
@@ -168,7 +168,7 @@ class Group:
         return times, columns
 
 
-def _filled(parts: list[Numbers], stamps: list[Stamps]) -> list[Numbers]:
+def _filled(parts: list[Numbers], stamps: list[PackedStamps]) -> list[Numbers]:
     """One column's parts, with NaN for the windows that lack the column."""
     return [
         part if len(part.values) else Numbers(np.broadcast_to(np.nan, len(own.counts)))
@@ -176,7 +176,7 @@ def _filled(parts: list[Numbers], stamps: list[Stamps]) -> list[Numbers]:
     ]
 
 
-class History:
+class SeriesBars:
     """The bars from `since` on, of symbols that share a calendar and their columns of prices.
 
     With `own_dates`, each bar is in the units of its own date, and batches carry the links between
@@ -185,7 +185,7 @@ class History:
 
     def __init__(
         self,
-        bars: Bars,
+        bars: BarRequest,
         calendar: str | None,
         prices: Collection[str],
         since: Bound | None,
@@ -208,48 +208,48 @@ class History:
         self.rows = estimate_rows(self._source)
         self.is_one_group = since == bars.selection.span.start or self.rows <= _ROWS_HELD
 
-    def groups(self, columns: Sequence[str]) -> Iterator[Group]:
+    def groups(self, columns: Sequence[str]) -> Iterator[SymbolGroup]:
         """One group if all rows are returned anyway, or are few; else groups of bounded size."""
         if self._steps and self._steps.pays_within_days and "close" not in columns:
             columns = [*columns, "close"]
         if self.is_one_group:
-            yield Group(self._source, columns)
+            yield SymbolGroup(self._source, columns)
             return
         everyone = self._source.symbols()
         together = max(len(everyone) * _ROWS_HELD // self.rows, 1)
         for at in range(0, len(everyone), together):
-            yield Group(self._source.of(everyone[at : at + together]), columns)
+            yield SymbolGroup(self._source.of(everyone[at : at + together]), columns)
 
-    def batch(self, group: Group, symbols: slice) -> Batch:
+    def batch(self, group: SymbolGroup, symbols: slice) -> BarBatch:
         times, columns = group.arrays(symbols)
         bounds = group.bounds[symbols.start : symbols.stop + 1] - group.bounds[symbols.start]
         firsts = bounds[:-1]
         if self.low > int(times[firsts].min()):
             firsts = search_runs(times, firsts, bounds[1:], [self.low])[0]
         names, shape = group.symbols[symbols], self._bars.shape
-        batch = Batch(names, bounds, firsts, times, columns, self._prices, shape, self._calendar)
+        batch = BarBatch(names, bounds, firsts, times, columns, self._prices, shape, self._calendar)
         if self._steps:
             link(batch, self._steps, partial(self._own_closes, batch), adjusted=self._bars.periodic)
         return batch
 
     @cached_property
-    def _steps(self) -> Steps | None:
+    def _steps(self) -> StepIndex | None:
         if not self._linked or (steps := applied_steps(*self._bars)).is_empty():
             return None
-        return Steps(steps, self._bars.shape, self._calendar or get_calendar("24/7"))
+        return StepIndex(steps, self._bars.shape, self._calendar or get_calendar("24/7"))
 
-    def _own_closes(self, batch: Batch) -> Floats:
+    def _own_closes(self, batch: BarBatch) -> Floats:
         """The closes in the currency that dividends are paid in."""
         source = self._source.of(batch.symbols)
         if source.selection.currency is None:
             return batch.columns["close"]
         unconverted = source._replace(selection=source.selection._replace(currency=None))
-        return Group(unconverted, ["close"]).arrays(slice(None))[1]["close"]
+        return SymbolGroup(unconverted, ["close"]).arrays(slice(None))[1]["close"]
 
 
 def markets(
-    bars: Bars, columns: Collection[str]
-) -> Iterator[tuple[Bars, str | None, Sequence[str]]]:
+    bars: BarRequest, columns: Collection[str]
+) -> Iterator[tuple[BarRequest, str | None, Sequence[str]]]:
     """Split the read into parts that each have one calendar and one set of price columns."""
     sampled: set[str] = set()
     if bars.adjust != "none" and set(columns) & (set(price_columns(True)) - set(price_columns())):
@@ -263,7 +263,7 @@ def markets(
                 yield bars.of(alike), calendar, price_columns(kind)
 
 
-def recent_start(bars: Bars, memory: int | None) -> Bound | None:
+def recent_start(bars: BarRequest, memory: int | None) -> Bound | None:
     """A day from which most symbols have `memory` bars before `start`.
 
     None if reading from that day would save little over reading the whole history.
@@ -281,7 +281,7 @@ def recent_start(bars: Bars, memory: int | None) -> Bound | None:
     return since if whole > max(_SHORT_HISTORY, 2 * recent) else None
 
 
-def estimate_rows(bars: Bars) -> int:
+def estimate_rows(bars: BarRequest) -> int:
     """About how many bars a read gives, erring on the high side."""
     query = bars.plain().query(())
     if not isinstance(query, BarQuery):

@@ -9,11 +9,15 @@ from tickloft.kernels.order import Integers
 from tickloft.market.calendars import Calendar
 from tickloft.market.intervals import DAY_NS, MINUTE_NS, Interval
 from tickloft.market.schema import Shape
-from tickloft.research.trees import Clock, Floats
+from tickloft.research.trees import Floats, SessionClock
 
 
 def read_clock(
-    clock: Clock, times: Integers, firsts: Integers, interval: Interval, calendar: Calendar | None
+    clock: SessionClock,
+    times: Integers,
+    firsts: Integers,
+    interval: Interval,
+    calendar: Calendar | None,
 ) -> Floats:
     """The reading at each bar. `firsts` are the positions at which a symbol's bars begin.
 

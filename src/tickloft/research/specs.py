@@ -27,16 +27,16 @@ from tickloft.research.indicators import (
 from tickloft.research.lookahead import require_backward
 from tickloft.research.trees import (
     Across,
+    BarColumn,
     Benchmark,
     Call,
-    Column,
     Constant,
     Expression,
     Floats,
+    Lookback,
     Node,
     Scaling,
     TableColumn,
-    Window,
     walk,
 )
 
@@ -181,7 +181,7 @@ def _build(syntax: ast.expr, earlier: Mapping[str, Node]) -> Node:
         case ast.Constant(int(number) | float(number)) if math.isfinite(number):
             return Constant(float(number))
         case ast.Name(name):
-            return earlier.get(name) or Column(name)
+            return earlier.get(name) or BarColumn(name)
         case ast.Attribute(ast.Name(table), name):
             return TableColumn(table, name)
         case ast.UnaryOp(operator, operand):
@@ -265,12 +265,12 @@ def _take_symbol(
 
 
 def _benchmarked(name: str, symbol: str, given: list[Node], by_name: dict[str, Node]) -> Call:
-    inputs = [node for node in given if not isinstance(node, Constant)] or [Column("close")]
+    inputs = [node for node in given if not isinstance(node, Constant)] or [BarColumn("close")]
     n = int(_parameters(name, {"n": 60}, given, by_name)["n"])
     if len(inputs) > 1 or n < 2:
         raise UsageError(f"{name} takes 2 or more bars and a symbol, as in {name}(60, 'SPY')")
     compute = partial(against_benchmark, name, n=n)
-    return Call(compute, (*inputs, Benchmark(symbol)), units.pure, Window(n, exact=True))
+    return Call(compute, (*inputs, Benchmark(symbol)), units.pure, Lookback(n, exact=True))
 
 
 def _call(name: str, given: list[Node], by_name: dict[str, Node]) -> Node:
@@ -292,7 +292,7 @@ def _call(name: str, given: list[Node], by_name: dict[str, Node]) -> Node:
     parameters = _parameters(name, indicator.parameters, given, by_name)
     if not _in_range(indicator, parameters):
         raise UsageError(f"a parameter of {name} is out of its range")
-    inputs = inputs or [Column(column) for column in indicator.inputs]
+    inputs = inputs or [BarColumn(column) for column in indicator.inputs]
     if name == "vol":
         inputs = [_call("logret", inputs, {})]
     compute = partial(indicator.compute, **parameters)

@@ -18,7 +18,7 @@ Scaling = Callable[[tuple[Degrees, ...]], Degrees | None]
 
 
 @dataclass(frozen=True)
-class Column:
+class BarColumn:
     """A column of the bars."""
 
     name: str
@@ -30,7 +30,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Clock:
+class SessionClock:
     """Where a bar lies in its session.
 
     `session` numbers the sessions. `regular` does too, but is missing outside regular hours.
@@ -59,7 +59,7 @@ class Benchmark:
 
 
 @dataclass(frozen=True)
-class Window:
+class Lookback:
     """How a function depends on earlier bars."""
 
     # How many earlier bars matter; None if all do.
@@ -79,7 +79,7 @@ class Call:
     compute: Callable[..., Floats]
     inputs: tuple[Node, ...]
     scaling: Scaling
-    window: Window | None = None
+    window: Lookback | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +101,7 @@ class Expression:
     windowed: bool
 
 
-Node = Column | Constant | Clock | TableColumn | Benchmark | Call | Across | Expression
+Node = BarColumn | Constant | SessionClock | TableColumn | Benchmark | Call | Across | Expression
 
 
 def walk(node: Node, *, through: bool = True) -> Iterator[Node]:
@@ -141,7 +141,7 @@ def columns_of(trees: Iterable[Node]) -> list[str]:
     """The columns of bars that these trees read, not counting those below an `Across`."""
     names: set[str] = set()
     for node in nodes_of(trees):
-        if isinstance(node, Column):
+        if isinstance(node, BarColumn):
             names.add(node.name)
         elif is_per_share(node):
             # Per-share figures follow splits by the volume's factors, which exist only if the

@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 
 from tickloft.research.trees import (
+    BarColumn,
     Call,
-    Column,
     Degrees,
     Expression,
     Floats,
@@ -34,7 +34,7 @@ _TRIAL_SCALE = 2.0**10
 
 def degrees_of(node: Node, prices: Collection[str]) -> Degrees | None:
     """The degrees of a tree, where `prices` names the columns that hold prices."""
-    if isinstance(node, Column):
+    if isinstance(node, BarColumn):
         return PRICE if node.name in prices else VOLUME if node.name == "volume" else PURE
     if isinstance(node, Expression):
         return None if {*prices, "volume"}.intersection(node.columns) else PURE

@@ -12,7 +12,7 @@ from tickloft.market.intervals import DAY
 from tickloft.market.schema import Basis, Shape
 from tickloft.sources.feed import SOURCE, Feed
 from tickloft.sources.tabular import ReadOptions
-from tickloft.sources.tabular.small_table import ColumnType, SmallTable, read_small_table
+from tickloft.sources.tabular.small_table import ColumnType, TypedRows, read_small_table
 
 _TYPES: dict[str, ColumnType] = {
     **dict.fromkeys(["symbol", "currency", "kind", "basis"], "text"),
@@ -61,7 +61,7 @@ def read_actions(
     return Feed([table.name], Shape.bars(DAY), [], basis, actions=actions, only_actions=True)
 
 
-def _one_column_a_kind(table: SmallTable, rows: pl.DataFrame) -> pl.DataFrame:
+def _one_column_a_kind(table: TypedRows, rows: pl.DataFrame) -> pl.DataFrame:
     """Turn the columns `kind` and `amount` into split, dividend and factor."""
     kinds = rows["kind"].str.to_lowercase()
     unknown = ~kinds.is_in(list(NO_ACTION)).fill_null(False)
@@ -72,7 +72,7 @@ def _one_column_a_kind(table: SmallTable, rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(amounts).drop("kind", "amount")
 
 
-def _with_details(table: SmallTable, rows: pl.DataFrame) -> pl.DataFrame:
+def _with_details(table: TypedRows, rows: pl.DataFrame) -> pl.DataFrame:
     """Other columns are kept as JSON. Numbers among them may be actions, so they are refused."""
     known = {"symbol", "ex_date", "currency", "basis", "close", *NO_ACTION}
     own = {"fixed": pl.Boolean, "details": pl.String}

@@ -17,7 +17,7 @@ from tickloft.sources.tars import Member
 from tickloft.sources.tick_archive.layout import (
     DAY_FOLDER,
     SUFFIX,
-    Day,
+    ArchiveDay,
     TarArchive,
     describe_day,
     holds_trades,
@@ -65,7 +65,7 @@ class RemoteTar(RemoteFile):
 
     in_place: bool = False
 
-    def days(self, scratch: Path) -> Iterator[Day | Failure]:
+    def days(self, scratch: Path) -> Iterator[ArchiveDay | Failure]:
         scratch.mkdir(exist_ok=True)
         with TemporaryDirectory(dir=scratch) as folder:
             copy, kept = self.download(Path(folder)), scratch / f"{uuid.uuid4().hex}.tar"
@@ -101,7 +101,7 @@ class RemoteDay(RemoteFile):
 
     files: tuple[Object, ...]
 
-    def days(self, scratch: Path) -> Iterator[Day | Failure]:
+    def days(self, scratch: Path) -> Iterator[ArchiveDay | Failure]:
         members = [Member(_name(file).removesuffix(SUFFIX), 0, file.size) for file in self.files]
         tags = repr([file.tag for file in self.files]).encode()
         yield describe_day(self.path, _Members(self.bucket, self.key), members, tags)

@@ -10,7 +10,7 @@ import polars as pl
 from tickloft.errors import InputError, UsageError
 from tickloft.market.periods import period_order
 from tickloft.sources.tabular.options import ReadOptions
-from tickloft.sources.tabular.small_table import ColumnType, SmallTable, read_small_table
+from tickloft.sources.tabular.small_table import ColumnType, TypedRows, read_small_table
 
 # The symbol column is looked up under this name. Under "symbol", the reader would also accept a
 # column such as `stock` or `pair`.
@@ -21,7 +21,7 @@ _FIRST_YEAR, _LAST_YEAR = 1678, 2261  # nanoseconds reach no further
 
 def read_own_rows(
     source: Any, known_at: str, period: str | None, tz: str | None, date_format: str | None
-) -> SmallTable:
+) -> TypedRows:
     """Rows whose `known_at` holds dates or UTC instants, and whose periods can be ordered."""
     named = [known_at] if period is None else [known_at, period]
     if not all(isinstance(name, str) for name in named) or len({"symbol", *named}) <= len(named):
@@ -53,7 +53,7 @@ def read_own_rows(
     return replace(given, rows=rows)
 
 
-def _instants(given: SmallTable, times: pl.Series, tz: str | None) -> pl.Series:
+def _instants(given: TypedRows, times: pl.Series, tz: str | None) -> pl.Series:
     if getattr(times.dtype, "time_zone", None) is None:
         if tz is None:
             raise InputError(
@@ -71,7 +71,7 @@ def _instants(given: SmallTable, times: pl.Series, tz: str | None) -> pl.Series:
     return times if (times.dt.nanosecond() % 1000 > 0).any() else times.dt.cast_time_unit("us")
 
 
-def _periods(given: SmallTable, name: str) -> pl.Series:
+def _periods(given: TypedRows, name: str) -> pl.Series:
     if name not in given.rows.schema:
         columns = ", ".join(given.rows.columns)
         raise InputError(f"{given.name} needs a column {name}, and has only {columns}")

@@ -30,7 +30,7 @@ class Member(NamedTuple):
     size: int
 
 
-class Listing(NamedTuple):
+class TarIndex(NamedTuple):
     members: list[Member]  # the whole files
     # Why the listing stops short, and the last name seen, which may be a folder's.
     damage: str | None
@@ -43,14 +43,14 @@ def mapped(path: Path | str) -> Iterator[mmap.mmap]:
         yield tar
 
 
-def list_members(tar: mmap.mmap) -> Listing:
+def list_members(tar: mmap.mmap) -> TarIndex:
     """The regular files of a ustar, GNU or PAX archive, up to any damage."""
     members: list[Member] = []
     at, name, end = 0, "", len(tar)
     overrides: dict[bytes, bytes] = {}
     while (header := tar[at : at + _BLOCK]) != _END:
         if len(header) < _BLOCK:
-            return Listing(members, f"is cut off after {name or 'its start'}", name)
+            return TarIndex(members, f"is cut off after {name or 'its start'}", name)
         try:
             # The low half of Adler-32 is one more than the sum of the bytes.
             total = (zlib.adler32(header) & 0xFFFF) - 1 - sum(header[148:156]) + _BLANK_CHECKSUM
@@ -58,7 +58,9 @@ def list_members(tar: mmap.mmap) -> Listing:
                 raise ValueError
             size = int(overrides[b"size"]) if b"size" in overrides else _number(header[124:136])
         except ValueError:
-            return Listing(members, f"is damaged at byte {at:,}, after {name or 'its start'}", name)
+            return TarIndex(
+                members, f"is damaged at byte {at:,}, after {name or 'its start'}", name
+            )
         kind, body = header[156], at + _BLOCK
         at = body + (size + _BLOCK - 1 & -_BLOCK)
         if kind == ord("x"):
@@ -76,7 +78,7 @@ def list_members(tar: mmap.mmap) -> Listing:
                 spelt = header[345:500].partition(b"\0")[0] + b"/" + spelt
             name = spelt.decode(errors="replace")
             if body + size > end:
-                return Listing(members, f"is cut off in {name}", name)
+                return TarIndex(members, f"is cut off in {name}", name)
             if kind in _FILE_KINDS:
                 members.append(Member(name, body, size))
             elif kind == ord("1"):  # a hard link repeats an earlier member
@@ -84,8 +86,8 @@ def list_members(tar: mmap.mmap) -> Listing:
                 members += [m._replace(name=name) for m in members if m.name == target][-1:]
     # A download into a preallocated file stops in zeros too, but a real end is short and blank.
     if end - at > 2**20 or tar[at:end].strip(b"\0"):
-        return Listing(members, f"is damaged at byte {at:,}, after {name or 'its start'}", name)
-    return Listing(members, None, name)
+        return TarIndex(members, f"is damaged at byte {at:,}, after {name or 'its start'}", name)
+    return TarIndex(members, None, name)
 
 
 def _number(field: bytes) -> int:

@@ -30,11 +30,11 @@ HELD_ROWS = 5_000_000  # the most rows of one view that DuckDB may hold in memor
 Reader = Callable[[Selection, Collection[str] | None], Iterator[pl.DataFrame]]
 
 
-class TooLargeError(Exception):
+class MustStreamError(Exception):
     """Stops a run, so that the next can stream the view."""
 
 
-class Run:
+class QueryRun:
     """What the scans found during one run of a query.
 
     Their error is kept here, because DuckDB passes on only an error's text.
@@ -62,13 +62,13 @@ class Run:
             self._held[view] = self._held.get(view, 0) + rows
             if self._held[view] > HELD_ROWS and not self._final:
                 self.too_large.add(view)
-                raise TooLargeError
+                raise MustStreamError
 
     def make_final(self) -> None:
         """Call this before handing out rows, after which the query cannot start again."""
         with self._lock:
             if self.too_large:
-                raise TooLargeError
+                raise MustStreamError
             self._final = True
 
 
@@ -80,7 +80,7 @@ class Scan:
     alone, and only stops the read early.
     """
 
-    run: Run
+    run: QueryRun
     view: str
     selection: Selection
     shape: Shape

@@ -20,7 +20,7 @@ from tickloft.errors import StoreError, UsageError
 from tickloft.read.frames import with_index_as_columns
 from tickloft.read.memory import require_memory
 from tickloft.read.selection import Selection
-from tickloft.sql.scans import Run, TooLargeError
+from tickloft.sql.scans import MustStreamError, QueryRun
 from tickloft.sql.views import Views, view_names
 from tickloft.sql.workspace import Workspace
 from tickloft.store.tables import DATA_FILE_NAME
@@ -90,13 +90,13 @@ class Session:
                         workspace.run.make_final()
                         yield _shown(rows)
                     return
-                except (duckdb.Error, OSError, TooLargeError) as error:
+                except (duckdb.Error, OSError, MustStreamError) as error:
                     if workspace.run.too_large <= streamed:
                         raise self._explained(error, workspace.run) from None
             streamed |= workspace.run.too_large
             picked_from |= workspace.run.picked_from
 
-    def _explained(self, error: Exception, run: Run) -> Exception:
+    def _explained(self, error: Exception, run: QueryRun) -> Exception:
         state, message = self._selection.state, str(error).strip()
         if run.error:
             return run.error

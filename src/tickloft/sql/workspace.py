@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import duckdb
 
 from tickloft.sql import files
-from tickloft.sql.scans import Run, Scan
+from tickloft.sql.scans import QueryRun, Scan
 from tickloft.store.tables import DataFile, Table
 
 
@@ -22,7 +22,7 @@ class Workspace:
     def __init__(
         self, db: duckdb.DuckDBPyConnection, streamed: Collection[str], direct: Collection[str]
     ) -> None:
-        self.db, self.run = db, Run()
+        self.db, self.run = db, QueryRun()
         self._streamed, self._direct, self._scans = streamed, direct, 0
 
     def reads_files(self, table: Table, chosen: Sequence[DataFile]) -> bool:

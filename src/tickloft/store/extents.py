@@ -44,7 +44,7 @@ class MeasuredFile(DataFile):
     extents: pl.DataFrame
 
 
-class Known:
+class KnownExtents:
     """The extents of a list of files, as a frame or as the two strings that `packed` gives."""
 
     def __init__(self, files: FileList, extents: pl.DataFrame | Sequence[str]) -> None:
@@ -97,7 +97,7 @@ def of_files(
     return _combined(parts)
 
 
-def derive(files: FileList, known: Known | None, read: ReadStamps) -> pl.DataFrame:
+def derive(files: FileList, known: KnownExtents | None, read: ReadStamps) -> pl.DataFrame:
     """The extents of `files`, from `known` unless reading them all is less work."""
     if known is None:
         return of_files(files, read)
@@ -144,7 +144,9 @@ def _ends(files: FileList, keys: list[str], end: str, read: ReadStamps) -> pl.Da
         found = _combined([found, of_files(waiting[:count], read, keys)])
         waiting, count = waiting[count:], 2 * count
         if waiting:
-            settled = set(found.filter(sign * pl.col(end) <= nearest_stamp(waiting[0]))["instrument"])
+            settled = set(
+                found.filter(sign * pl.col(end) <= nearest_stamp(waiting[0]))["instrument"]
+            )
             keys = [key for key in keys if key not in settled]
             waiting = [file for file in waiting if may_hold(file, EARLIEST, LATEST, keys)]
     return found

@@ -76,7 +76,7 @@ class Summary(NamedTuple):
         return Summary(place_of(files[0]), len(files), sum(rows), min(rows), *bounds, checksum)
 
 
-class Page:
+class FilePage:
     """Files that are neighbours in sort order.
 
     `saved_as` names the file in which the page is saved, and `load` reads it when its files are
@@ -86,15 +86,15 @@ class Page:
     def __init__(
         self,
         summary: Summary,
-        load: Callable[[Page], tuple[DataFile, ...]] | None = None,
+        load: Callable[[FilePage], tuple[DataFile, ...]] | None = None,
         saved_as: str | None = None,
     ) -> None:
         self.summary, self._load, self.saved_as = summary, load, saved_as
         self.loaded: tuple[DataFile, ...] = ()
 
     @staticmethod
-    def of(files: Sequence[DataFile]) -> Page:
-        page = Page(Summary.of(files))
+    def of(files: Sequence[DataFile]) -> FilePage:
+        page = FilePage(Summary.of(files))
         page.loaded = tuple(files)
         return page
 
@@ -105,17 +105,17 @@ class Page:
         return self.loaded
 
 
-def _paged(files: Iterable[DataFile]) -> list[Page]:
+def _paged(files: Iterable[DataFile]) -> list[FilePage]:
     ordered = sorted(files, key=place_of)
     starts = range(0, max(len(ordered) - PAGE_FILES, 0) + 1, PAGE_FILES) if ordered else ()
     stops = [*starts[1:], len(ordered)]
-    return [Page.of(ordered[start:stop]) for start, stop in zip(starts, stops, strict=False)]
+    return [FilePage.of(ordered[start:stop]) for start, stop in zip(starts, stops, strict=False)]
 
 
 class FileList(Sequence[DataFile]):
     """An immutable list of files, oldest stamps first. Iterating over it loads every page."""
 
-    def __init__(self, pages: Sequence[Page] = ()) -> None:
+    def __init__(self, pages: Sequence[FilePage] = ()) -> None:
         self.pages = pages
 
     @staticmethod

@@ -31,15 +31,15 @@ class _SortedTickers:
         self.tickers = np.array(tickers, object)
         self._place_of = {ticker: place for place, ticker in enumerate(tickers)}
 
-    def pick(self, symbols: list[str]) -> Picked:
+    def pick(self, symbols: list[str]) -> SortedSymbols:
         chosen = np.zeros(len(self.tickers), np.bool_)
         chosen[np.fromiter(itemgetter(*symbols)(self._place_of), np.intp, len(symbols))] = True
-        picked = Picked(self.tickers[chosen].tolist())
+        picked = SortedSymbols(self.tickers[chosen].tolist())
         picked.places = chosen.nonzero()[0]
         return picked
 
 
-class Picked(list[str]):
+class SortedSymbols(list[str]):
     """Sorted tickers, with their positions among all the store's sorted tickers."""
 
     places: NDArray[np.intp]

@@ -17,7 +17,7 @@ from tickloft.errors import StoreError
 from tickloft.store import extents
 from tickloft.store.backends.folder import Folder
 from tickloft.store.delta import load_from_log
-from tickloft.store.file_list import DataFile, FileList, Page, Summary, place_of
+from tickloft.store.file_list import DataFile, FileList, FilePage, Summary, place_of
 from tickloft.store.sealed import seal, unseal
 from tickloft.store.tables import Table
 from tickloft.store.versions import Version, record_name
@@ -95,9 +95,11 @@ def _read(folder: Folder, name: str) -> dict[str, Any] | None:
 
 def _table_of(folder: Folder, name: str, listing: dict[str, Any]) -> Table:
     load = _PageLoader(folder, name, listing["version"])
-    pages = [Page(Summary(*summary), load, saved) for saved, *summary in listing.get("pages", ())]
+    pages = [
+        FilePage(Summary(*summary), load, saved) for saved, *summary in listing.get("pages", ())
+    ]
     files = FileList([*pages, *FileList.of(map(DataFile._make, listing["files"])).pages])
-    known = extents.Known(files, listing["extents"]) if "extents" in listing else None
+    known = extents.KnownExtents(files, listing["extents"]) if "extents" in listing else None
     return Table(folder, name, listing["columns"], files, known)
 
 
@@ -113,7 +115,7 @@ class _PageLoader:
     table: str
     version: int
 
-    def __call__(self, page: Page) -> tuple[DataFile, ...]:
+    def __call__(self, page: FilePage) -> tuple[DataFile, ...]:
         with suppress(OSError):
             content = self.folder.read(f"{self.table}/{PAGES}/{page.saved_as}")
             if _digest(content) == page.saved_as:

@@ -19,7 +19,7 @@ from tickloft.market.schema import INSTRUMENT, SEQUENCE, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.backends.folder import Folder
 from tickloft.store.columns import TYPES, type_name
-from tickloft.store.extents import Known, MeasuredFile, derive, measure, of_files
+from tickloft.store.extents import KnownExtents, MeasuredFile, derive, measure, of_files
 from tickloft.store.file_list import DataFile as DataFile
 from tickloft.store.file_list import FileList, may_hold
 from tickloft.store.parquet import RowGroup, encode, is_sound
@@ -68,7 +68,7 @@ class Table:
     name: str
     columns: Mapping[str, str] = field(default_factory=dict)  # name -> key of TYPES
     files: Sequence[DataFile] = ()
-    known: Known | None = None  # the extents of a state that has mostly the same files
+    known: KnownExtents | None = None  # the extents of a state that has mostly the same files
 
     @cached_property
     def shape(self) -> Shape | None:
@@ -150,12 +150,16 @@ class Table:
         """The same rows in other files, which have the same extents."""
         with suppress(StoreError):  # a damaged file fails only the reads that need it
             if self.shape:
-                return replace(self, files=files, known=Known(FileList.of(files), self.extents))
+                return replace(
+                    self, files=files, known=KnownExtents(FileList.of(files), self.extents)
+                )
         return replace(self, files=files)
 
     @property
-    def _nearest_known(self) -> Known | None:
-        return Known(self.file_list, self.extents) if "extents" in self.__dict__ else self.known
+    def _nearest_known(self) -> KnownExtents | None:
+        return (
+            KnownExtents(self.file_list, self.extents) if "extents" in self.__dict__ else self.known
+        )
 
     def overlapping(
         self, low: int = EARLIEST, high: int = LATEST, keys: Sequence[str] | None = None

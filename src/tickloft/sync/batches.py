@@ -13,7 +13,7 @@ from tickloft.market.schema import BAR_VALUES
 from tickloft.sources.vendors import asking
 from tickloft.sources.vendors.base import Offer, Page
 from tickloft.sources.vendors.refusals import StoppedError, TransientError, VendorError
-from tickloft.sources.vendors.replies import ACTIONS, typed_actions, understood
+from tickloft.sources.vendors.replies import ACTIONS, reading_reply, typed_actions
 from tickloft.sync.clock import ONE_DAY
 from tickloft.sync.coverage import PROVISIONAL, Mark
 from tickloft.sync.deliveries import Delivery
@@ -51,7 +51,7 @@ def together(fetcher: SeriesFetcher, needs: Sequence[Need]) -> Iterator[Delivery
     request = replace(fetcher.request(needs[0], *days), symbols=symbols)
     try:
         page = asking.all_pages(vendor, request, needs[0].target.calendar)
-        with understood(vendor.name):
+        with reading_reply(vendor.name):
             bars, actions = _by_symbol(page.rows), _by_symbol(page.actions)
     except StoppedError:
         raise

@@ -76,12 +76,12 @@ def record(pending: Transaction, new: Mapping[Subject, Iterable[Mark]]) -> None:
     marks = dict(read(pending.state))
     for subject, added in new.items():
         for mark in added:
-            marks[subject] = painted(marks.get(subject, []), mark)
+            marks[subject] = overlaid(marks.get(subject, []), mark)
     rows = [(*subject, *mark, EDITION) for subject in sorted(marks) for mark in marks[subject]]
     pending.put(COVERAGE.name, pl.DataFrame(rows, dict(COVERAGE.schema), orient="row"))
 
 
-def painted(marks: list[Mark], new: Mark) -> list[Mark]:
+def overlaid(marks: list[Mark], new: Mark) -> list[Mark]:
     """`marks` with `new` laid over them. A failure never hides days that were fetched before."""
     kept = (FETCHED,) if new.state in (FETCHED, PROVISIONAL) else (FETCHED, PROVISIONAL, MISREAD)
     stronger = [mark for mark in marks if mark.state in kept]

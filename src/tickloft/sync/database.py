@@ -13,14 +13,16 @@ from tickloft.sync.settings import DatabaseJob, options_of
 
 
 def run(store: Store, job: DatabaseJob, env: Mapping[str, str], outcome: Outcome) -> None:
-    from tickloft.write.databases import Request, import_table
+    from tickloft.write.databases import TableImport, import_table
 
     address = Address.parse(job.url)
     if job.password_env:
         if job.password_env not in env:
             raise UsageError("the variable that password_env names is not set, here or in .env")
         address = replace(address, password=env[job.password_env])
-    request = Request(address, job.table, job.in_schema, job.watermark, job.look_back, job.order_by)
+    request = TableImport(
+        address, job.table, job.in_schema, job.watermark, job.look_back, job.order_by
+    )
     outcome.requests += 1
     report = import_table(store, request, *options_of(job.options))
     outcome.versions += filter(None, [report.version])

@@ -8,23 +8,23 @@ from tickloft.market.schema import TICKS
 from tickloft.sources.vendors.base import Vendor
 
 
-class Dataset(NamedTuple):
+class VendorDataset(NamedTuple):
     method: str
     per_symbol: bool = True
 
 
 DATASETS = {
-    "bars": Dataset("fetch"),
-    "ticks": Dataset("fetch"),
-    "actions": Dataset("actions"),
-    "profiles": Dataset("profile"),
-    "quotes": Dataset("quotes"),
-    "statements": Dataset("statements"),
-    "changes": Dataset("renames"),
-    "rates": Dataset("rates", per_symbol=False),
-    "indexes": Dataset("directory", per_symbol=False),
-    "commodities": Dataset("directory", per_symbol=False),
-    "archives": Dataset("archive", per_symbol=False),
+    "bars": VendorDataset("fetch"),
+    "ticks": VendorDataset("fetch"),
+    "actions": VendorDataset("actions"),
+    "profiles": VendorDataset("profile"),
+    "quotes": VendorDataset("quotes"),
+    "statements": VendorDataset("statements"),
+    "changes": VendorDataset("renames"),
+    "rates": VendorDataset("rates", per_symbol=False),
+    "indexes": VendorDataset("directory", per_symbol=False),
+    "commodities": VendorDataset("directory", per_symbol=False),
+    "archives": VendorDataset("archive", per_symbol=False),
 }
 
 

@@ -13,7 +13,7 @@ from tickloft.sync.coverage import Days, Mark
 
 
 @dataclass(frozen=True)
-class Kind:
+class RowKind:
     """What rows must share to be written together."""
 
     shape: Shape
@@ -28,7 +28,7 @@ class Delivery:
 
     name: str
     dataset: str
-    kind: Kind | None = None
+    kind: RowKind | None = None
     rows: pl.DataFrame | None = None  # bars or ticks if `kind` is set, else rows of `dataset`
     actions: pl.DataFrame | None = None
     action_days: Days | None = None  # the days for which `actions` is complete

@@ -24,7 +24,7 @@ from tickloft.sources.vendors.trading_days import day_of, days_of, hours
 from tickloft.sync import restating
 from tickloft.sync.clock import ONE_DAY
 from tickloft.sync.coverage import FAILED, FETCHED, MISREAD, OUTSIDE_PLAN, Days, Mark, without
-from tickloft.sync.deliveries import Delivery, Kind
+from tickloft.sync.deliveries import Delivery, RowKind
 from tickloft.sync.holdings import Holdings
 from tickloft.sync.paging import NotKeptError, Stretch, stretches
 from tickloft.sync.planning import Need, lacking
@@ -57,10 +57,10 @@ class SeriesFetcher:
             return self._fetch(need)
         return self._fetch_adjusted(need)
 
-    def kind(self, need: Need, page: Page | None = None) -> Kind:
+    def kind(self, need: Need, page: Page | None = None) -> RowKind:
         conditions = self.vendor.conditions(need.target.symbol) if need.shape == TICKS else None
         calendar = need.target.calendar.name or (page and page.facts.get("calendar")) or None
-        return Kind(need.shape, self.vendor.offers[need.shape.table].basis, calendar, conditions)
+        return RowKind(need.shape, self.vendor.offers[need.shape.table].basis, calendar, conditions)
 
     def request(self, need: Need, first: date, last: date) -> Request:
         target = need.target

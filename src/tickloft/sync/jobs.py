@@ -45,7 +45,7 @@ class Fetch:
         return reference.reporting(self.names, self.what, partial(self.run, vendor))
 
 
-class Plan:
+class JobPlan:
     """The fetches that would bring one job's data up to date."""
 
     def __init__(

@@ -28,7 +28,7 @@ _PATIENCE = timedelta(7)
 _LOCK = "runs/commands.lock"
 
 
-class Command(NamedTuple):
+class RememberedSync(NamedTuple):
     """One earlier call of `sync`, as the file keeps it."""
 
     options: dict[str, Any]  # a job's settings, without its symbols
@@ -63,7 +63,7 @@ def remember(store: Store, job: Job, plan: str | None, outcome: Outcome | None =
                     continue
             kept.append(old)
         if symbols or not job.symbols:
-            kept.append(Command(options, plan, symbols, waiting, until))
+            kept.append(RememberedSync(options, plan, symbols, waiting, until))
         store.folder.put(_FILE, json.dumps(kept).encode())
 
 
@@ -124,8 +124,8 @@ def _is_held(held: Holdings, job: Job, symbol: str) -> bool:
     )
 
 
-def _load(folder: Folder) -> list[Command]:
+def _load(folder: Folder) -> list[RememberedSync]:
     try:
-        return [Command(*entry) for entry in json.loads(folder.read(_FILE))]
+        return [RememberedSync(*entry) for entry in json.loads(folder.read(_FILE))]
     except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
         return []  # the `coverage` table still names every stored series

@@ -21,7 +21,7 @@ from tickloft.sync import archives, clock, database, listings, remembered, repai
 from tickloft.sync.alerts import Alerter
 from tickloft.sync.deliveries import Task
 from tickloft.sync.holdings import Holdings
-from tickloft.sync.jobs import Plan
+from tickloft.sync.jobs import JobPlan
 from tickloft.sync.pump import Pump
 from tickloft.sync.report import Outcome, SyncReport
 from tickloft.sync.settings import DatabaseJob, Job, Settings, by_title
@@ -109,7 +109,7 @@ class Runner:
             storer = Storer(self.store, outcome, keep_ticks=job.keep_ticks)
             changes = listings.Changes(job, vendor, storer, standing)
             listed = changes.before_fetching()
-            plan = Plan(job, Holdings(self.store), outcome, listed)
+            plan = JobPlan(job, Holdings(self.store), outcome, listed)
             log.info("%s: about %d requests to send", name, plan.requests)
             self._pump(vendor, storer, plan.tasks(vendor))
             changes.after_fetching(plan.targets)
@@ -154,7 +154,7 @@ class Runner:
         if job.universe:
             with self._connected(job.vendor, outcome) as vendor:
                 listed = listings.chosen(job, asking.call(vendor, vendor.universe))
-        outcome.requests += Plan(job, held, outcome, listed).requests
+        outcome.requests += JobPlan(job, held, outcome, listed).requests
         outcome.requests += listings.follows_changes(job, kind, standing) and bool(held.key_of)
         outcome.requests += 2 * len(archives.missing_months(job, held, outcome.started))
         limits = registry.limits_of(kind, self._plan(job.vendor))

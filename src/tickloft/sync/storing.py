@@ -22,7 +22,7 @@ from tickloft.store.catalog import ROW_KEYS
 from tickloft.store.store import Store
 from tickloft.sync import coverage
 from tickloft.sync.actions import actions_of, withdraw
-from tickloft.sync.deliveries import Delivery, Kind
+from tickloft.sync.deliveries import Delivery, RowKind
 from tickloft.sync.report import Outcome
 from tickloft.write.checks import Labels, market_conflicts, remember_instruments
 from tickloft.write.moving import move_rows
@@ -31,7 +31,7 @@ from tickloft.write.writer import Writer, writing
 
 log = logger(__name__)
 
-_ONLY_ACTIONS = Kind(Shape.bars(DAY), None, None)
+_ONLY_ACTIONS = RowKind(Shape.bars(DAY), None, None)
 
 
 class Storer:
@@ -101,7 +101,7 @@ class Storer:
 
     def _write(self, writer: Writer, deliveries: Sequence[Delivery]) -> dict[str, str]:
         """Gives the symbols that were refused, and why."""
-        kinds: dict[Kind, dict[str, list[Delivery]]] = defaultdict(lambda: defaultdict(list))
+        kinds: dict[RowKind, dict[str, list[Delivery]]] = defaultdict(lambda: defaultdict(list))
         for delivery in deliveries:
             if delivery.kind and delivery.size:
                 # Stored ticks may lie between two days, so each day is an input of its own.
@@ -122,7 +122,7 @@ class Storer:
                 refusals[inputs[name][0].name] = cause_of(name, error)
         return refusals
 
-    def _feed(self, kind: Kind, inputs: dict[str, list[Delivery]]) -> Feed:
+    def _feed(self, kind: RowKind, inputs: dict[str, list[Delivery]]) -> Feed:
         groups, only_actions = list(inputs.values()), kind is _ONLY_ACTIONS
         symbols = pl.Series("symbol", [group[0].name for group in groups])
         chunks: Iterable[pl.DataFrame] = []
@@ -207,7 +207,7 @@ class Storer:
 
 def _drop_replaced(writer: Writer, deliveries: Sequence[Delivery]) -> None:
     """Drop the stored rows of the days that deliveries replace, except the user's fixes."""
-    days: dict[Kind, dict[str, list[coverage.Days]]] = defaultdict(lambda: defaultdict(list))
+    days: dict[RowKind, dict[str, list[coverage.Days]]] = defaultdict(lambda: defaultdict(list))
     for delivery in deliveries:
         if delivery.kind and delivery.replaces:
             instrument = writer.pending.state.instruments.key_of[delivery.name]

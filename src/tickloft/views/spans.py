@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.market.calendars import Ints, get_calendar
-from tickloft.market.futures import Rule
+from tickloft.market.futures import RollRule
 from tickloft.market.intervals import DAY, DAY_NS
 from tickloft.market.schema import QUOTES
 from tickloft.read.continuous import continuous_among, contracts_of
@@ -21,7 +21,7 @@ LONGEST_REST_DAYS = 10
 
 def stored_as(state: State, symbol: str) -> list[str]:
     """The symbols whose rows make up this one's bars: its own, or a continuous future's."""
-    rule = Rule.of(symbol) if continuous_among(state, [symbol]) else None
+    rule = RollRule.of(symbol) if continuous_among(state, [symbol]) else None
     return contracts_of(state, rule.root)["symbol"].to_list() if rule else [symbol]
 
 

@@ -22,7 +22,7 @@ from tickloft.market.schema import INSTRUMENT, TICKS
 from tickloft.market.spans import EARLIEST, LATEST, day_number
 from tickloft.sources.feed import Failure
 from tickloft.sources.tabular import ReadOptions
-from tickloft.sources.tick_archive.layout import Day, TickArchive
+from tickloft.sources.tick_archive.layout import ArchiveDay, TickArchive
 from tickloft.sources.tick_archive.members import read_members, split_day
 from tickloft.store.state import State
 from tickloft.write.checks import Labels
@@ -43,7 +43,7 @@ _SHAPES = (TICKS, MINUTES, DAYS)
 class _Task:
     """Part of one archive day, with all that a worker needs to stage it on any machine."""
 
-    part: Day
+    part: ArchiveDay
     write: Write
     labels: Labels
     reading: ReadOptions
@@ -81,7 +81,7 @@ def _work(task: _Task, state: State) -> tuple[list[_StagedUnit], int]:
 class _Running(NamedTuple):
     """A day whose tasks have been submitted, and the state that they were given."""
 
-    day: Day
+    day: ArchiveDay
     fingerprint: str
     weight: int  # its share of the input's bytes
     base: State
@@ -240,7 +240,7 @@ def _replacing_once(unit: Unit, replaced: set[str]) -> list[Unit]:
     return units
 
 
-def _around(state: State, day: Day) -> State:
+def _around(state: State, day: ArchiveDay) -> State:
     """`state` without the files far from a day, so that a task's size does not grow with the store.
 
     If a task's ticks reach into the files left out, `_outdated` notices and the task is redone.

@@ -18,8 +18,8 @@ from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, Origin, Shape
 from tickloft.market.spans import day_number
 from tickloft.sources.boursorama import VENDOR
 from tickloft.sources.boursorama.board import ROUND, read_board
-from tickloft.sources.boursorama.cleaning import Cleaner, Day, feeds
-from tickloft.sources.boursorama.listing import Listing
+from tickloft.sources.boursorama.cleaning import CleanedDay, DayCleaner, feeds
+from tickloft.sources.boursorama.listing import SnapshotFiles
 from tickloft.sources.boursorama.markets import PEA_PME, market_of
 from tickloft.sources.tabular import ReadOptions
 from tickloft.write.checks import remember_instruments
@@ -38,16 +38,16 @@ def import_snapshots(
     if given := [name for name in _INAPPLICABLE if getattr(reading, name)]:
         raise UsageError(f"{paths[0]}: {given[0]} does not apply to Boursorama's snapshots")
     writer.settle()
-    listing = Listing(paths, writer.scratch)
+    listing = SnapshotFiles(paths, writer.scratch)
     for failure in listing.failures:
         writer.fail(failure.name, failure.error)
     writer.note(*listing.notes)
     by_day = listing.days()
     if not by_day:
         return
-    companies, cleaner = _Companies(writer, by_day[0][0].clock.date()), Cleaner()
+    companies, cleaner = _Companies(writer, by_day[0][0].clock.date()), DayCleaner()
     foreign = _foreign_symbols(writer)
-    batch: list[Day] = []
+    batch: list[CleanedDay] = []
     # Unpickling holds the GIL, so extra threads are there to decompress other files meanwhile.
     boards = ahead(partial(read_board, skip_bad_rows=reading.skip_bad_rows), by_day, THREADS + 2)
     for snapshots, board in zip(by_day, boards, strict=True):
@@ -73,7 +73,7 @@ def _foreign_symbols(writer: Writer) -> set[str]:
     return set(state.instruments.show_tickers(others, "instrument")["instrument"])
 
 
-def _without(writer: Writer, day: Day, foreign: set[str]) -> Day:
+def _without(writer: Writer, day: CleanedDay, foreign: set[str]) -> CleanedDay:
     """The day without the `foreign` symbols, each of which is reported as a failure."""
     taken = sorted(foreign & day.companies.keys())
     if not taken:
@@ -92,7 +92,7 @@ def _without(writer: Writer, day: Day, foreign: set[str]) -> Day:
     )
 
 
-def _whole_days(writer: Writer, days: list[Day]) -> list[Day]:
+def _whole_days(writer: Writer, days: list[CleanedDay]) -> list[CleanedDay]:
     """The days that can be stored. The others are reported as failures.
 
     Volume is a running total from the day's start, so the files given for a day must cover all
@@ -128,7 +128,7 @@ def _whole_days(writer: Writer, days: list[Day]) -> list[Day]:
     return whole
 
 
-def _changed_bar_without_ticks(writer: Writer, day: Day, low: int, high: int) -> str | None:
+def _changed_bar_without_ticks(writer: Writer, day: CleanedDay, low: int, high: int) -> str | None:
     """A symbol whose stored bar would change, and which has no stored ticks that day.
 
     Without those ticks, nothing shows whether the files given cover the whole day.
@@ -151,7 +151,7 @@ def _changed_bar_without_ticks(writer: Writer, day: Day, low: int, high: int) ->
     return min(changed["_ticker"], default=None)
 
 
-def _store(writer: Writer, days: list[Day]) -> list[Day]:
+def _store(writer: Writer, days: list[CleanedDay]) -> list[CleanedDay]:
     """Write the days, report those that fail, and give those that were stored."""
     if not days:
         return days
@@ -192,7 +192,7 @@ class _Companies:
                 ).rows()
         return dict(sorted(found))
 
-    def add(self, days: list[Day]) -> None:
+    def add(self, days: list[CleanedDay]) -> None:
         for day in days:
             number = day_number(day.day)
             for symbol, company in day.companies.items():

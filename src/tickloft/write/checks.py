@@ -165,7 +165,7 @@ def remember_series(
         if table != shape.table:
             state = _record_series(state, table, built, {}, gained, staged.extras, ())
     if shape == MINUTES and replaced:
-        state = mark_holes(state, pl.Series(replaced))
+        state = mark_missing_minutes(state, pl.Series(replaced))
     if shape == DAYS and replaced:
         return mark_from_ticks(state, pl.Series(replaced), pl.lit(False))
     if MINUTES.table not in gained:
@@ -176,7 +176,7 @@ def remember_series(
     # A series of minutes that begins after its ticks were stored lacks their earlier days.
     late = _not_among(had_ticks, earlier)
     if len(late):
-        state = mark_holes(state, late.filter(late.is_in(written.implode())))
+        state = mark_missing_minutes(state, late.filter(late.is_in(written.implode())))
     unbroken = pl.col("from_ticks").fill_null(False) | ~key.is_in(
         pl.concat([earlier, late]).implode()
     )
@@ -204,7 +204,7 @@ def mark_from_ticks(state: State, keys: pl.Series, mark: pl.Expr) -> State:
     return _mark_minutes(state, keys, "from_ticks", mark)
 
 
-def mark_holes(state: State, keys: pl.Series) -> State:
+def mark_missing_minutes(state: State, keys: pl.Series) -> State:
     """Record that some of these keys' minutes are gone, so that reads look in their ticks."""
     with_ticks = keys.filter(keys.is_in(state.series(TICKS)["instrument"].implode()))
     return _mark_minutes(state, with_ticks, "has_holes", pl.lit(True))

@@ -18,7 +18,7 @@ from tickloft.errors import ClusterError, TickloftError, UsageError
 from tickloft.sources.buckets import RemoteFile, RemoteTar
 from tickloft.sources.discover import Input
 from tickloft.sources.feed import Failure
-from tickloft.sources.tick_archive.layout import Day, DayFolder, TarArchive, TickArchive
+from tickloft.sources.tick_archive.layout import ArchiveDay, DayFolder, TarArchive, TickArchive
 from tickloft.store.backends.folder import Folder
 from tickloft.store.backends.opening import open_folder
 from tickloft.store.upkeep.pruning import SCRATCH
@@ -51,7 +51,7 @@ def connected(address: str) -> Iterator[Any]:
 
 
 @contextmanager
-def enlisted(executor: Any, folder: Folder, inputs: list[Input]) -> Iterator[Cluster]:
+def checked_cluster(executor: Any, folder: Folder, inputs: list[Input]) -> Iterator[Cluster]:
     """Wrap an Executor or Dask client, after checking that workers see the store and inputs."""
     cluster = Cluster(executor, _StoreProof(str(folder), f"{SCRATCH}/{uuid.uuid4().hex}"))
     folder.put(cluster.proof.name, b"", durable=False)
@@ -152,15 +152,15 @@ class _Listed:
     def size(self) -> int:
         return self._archive.size
 
-    def days(self, scratch: Path) -> list[Day | Failure]:
-        days: list[Day | Failure] | None = self._listing.result() if self._listing else None
+    def days(self, scratch: Path) -> list[ArchiveDay | Failure]:
+        days: list[ArchiveDay | Failure] | None = self._listing.result() if self._listing else None
         if days is None:  # the archive must first be decompressed into our scratch folder
             days = list(self._archive.days(scratch))
             try:
                 self._cluster.require(
                     TarArchive(day.container)
                     for day in days
-                    if isinstance(day, Day) and isinstance(day.container, Path)
+                    if isinstance(day, ArchiveDay) and isinstance(day.container, Path)
                 )
             except ClusterError as error:
                 raise ClusterError(
@@ -177,11 +177,11 @@ def _portable(archive: Any) -> Any:
     return replace(archive, in_place=True) if isinstance(archive, RemoteTar) else archive
 
 
-def _list_in_place(archive: TickArchive) -> list[Day | Failure] | None:
+def _list_in_place(archive: TickArchive) -> list[ArchiveDay | Failure] | None:
     """The archive's days, or None if they point into a temporary copy on this worker."""
     with TemporaryDirectory(prefix="tickloft-") as scratch:
         days = list(archive.days(Path(scratch)))
-    places = (day.container for day in days if isinstance(day, Day))
+    places = (day.container for day in days if isinstance(day, ArchiveDay))
     copied = any(isinstance(place, Path) and place.parent == Path(scratch) for place in places)
     return None if copied else days
 

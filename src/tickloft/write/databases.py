@@ -18,7 +18,7 @@ from tickloft.sources.databases.address import Address
 from tickloft.sources.databases.connection import NANOSECONDS, Column, Source, connect
 from tickloft.sources.tabular import ReadOptions
 from tickloft.sources.tabular.columns import locate
-from tickloft.sources.tabular.convert import Reading
+from tickloft.sources.tabular.convert import TableConversion
 from tickloft.sources.tabular.frames import batched_table
 from tickloft.sources.tabular.options import Kind
 from tickloft.sources.tabular.plan import find_columns
@@ -27,7 +27,7 @@ from tickloft.sources.tabular.table import with_metadata
 from tickloft.store.activity import announcing
 from tickloft.store.failed_imports import noting_failure
 from tickloft.store.store import Store
-from tickloft.write.importing import Sift, with_known_zones
+from tickloft.write.importing import FeedFilter, with_known_zones
 from tickloft.write.options import WriteOptions
 from tickloft.write.watermarks import Watermark
 from tickloft.write.writer import writing
@@ -36,7 +36,7 @@ _NAMED_BARS = re.compile(r"bars_([1-9][0-9]?[smh]|1d|1w|1mo)")
 
 
 @dataclass(frozen=True)
-class Request:
+class TableImport:
     """Which table of which database to import, and how to find its new rows."""
 
     address: Address
@@ -49,10 +49,10 @@ class Request:
 
 def import_table(
     store: Store,
-    request: Request,
+    request: TableImport,
     reading: ReadOptions,
     rules: WriteOptions,
-    sift: Sift | None = None,
+    sift: FeedFilter | None = None,
 ) -> Report:
     with closing(_Table(request)) as table:
         mark = None
@@ -84,13 +84,13 @@ def import_table(
     return writer.report
 
 
-def preview_table(request: Request, reading: ReadOptions) -> Preview:
+def preview_table(request: TableImport, reading: ReadOptions) -> Preview:
     with closing(_Table(request)) as table:
         return preview_reading(table.read(reading, None, False))
 
 
 class _Table:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: TableImport) -> None:
         address, self._table = request.address, request.table
         if address.kind == "duckdb":
             raise UsageError(
@@ -126,7 +126,9 @@ class _Table:
         except InputError as error:
             raise UsageError(f"{self.name}: {error}") from None
 
-    def read(self, options: ReadOptions, mark: Watermark | None, replacing: bool) -> Reading:
+    def read(
+        self, options: ReadOptions, mark: Watermark | None, replacing: bool
+    ) -> TableConversion:
         def batches(_rows: int) -> Iterator[pl.DataFrame]:
             return self._streams.enter_context(closing(self._stream(clauses, exact, mark)))
 
@@ -143,7 +145,7 @@ class _Table:
         where = self._where(mark) if mark and not (replacing and kind == "bars") else ""
         clauses = where + self._order(found.kind)
         self._settle_integers(set(found.others) - exact, where)
-        return Reading(table, options, kind)
+        return TableConversion(table, options, kind)
 
     def _settle_integers(self, extras: set[int], where: str) -> None:
         """Ask the server which integer columns fit in a float.

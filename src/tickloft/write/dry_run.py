@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from tickloft.errors import InputError
 from tickloft.market.schema import TICKS
-from tickloft.sources.boursorama.listing import holds_snapshots
+from tickloft.sources.boursorama.listing import holds_page_snapshots
 from tickloft.sources.buckets import with_urls
 from tickloft.sources.discover import Input
 from tickloft.sources.feed import Failure, Feed
@@ -23,22 +23,22 @@ from tickloft.write.options import WriteOptions
 from tickloft.write.writer import writing
 
 
-def rehearse(
+def preview_inputs(
     inputs: list[Input], reading: ReadOptions, rules: WriteOptions
 ) -> list[Preview | Failure]:
     """Preview each input. Files are read to the end, and archives only for their first day."""
     return [
         with_urls(each, show) if isinstance(each, Failure) else replace(each, name=show(each.name))
         for batch, show in downloaded(inputs)
-        for each in _rehearse(batch, reading, rules)
+        for each in _preview_batch(batch, reading, rules)
     ]
 
 
-def _rehearse(
+def _preview_batch(
     inputs: list[Input], reading: ReadOptions, rules: WriteOptions
 ) -> list[Preview | Failure]:
     paths = [item for item in inputs if isinstance(item, Path)]
-    snapshots = dict.fromkeys(filter(holds_snapshots, paths))
+    snapshots = dict.fromkeys(filter(holds_page_snapshots, paths))
     files = [path for path in paths if path not in snapshots]
     with TemporaryDirectory(prefix="tickloft-") as folder:
         scratch = Path(folder)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tickloft.errors import ImportFailedError
 from tickloft.market.intervals import Interval
 from tickloft.report import Progress, Report, printable, respelt
-from tickloft.sources.boursorama.listing import holds_snapshots
+from tickloft.sources.boursorama.listing import holds_page_snapshots
 from tickloft.sources.discover import Input, discover
 from tickloft.sources.feed import Failure, Feed
 from tickloft.sources.tabular import ReadOptions, read_files
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tickloft.write.cluster import Cluster
 
 # Turns a feed that was read from a file or table into the feeds to store.
-Sift = Callable[[Writer, Feed], Sequence[Feed | Failure]]
+FeedFilter = Callable[[Writer, Feed], Sequence[Feed | Failure]]
 
 
 def with_known_zones(writer: Writer, reading: ReadOptions) -> ReadOptions:
@@ -72,7 +72,7 @@ def import_paths(
     options: WriteOptions,
     progress: Callable[[Progress], None] | None = None,
     executor: Executor | None = None,
-    sift: Sift | None = None,
+    sift: FeedFilter | None = None,
     conclude: Callable[[Writer], None] | None = None,
 ) -> Report:
     """Import files, folders and globs. Raises `ImportFailedError` if any input fails.
@@ -111,7 +111,7 @@ def _import_inputs(
     reading: ReadOptions,
     progress: Callable[[Progress], None],
     executor: Executor | None,
-    sift: Sift | None,
+    sift: FeedFilter | None,
 ) -> None:
     """`executor` may also be a Dask client."""
     reading = with_known_zones(writer, reading)
@@ -131,9 +131,11 @@ def _import_inputs(
     with ExitStack() as stack:
         cluster = None
         if executor is not None:
-            from tickloft.write.cluster import enlisted
+            from tickloft.write.cluster import checked_cluster
 
-            cluster = stack.enter_context(enlisted(executor, writer.pending.state.folder, inputs))
+            cluster = stack.enter_context(
+                checked_cluster(executor, writer.pending.state.folder, inputs)
+            )
         for batch in batches:
             _route(writer, batch, reading, advance, cluster, sift)
 
@@ -144,10 +146,10 @@ def _route(
     reading: ReadOptions,
     advance: Callable[[int], None],
     cluster: Cluster | None,
-    sift: Sift | None,
+    sift: FeedFilter | None,
 ) -> None:
     # Boursorama's snapshots are imported together, since one day may span several inputs.
-    snapshots = dict.fromkeys(i for i in inputs if isinstance(i, Path) and holds_snapshots(i))
+    snapshots = dict.fromkeys(i for i in inputs if isinstance(i, Path) and holds_page_snapshots(i))
     if snapshots:
         from tickloft.write.boursorama import import_snapshots
 

@@ -13,10 +13,10 @@ import polars as pl
 from tickloft.errors import ConflictError, UsageError
 from tickloft.kernels.order import by_symbol, stable_order, stamps
 from tickloft.kernels.threads import ahead
-from tickloft.market.futures import Rule
+from tickloft.market.futures import RollRule
 from tickloft.market.schema import INSTRUMENT
 from tickloft.report import Report
-from tickloft.sources.tabular.small_table import SmallTable
+from tickloft.sources.tabular.small_table import TypedRows
 from tickloft.store.catalog import DERIVED_PREFIXES, TABLES
 from tickloft.store.columns import TYPES, type_name
 from tickloft.store.edits import Edit
@@ -58,7 +58,7 @@ def checked_name(name: str) -> str:
 def write_table(
     pending: Transaction,
     name: str,
-    given: SmallTable,
+    given: TypedRows,
     known_at: str,
     period: str | None,
     replacing: bool,
@@ -205,7 +205,7 @@ def _with_instruments(
         back = contested.filter(known)
         keyed = keyed.with_columns(keyed[INSTRUMENT].scatter(back, today[INSTRUMENT].gather(back)))
     # An instrument named like a continuous future, such as ES.v.0, would hide that series.
-    stored = [key for key in keyed[INSTRUMENT].unique() if not Rule.of(key)]
+    stored = [key for key in keyed[INSTRUMENT].unique() if not RollRule.of(key)]
     pending.state = remember_instruments(
         state, pl.DataFrame({INSTRUMENT: stored}, {INSTRUMENT: pl.String})
     )
@@ -247,7 +247,7 @@ def _split_into_files(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
     return ahead(lambda span: by_symbol(rows[order[span[0] : span[1]]]), spans)
 
 
-def _without_repeats(table: OwnTable, rows: pl.DataFrame, given: SmallTable) -> pl.DataFrame:
+def _without_repeats(table: OwnTable, rows: pl.DataFrame, given: TypedRows) -> pl.DataFrame:
     """Rows that share a key must be equal, and then count once."""
 
     def like_previous(names: list[str]) -> pl.Expr:

@@ -23,7 +23,7 @@ _BAR = ["key", "security", "session"]
 _EXPLAINED = (0.97, 1.03)  # a return includes dividends, so allow a small difference
 
 
-class Seams:
+class SplitFinder:
     """Remembers the first and last rows of a write's inputs, which may not be stored yet."""
 
     def __init__(self) -> None:

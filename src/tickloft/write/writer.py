@@ -31,7 +31,7 @@ from tickloft.write.batch import Batch
 from tickloft.write.keys import KeyMaker, key_maker
 from tickloft.write.options import WriteOptions
 from tickloft.write.replacing import Replacement, held_back
-from tickloft.write.share_factors import Seams
+from tickloft.write.share_factors import SplitFinder
 from tickloft.write.staging import Staged, Write
 from tickloft.write.unit import Unit
 
@@ -79,7 +79,7 @@ class Writer:
         self.on_rows: Callable[[int], None] = lambda rows: None
         # The changes that the feeds listed, which the caller applies.
         self.ticker_changes: list[TickerChange] = []
-        self._seams = Seams()
+        self._seams = SplitFinder()
         self._options, self._report = options, Report()
         self._show: Callable[[str], str] = printable
         self._batches: list[Batch] = []

@@ -13,7 +13,7 @@ from tests.builders import daily, member_ticks, plain_ticks, random_members, wri
 from tests.store.backends.frames import bars, closes, flip_a_byte, history, write
 from tests.store.backends.s3_server import KEY, SECRET, TOKEN
 from tickloft import ImportFailedError, StoreError, UsageError
-from tickloft.store.backends.credentials import Settings
+from tickloft.store.backends.credentials import S3Settings
 from tickloft.store.backends.objects import Objects
 
 
@@ -223,7 +223,7 @@ def test_without_credentials_nothing_is_asked_of_anyone(bucket, s3, loft, monkey
         loft.import_files(f"{bucket}/in")
     assert s3.requests() == []
     monkeypatch.setenv("TICKLOFT_AWS_CREDENTIALS", "instance")
-    assert "aws_secret_access_key" not in Settings().options()
+    assert "aws_secret_access_key" not in S3Settings().options()
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from tests.builders import trades
 from tests.store.backends.frames import bars, closes, write
 from tickloft import StoreError
 from tickloft.store import publishing
-from tickloft.store.backends.credentials import Settings
+from tickloft.store.backends.credentials import S3Settings
 from tickloft.store.backends.lease import Lease
 from tickloft.store.backends.objects import Objects
 from tickloft.store.transaction import Transaction
@@ -27,7 +27,7 @@ from tickloft.write.writer import Writer
 def outside(loft, table="bars_1d"):
     """The table as other Delta readers see it."""
     return pl.read_delta(
-        f"{loft.path}/{table}", storage_options=Settings().options(), credential_provider=None
+        f"{loft.path}/{table}", storage_options=S3Settings().options(), credential_provider=None
     )
 
 
@@ -122,7 +122,7 @@ def test_a_replaced_writers_late_commit_does_not_fail_or_join_the_next(machine, 
         row.write_delta(
             f"{loft.path}/bars_1d",
             mode="append",
-            storage_options=Settings().options(),
+            storage_options=S3Settings().options(),
             credential_provider=None,
         )
 

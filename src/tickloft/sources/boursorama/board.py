@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tickloft.errors import InputError
 from tickloft.sources.boursorama.cells import Floats, as_numbers
-from tickloft.sources.boursorama.listing import Snapshot
+from tickloft.sources.boursorama.listing import PageSnapshot
 from tickloft.sources.boursorama.markets import PEA_PME
 from tickloft.sources.boursorama.pickles import Column, read_columns
 from tickloft.sources.feed import Failure
@@ -47,13 +47,13 @@ class Board(NamedTuple):
 class _Sheet(NamedTuple):
     """One file's rows. `numbers` has each row's column in the grid."""
 
-    snapshot: Snapshot
+    snapshot: PageSnapshot
     numbers: NDArray[np.intp]
     price: Floats
     volume: Floats
 
 
-def read_board(snapshots: list[Snapshot], skip_bad_rows: bool = False) -> Board:
+def read_board(snapshots: list[PageSnapshot], skip_bad_rows: bool = False) -> Board:
     """One day's snapshots, given in time order. A file that cannot be read is left out."""
     reader = _Reader(skip_bad_rows)
     sheets, failures = [], []
@@ -101,7 +101,7 @@ class _Reader:
         self._skip_bad_rows = skip_bad_rows
         self._lineup: dict[str, tuple[list[Any], NDArray[np.intp]]] = {}  # by list
 
-    def read(self, snapshot: Snapshot) -> _Sheet:
+    def read(self, snapshot: PageSnapshot) -> _Sheet:
         columns = read_columns(_content(snapshot), ("symbol", "last", "volume", "name"))
         if not any(map(len, columns.values())):  # the collector found nothing
             return _Sheet(snapshot, np.empty(0, np.intp), np.empty(0), np.empty(0))
@@ -136,7 +136,7 @@ class _Reader:
         return np.array(numbers, np.intp)
 
 
-def _content(snapshot: Snapshot) -> bytes:
+def _content(snapshot: PageSnapshot) -> bytes:
     try:
         with snapshot.container.open("rb") as file:
             file.seek(snapshot.offset)

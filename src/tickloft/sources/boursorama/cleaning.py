@@ -26,7 +26,7 @@ Mask = NDArray[np.bool_]
 _CLOSED = LATEST  # the opening time of a day without a session
 
 
-class Day(NamedTuple):
+class CleanedDay(NamedTuple):
     day: date
     name: str  # for messages
     first: int  # the first and last stamps that were shown, stale or not
@@ -37,13 +37,13 @@ class Day(NamedTuple):
     companies: dict[str, Company]
 
 
-class Cleaner:
+class DayCleaner:
     """Cleans days in order, since a stale row is known by how the day before ended."""
 
     def __init__(self) -> None:
         self._ended: dict[str, tuple[float, float]] = {}  # symbol -> price, volume
 
-    def clean(self, board: Board) -> Day:
+    def clean(self, board: Board) -> CleanedDay:
         symbols, shown = list(board.companies), ~np.isnan(board.price)
         kept = shown & ~self._stale(board, symbols, shown)
         total = _traded_so_far(board.volume, kept)
@@ -73,7 +73,9 @@ class Cleaner:
         stamps = board.stamp[shown]
         first, last = (int(stamps.min()), int(stamps.max())) if len(stamps) else (0, 0)
         name = f"the snapshots of {board.day}"
-        return Day(board.day, name, first, last, board.rows_read, ticks, bars, board.companies)
+        return CleanedDay(
+            board.day, name, first, last, board.rows_read, ticks, bars, board.companies
+        )
 
     def _stale(self, board: Board, symbols: list[str], shown: Mask) -> Mask:
         """The rows that repeat an earlier session."""
@@ -143,7 +145,7 @@ def _bars(number: NDArray[np.intp], price: Floats, size: Floats, traded: Mask) -
     return pl.DataFrame(bars, nan_to_null=True).filter(trades > 0)
 
 
-def feeds(days: Sequence[Day]) -> tuple[Feed, Feed]:
+def feeds(days: Sequence[CleanedDay]) -> tuple[Feed, Feed]:
     """The ticks and the daily bars of these days, each of which is one input."""
 
     def feed(shape: Shape, frames: list[pl.DataFrame]) -> Feed:

@@ -17,7 +17,7 @@ _NAME = re.compile(r"(\w+) (\d{4}-\d\d-\d\d \d\d[:_]\d\d[:_]\d\d(?:\.\d{1,6})?)(
 _SNIFFED_MEMBERS = 20
 
 
-class Snapshot(NamedTuple):
+class PageSnapshot(NamedTuple):
     """One file of the archive: one of the site's lists, as it stood at one time."""
 
     clock: datetime  # in Paris
@@ -32,19 +32,19 @@ def is_snapshot(file_name: str) -> bool:
     return _NAME.fullmatch(file_name) is not None
 
 
-def holds_snapshots(path: Path) -> bool:
+def holds_page_snapshots(path: Path) -> bool:
     """Whether this is a snapshot, or a tar that starts with some."""
     names = (name.rpartition("/")[2] for name, _ in first_files(path, _SNIFFED_MEMBERS))
     return is_snapshot(path.name) or any(map(is_snapshot, names))
 
 
-class Listing:
+class SnapshotFiles:
     """The snapshots of many inputs by day, since a tar holds them in any order."""
 
     def __init__(self, paths: Iterable[Path], scratch: Path) -> None:
         self.failures: list[Failure] = []
         self.notes: list[str] = []
-        self._days: dict[date, list[Snapshot]] = {}
+        self._days: dict[date, list[PageSnapshot]] = {}
         for path in paths:
             try:
                 if is_snapshot(path.name):
@@ -56,7 +56,7 @@ class Listing:
             except InputError as error:
                 self.failures.append(Failure(str(path), error))
 
-    def days(self) -> list[list[Snapshot]]:
+    def days(self) -> list[list[PageSnapshot]]:
         """Each day's snapshots, all in time order."""
         return [sorted(self._days[day], key=lambda s: s[:2]) for day in sorted(self._days)]
 
@@ -82,7 +82,7 @@ class Listing:
                 raise ValueError(f"the year is {clock.year}")
         except ValueError as error:
             return self._fail(name, f"its name does not hold a time ({error})")
-        snapshot = Snapshot(clock, match[1], container, offset, size, name)
+        snapshot = PageSnapshot(clock, match[1], container, offset, size, name)
         self._days.setdefault(clock.date(), []).append(snapshot)
 
     def _fail(self, name: str, cause: str) -> None:

@@ -11,12 +11,12 @@ from tickloft.sources.tabular.numbers import type_text
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.preview import Preview, preview_feed, preview_files
 from tickloft.sources.tabular.reader import read_bytes, read_files, read_frame
-from tickloft.sources.tabular.small_table import SmallTable, read_small_table
+from tickloft.sources.tabular.small_table import TypedRows, read_small_table
 
 __all__ = [
     "Preview",
     "ReadOptions",
-    "SmallTable",
+    "TypedRows",
     "is_clutter",
     "preview_feed",
     "preview_files",

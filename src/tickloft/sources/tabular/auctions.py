@@ -41,7 +41,9 @@ def fold_auctions(rows: pl.DataFrame, amounts: list[str]) -> tuple[pl.DataFrame,
     """
     is_auction = pl.col(UTC) == pl.col("time").dt.epoch("ns")
     paired = (pl.len().over(BAR) == 2) & (is_auction.sum().over(BAR) == 1)
-    rules: dict[str, pl.Expr] = {n: pl.when(pl.count(n) > 0).then(pl.sum(n)) for n in (*_TOTALS, *amounts)}
+    rules: dict[str, pl.Expr] = {
+        n: pl.when(pl.count(n) > 0).then(pl.sum(n)) for n in (*_TOTALS, *amounts)
+    }
     if "volume" in rows:
         mean = (pl.col("vwap") * pl.col("volume")).sum() / pl.sum("volume")
         rules["vwap"] = pl.when(pl.count("vwap") == 2).then(mean).fill_nan(None)

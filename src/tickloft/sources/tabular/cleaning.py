@@ -24,7 +24,7 @@ from tickloft.sources.tabular.names import (
 )
 from tickloft.sources.tabular.numbers import is_missing, read_as, read_numbers, read_ratios
 from tickloft.sources.tabular.options import ADJUSTED, ReadOptions
-from tickloft.sources.tabular.plan import Plan
+from tickloft.sources.tabular.plan import TablePlan
 from tickloft.sources.tabular.reference import Reference, lacks_actions
 from tickloft.sources.tabular.stamps import add_clock, as_dates, as_nanoseconds, read_stamps
 from tickloft.sources.tabular.table import (
@@ -33,7 +33,7 @@ from tickloft.sources.tabular.table import (
     UTC,
     WALL,
     NotAlikeError,
-    Table,
+    RawTable,
     alike,
     cell,
     files_of,
@@ -57,7 +57,12 @@ class Cleaner:
     """Types and checks one table's chunks. Each row it drops is counted in `Feed.skipped`."""
 
     def __init__(
-        self, table: Table, plan: Plan, options: ReadOptions, feed: Feed, reference: Reference
+        self,
+        table: RawTable,
+        plan: TablePlan,
+        options: ReadOptions,
+        feed: Feed,
+        reference: Reference,
     ) -> None:
         self._table, self._plan, self._options = table, plan, options
         self._feed, self._reference, self._only_actions = feed, reference, feed.only_actions

@@ -16,8 +16,8 @@ from tickloft.sources.tabular.markers import without_markers
 from tickloft.sources.tabular.options import Kind
 from tickloft.sources.tabular.sequence import runs_backwards
 from tickloft.sources.tabular.session_fit import (
-    Activity,
     DoubtError,
+    StampVolumes,
     check_stated_utc,
     stamps_mark_ends,
 )
@@ -71,7 +71,7 @@ def _misfit(rows: pl.DataFrame, shape: Shape, calendar: Calendar) -> str | None:
             return None
     if shape.dated or calendar.name == "24/7":
         return None
-    activity = Activity.of(stamps, None, shape.interval.nanoseconds if shape.interval else None)
+    activity = StampVolumes.of(stamps, None, shape.interval.nanoseconds if shape.interval else None)
     try:
         check_stated_utc(activity, calendar)
     except DoubtError:

@@ -25,7 +25,7 @@ from tickloft.sources.tabular.names import (
     role_of,
 )
 from tickloft.sources.tabular.options import Kind, ReadOptions
-from tickloft.sources.tabular.plan import Plan, find_columns, make_plan, open_rows
+from tickloft.sources.tabular.plan import TablePlan, find_columns, make_plan, open_rows
 from tickloft.sources.tabular.reference import Reference
 from tickloft.sources.tabular.rewrites import rewritten
 from tickloft.sources.tabular.sequence import SERIAL_NAMES, RunningTotal, TieOrder
@@ -34,7 +34,7 @@ from tickloft.sources.tabular.stamps import as_dates, as_nanoseconds
 from tickloft.sources.tabular.table import (
     WALL,
     NotAlikeError,
-    Table,
+    RawTable,
     alike,
 )
 from tickloft.sources.tabular.timeline import Timeline
@@ -43,10 +43,10 @@ from tickloft.sources.tabular.yahoo_last_row import fold_live_rows
 _AMOUNTS = ("amount", "turnover", "money", "成交额")  # names of the value traded
 
 
-class Reading:
+class TableConversion:
     """One table on its way to a feed. Making it reads the first chunk, or all of a small table."""
 
-    def __init__(self, table: Table, options: ReadOptions, kind: Kind | None = None) -> None:
+    def __init__(self, table: RawTable, options: ReadOptions, kind: Kind | None = None) -> None:
         table = rewritten(table, options)
         self.table, self._options, layout = table, options, table.layout
         if layout.exchange and not options.symbol:
@@ -82,7 +82,7 @@ class Reading:
                     raise
             raise
 
-    def _start(self, plan: Plan) -> None:
+    def _start(self, plan: TablePlan) -> None:
         """Settle the feed's shape and stamps from the first rows, and set up its chunks."""
         time_name = self.table.header[plan.roles["time"]]
         table, layout, epoch = self.table, self.table.layout, plan.notation.is_epoch
@@ -149,7 +149,7 @@ class Reading:
             self.feed.notes += [f"{name} has {cause}" for name in self.table.names]
 
     def _finished(
-        self, plan: Plan, rows: pl.DataFrame, rest: Iterator[pl.DataFrame]
+        self, plan: TablePlan, rows: pl.DataFrame, rest: Iterator[pl.DataFrame]
     ) -> Iterator[pl.DataFrame]:
         """The feed's chunks. Last rows whose meaning depends on the next chunk are moved to it."""
         shape = self.feed.shape
@@ -175,7 +175,7 @@ class Reading:
             yield self._finish(plan, rows)
             self._conclude()
 
-    def _finish(self, plan: Plan, rows: pl.DataFrame) -> pl.DataFrame:
+    def _finish(self, plan: TablePlan, rows: pl.DataFrame) -> pl.DataFrame:
         """Turn a cleaned chunk into a feed's, and collect its actions and instruments' facts."""
         shape = self.feed.shape
         if shape.interval and shape.dated:
@@ -222,7 +222,7 @@ class Reading:
         )
 
     def _apply_share_factors(
-        self, plan: Plan, rows: pl.DataFrame, kept: dict[str, pl.Series]
+        self, plan: TablePlan, rows: pl.DataFrame, kept: dict[str, pl.Series]
     ) -> dict[str, pl.Series]:
         """Daily factors become splits. Longer bars have no ex-dates, so they get `adj_close`."""
         layout, shape = self.table.layout, self.feed.shape
@@ -245,7 +245,7 @@ class Reading:
             )
         return folded
 
-    def _with_auctions_folded(self, plan: Plan, rows: pl.DataFrame) -> pl.DataFrame:
+    def _with_auctions_folded(self, plan: TablePlan, rows: pl.DataFrame) -> pl.DataFrame:
         extras = (f"_{at}" for at, name in enumerate(plan.extras) if name_key(name) in _AMOUNTS)
         folded, sources = fold_auctions(rows, [n for n in extras if rows[n].dtype.is_numeric()])
         if len(sources):
@@ -271,12 +271,12 @@ class Reading:
         self.feed.instruments = self._reference.instruments(self.table.facts)
 
 
-def _extra_named(plan: Plan, names: tuple[str, ...]) -> str | None:
+def _extra_named(plan: TablePlan, names: tuple[str, ...]) -> str | None:
     """What a cleaned chunk calls the first extra column that has one of these names."""
     return next((f"_{at}" for at, name in enumerate(plan.extras) if name_key(name) in names), None)
 
 
-def _running_total(plan: Plan, table: Table) -> RunningTotal | None:
+def _running_total(plan: TablePlan, table: RawTable) -> RunningTotal | None:
     role = "volume" if plan.kind == "bars" else "size"
     if role not in plan.roles or table.is_export:
         return None

@@ -30,7 +30,7 @@ from tickloft.sources.tabular.quick_parser import QuickParser
 from tickloft.sources.tabular.splitter import Part, Splitter, check_lines, count_byte
 from tickloft.sources.tabular.table import (
     DEFUSED,
-    Table,
+    RawTable,
     Types,
     stack_symbols,
 )
@@ -97,11 +97,11 @@ class Text:
             return None
         return other, match.end(), match[1].decode(errors="replace") if match.groups() else None
 
-    def table(self, parts: Sequence[Part] = ()) -> Table:
+    def table(self, parts: Sequence[Part] = ()) -> RawTable:
         """This file's table or, given `parts`, that of the files which `fit` accepted."""
         heading = self.heading
         parts = parts or [(self.item, heading.start, heading.symbol)]
-        table = Table(
+        table = RawTable(
             [item.name for item, _, _ in parts],
             [item.file_name for item, _, _ in parts],
             [re.sub(DEFUSED, r"\1", name).translate(_AS_SPACES) for name in heading.header],

@@ -17,7 +17,7 @@ from tickloft.sources.tabular.inputs import Input
 from tickloft.sources.tabular.layouts import find_layout, signature
 from tickloft.sources.tabular.limits import check_inflation, check_width, decoding
 from tickloft.sources.tabular.names import role_of
-from tickloft.sources.tabular.table import Table, Types, cell, stack_symbols, with_metadata
+from tickloft.sources.tabular.table import RawTable, Types, cell, stack_symbols, with_metadata
 
 CHUNK_ROWS = 1_000_000
 _CHUNK_CELLS = 16_000_000
@@ -26,7 +26,7 @@ _FRAME = "the frame"
 Batches = Callable[[int], Iterator[pl.DataFrame]]
 
 
-def frame_table(frame: Any) -> Table:
+def frame_table(frame: Any) -> RawTable:
     labels: list[str] | None = None
     with decoding(_FRAME):
         if isinstance(frame, pl.LazyFrame):
@@ -51,7 +51,7 @@ def frame_table(frame: Any) -> Table:
     return stack_symbols(table, labels) if labels else table
 
 
-def batched_table(name: str, header: list[str], batches: Batches) -> Table:
+def batched_table(name: str, header: list[str], batches: Batches) -> RawTable:
     """Typed rows that come in batches of any size."""
     return _table(name, None, header, lambda rows: _resized(batches(rows), rows), False)
 
@@ -102,7 +102,7 @@ def is_columnar(item: Input) -> bool:
     return item.head.startswith((b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"\x89HDF"))
 
 
-def columnar_table(item: Input) -> Table:
+def columnar_table(item: Input) -> RawTable:
     item = item.seekable()
     reader = {b"PAR1": _parquet, b"\x89HDF": _hdf5}.get(item.head[:4], _arrow)
     metadata: dict[str, Any] = {}
@@ -202,7 +202,7 @@ def _table(
     batches: Batches,
     small: bool,
     labels: list[str] | None = None,
-) -> Table:
+) -> RawTable:
     check_width(name, len(header))
     if not header:
         raise InputError(f"{name} has no columns")
@@ -220,7 +220,7 @@ def _table(
                 line += batch.height
 
     layout = find_layout(signature(header, bool(labels)), None, stem_of(file_name or ""), name)
-    return Table([name], [file_name] if file_name else [], header, layout, read, small)
+    return RawTable([name], [file_name] if file_name else [], header, layout, read, small)
 
 
 def _plain(column: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ from typing import cast
 import polars as pl
 
 from tickloft.sources.feed import LINE, SOURCE
-from tickloft.sources.tabular.table import Table, alike, show
+from tickloft.sources.tabular.table import RawTable, alike, show
 
 _MISSING = ["", "null", "nan", "n/a", "na", "#n/a", "#na", "none", "<na>", "nat", r"\n", "."]
 _MISSING += ["-", "--", "\u2013", "\u2014"]
@@ -123,7 +123,7 @@ def _early(chunk: pl.DataFrame) -> pl.DataFrame:
 
 
 def settle_mark(
-    table: Table, chunks: Iterable[pl.DataFrame], values: Sequence[str], others: Sequence[str]
+    table: RawTable, chunks: Iterable[pl.DataFrame], values: Sequence[str], others: Sequence[str]
 ) -> str:
     """The decimal mark, from as many chunks as it takes to find an unambiguous number."""
     marks: dict[int, str] = {}

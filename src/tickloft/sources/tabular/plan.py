@@ -41,11 +41,11 @@ from tickloft.sources.tabular.stamps import (
     read_stamps,
     settle_notation,
 )
-from tickloft.sources.tabular.table import FAULT, NotAlikeError, Table, Types, alike, cell, show
+from tickloft.sources.tabular.table import FAULT, NotAlikeError, RawTable, Types, alike, cell, show
 
 
 @dataclass
-class Plan:
+class TablePlan:
     """How one table is read. Columns are given by their positions in its header."""
 
     kind: Kind
@@ -60,13 +60,13 @@ class Plan:
     series: int | None
 
 
-class Rows:
+class TableChunks:
     """A table's chunks, less the rows that `where` leaves out.
 
     The first two are kept in memory, since planning looks at them several times.
     """
 
-    def __init__(self, table: Table, where: dict[int, str], types: Types) -> None:
+    def __init__(self, table: RawTable, where: dict[int, str], types: Types) -> None:
         self._table, self._where, self._types = table, where, types
         self.left_out: list[pl.Series] = []  # the `SOURCE` of each row left out
         self._rest = self._selected(True)
@@ -112,7 +112,7 @@ def _equals(column: pl.Series, text: str) -> pl.Series:
     return written == (text.lower() if column.dtype == pl.Boolean else text)
 
 
-def open_rows(table: Table, options: ReadOptions, kind: Kind | None) -> Rows:
+def open_rows(table: RawTable, options: ReadOptions, kind: Kind | None) -> TableChunks:
     """Start reading. Numbers are parsed while splitting, unless a point may group thousands."""
     columns = find_columns(table, options, kind)
     try:
@@ -126,9 +126,11 @@ def open_rows(table: Table, options: ReadOptions, kind: Kind | None) -> Rows:
     types: dict[int, pl.DataType] = {roles["symbol"]: pl.Categorical()} if "symbol" in roles else {}
     pointed = options.decimal == "." if options.decimal else table.separator != ";"
     if not table.separator or not pointed:
-        return Rows(table, where, types)
+        return TableChunks(table, where, types)
     numbers = [roles[role] for role in VALUES[columns.kind] if role in roles]
-    rows = Rows(table, where, types | {at: pl.Float64() for at in numbers if at not in where})
+    rows = TableChunks(
+        table, where, types | {at: pl.Float64() for at in numbers if at not in where}
+    )
     first = rows.first
     if (
         first is None
@@ -138,11 +140,13 @@ def open_rows(table: Table, options: ReadOptions, kind: Kind | None) -> Rows:
         return rows
     if hints_at_comma(first, [cell(at) for at in columns.others if at not in columns.times]):
         rows.close()
-        return Rows(table, where, types)
+        return TableChunks(table, where, types)
     return rows
 
 
-def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None) -> Plan | None:
+def make_plan(
+    table: RawTable, rows: TableChunks, options: ReadOptions, kind: Kind | None
+) -> TablePlan | None:
     """Settle the columns, dates and numbers of a table. None if it has no rows."""
     if (first := rows.first) is None:
         return None
@@ -194,7 +198,7 @@ def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None)
         types = settle_types(rows.survey(), loose, mark)
     else:
         types = settle_widths(rows.survey(), [n for n in loose if first[n].dtype.is_numeric()])
-    return Plan(
+    return TablePlan(
         columns.kind,
         roles,
         kept_names(table.header, [*described, *sorted((*spare, *counts))], reserved),
@@ -208,7 +212,7 @@ def make_plan(table: Table, rows: Rows, options: ReadOptions, kind: Kind | None)
     )
 
 
-def find_columns(table: Table, options: ReadOptions, kind: Kind | None) -> Columns:
+def find_columns(table: RawTable, options: ReadOptions, kind: Kind | None) -> Columns:
     given = tuple((role, str(name)) for role, name in (options.columns or {}).items())
     try:
         return map_columns(tuple(table.header), table.layout, given, kind or table.layout.kind)
@@ -216,7 +220,7 @@ def find_columns(table: Table, options: ReadOptions, kind: Kind | None) -> Colum
         raise table.error(str(error)) from None
 
 
-def _time_columns(table: Table, columns: Columns, first: pl.DataFrame) -> tuple[int, int | None]:
+def _time_columns(table: RawTable, columns: Columns, first: pl.DataFrame) -> tuple[int, int | None]:
     """The stamps, and any times of day. A column named time may be either."""
     filled = [at for at in columns.times if first[cell(at)].null_count() < first.height]
     candidates = filled or list(columns.times)
@@ -277,7 +281,7 @@ def _spans_days(written: pl.Series, notation: Notation) -> bool:
 
 
 def _divisor(
-    table: Table,
+    table: RawTable,
     first: pl.DataFrame,
     roles: dict[str, int],
     kind: Kind,
@@ -310,7 +314,7 @@ def _divisor(
     return parts
 
 
-def _symbols(table: Table, options: ReadOptions, has_column: bool) -> list[str] | None:
+def _symbols(table: RawTable, options: ReadOptions, has_column: bool) -> list[str] | None:
     """Each file's symbol; None if a column gives the symbols."""
     if options.symbol:
         return [options.symbol] * len(table.names)

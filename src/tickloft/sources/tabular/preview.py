@@ -11,7 +11,7 @@ import polars as pl
 from tickloft.errors import InputError
 from tickloft.market.schema import Basis
 from tickloft.sources.feed import LINE, SOURCE, Failure, Feed
-from tickloft.sources.tabular.convert import Reading
+from tickloft.sources.tabular.convert import TableConversion
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.reader import read_apart
 
@@ -78,7 +78,7 @@ def preview_feed(feed: Feed, layout: str) -> Preview:
     )
 
 
-def preview_reading(reading: Reading) -> Preview:
+def preview_reading(reading: TableConversion) -> Preview:
     table, plan = reading.table, reading.plan
     preview = preview_feed(reading.feed, table.layout.name)
     if plan is None:

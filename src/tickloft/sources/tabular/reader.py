@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args
 from tickloft.errors import InputError, UsageError
 from tickloft.kernels.threads import ahead
 from tickloft.sources.feed import Failure, Feed
-from tickloft.sources.tabular.convert import Reading
+from tickloft.sources.tabular.convert import TableConversion
 from tickloft.sources.tabular.delimited import Text
 from tickloft.sources.tabular.documents import (
     is_json,
@@ -28,7 +28,7 @@ from tickloft.sources.tabular.layout import PLAIN
 from tickloft.sources.tabular.options import Kind, ReadOptions
 from tickloft.sources.tabular.quick_parser import is_large_import
 from tickloft.sources.tabular.splitter import Part
-from tickloft.sources.tabular.table import Table, with_metadata
+from tickloft.sources.tabular.table import RawTable, with_metadata
 
 _JOINED_BYTES = 64 << 20
 
@@ -90,7 +90,7 @@ def read_frame(frame: Any, kind: Kind, options: ReadOptions) -> Feed:
     """A Polars, pandas or Arrow frame, under the same rules as a file."""
     if kind not in get_args(Kind):
         raise UsageError(f"kind must be bars, ticks or quotes, not {kind!r}")
-    return Reading(frame_table(frame), options, kind).feed
+    return TableConversion(frame_table(frame), options, kind).feed
 
 
 def read_bytes(data: bytes, name: str, options: ReadOptions) -> Feed | None:
@@ -98,11 +98,11 @@ def read_bytes(data: bytes, name: str, options: ReadOptions) -> Feed | None:
     if not data.strip():
         return None
     file_name = name.replace("\\", "/").rpartition("/")[2].rpartition(":")[2]
-    reading = Reading(Text(Input.of_bytes(name, file_name, data), options).table(), options)
+    reading = TableConversion(Text(Input.of_bytes(name, file_name, data), options).table(), options)
     return reading.feed if reading.plan or reading.feed.skipped else None
 
 
-def read_apart(paths: Sequence[Path], options: ReadOptions) -> Iterator[Reading | Failure]:
+def read_apart(paths: Sequence[Path], options: ReadOptions) -> Iterator[TableConversion | Failure]:
     """Every input on its own, with the decisions that were made about it."""
     for path in paths:
         for item in open_inputs(path, None):
@@ -111,7 +111,7 @@ def read_apart(paths: Sequence[Path], options: ReadOptions) -> Iterator[Reading 
 
 def _tables(
     item: Input | Failure, options: ReadOptions, *, quickly: bool = False
-) -> list[Text | Table | Failure]:
+) -> list[Text | RawTable | Failure]:
     if isinstance(item, Failure):
         return [item]
     try:
@@ -126,9 +126,9 @@ def _tables(
         return [Failure(item.name, error)]
 
 
-def _sheet_tables(item: Input, options: ReadOptions) -> list[Table]:
+def _sheet_tables(item: Input, options: ReadOptions) -> list[RawTable]:
     """The sheets that hold prices. Where there are several, their names are their symbols."""
-    tables: dict[str, Table] = {}
+    tables: dict[str, RawTable] = {}
     errors: list[InputError] = []
     metadata = workbook_metadata(item)
     for name, sheet in sheets(item):
@@ -147,16 +147,16 @@ def _sheet_tables(item: Input, options: ReadOptions) -> list[Table]:
     return [table if named else replace(table, file_names=[name])]
 
 
-def _attempt(found: Text | Table | Failure, options: ReadOptions) -> Reading | Failure:
+def _attempt(found: Text | RawTable | Failure, options: ReadOptions) -> TableConversion | Failure:
     if isinstance(found, Failure):
         return found
     try:
-        return Reading(found.table() if isinstance(found, Text) else found, options)
+        return TableConversion(found.table() if isinstance(found, Text) else found, options)
     except InputError as error:
         return Failure(found.item.name if isinstance(found, Text) else found.names[0], error)
 
 
-def _feed_of(result: Reading | Failure) -> Feed | Failure:
+def _feed_of(result: TableConversion | Failure) -> Feed | Failure:
     return result if isinstance(result, Failure) else result.feed
 
 

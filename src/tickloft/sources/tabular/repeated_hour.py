@@ -10,12 +10,12 @@ import polars as pl
 from tickloft.market.intervals import DAY_NS
 from tickloft.sources.feed import LINE, SOURCE
 from tickloft.sources.tabular.stamps import as_nanoseconds
-from tickloft.sources.tabular.table import UTC, WALL, Table
+from tickloft.sources.tabular.table import UTC, WALL, RawTable
 
 LATER = "_later"  # the second instant that a stamp may mean, beside the first in `UTC`
 
 
-def place_by_order(table: Table, rows: pl.DataFrame, *, repeats: bool) -> pl.DataFrame:
+def place_by_order(table: RawTable, rows: pl.DataFrame, *, repeats: bool) -> pl.DataFrame:
     """Choose between `UTC` and `LATER`: rows after the one step back in time get `LATER`.
 
     `repeats` says whether rows may share a stamp, as ticks do.

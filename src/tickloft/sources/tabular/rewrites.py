@@ -17,7 +17,7 @@ from tickloft.sources.tabular.layout import PLAIN, Rewrite
 from tickloft.sources.tabular.names import TICKER_NAME, name_key, role_of, split_affix
 from tickloft.sources.tabular.numbers import read_numbers
 from tickloft.sources.tabular.options import ReadOptions
-from tickloft.sources.tabular.table import NotAlikeError, Table, Types, cell, stack_symbols
+from tickloft.sources.tabular.table import NotAlikeError, RawTable, Types, cell, stack_symbols
 
 # A suffix such as .o or =x shows a ticker in any case.
 _SUFFIXED = re.compile(r"[a-z0-9-]{1,8}(\.[a-z]{1,2}|=[xf]?)")
@@ -31,13 +31,13 @@ _TIME_LIKE_TICKERS = ("DAY", "DT", "TS", "ORA", "DATA", "TID")
 _FIELD_TICKERS = (*"OLCVTP", "LOW", "OPEN", *_TIME_LIKE_TICKERS)
 
 
-def rewritten(table: Table, options: ReadOptions) -> Table:
+def rewritten(table: RawTable, options: ReadOptions) -> RawTable:
     if table.layout.rewrite:
         return _REWRITES[table.layout.rewrite](table)
     return table if options.columns else _stacked_if_wide(table, options)
 
 
-def _stacked_if_wide(table: Table, options: ReadOptions) -> Table:
+def _stacked_if_wide(table: RawTable, options: ReadOptions) -> RawTable:
     """A row for each symbol, from a table that has a column or several for each."""
     header = table.header
     times = [at for at, name in enumerate(header) if role_of(name) == "time" and len(name) > 1]
@@ -78,7 +78,7 @@ def _is_ticker(name: str) -> bool:
     return bool(TICKER_NAME.fullmatch(name)) and not _FIELD.fullmatch(name)
 
 
-def _lists_tickers(table: Table, names: list[str], options: ReadOptions) -> bool:
+def _lists_tickers(table: RawTable, names: list[str], options: ReadOptions) -> bool:
     """Whether each column holds the closes of the symbol that it is named after."""
     own = symbol_in(table.file_names[0], PLAIN) if table.file_names else None
     own = options.symbol or own
@@ -99,7 +99,9 @@ def _lists_tickers(table: Table, names: list[str], options: ReadOptions) -> bool
     return not (own and re.fullmatch("[A-Z]{1,4}", own) and own not in names and len(names) < 10)
 
 
-def _changed(table: Table, change: Callable[[pl.DataFrame], pl.DataFrame], *text: int) -> Table:
+def _changed(
+    table: RawTable, change: Callable[[pl.DataFrame], pl.DataFrame], *text: int
+) -> RawTable:
     """The table with each chunk changed. The columns at `text` reach the change as written."""
 
     def read(types: Types, progress: bool) -> Iterator[pl.DataFrame]:
@@ -109,7 +111,7 @@ def _changed(table: Table, change: Callable[[pl.DataFrame], pl.DataFrame], *text
     return replace(table, read=read)
 
 
-def _lean(table: Table) -> Table:
+def _lean(table: RawTable) -> RawTable:
     """Symbols, and the day that the stamps lack, come from the files' names."""
     try:
         files = [lean.named(stem_of(name)) for name in table.file_names]
@@ -133,7 +135,7 @@ def _lean(table: Table) -> Table:
     return _changed(table, dated, 0)
 
 
-def _lean_factors(table: Table) -> Table:
+def _lean_factors(table: RawTable) -> RawTable:
     """A row's factors hold up to its date, so a change is an action on the next session."""
     from tickloft.market.calendars import get_calendar
 
@@ -173,7 +175,7 @@ def _lean_factors(table: Table) -> Table:
     )
 
 
-def _lean_map(table: Table) -> Table:
+def _lean_map(table: RawTable) -> RawTable:
     """Each row gives a ticker and the last day on which the company traded under it."""
     if len(table.names) > 1:
         raise NotAlikeError
@@ -194,13 +196,13 @@ def _lean_map(table: Table) -> Table:
     )
 
 
-def _ninjatrader_ticks(table: Table) -> Table:
+def _ninjatrader_ticks(table: RawTable) -> RawTable:
     """A space stands before the fraction of a second."""
     stamp = pl.col(cell(0)).str.replace(r"^(\d{8} \d{6}) (\d{7})$", "$1.$2")
     return _changed(table, lambda chunk: chunk.with_columns(stamp), 0)
 
 
-_REWRITES: dict[Rewrite, Callable[[Table], Table]] = {
+_REWRITES: dict[Rewrite, Callable[[RawTable], RawTable]] = {
     "lean": _lean,
     "lean factors": _lean_factors,
     "lean map": _lean_map,

@@ -11,7 +11,7 @@ import polars as pl
 from tickloft.market.calendars import Calendar, calendar_label, date_of
 from tickloft.market.intervals import DAY_NS
 from tickloft.sources.tabular.cadence import HOUR_NS
-from tickloft.sources.tabular.session_fit import Activity, DoubtError, Hours
+from tickloft.sources.tabular.session_fit import DoubtError, Hours, StampVolumes
 from tickloft.sources.tabular.zones import to_wall
 
 _FEWEST_SESSIONS, _ENOUGH_SESSIONS = 2, 10
@@ -44,7 +44,7 @@ class Seasons:
         fresh = set(seasons[reached].tolist()) - self._judged
         if not fresh:
             return
-        activity = Activity.of(starts, volumes, self._length)
+        activity = StampVolumes.of(starts, volumes, self._length)
         # A short bar that starts at the close may hold the auction. A long one may span the open.
         opens, closes = opens - activity.length, closes - (activity.length == HOUR_NS)
         edges = np.stack([opens - HOUR_NS, opens, closes - HOUR_NS, closes])

@@ -22,7 +22,7 @@ class DoubtError(InputError):
     """The stamps can be read in several ways. The message does not yet name the input."""
 
 
-class Activity(NamedTuple):
+class StampVolumes(NamedTuple):
     """An input's distinct stamps in order, with the volume at each, or else the count of rows."""
 
     stamps: Integers
@@ -30,7 +30,7 @@ class Activity(NamedTuple):
     length: int  # of a bar; trades are counted by the minute
 
     @staticmethod
-    def of(stamps: pl.Series, volumes: pl.Series | None, length: int | None) -> Activity:
+    def of(stamps: pl.Series, volumes: pl.Series | None, length: int | None) -> StampVolumes:
         stamps = (
             stamps.alias("stamp") if length else (stamps // MINUTE_NS * MINUTE_NS).alias("stamp")
         )
@@ -38,20 +38,22 @@ class Activity(NamedTuple):
             volumes = None
         if length and not stamps.has_nulls() and (np.diff(stamps.to_numpy()) > 0).all():
             each = np.ones(len(stamps)) if volumes is None else volumes.abs().fill_null(0)
-            return Activity(stamps.to_numpy(), np.asarray(each, float), length)
+            return StampVolumes(stamps.to_numpy(), np.asarray(each, float), length)
         if volumes is None:
             counted = stamps.value_counts()
         else:
             rows = pl.DataFrame([stamps, volumes.abs().alias("weight")])
             counted = rows.group_by("stamp").sum()
         distinct, weights = counted.drop_nulls().sort("stamp")
-        return Activity(distinct.to_numpy(), weights.to_numpy().astype(float), length or MINUTE_NS)
+        return StampVolumes(
+            distinct.to_numpy(), weights.to_numpy().astype(float), length or MINUTE_NS
+        )
 
-    def placed_in(self, zone: str) -> Activity:
+    def placed_in(self, zone: str) -> StampVolumes:
         """Given clock times, the instants at which this zone's clocks show them."""
         instants = to_utc(pl.Series(self.stamps), zone)
         exist = instants.is_not_null().to_numpy()
-        return Activity(instants.drop_nulls().to_numpy(), self.weights[exist], self.length)
+        return StampVolumes(instants.drop_nulls().to_numpy(), self.weights[exist], self.length)
 
     def between(self, after: Integers, until: Integers) -> Integers:
         """How many stamps lie in each `(after, until]`."""
@@ -74,7 +76,7 @@ class Hours(NamedTuple):
     closes: Integers
 
     @staticmethod
-    def around(activity: Activity, calendar: Calendar) -> Hours:
+    def around(activity: StampVolumes, calendar: Calendar) -> Hours:
         first, last = (int(stamp) // DAY_NS for stamp in activity.stamps[[0, -1]])
         return Hours.of_days(first - 7, last + 7, calendar)
 
@@ -88,11 +90,11 @@ class Hours(NamedTuple):
             return Hours(opens, closes)
         return Hours(opens[np.r_[True, apart]], closes[np.r_[apart, True]])
 
-    def with_rows(self, activity: Activity) -> Hours:
+    def with_rows(self, activity: StampVolumes) -> Hours:
         used = activity.between(self.opens - activity.length, self.closes) > 0
         return Hours(self.opens[used], self.closes[used])
 
-    def share(self, activity: Activity, shifts: Integers | None = None) -> NDArray[np.float64]:
+    def share(self, activity: StampVolumes, shifts: Integers | None = None) -> NDArray[np.float64]:
         """How much of the activity lies within these hours, after each shift."""
         moved = np.zeros((1, 1), np.int64) if shifts is None else shifts[:, None]
         after = self.opens - activity.length
@@ -100,7 +102,7 @@ class Hours(NamedTuple):
         inside = activity.weight(after - moved, self.closes - moved).sum(axis=1)
         return np.asarray(inside / activity.weights.sum()).round(9)
 
-    def are_filled(self, activity: Activity, shift: int = 0) -> bool:
+    def are_filled(self, activity: StampVolumes, shift: int = 0) -> bool:
         """Whether the rows mostly run from the open to the close."""
         opens, closes = Hours(self.opens - shift, self.closes - shift).with_rows(activity)
         slack = max(activity.length, 5 * MINUTE_NS)
@@ -123,7 +125,7 @@ def spans_sessions(first: int, last_end: int, calendar: Calendar) -> bool:
     return first in calendar.opens[near] and last_end in calendar.closes[near]
 
 
-def clocks_are_utc(clocks: Activity, calendar: Calendar) -> bool | None:
+def clocks_are_utc(clocks: StampVolumes, calendar: Calendar) -> bool | None:
     """Whether clock times are UTC's and not the market's. None if nothing tells."""
     local = clocks.placed_in(calendar.zone)
     if not local.stamps.size or not (hours := Hours.around(local, calendar)).opens.size:
@@ -153,7 +155,7 @@ def clocks_are_utc(clocks: Activity, calendar: Calendar) -> bool | None:
     return False if as_utc < as_local else None
 
 
-def check_stated_utc(instants: Activity, calendar: Calendar) -> None:
+def check_stated_utc(instants: StampVolumes, calendar: Calendar) -> None:
     """Refuse the market's own clock times that some program has labelled as UTC."""
     hours = Hours.around(instants, calendar)
     if not hours.opens.size or len(instants.stamps) < 20 or hours.share(instants)[0] >= 0.95:
@@ -167,7 +169,7 @@ def check_stated_utc(instants: Activity, calendar: Calendar) -> None:
         )
 
 
-def stamps_mark_ends(bars: Activity, calendar: Calendar) -> bool | None:
+def stamps_mark_ends(bars: StampVolumes, calendar: Calendar) -> bool | None:
     """Whether bars are stamped at their end. None if nothing tells."""
     if not bars.stamps.size:
         return None
@@ -200,7 +202,7 @@ def stamps_mark_ends(bars: Activity, calendar: Calendar) -> bool | None:
     return False if at_open.any() else None
 
 
-def _lacks_first_bars(bars: Activity, hours: Hours) -> bool:
+def _lacks_first_bars(bars: StampVolumes, hours: Hours) -> bool:
     """Whether stamps keep away from the opens, yet follow them at once or lie on the closes."""
     opens, closes = hours
     if not opens.size or (bars.between(opens - bars.length, opens) > 0).mean() > 0.1:
@@ -214,13 +216,13 @@ def _lacks_first_bars(bars: Activity, hours: Hours) -> bool:
     return bool(steady.sum() >= max(3, 0.6 * opens.size))
 
 
-def _resumes_late(bars: Activity, hours: Hours) -> bool:
+def _resumes_late(bars: StampVolumes, hours: Hours) -> bool:
     """`_lacks_first_bars` after lunch breaks, since an auction's bar may hide it at the open."""
     resumed = np.r_[False, hours.opens[1:] - hours.closes[:-1] < 3 * HOUR_NS]
     return _lacks_first_bars(bars, Hours(hours.opens[resumed], hours.closes[resumed]))
 
 
-def _surges_late(bars: Activity, opens: Integers) -> bool:
+def _surges_late(bars: StampVolumes, opens: Integers) -> bool:
     """Whether the volume of the open comes one bar late, in a file with extended hours."""
     length = bars.length
     opens = opens[(bars.between(opens - 6 * length, opens) > 1) & bars.has(opens + length)]

@@ -33,7 +33,7 @@ from tickloft.sources.tabular.numbers import (
 )
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.stamps import as_dates, first_value, read_stamps, settle_notation
-from tickloft.sources.tabular.table import DEFUSED, FAULT, Table, cell, show
+from tickloft.sources.tabular.table import DEFUSED, FAULT, RawTable, cell, show
 
 ColumnType = Literal["text", "number", "ratio", "date", "time", "known"]
 
@@ -43,7 +43,7 @@ _NO_DAY = r"^((19|20)\d\d(0\d|1[0-2]|\W?\pL\d\d?)?|(\d{1,4}|\pL+\d?)\W+(\d{1,4}|
 
 
 @dataclass(frozen=True)
-class SmallTable:
+class TypedRows:
     """Typed rows, with what is needed to name a bad one in a message."""
 
     rows: pl.DataFrame
@@ -65,7 +65,7 @@ def read_small_table(
     required: Collection[str] = (),
     synonyms: Mapping[str, Sequence[str]] | None = None,
     options: ReadOptions | None = None,
-) -> SmallTable:
+) -> TypedRows:
     """Read a path, or a Polars, pandas or Arrow frame, or a dict of columns.
 
     The columns named in `types` are found whatever their case and punctuation, also under their
@@ -92,7 +92,7 @@ def read_small_table(
         )
     with decoding(table.names[0]):
         cells = _cells(table)
-        result = SmallTable(cells, table.names[0], cells[LINE], table.unit)
+        result = TypedRows(cells, table.names[0], cells[LINE], table.unit)
         if FAULT in cells:
             result.refuse(cells[FAULT].is_not_null(), str(cells[FAULT].first(ignore_nulls=True)))
         numeric = [cell(at) for at, name in names.items() if types.get(name) in ("number", "ratio")]
@@ -112,7 +112,7 @@ def read_small_table(
     return replace(result, rows=pl.DataFrame(columns))
 
 
-def _open(source: Any, wanted: set[str], options: ReadOptions) -> Table:
+def _open(source: Any, wanted: set[str], options: ReadOptions) -> RawTable:
     if not isinstance(source, str | os.PathLike):
         with decoding("the frame"):
             return frame_table(pl.DataFrame(source) if isinstance(source, dict | list) else source)
@@ -134,7 +134,7 @@ def _only(name: str, found: Sequence[Input | Failure]) -> Input:
     return found[0]
 
 
-def _names(table: Table, spellings: Mapping[str, list[str]]) -> dict[int, str]:
+def _names(table: RawTable, spellings: Mapping[str, list[str]]) -> dict[int, str]:
     """The name that each column gets, by position. Unnamed columns are dropped."""
     names: dict[int, str] = {}
     for exactly in (True, False):
@@ -156,7 +156,7 @@ def _names(table: Table, spellings: Mapping[str, list[str]]) -> dict[int, str]:
     return dict(sorted(names.items()))
 
 
-def _cells(table: Table) -> pl.DataFrame:
+def _cells(table: RawTable) -> pl.DataFrame:
     chunks = list(table.read({}, True))
     if not chunks:
         texts = {cell(at): pl.String() for at in range(len(table.header))}
@@ -168,7 +168,9 @@ def _cells(table: Table) -> pl.DataFrame:
     return cells.with_columns(text.str.replace(DEFUSED, "$1") if table.unit == "line" else text)
 
 
-def _decimal_mark(table: Table, cells: pl.DataFrame, numeric: list[str], untyped: list[str]) -> str:
+def _decimal_mark(
+    table: RawTable, cells: pl.DataFrame, numeric: list[str], untyped: list[str]
+) -> str:
     if cells.is_empty():
         return "."
     if table.separator:
@@ -196,7 +198,7 @@ def _not_too_early(
 
 @dataclass(frozen=True)
 class _ColumnReader:
-    table: Table
+    table: RawTable
     cells: pl.DataFrame
     name: str
     mark: str

@@ -20,7 +20,7 @@ from tickloft.sources.tabular.cadence import (
 )
 from tickloft.sources.tabular.filenames import interval_in
 from tickloft.sources.tabular.options import ReadOptions
-from tickloft.sources.tabular.table import UTC, WALL, Table, alike, files_of
+from tickloft.sources.tabular.table import UTC, WALL, RawTable, alike, files_of
 from tickloft.sources.tabular.zones import to_wall
 
 _FEW_STAMPS = 5  # a file with no more may hold corrections to a finer series
@@ -31,7 +31,7 @@ class Spacing:
     """Infers one table's interval. Chunks have `WALL`, `symbol`, `SOURCE`, `LINE`, maybe `UTC`."""
 
     def __init__(
-        self, table: Table, options: ReadOptions, *, epoch: bool, one_symbol: bool
+        self, table: RawTable, options: ReadOptions, *, epoch: bool, one_symbol: bool
     ) -> None:
         self._table, self._options = table, options
         self._epoch, self._one_symbol = epoch, one_symbol

@@ -23,7 +23,7 @@ from tickloft.sources.tabular.date_patterns import (
 from tickloft.sources.tabular.layout import Order
 from tickloft.sources.tabular.numbers import is_missing
 from tickloft.sources.tabular.options import is_zone
-from tickloft.sources.tabular.table import Table, alike, show
+from tickloft.sources.tabular.table import RawTable, alike, show
 from tickloft.sources.tabular.zones import to_utc
 
 _EPOCH_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -92,7 +92,11 @@ def holds_dates(column: pl.Series) -> bool:
 
 
 def settle_notation(
-    table: Table, chunks: Iterable[pl.DataFrame], name: str, given: str | None, hint: Order | None
+    table: RawTable,
+    chunks: Iterable[pl.DataFrame],
+    name: str,
+    given: str | None,
+    hint: Order | None,
 ) -> Notation:
     """How column `name` writes its stamps, from as many chunks as it takes to be sure."""
     if given:
@@ -138,7 +142,7 @@ def _day_month_pairs(chunk: pl.DataFrame, name: str) -> pl.DataFrame:
     )
 
 
-def _settle_order(table: Table, dates: pl.DataFrame, hint: Order | None) -> Order:
+def _settle_order(table: RawTable, dates: pl.DataFrame, hint: Order | None) -> Order:
     """Whether one file's dates put the day or the month first. Raises if nothing tells."""
     first, second, year = (dates[name].to_numpy() for name in "aby")
     day_first, month_first = int((first > 12).sum()), int((second > 12).sum())
@@ -173,7 +177,7 @@ def _settle_order(table: Table, dates: pl.DataFrame, hint: Order | None) -> Orde
     )
 
 
-def _settle_unit(table: Table, chunk: pl.DataFrame, name: str) -> Notation:
+def _settle_unit(table: RawTable, chunk: pl.DataFrame, name: str) -> Notation:
     value = pl.col(name)
     if chunk[name].dtype == pl.String:
         value = value.str.strip_chars().str.replace(",", ".", literal=True)

@@ -27,7 +27,7 @@ Types = Mapping[int, pl.DataType]
 
 
 @dataclass
-class Table:
+class RawTable:
     """One input, or several with one header.
 
     `read` may be called again and again. Its chunks have `SOURCE`, `LINE` and the cells under
@@ -97,7 +97,7 @@ def show(value: object) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "...")
 
 
-def with_metadata(table: Table, metadata: Mapping[str, Any]) -> Table:
+def with_metadata(table: RawTable, metadata: Mapping[str, Any]) -> RawTable:
     """The table of an export, which states what its rows may not show."""
     stated = [metadata.get(name) for name in ("interval", "basis", "calendar")]
     table = replace(table, stated=metadata)
@@ -112,7 +112,7 @@ def with_metadata(table: Table, metadata: Mapping[str, Any]) -> Table:
     return replace(table, layout=layout)
 
 
-def stack_symbols(table: Table, labels: Sequence[str]) -> Table:
+def stack_symbols(table: RawTable, labels: Sequence[str]) -> RawTable:
     """A row per symbol from a wide table, whose labels give each column's symbol, if any."""
     shared = [index for index, label in enumerate(labels) if not label]
     places: dict[str, dict[str, int]] = {}

@@ -23,15 +23,15 @@ from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.repeated_hour import LATER, clock_text, place_by_order
 from tickloft.sources.tabular.seasons import Seasons
 from tickloft.sources.tabular.session_fit import (
-    Activity,
     DoubtError,
+    StampVolumes,
     check_stated_utc,
     clocks_are_utc,
     spans_sessions,
     stamps_mark_ends,
 )
 from tickloft.sources.tabular.stamps import as_dates, as_nanoseconds
-from tickloft.sources.tabular.table import UTC, WALL, Table, files_of
+from tickloft.sources.tabular.table import UTC, WALL, RawTable, files_of
 from tickloft.sources.tabular.trading_days import (
     FEWEST_TELLING_DAYS,
     DayStamps,
@@ -52,7 +52,7 @@ class Timeline:
 
     def __init__(
         self,
-        table: Table,
+        table: RawTable,
         options: ReadOptions,
         remark: Callable[[str], None],
         *,
@@ -329,7 +329,7 @@ class Timeline:
         self._spans_sessions.append(spans)
         if spans:
             return False, False
-        activity = Activity.of(stamps, rows.get_column("volume", default=None), length)
+        activity = StampVolumes.of(stamps, rows.get_column("volume", default=None), length)
         in_utc: bool | None = False
         if not (self._given_zone or stated):
             in_utc = clocks_are_utc(activity, calendar)

@@ -60,7 +60,7 @@ class Container(Protocol):
 
 
 @dataclass(frozen=True)
-class Day:
+class ArchiveDay:
     """One day's members, sorted by symbol. It is stored whole or not at all."""
 
     name: str
@@ -86,7 +86,7 @@ class TarArchive:
     def size(self) -> int:
         return self.path.stat().st_size
 
-    def days(self, scratch: Path) -> Iterator[Day | Failure]:
+    def days(self, scratch: Path) -> Iterator[ArchiveDay | Failure]:
         plain, damage = plain_tar(self.path, scratch)
         with mapped(plain) as tar:
             listing = list_members(tar)
@@ -124,7 +124,7 @@ class DayFolder:
     def size(self) -> int:
         return sum(status.st_size for _, status in self._files())
 
-    def days(self, scratch: Path) -> Iterator[Day | Failure]:
+    def days(self, scratch: Path) -> Iterator[ArchiveDay | Failure]:
         files = self._files()
         members = [Member(name.removesuffix(SUFFIX), 0, status.st_size) for name, status in files]
         written = repr([status.st_mtime_ns for _, status in files]).encode()
@@ -139,7 +139,7 @@ class TickArchive(Protocol):
     @property
     def size(self) -> int: ...
 
-    def days(self, scratch: Path) -> Iterable[Day | Failure]: ...
+    def days(self, scratch: Path) -> Iterable[ArchiveDay | Failure]: ...
 
 
 def _in_day_folder(name: str) -> bool:
@@ -168,7 +168,7 @@ def _looks_like_data(name: str) -> bool:
 
 def describe_day(
     name: str, container: Path | Container, members: list[Member], content: bytes
-) -> Day | Failure:
+) -> ArchiveDay | Failure:
     try:
         day = date.fromisoformat(name[-10:])
     except ValueError:
@@ -180,4 +180,4 @@ def describe_day(
     calendar, conditions = next(markets, (None, None))
     symbols = "\0".join([name[-10:], *(member.name for member in members)])
     fingerprint = hashlib.sha256(symbols.encode(errors="replace") + content).hexdigest()
-    return Day(name, day, container, sorted(members), fingerprint, calendar, conditions)
+    return ArchiveDay(name, day, container, sorted(members), fingerprint, calendar, conditions)

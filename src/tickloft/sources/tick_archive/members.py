@@ -21,7 +21,7 @@ from tickloft.market.schema import TICKS
 from tickloft.sources.feed import LINE
 from tickloft.sources.tabular import ReadOptions, read_bytes
 from tickloft.sources.tars import Member, mapped
-from tickloft.sources.tick_archive.layout import SUFFIX, Day, column_names
+from tickloft.sources.tick_archive.layout import SUFFIX, ArchiveDay, column_names
 from tickloft.sources.tick_archive.plain import PlainParser, is_plain
 
 MAX_INFLATED_BYTES = 512 * 2**20
@@ -36,7 +36,7 @@ class Ticks(NamedTuple):
     skipped: int
 
 
-def split_day(day: Day) -> list[Day]:
+def split_day(day: ArchiveDay) -> list[ArchiveDay]:
     """A day in parts that fit in memory, each with its own range of symbols."""
     parts: list[list[Member]] = [[]]
     size = 0
@@ -49,7 +49,7 @@ def split_day(day: Day) -> list[Day]:
     return [replace(day, members=members) for members in parts]
 
 
-def read_members(day: Day, options: ReadOptions, wanted: Callable[[str], bool]) -> Ticks:
+def read_members(day: ArchiveDay, options: ReadOptions, wanted: Callable[[str], bool]) -> Ticks:
     """`wanted` says which columns beyond time, price and size are worth parsing."""
     packed = _packed(day)
     contents = _inflate(day, packed)
@@ -83,11 +83,11 @@ def read_members(day: Day, options: ReadOptions, wanted: Callable[[str], bool]) 
     return Ticks(frames, skipped)
 
 
-def _member_name(day: Day, symbol: str) -> str:
+def _member_name(day: ArchiveDay, symbol: str) -> str:
     return f"{day.name}/{symbol}{SUFFIX}"
 
 
-def _packed(day: Day) -> list[bytes]:
+def _packed(day: ArchiveDay) -> list[bytes]:
     try:
         if not isinstance(day.container, Path):
             return day.container.fetch(day.members)
@@ -103,7 +103,7 @@ def _stated_size(packed: bytes) -> int:
     return int.from_bytes(packed[-4:], "little")
 
 
-def _inflate(day: Day, packed: list[bytes]) -> Iterator[bytes]:
+def _inflate(day: ArchiveDay, packed: list[bytes]) -> Iterator[bytes]:
     room = MAX_INFLATED_BYTES
     for member, data in zip(day.members, packed, strict=True):
         try:

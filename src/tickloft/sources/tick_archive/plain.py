@@ -13,7 +13,7 @@ from tickloft.market.spans import day_number
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.plain_csv import NUMBER, SKIP, STAMP, TEXT, Cells
 from tickloft.sources.tabular import type_text
-from tickloft.sources.tick_archive.layout import Day
+from tickloft.sources.tick_archive.layout import ArchiveDay
 
 _DAY_MS = 86_400_000
 _GROUP_BYTES = 2**19  # parsed while still in the processor's cache
@@ -28,7 +28,12 @@ def is_plain(names: list[str]) -> bool:
 
 class PlainParser:
     def __init__(
-        self, day: Day, header: bytes, names: list[str], wanted: Callable[[str], bool], size: int
+        self,
+        day: ArchiveDay,
+        header: bytes,
+        names: list[str],
+        wanted: Callable[[str], bool],
+        size: int,
     ) -> None:
         """`size` is the members' inflated size. Members beyond it are turned down."""
         self._symbols = [member.name for member in day.members]

@@ -12,9 +12,9 @@ import polars as pl
 
 from tickloft.sources.vendors import refusals
 from tickloft.sources.vendors.base import Offer, Page, Request
-from tickloft.sources.vendors.http import HttpVendor, Key
+from tickloft.sources.vendors.http import ApiKey, HttpVendor
 from tickloft.sources.vendors.markets import NEW_YORK, US
-from tickloft.sources.vendors.replies import ACTIONS, bar_values, json_object, understood
+from tickloft.sources.vendors.replies import ACTIONS, bar_values, json_object, reading_reply
 
 _FIRST_DAY = date(2016, 1, 1)
 _SYMBOLS = 100
@@ -52,8 +52,8 @@ class Alpaca(HttpVendor):
     announces_changes = True
 
     @staticmethod
-    def key(*values: str) -> list[Key]:
-        return [Key(values[0], "APCA-API-KEY-ID"), Key(values[1], "APCA-API-SECRET-KEY")]
+    def key(*values: str) -> list[ApiKey]:
+        return [ApiKey(values[0], "APCA-API-KEY-ID"), ApiKey(values[1], "APCA-API-SECRET-KEY")]
 
     @staticmethod
     def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
@@ -81,7 +81,7 @@ class Alpaca(HttpVendor):
         time = pl.col("t").str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_zone="UTC")
         if request.shape.dated:
             time = time.dt.convert_time_zone(NEW_YORK).dt.date()
-        with understood(self.name):
+        with reading_reply(self.name):
             spelt = {symbol.upper(): symbol for symbol in request.symbols}
             found = {spelt[name.upper()]: bars for name, bars in (reply["bars"] or {}).items()}
             bars = [bar for some in found.values() for bar in some]
@@ -94,7 +94,7 @@ class Alpaca(HttpVendor):
 
     def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
         rows, unpriced = [], {}
-        with understood(self.name):
+        with reading_reply(self.name):
             for symbol, events in self._company_actions(symbols, first, date.max).items():
                 for kind, event in events:
                     if first <= (day := date.fromisoformat(event["ex_date"])) <= last:
@@ -112,7 +112,7 @@ class Alpaca(HttpVendor):
         )
         for (symbol, day), event in unpriced.items():
             that_day = (pl.col("symbol") == symbol) & (pl.col("ex_date") == day)
-            with understood(self.name):
+            with reading_reply(self.name):
                 gap = self._opening_gap(
                     event, *found.filter(that_day).select(split, dividend).row(0)
                 )
@@ -126,7 +126,7 @@ class Alpaca(HttpVendor):
         new = set(symbols)
         while new:  # a new ticker may have changed again since
             asked |= new
-            with understood(self.name):
+            with reading_reply(self.name):
                 events = self._events(sorted(new), "name_change", _FIRST_DAY)
                 changes |= {_change(event) for _, event in events}
             new = {to for _, old, to in changes if old in asked} - asked
@@ -134,7 +134,7 @@ class Alpaca(HttpVendor):
         return pl.DataFrame(sorted(changes), schema, orient="row")
 
     def delistings(self, symbols: Sequence[str], since: date) -> pl.DataFrame:
-        with understood(self.name):
+        with reading_reply(self.name):
             ends = [
                 (
                     event.get("acquiree_symbol") or event["symbol"],

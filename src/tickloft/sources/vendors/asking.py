@@ -15,7 +15,7 @@ from tickloft.redaction import redact
 from tickloft.sources.vendors import trading_days
 from tickloft.sources.vendors.base import Page, Request, Vendor
 from tickloft.sources.vendors.refusals import TransientError, VendorError
-from tickloft.sources.vendors.replies import ACTIONS, checked_bars, typed_actions, understood
+from tickloft.sources.vendors.replies import ACTIONS, checked_bars, reading_reply, typed_actions
 
 T = TypeVar("T")
 
@@ -78,7 +78,7 @@ def actions(
 ) -> dict[str, pl.DataFrame]:
     """Each symbol's actions of these days."""
     found = call(vendor, vendor.actions, symbols, first, last)
-    with understood(vendor.name):
+    with reading_reply(vendor.name):
         rows = typed_actions(found).with_columns(found["symbol"])
     parts = rows.filter(pl.col("ex_date").is_between(first, last)).partition_by(
         "symbol", as_dict=True, include_key=False
@@ -87,7 +87,7 @@ def actions(
 
 
 def _checked(vendor: Vendor, page: Page, request: Request) -> Page:
-    with understood(vendor.name):
+    with reading_reply(vendor.name):
         if not isinstance(getattr(page, "rows", None), pl.DataFrame):
             raise TypeError("`fetch` must give a `Page` that holds a Polars frame")
         actions = None if page.actions is None else typed_actions(page.actions)

@@ -18,7 +18,7 @@ from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.sources.vendors import refusals
 from tickloft.sources.vendors.base import Account, Offer, Page, Request, Vendor
-from tickloft.sources.vendors.replies import moved, reply_error, understood
+from tickloft.sources.vendors.replies import reading_reply, reply_error, with_own_host
 
 T = TypeVar("T")
 
@@ -78,7 +78,7 @@ class Exchange(Vendor):
         candles = self._call(
             lambda: self._exchange.fetch_ohlcv(market["symbol"], timeframe, since, cap)
         )
-        with understood(self.name):
+        with reading_reply(self.name):
             schema = {"time": pl.Int64, **dict.fromkeys(BAR_VALUES, pl.Float64)}
             rows = pl.DataFrame([candle[:6] for candle in candles], schema, orient="row")
             if rows.null_count().select("time", "open", "high", "low", "close").row(0) != (0,) * 5:
@@ -138,7 +138,7 @@ class Exchange(Vendor):
     def _call(self, ask: Callable[[], T]) -> T:
         def attempt() -> T:
             try:
-                with understood(self.name):
+                with reading_reply(self.name):
                     return ask()
             except ccxt.BaseError as error:
                 raise _error_kind(error)(" ".join(str(error).split())[:300]) from None
@@ -154,7 +154,7 @@ class _Session(requests.Session):
         self._name, self._account = name, account
 
     def request(self, method: Any, url: Any, *more: Any, **options: Any) -> requests.Response:
-        url = moved(url, self._account.own_url)
+        url = with_own_host(url, self._account.own_url)
         self._account.pacer.admit(url)
         try:
             reply = super().request(method, url, *more, **options)

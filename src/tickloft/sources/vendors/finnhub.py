@@ -12,8 +12,8 @@ import polars as pl
 from tickloft.market.schema import TICKS
 from tickloft.sources.vendors import markets, refusals
 from tickloft.sources.vendors.base import Offer, Page, Request
-from tickloft.sources.vendors.http import HttpVendor, Key
-from tickloft.sources.vendors.replies import bar_values, json_object, understood
+from tickloft.sources.vendors.http import ApiKey, HttpVendor
+from tickloft.sources.vendors.replies import bar_values, json_object, reading_reply
 
 _RESOLUTIONS = {"bars_1m": "1", "bars_5m": "5", "bars_15m": "15", "bars_30m": "30", "bars_1h": "60"}
 TICKS_A_PAGE = 25_000
@@ -31,8 +31,8 @@ class Finnhub(HttpVendor):
     }
 
     @staticmethod
-    def key(*values: str) -> list[Key]:
-        return [Key(values[0], header="X-Finnhub-Token")]
+    def key(*values: str) -> list[ApiKey]:
+        return [ApiKey(values[0], header="X-Finnhub-Token")]
 
     @staticmethod
     def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
@@ -89,7 +89,7 @@ class Finnhub(HttpVendor):
             "to": max(int(end.timestamp()) - 1, 0),
         }
         reply = self.client.get("stock/candle", params, partial(json_object, having="s"))
-        with understood(self.name):
+        with reading_reply(self.name):
             if reply["s"] not in ("ok", "no_data"):
                 raise ValueError(f"its status is {reply['s']!r}")
             rows = pl.DataFrame(
@@ -111,7 +111,7 @@ class Finnhub(HttpVendor):
                 "skip": skip,
             }
             reply = self.client.get("stock/tick", params, partial(json_object, having="count"))
-            with understood(self.name):
+            with reading_reply(self.name):
                 page = _tick_page(reply)
                 if len(page) != reply["count"] or reply.get("skip", skip) != skip:
                     raise ValueError("its ticks are not the ones it counts")

@@ -15,15 +15,15 @@ import polars as pl
 from tickloft.market.schema import BAR_VALUES
 from tickloft.sources.vendors import markets, refusals
 from tickloft.sources.vendors.base import Offer, Page, Request
-from tickloft.sources.vendors.http import HttpVendor, Key
+from tickloft.sources.vendors.http import ApiKey, HttpVendor
 from tickloft.sources.vendors.replies import (
     bar_values,
     day,
     json_rows,
     number,
+    reading_reply,
     select,
     text,
-    understood,
 )
 
 # By table: the interval's name in the URL, and the most calendar days that one reply covers. FMP
@@ -64,8 +64,8 @@ class Fmp(HttpVendor):
     _small_plan = False
 
     @staticmethod
-    def key(*values: str) -> list[Key]:
-        return [Key(values[0], parameter="apikey")]
+    def key(*values: str) -> list[ApiKey]:
+        return [ApiKey(values[0], parameter="apikey")]
 
     @staticmethod
     def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
@@ -190,7 +190,7 @@ class Fmp(HttpVendor):
                 params = {"symbol": symbol, "period": period, "limit": periods}
                 rows = self.client.get(path, params, json_rows)
                 if len(rows):
-                    with understood(self.name):
+                    with reading_reply(self.name):
                         found.append(_periods(rows, statement))
         return pl.concat(found, how="diagonal") if found else pl.DataFrame()
 
@@ -199,7 +199,7 @@ class Fmp(HttpVendor):
         if rows.is_empty():
             return pl.DataFrame(schema={"time": pl.Date, "tenor": pl.String, "rate": pl.Float64})
         tenor = pl.col("variable").str.replace(r"^month(\d+)$", "${1}mo")
-        with understood(self.name):
+        with reading_reply(self.name):
             return (
                 rows.with_columns(pl.exclude("date").cast(pl.Float64))
                 .unpivot(index="date")
@@ -215,7 +215,7 @@ class Fmp(HttpVendor):
 
     def _get(self, path: str, params: dict[str, object], /, **columns: pl.Expr) -> pl.DataFrame:
         rows = self.client.get(path, params, json_rows)
-        with understood(self.name):
+        with reading_reply(self.name):
             return select(rows, columns)
 
 

@@ -34,7 +34,7 @@ _certificates = cache(httpx.create_ssl_context)  # slow to load
 
 
 @dataclass(frozen=True)
-class Key:
+class ApiKey:
     """An API key, and where a vendor wants it: in a header or in a query parameter."""
 
     value: str = field(repr=False)
@@ -59,7 +59,7 @@ class HttpVendor(Vendor):
 
     @staticmethod
     @abstractmethod
-    def key(*values: str) -> Sequence[Key]:
+    def key(*values: str) -> Sequence[ApiKey]:
         """Where requests carry the values of `keys`."""
 
     @staticmethod
@@ -72,7 +72,7 @@ class Client:
     """Requests to one vendor, from any number of threads."""
 
     def __init__(
-        self, vendor: str, base_url: str, keys: Sequence[Key], pacer: Pacer, refusal: Refusal
+        self, vendor: str, base_url: str, keys: Sequence[ApiKey], pacer: Pacer, refusal: Refusal
     ) -> None:
         self._vendor, self._keys, self._pacer, self._refusal = vendor, keys, pacer, refusal
         self._base = httpx.URL(base_url.rstrip("/") + "/")

@@ -28,7 +28,7 @@ Refusal = Callable[[int, str], type[VendorError] | None]
 _MISREAD = (pl.exceptions.PolarsError, LookupError, TypeError, ValueError, AttributeError)
 
 
-def moved(url: str, base: str | None) -> str:
+def with_own_host(url: str, base: str | None) -> str:
     """A library's URL with its host replaced by the user's own base, if there is one."""
     if not base or url.startswith(f"{base}/"):
         return url
@@ -76,7 +76,7 @@ def json_object(body: bytes, having: str) -> dict[str, Any] | None:
 
 
 @contextmanager
-def understood(vendor: str) -> Iterator[None]:
+def reading_reply(vendor: str) -> Iterator[None]:
     """Report a missing field or a value of the wrong kind as the vendor's fault."""
     try:
         yield

@@ -16,7 +16,7 @@ from tickloft.market.intervals import Interval
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.sources.vendors import refusals
 from tickloft.sources.vendors.base import Offer, Page, Request
-from tickloft.sources.vendors.http import HttpVendor, Key
+from tickloft.sources.vendors.http import ApiKey, HttpVendor
 from tickloft.sources.vendors.markets import NEW_YORK, US
 from tickloft.sources.vendors.replies import (
     bar_values,
@@ -24,9 +24,9 @@ from tickloft.sources.vendors.replies import (
     day,
     json_rows,
     number,
+    reading_reply,
     select,
     text,
-    understood,
 )
 
 _LIST_HOST = "https://apimedia.tiingo.com"
@@ -64,8 +64,8 @@ class Tiingo(HttpVendor):
     }
 
     @staticmethod
-    def key(*values: str) -> list[Key]:
-        return [Key(values[0], header="Authorization", prefix="Token ")]
+    def key(*values: str) -> list[ApiKey]:
+        return [ApiKey(values[0], header="Authorization", prefix="Token ")]
 
     @staticmethod
     def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
@@ -89,7 +89,7 @@ class Tiingo(HttpVendor):
     def fetch(self, request: Request) -> Page:
         if request.shape.dated:
             rows = self._prices("daily", request.symbol, request.first, request.last)
-            with understood(self.name):
+            with reading_reply(self.name):
                 bars = select(rows, _DAILY)
             return Page(bars, _actions(bars))
         # Tiingo's hourly bars start on the hour and lack the session's first half hour, so hours
@@ -106,17 +106,17 @@ class Tiingo(HttpVendor):
         time = text("date").str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_zone="UTC")
         if "volume" not in rows.columns and len(rows):
             rows = rows.with_columns(volume=None)
-        with understood(self.name):
+        with reading_reply(self.name):
             bars = select(rows, {"time": time, **bar_values(*BAR_VALUES)})
             return Page(_hours(checked_bars(bars, request.shape)) if minutes == 60 else bars)
 
     def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
         rows = self._prices("daily", symbols[0], first, last)
-        with understood(self.name):
+        with reading_reply(self.name):
             return _actions(select(rows, _DAILY)).with_columns(symbol=pl.lit(symbols[0]))
 
     def latest(self) -> pl.DataFrame:
-        with understood(self.name):
+        with reading_reply(self.name):
             rows = self.client.get("tiingo/daily/prices", {"format": "csv"}, _bulk_rows)
             bars = select(rows, {"symbol": text("ticker").str.to_uppercase(), **_DAILY}).unique()
         # Rows that are in doubt are left out, to be asked for one ticker at a time.
@@ -127,7 +127,7 @@ class Tiingo(HttpVendor):
 
     def universe(self) -> pl.DataFrame:
         url = (self.account.own_url or _LIST_HOST).rstrip("/") + _LIST_PATH
-        with understood(self.name):
+        with reading_reply(self.name):
             listings = self.client.get(url, {}, _list_rows).select(
                 symbol=text("ticker"),
                 exchange=text("exchange"),

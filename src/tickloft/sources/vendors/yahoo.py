@@ -16,7 +16,7 @@ from tickloft.market.intervals import DAY
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.sources.vendors import markets
 from tickloft.sources.vendors.base import Account, LastTrade, Offer, Page, Request, Vendor
-from tickloft.sources.vendors.replies import ACTIONS, understood
+from tickloft.sources.vendors.replies import ACTIONS, reading_reply
 from tickloft.sources.vendors.trading_days import calendar_or_clock
 
 # By interval: the days that one request may span, and the days that Yahoo keeps. Each is one
@@ -72,7 +72,7 @@ class Yahoo(Vendor):
         )
         if frame is None:
             return Page(pl.DataFrame(), ACTIONS.to_frame())
-        with understood(self.name):
+        with reading_reply(self.name):
             rows = _rows(frame)
             if request.shape.dated:
                 rows = rows.with_columns(time="day")

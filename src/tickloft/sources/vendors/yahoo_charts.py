@@ -20,7 +20,7 @@ from yfinance.exceptions import YFException
 
 from tickloft.sources.vendors import refusals
 from tickloft.sources.vendors.base import Account
-from tickloft.sources.vendors.replies import json_object, moved, reply_error, understood
+from tickloft.sources.vendors.replies import json_object, reading_reply, reply_error, with_own_host
 
 _CHART = "/v8/finance/chart/"
 _COOKIE_PAGE = "https://fc.yahoo.com"
@@ -61,7 +61,7 @@ class Charts:
         def attempt() -> Any:
             self._session.expect(symbol.upper(), params)
             try:
-                with understood("yahoo"):
+                with reading_reply("yahoo"):
                     return yfinance.Ticker(symbol, self._session).history(
                         start=first,
                         end=last,
@@ -98,7 +98,7 @@ class _Session(Session):  # type: ignore[type-arg]
 
     def request(self, method: Any, url: str, **options: Any) -> Any:  # type: ignore[override]
         for_cookie = url == _COOKIE_PAGE
-        call, url = self.call, moved(url, self._account.own_url)
+        call, url = self.call, with_own_host(url, self._account.own_url)
         if getattr(call, "symbol", None) is None:
             return super().request(method, url, **options)
         # Where the cookie is not kept, yfinance would ask for it again before each chart.
@@ -139,7 +139,7 @@ def _judged(reply: Any) -> dict[str, Any]:
             "stopped trading, `rename` or `delist` it"
         )
     if reply.status_code == 200 and chart.get("result") and not reason:
-        with understood("yahoo"):
+        with reading_reply("yahoo"):
             (result,) = chart["result"]
             if not result.get("timestamp") and not any(result["indicators"]["quote"][0].values()):
                 raise _NoRowsError

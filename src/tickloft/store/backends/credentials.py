@@ -14,7 +14,7 @@ KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 _PROFILE_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "credentials", "AWS_CONFIG_FILE": "config"}
 
 
-class Settings:
+class S3Settings:
     """The settings that every S3 library is given.
 
     Left without keys or a region, each would search the network for them in its own way.

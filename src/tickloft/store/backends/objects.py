@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tickloft.errors import StoreError, UsageError
 from tickloft.kernels.threads import ahead
-from tickloft.store.backends.credentials import KEYS, Settings
+from tickloft.store.backends.credentials import KEYS, S3Settings
 
 if TYPE_CHECKING:
     from obstore.store import S3Store
@@ -55,8 +55,8 @@ class Objects:
         return Objects, (self.url,)  # keys never travel: a worker uses its own
 
     @cached_property
-    def _settings(self) -> Settings:
-        return Settings()
+    def _settings(self) -> S3Settings:
+        return S3Settings()
 
     @property
     def options(self) -> dict[str, str]:
