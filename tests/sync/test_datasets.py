@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import tickloft.write.importing
 from tests.sources.vendors.market import at, day, sessions
 from tests.sources.vendors.server import Reply
 from tests.sync.stored import failing
@@ -85,20 +86,21 @@ def test_an_archive_is_imported_while_the_next_downloads(
     loft, market, serve, monkeypatch, few_days
 ):
     server, importing, overlapped = serve("finnhub"), threading.Event(), threading.Event()
-    import_files = type(loft).import_files
+    import_paths = tickloft.write.importing.import_paths
 
-    def slowly(self, *paths, **options):
+    def slowly(*arguments):
         importing.set()
         assert overlapped.wait(20)
-        return import_files(self, *paths, **options)
+        return import_paths(*arguments)
 
     def watch_may(call, _):
         if call.path == "/2024/5" and importing.wait(20):
             overlapped.set()
 
-    monkeypatch.setattr(type(loft), "import_files", slowly)
+    monkeypatch.setattr(tickloft.write.importing, "import_paths", slowly)
     server.storage.fault = watch_may
     loft.sync(**ARCHIVES)
+    assert overlapped.is_set()
     truth = [tick for on in few_days for tick in market.ticks("BBB", on)]
     assert loft.ticks("BBB").select("time", "price", "size").rows() == truth
     assert not list(Path(os.environ["TICKLOFT_STATE"]).rglob("*.tar*"))

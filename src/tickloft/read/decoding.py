@@ -136,7 +136,7 @@ class DecodedRuns(Runs):
     def __init__(self, decoded: Decoded, projection: Projection, instruments: Instruments) -> None:
         self._projection, self._instruments, rows = projection, instruments, decoded.rows
         self._stored = {shown: stored for stored, shown, _ in projection.columns}
-        self._decoded = pl.DataFrame(one.rechunk() if one.name == "time" else one for one in rows)
+        self._decoded = pl.DataFrame([one.rechunk() if one.name == "time" else one for one in rows])
         times = stamps(self._decoded)
         renamed = instruments.renamed
         symbols = decoded.keys.replace(renamed) if renamed else decoded.keys
