@@ -146,10 +146,12 @@ class BarQuery:
         if bars.columns == list(schema) and bars.dtypes == list(schema.values()):
             return bars
         return pl.DataFrame(
-            bars[name].cast(kind, strict=False)
-            if name in bars.columns
-            else pl.Series(name, dtype=kind).extend_constant(None, len(bars))
-            for name, kind in schema.items()
+            [
+                bars[name].cast(kind, strict=False)
+                if name in bars.columns
+                else pl.Series(name, dtype=kind).extend_constant(None, len(bars))
+                for name, kind in schema.items()
+            ]
         )
 
 

@@ -163,7 +163,7 @@ def walk_forward(
     rounds = settings.pop("rounds", _ROUNDS)
 
     def inputs(rows: pl.DataFrame) -> np.ndarray:
-        return pl.DataFrame(rows[name] for name in data.features).cast(pl.Float32).to_numpy()
+        return pl.DataFrame([rows[name] for name in data.features]).cast(pl.Float32).to_numpy()
 
     def predict(train: pl.DataFrame, test: pl.DataFrame) -> pl.Series:
         try:

@@ -22,9 +22,11 @@ def statement_records(state: State, statement: str, period: str) -> Records:
         raise UsageError(f"statement must be one of {', '.join(kinds)}, not {statement!r}")
     stored = stored.filter(pl.col("statement") == pl.lit(statement)).drop("statement")
     stored = pl.DataFrame(
-        column
-        for column in stored
-        if column.name[0] != "_" and (column.count() or column.name == "published")
+        [
+            column
+            for column in stored
+            if column.name[0] != "_" and (column.count() or column.name == "published")
+        ]
     )
     public = stored.filter(
         pl.col("period").is_in(_PERIODS[period]), pl.col("published").is_not_null()

@@ -256,7 +256,7 @@ def _without_repeats(table: OwnTable, rows: pl.DataFrame, given: TypedRows) -> p
     if rows.select(like_previous(["time", INSTRUMENT]).any()).item():
         rows = rows.sort(table.key, maintain_order=True)
         values = rows.drop(PLACE)
-        copies = pl.DataFrame(column.eq_missing(column.shift()) for column in values).select(
+        copies = pl.DataFrame([column.eq_missing(column.shift()) for column in values]).select(
             pl.all_horizontal(pl.all())
         )
         rows = rows.filter(~copies.to_series())

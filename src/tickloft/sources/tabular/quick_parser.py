@@ -54,8 +54,12 @@ class QuickParser:
             self._usable = False
             return None
         return pl.DataFrame(
-            cells.coded(at, name, shared=True) if kind == pl.Categorical else cells.column(at, name)
-            for at, (name, kind) in enumerate(schema.items())
+            [
+                cells.coded(at, name, shared=True)
+                if kind == pl.Categorical
+                else cells.column(at, name)
+                for at, (name, kind) in enumerate(schema.items())
+            ]
         )
 
 

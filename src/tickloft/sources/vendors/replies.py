@@ -119,10 +119,12 @@ def typed_actions(actions: pl.DataFrame) -> pl.DataFrame:
     if len(actions) and actions["ex_date"].has_nulls():
         raise ValueError("an action has no date")
     return pl.DataFrame(
-        actions[name].cast(kind)
-        if name in actions.columns
-        else pl.Series(name, [None] * len(actions), kind)
-        for name, kind in ACTIONS.items()
+        [
+            actions[name].cast(kind)
+            if name in actions.columns
+            else pl.Series(name, [None] * len(actions), kind)
+            for name, kind in ACTIONS.items()
+        ]
     )
 
 
