@@ -12,6 +12,8 @@ from tests.write import downloads
 from tests.write.downloads import PRICES, true_history, write
 from tickloft import TickloftError
 from tickloft.errors import ConflictError
+from tickloft.write.round_prices import are_scaled_cents
+from tickloft.write.scales import Bar
 
 LAST = 8  # the days end before January's holiday
 
@@ -45,6 +47,7 @@ def action(loft, day, **amount):
     [
         (downloads.history, traded([4, 7]), [3, 6]),
         (lambda *days: downloads.history(*days).round(6), traded([4]), [3]),
+        (lambda *days: downloads.history(*days).round(2), traded([4], {6: 2}), [3]),
         (downloads.history_unadjusted, traded(splits={5: 1.07}), [3]),
     ],
 )
@@ -53,6 +56,107 @@ def test_one_download_in_parts_counts_its_actions_once(loft, tmp_path, form, tru
     for first, stop in zip([0, *cuts], [*cuts, None], strict=True):
         write(loft, whole[first:stop], tmp_path)
     assert_as_last_download(loft, truth)
+
+
+def in_cents(days, paid, flat=False):
+    """A longer history in whole cents, with a dividend of 1 on some days."""
+    truth = true_history(6, days).assign(**{"Stock Splits": 1.0})
+    truth["Dividends"] = [float(day in paid) for day in range(days)]
+    moves = np.random.default_rng(6).normal(0, 0.8, (days, 3))
+    truth["Close"] = 97 + moves[:, 0].cumsum()
+    for name, offset in {"Open": 0, "High": abs(moves[:, 1]), "Low": -abs(moves[:, 2])}.items():
+        truth[name] = truth["Close"] + (0 if flat else offset)
+    return truth.round(2)
+
+
+@pytest.mark.parametrize(("digits", "flat"), [(3, False), (4, True), (9, True)])
+def test_rounded_or_flat_parts_of_one_download_count_their_dividends_once(loft, digits, flat):
+    whole = downloads.history(in_cents(60, [22, 50], flat), 0, 59).round(digits)
+    for part in (whole[:20], whole[20:45], whole[45:]):
+        loft.write_bars(part, symbol="AAA")
+    assert closes(loft) == whole["Close"].to_list()
+
+
+@pytest.mark.parametrize("tick", [0.0001, 0.001, 0.005, 1 / 128])
+def test_prices_on_a_finer_tick_do_not_pass_for_scaled_cents(tick):
+    random = np.random.default_rng(1)
+    for level in (0.7, 9, 60):
+        for count in (2, 5, 25):
+            prices = ((level // tick + random.integers(1, 60, count)) * tick).round(4)
+            bars = [Bar(0, 0, None, None, None, float(p), None, None, None) for p in prices]
+            assert not are_scaled_cents(bars)
+
+
+@pytest.mark.parametrize("nightly", [False, True])
+def test_rounded_files_of_one_import_show_whether_they_are_one_download(loft, tmp_path, nightly):
+    truth = traded([4, 7])
+    for first in (0, 3, 6):
+        rows = downloads.history(truth, first, first + 2 if nightly else LAST)[:3]
+        rows.round(4).to_csv(tmp_path / f"{first}.csv")
+    loft.import_files(tmp_path / "*.csv", symbol="AAA", interval="1d")
+    assert_as_last_download(loft, truth)
+
+
+def test_a_very_large_dividend_shows_in_a_shared_bar_with_the_same_volume(loft, tmp_path):
+    truth = traded([4])
+    truth.loc[truth.index[4:], PRICES] -= 40
+    truth["Dividends"] *= 40
+    old = downloads.download(truth, 0, 3)
+    write(loft, old, tmp_path)
+    stranger = downloads.download(truth.assign(Volume=truth["Volume"] * 1.1), 3, LAST)
+    with pytest.raises(ConflictError, match="another instrument"):
+        write(loft, stranger, tmp_path)
+    write(loft, downloads.download(truth, 3, LAST), tmp_path)
+    assert_as_last_download(loft, truth)
+    assert write(loft, old, tmp_path).version is None
+
+
+@pytest.mark.parametrize("amount", [{"dividend": 1}, {"split": 1.1}, None])
+def test_adjusted_bars_do_not_overwrite_the_raw_ones(loft, amount):
+    raw = [100, 100, 99, 99, 99, 99]
+    vendors = {} if amount else {"adj_close": [99.0] * 6}
+    loft.write_bars(daily(raw, **vendors), basis="raw")
+    if amount:
+        action(loft, 5, **amount)
+    for rows in (slice(1, 2), slice(None)):
+        with pytest.raises(ConflictError, match="adjusted for later actions"):
+            loft.write_bars(loft.bars(adjust="all")[rows])
+    loft.write_bars(daily([99.5], "2024-06-04"))
+    assert loft.bars()["close"].to_list() == [100, 99.5, *raw[2:]]
+
+
+@pytest.mark.parametrize(
+    ("basis", "old"), [("splits", [100, 99, 99]), (None, [100, 99, 99]), (None, [100, 99, 49.5])]
+)
+def test_a_dividend_keeps_its_size_when_replaced_bars_hold_an_unlisted_split(loft, basis, old):
+    loft.write_bars(daily(old), basis=basis)
+    action(loft, 4, dividend=1)
+    loft.write_bars(daily([50, 49.5, 49.5, 49.5]), basis="splits", replace=True)
+    assert closes(loft) == [49.5] * 4
+
+
+def test_a_split_adjusted_dividend_from_before_a_rebase_waits_for_the_split(loft):
+    paid = pl.DataFrame({"symbol": "AAA", "ex_date": date(2024, 6, 4), "dividend": 1})
+    loft.write_bars(daily([100, 99, 99]), basis="splits")
+    loft.write_actions(paid, basis="splits")
+    loft.write_bars(daily([49.5, 49.5], "2024-06-05"), basis="splits")
+    with pytest.raises(ConflictError, match="write that split first"):
+        loft.write_actions(paid, basis="splits")
+    action(loft, 6, split=2)
+    loft.write_actions(paid, basis="splits")
+    assert closes(loft) == [49.5] * 4
+
+
+@pytest.mark.parametrize(("kind", "amount", "day"), [("dividend", 25, 7), ("split", 1.25, 2)])
+def test_a_file_that_moves_an_action_and_adds_no_bar_counts_it_once(loft, kind, amount, day):
+    def prices(days, on):
+        return daily([100] * days, **{kind: [amount * float(n == on) for n in range(days)]})
+
+    loft.write_bars(prices(9, on=1), basis="raw")
+    loft.write_bars(prices(9, on=day), basis="raw")
+    report = loft.write_bars(prices(8, on=1), basis="raw")
+    assert (report.version, "the stored day stays" in report.notes[-1]) == (None, True)
+    assert loft.table("actions")["ex_date"].to_list() == [prices(9, on=day)["time"][day]]
 
 
 def test_yahoos_own_history_written_year_by_year_stays_as_it_is(loft, shared):

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from tickloft.errors import InputError, UsageError
+from tickloft.errors import ConflictError, InputError, UsageError
 from tickloft.kernels.disputes import SAME, near, slipped_splits
 from tickloft.market.actions import DIVIDEND_SLIP_DAYS, NO_ACTION, is_idle
 from tickloft.market.intervals import DAY
@@ -18,6 +18,7 @@ from tickloft.store.exchange_rates import in_price_currency
 from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
 from tickloft.write.checks import Labels
+from tickloft.write.scales import runs_of
 from tickloft.write.unit import Unit
 
 _KEY = ["instrument", "ex_date", "kind"]
@@ -25,6 +26,7 @@ _DAILY = Shape.bars(DAY)
 _SAME_WHEN_CONVERTED = 5e-3  # a split-adjusted dividend has few digits left
 _DAILY_YIELD = 5e-4  # a fund that pays no more than this may well pay the same again tomorrow
 _ROUNDED_AT_MOST = 0.03
+_HALF_A_QUARTER = 45  # days; an equal dividend that is further away is most likely the next one
 _NOTES = 10
 # What a source may say of an action, beside its amount.
 _STATED = {
@@ -32,7 +34,7 @@ _STATED = {
     "close": pl.Float64(),
     "fixed": pl.Boolean(),
 }
-# Before actions recorded their vendor, these wrote theirs under the checksum of their name.
+# Stores of format 1 record an action's vendor only as a WRITE that is the checksum of its name.
 _FIRST_VENDORS = {zlib.crc32(name.encode()): name for name in ("tiingo", "fmp", "finnhub")}
 
 _AMOUNT, _KIND = pl.col("amount"), pl.col("kind")
@@ -46,7 +48,10 @@ def stored_actions(state: State) -> pl.DataFrame:
 
 
 def _one_per_row(actions: pl.DataFrame, source: str) -> pl.DataFrame:
-    """A split of one or zero, and a dividend of zero, are how files say that there is none."""
+    """One row for each action, with its `kind` and `amount`.
+
+    A split of one or zero, and a dividend of zero, are how files say that there is none.
+    """
     kinds = [kind for kind in NO_ACTION if kind in actions.columns]
     stated = [
         (pl.col(name) if name in actions.columns else pl.lit(None)).cast(kind).alias(name)
@@ -78,18 +83,56 @@ def faulty_actions(actions: pl.DataFrame, names: list[str]) -> dict[int, Excepti
     return failures
 
 
-def action_conflicts(
-    state: State, actions: pl.DataFrame | None, names: Sequence[str]
-) -> dict[int, Exception]:
-    """The inputs with a dividend in another currency, for which no rate is stored."""
+def action_conflicts(state: State, unit: Unit) -> dict[int, Exception]:
+    """The inputs with a dividend in a currency that has no stored rate, or in a doubtful unit."""
+    actions, names, labels = unit.actions, unit.write.names, unit.labels
     failures: dict[int, Exception] = {}
-    if actions is None or "currency" not in actions.columns:
+    if actions is None:
+        return failures
+    # Bars show the unit of the dividends beside them, and a sync brings the splits as well.
+    if labels.basis in ("splits", "all") and not (labels.came_with or unit.write.options.synced):
+        failures |= _across_unknown_splits(state, _one_per_row(actions, SOURCE), names)
+    if "currency" not in actions.columns:
         return failures
     for (source,), rows in _one_per_row(actions, SOURCE).partition_by(SOURCE, as_dict=True).items():
         try:
             in_price_currency(state, rows)
         except UsageError as error:
             failures[source] = InputError(f"{names[source]}: {error}")
+    return failures
+
+
+def _across_unknown_splits(
+    state: State, reports: pl.DataFrame, names: Sequence[str]
+) -> dict[int, Exception]:
+    """The inputs whose split-adjusted dividend is the stored one times a split that is not known.
+
+    Such a report may be a correction, or may have been published on the other side of a split.
+    """
+    stored = state.frame("actions")
+    both = (
+        reports.filter(_IS_DIVIDEND, pl.col("close").is_null(), pl.col("fixed").ne_missing(True))
+        .group_by(*_KEY, SOURCE)
+        .agg(_AMOUNT.sum())
+        .join(stored.filter(pl.col("fixed").ne_missing(True), basis="splits"), _KEY)
+    )
+    amounts = _AMOUNT, pl.col("amount_right")
+    times = pl.max_horizontal(amounts) / pl.min_horizontal(amounts)
+    is_split = near(times, times.round(), _SAME_WHEN_CONVERTED) & (times > 1.5)
+    both = both.with_columns(times=times).filter(is_split | near(times, pl.lit(1.5), SAME))
+    splits = pl.concat(rows.select(*_KEY, "amount") for rows in (stored, reports))
+    splits = splits.filter(kind="split").unique(_KEY, keep="last").sort("ex_date")
+    failures: dict[int, Exception] = {}
+    for row in both.sort(_KEY).iter_rows(named=True):
+        later = splits.filter(pl.col("ex_date") > row["ex_date"], instrument=row["instrument"])
+        runs = runs_of(later["amount"].to_list())
+        if all(abs(max(run, 1 / run) / row["times"] - 1) > _SAME_WHEN_CONVERTED for run in runs):
+            failures[row[SOURCE]] = ConflictError(
+                f"{names[row[SOURCE]]}: gives {state.instruments.symbol_of(row['instrument'])} a "
+                f"dividend of {row['amount']:g} on {row['ex_date']}, but {row['amount_right']:g} "
+                "is stored, as if only one were adjusted for a split; write that split first, or "
+                "use `fix` to correct the dividend"
+            )
     return failures
 
 
@@ -141,7 +184,9 @@ def add_actions(
 def withdraw_unlisted(pending: Transaction, before: State, unit: Unit) -> list[str]:
     """Drop the actions that came with earlier bars, if a newer download has those days without.
 
-    Only a download that adds a last bar is sure to be the newer one.
+    Only a download that adds a last bar is sure to be the newer one. Any other withdraws nothing,
+    but if it has an action on another day, only one of the two days stays: the stored one if the
+    download ends before the stored bars, else its own.
     """
     stored = pending.state.frame("actions").filter(
         pl.col("came_with") == _DAILY.table,
@@ -162,18 +207,46 @@ def withdraw_unlisted(pending: Transaction, before: State, unit: Unit) -> list[s
         return []
     ends = before.extents(_DAILY, sorted(set(unlisted["instrument"])))
     unlisted = unlisted.join(ends.select("instrument", end="last"), "instrument")
-    unlisted = unlisted.filter(pl.col("last") > pl.col("end"), _KIND != "factor")
+    is_newer = pl.col("last") > pl.col("end")
+    added = pending.state.frame("actions").join(before.frame("actions"), _KEY, "anti")
+    unlisted = unlisted.join(_moves(unlisted, added), _KEY, "left")
+    unlisted = unlisted.filter((is_newer & (_KIND != "factor")) | pl.col("moved_to").is_not_null())
     days = [unit.rows.take(day, day + 1) for day in set(unlisted["ex_date"].to_physical())]
     if not days:
         return []
     bars = pl.concat(
         bars.select(instrument=pl.col("symbol").cast(pl.String), ex_date="time") for bars in days
     )
-    gone = unlisted.join(bars, ["instrument", "ex_date"], "semi").sort(_KEY)
+    unlisted = unlisted.join(bars, ["instrument", "ex_date"], "semi").sort(_KEY)
+    # The input may be one of several, which together reach as far as the stored bars.
+    reach = spans.group_by(instrument="symbol").agg(reach=pl.max("last"))
+    unlisted = unlisted.join(reach, "instrument", maintain_order="left").with_columns(
+        ignored=pl.when(pl.col("reach") < pl.col("end")).then("moved_to")
+    )
+    gone = unlisted.with_columns(ex_date=pl.coalesce("ignored", "ex_date"))
     kept = pending.state.frame("actions").join(gone, _KEY, "anti", maintain_order="left")
     pending.put("actions", kept)
-    shown = pending.state.instruments.show_tickers(gone, "instrument").select(_KEY).head(_NOTES)
-    return [f"{symbol}'s {kind} of {day} is no longer listed" for symbol, day, kind in shown.rows()]
+    if "actions" not in before.changed and kept.equals(before.frame("actions")):
+        pending.state = pending.state.with_table_of(before, "actions")  # so that no version is made
+    shown = pending.state.instruments.show_tickers(unlisted, "instrument").head(_NOTES)
+    return [
+        f"{symbol}'s {kind} of {day} is reported for {ignored} by a download that ends earlier, "
+        "and the stored day stays; `fix` moves it"
+        if ignored
+        else f"{symbol}'s {kind} of {day} is no longer listed"
+        for symbol, day, kind, ignored in shown.select(*_KEY, "ignored").rows()
+    ]
+
+
+def _moves(unlisted: pl.DataFrame, added: pl.DataFrame) -> pl.DataFrame:
+    """The actions that a download lacks but has on another day, with that day as `moved_to`."""
+    added = added.select("instrument", "kind", moved_to="ex_date", moved="amount")
+    apart = (pl.col("moved_to") - pl.col("ex_date")).dt.total_days().abs()
+    same_dividend = near(_AMOUNT, pl.col("moved"), _ROUNDED_AT_MOST) & (apart <= _HALF_A_QUARTER)
+    same = pl.when(_IS_DIVIDEND).then(same_dividend).otherwise(near(_AMOUNT, pl.col("moved"), SAME))
+    pairs = unlisted.join(added, ["instrument", "kind"]).filter(same).sort(apart, "ex_date")
+    pairs = pairs.unique(["instrument", "kind", "moved_to"], keep="first", maintain_order=True)
+    return pairs.unique(_KEY, keep="first").select(*_KEY, "moved_to")
 
 
 def count_changed(actions: pl.DataFrame, before: State, after: State) -> int:
@@ -281,6 +354,7 @@ def _is_rounded(short: pl.Expr, exact: pl.Expr) -> pl.Expr:
 
 
 def _merge(pending: Transaction, reports: pl.DataFrame) -> list[str]:
+    """Store the reports that are new or that win. Gives notes on disagreements."""
     stored = stored_actions(pending.state)
     new = reports.join(stored, _KEY, "anti")
     both = reports.join(stored, _KEY, suffix="_stored")
@@ -295,7 +369,11 @@ def _merge(pending: Transaction, reports: pl.DataFrame) -> list[str]:
         for side in ("", "_stored")
     )
     settles = (certainty > stored_certainty) | (stored_certainty == 0)
-    replacing = both.filter("wins", ~pl.col("agree") | settles)
+    # The close that a dividend was paid on does not change with its amount.
+    as_paid = pl.when(alike & (pl.col("basis") == "raw")).then("close_stored")
+    replacing = both.filter("wins", ~pl.col("agree") | settles).with_columns(
+        close=pl.coalesce("close", as_paid)
+    )
     pending.upsert("actions", pl.concat([new, replacing.select(new.columns)]).sort(_KEY), _KEY)
     # A vendor that revises its own report disputes nobody.
     revised = (pl.col("vendor") == pl.col("vendor_stored")).fill_null(False)

@@ -31,11 +31,12 @@ from tickloft.write.staging import (
     within,
 )
 from tickloft.write.staging import sorted_keys as keys_of
+from tickloft.write.written_back import written_back
 
 RESCALED = "_rescaled"  # marks incoming rows whose last digits are no longer their vendor's
 _RESCALED_TOLERANCE = 2e-4
-# Fewer shared closes than this may all be corrections, unless they are this many times off,
-# or their whole bars have moved as at a split.
+# Fewer shared closes than `_SHARED_CLOSES` may all be corrections, unless they are `_FAR_OFF`
+# times off, or their whole bars have moved as at a split.
 _SHARED_CLOSES, _FAR_OFF = 5, 50
 _FROM_TICKS = [Origin.TICKS, Origin.DISCARDED_TICKS]
 
@@ -45,7 +46,7 @@ def _old(column: str) -> pl.Expr:
 
 
 def _is_measure(column: pl.Series) -> bool:
-    """Whether a column is a bar's value, which differs between bars and says nothing of why."""
+    """Whether a column is a measurement, and so cannot be a label that tells two bars apart."""
     if column.name.startswith("adj_") or column.name in ("vwap", "trades"):
         return True
     return column.dtype.is_float() and bool((column != column.floor()).any())
@@ -70,6 +71,7 @@ class BarUpsert:
         self.columns = Columns(self.table, self.shape, self.rows.schema)
         self._spans = self.rows.spans if self.rebuilt is None else self.rebuilt
         self._closes: list[pl.DataFrame] = []
+        self._first_shared: list[pl.DataFrame] = []
 
     @cached_property
     def _keys(self) -> list[str]:
@@ -150,6 +152,8 @@ class BarUpsert:
         return written.select(*KEY, *given, *inherited, WRITE, ORIGIN)
 
     def _supplied_wins(self, both: pl.DataFrame, replaced: pl.Expr, lacking: list[str]) -> pl.Expr:
+        """Whether a supplied bar supersedes the stored one. Also records how the closes compare."""
+
         def changed(name: str) -> pl.Expr:
             unequal = pl.col(name).ne_missing(_old(name))
             if RESCALED not in both.columns or not both[name].dtype.is_numeric():
@@ -164,10 +168,19 @@ class BarUpsert:
         if "close" in self.columns.given:
             times = pl.col("close") / _old("close")
             far = (times >= _FAR_OFF) | (times.is_between(0, 1 / _FAR_OFF, "right"))
+            shared = both.filter(~replaced & ~fixed & times.is_not_null())
+            adj_close = _old("adj_close") if "_oldadj_close" in both.columns else pl.lit(None)
+            self._first_shared.append(
+                shared.select(
+                    SOURCE,
+                    *KEY,
+                    new="close",
+                    old=_old("close"),
+                    adj_close=adj_close.cast(pl.Float64, strict=False),
+                ).unique([SOURCE, "symbol"], keep="first")
+            )
             self._closes.append(
-                both.filter(~replaced & ~fixed & times.is_not_null())
-                .group_by(SOURCE, "symbol")
-                .agg(
+                shared.group_by(SOURCE, "symbol").agg(
                     shared=pl.len(),
                     differ=differ(_old("close"), pl.col("close")).sum(),
                     far=((far | self._is_rescaled(times)) & times.is_finite()).sum(),
@@ -197,6 +210,7 @@ class BarUpsert:
         return whole & ~differ(_old("close"), pl.col("close"))
 
     def _rebuilt_wins(self, both: pl.DataFrame, staged: Staged) -> pl.Expr:
+        """Whether a bar built from ticks supersedes the stored one."""
         # Sums depend on where windows were cut, in their last digits.
         same = pl.all_horizontal(
             pl.col(name).eq_missing(_old(name))
@@ -252,6 +266,7 @@ class BarUpsert:
             )
 
     def _check_identity(self, staged: Staged) -> None:
+        """Fail the inputs whose shared bars look like another instrument's, or in other units."""
         if not self._closes:
             return
         shared = pl.col("shared")
@@ -268,6 +283,17 @@ class BarUpsert:
                     f"the stored {self.state.instruments.symbol_of(key)} differ {how}, so it looks "
                     "like another instrument or adjustment; give it another `symbol=`, or pass "
                     f"`replace=True`{way}"
+                ),
+            )
+        firsts = pl.concat(self._first_shared).sort("time").unique([SOURCE, "symbol"], keep="first")
+        for source, key in written_back(self.state, self.shape, firsts).rows():
+            staged.failures.setdefault(
+                source,
+                ConflictError(
+                    f"{self.write.names[source]}: its prices are the stored "
+                    f"{self.state.instruments.symbol_of(key)}'s adjusted for later actions, which "
+                    'would then count twice; write them as `adjust="none"` reads them, give them '
+                    "another `symbol=`, or use `fix` to correct a bar"
                 ),
             )
         in_lots = self.shared_closes().filter(shared >= _SHARED_CLOSES, pl.col("lots") * 2 > shared)

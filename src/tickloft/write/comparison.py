@@ -10,11 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickloft.market.actions import DIVIDEND_SLIP_DAYS
+from tickloft.market.actions import DIVIDEND_SLIP_DAYS, SMALL_SPLITS
 from tickloft.market.calendars import get_calendar
 from tickloft.market.likeness import SAME_VENDOR
 from tickloft.market.spans import LATEST
-from tickloft.write.round_prices import holds_later_actions, is_scaled, lacks_later_actions
+from tickloft.write.round_prices import (
+    are_last_bars,
+    are_scaled_cents,
+    holds_later_actions,
+    is_scaled,
+    lacks_later_actions,
+)
 from tickloft.write.scales import (
     SAME,
     Action,
@@ -31,11 +37,12 @@ _OVERLAP = (
     "come from one download"
 )
 _HOLIDAYS_ASSUMED = "XNYS"
+_LARGEST_DIVIDEND = 0.2  # as a factor on earlier prices
 
 
 @dataclass
 class Piece:
-    """What one input has of the series."""
+    """What one input has of the series. `head` and `tail` are its first and last bar."""
 
     source: int
     head: Bar
@@ -48,15 +55,21 @@ class Piece:
     # The stored bars next to it.
     before: Bar | None = None
     after: Bar | None = None
+    # The last few stored bars, latest first, if it follows them and lists an action.
+    lead_in: list[Bar] = field(default_factory=list)
 
 
 class Rescaling(NamedTuple):
+    """What the stored bars, and each input by SOURCE, must be multiplied by."""
+
     stored: Scale
     until: int  # the last stamp of the stored bars that `stored` is for
     inputs: dict[int, Scale]
 
 
 class RefusedError(Exception):
+    """An input cannot be brought to the scale of its series."""
+
     def __init__(self, source: int, cause: str, advice: str) -> None:
         super().__init__(f"{cause}; {advice}")
         self.source, self.cause = source, cause
@@ -110,7 +123,7 @@ class Comparison:
         return [known[key] for key in sorted(known) if key[0] > since]
 
     def _newer(self, piece: Piece, before: Bar) -> list[Action]:
-        """The actions that a piece holds, and of which the stored bars before it did not tell."""
+        """The actions after `before` that a piece holds, but for those the stored bars hold."""
         held = {action[:2] for action in self.stored_actions if action.held}
         listed = {action[:2] for action in piece.actions}
         until = piece.head.day - 1 if piece.lists_actions else piece.tail.day
@@ -153,13 +166,18 @@ class Comparison:
         adds_bars = extends or piece.head.stamp < shared.pairs[0][1].stamp
         if not certain and not (bool(known) if piece.lists_actions else adds_bars):
             return SAME, False
-        least = 1.0
+        volume, precision = shared.moved("volume"), (shared.rounding, shared.steady_volume)
+        least = 1.0  # the lowest factor that the dividends between the downloads could come to
         if self.basis == "all":
             paid = sum(one.amount for one in known if one.kind == "dividend")
             until = max([self.pieces[-1].tail.day, *(one.day for one in known)])
             least = 0.75 * 0.9 ** ((until - day) / 365)
-            least *= max(1 - 2 * paid / abs(shared.pairs[0][1].close), 0.2)
-        volume, precision = shared.moved("volume"), (shared.rounding, shared.steady_volume)
+            least *= max(1 - 2 * paid / abs(shared.pairs[0][1].close), _LARGEST_DIVIDEND)
+            # Another instrument would have other volumes, so an unlisted dividend may be large.
+            same_trades = certain and volume is not None and abs(volume - 1) <= SAME_VENDOR
+            ends_differ = self.pieces[-1].tail.stamp != self.stored_last
+            if same_trades and ends_differ and not piece.lists_actions:
+                least = min(least, _LARGEST_DIVIDEND)
         as_newer = explaining_split(price, volume, splits, least, *precision)
         as_older = None
         if not extends or piece is not self.pieces[-1]:
@@ -190,6 +208,7 @@ class Comparison:
         return Scale(price, price * shared.ratio_moved(), 1.0 if unscaled else split, split), older
 
     def _from_left(self, at: int, units: dict[int, Scale]) -> Scale | None:
+        """The units of a piece that shares no bar, by its seam with whatever precedes it."""
         piece, before = self.pieces[at], self.pieces[at].before
         if at and not self._has_stored_between(self.pieces[at - 1], piece):
             previous, unit = self.pieces[at - 1], units.get(at - 1)
@@ -213,7 +232,7 @@ class Comparison:
 
     @cached_property
     def _are_separate_downloads(self) -> bool:
-        """Whether any two pieces show it. Then they are most likely one file for each night."""
+        """Whether any two pieces differ in scale. All are then taken as one file per night."""
         return any(
             self._joined(right, left.tail, right.actions, presumed=True).price != 1
             for left, right in pairwise(self.pieces)
@@ -232,18 +251,42 @@ class Comparison:
             one_download = True
         elif presumed:
             shows = scaling or (self.basis == "all" and is_scaled(piece.head))
-            heads = (one.head for one in self.pieces)
-            one_download = not (shows and lacks_later_actions(left, heads))
+            heads = [one.head for one in self.pieces]
+            tails = [left, *(one.tail for one in self.pieces if one.tail.stamp < left.stamp)]
+            lacks = lacks_later_actions(left, heads) or (
+                self.basis == "all" and are_last_bars(tails, heads)
+            )
+            one_download = not (shows and lacks)
         else:
             explained = any(one.held and one.day > left.day for one in self.stored_actions)
-            last = self.pieces[-1].tail
-            one_download = scaling and not explained and holds_later_actions(left, last)
+            one_download = scaling and not explained and self._is_adjusted(left, piece)
         if one_download:
             scale = self._seam(piece, left, piece.head, [], piece.lists_actions, one_download=True)
             # A split's jump shows two downloads after all, so the dividends are lacking too.
             if scale.price == 1 or self.vouched or not piece.lists_actions:
                 return scale
         return self._seam(piece, left, piece.head, newer, piece.lists_actions, one_download=False)
+
+    def _is_adjusted(self, left: Bar, piece: Piece) -> bool:
+        """Whether the bars up to `left` show that they hold later actions."""
+        if holds_later_actions(left, self.pieces[-1].tail):
+            return True
+        if self.basis != "all" or piece.lead_in[:1] != [left]:
+            return False
+        # A later split with no jump at the seam shows that they were cut from a longer download.
+        splits = [one for one in piece.actions if one.kind == "split"]
+        jump, split = piece.head.close / left.close, math.prod(one.amount for one in splits)
+        is_plain = (
+            not SMALL_SPLITS[0] <= split <= SMALL_SPLITS[1] and splits[0].day > piece.head.day
+        )
+        if is_plain and jump > 0 and abs(math.log(jump)) < abs(math.log(split)) / 4:
+            return True
+        # Only bars with no action between them were scaled by the same factor.
+        since = max((one.day for one in self.stored_actions if one.day <= left.day), default=None)
+        alike = [bar for bar in piece.lead_in if since is None or bar.day >= since]
+        if piece.actions[0].day > piece.head.day:
+            alike.append(piece.head)
+        return are_scaled_cents(alike)
 
     def _skips_a_session(self, left: Bar, right: Bar) -> bool:
         days = np.arange(left.day + 1, right.day)

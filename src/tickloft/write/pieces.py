@@ -24,6 +24,7 @@ from tickloft.write.staging import STAMP, extent, plan_windows, sorted_keys
 _VALUES = Bar._fields[2:]
 _PIECE = [SOURCE, "symbol"]
 _SHARED_BARS = 3  # enough to outvote one that was corrected
+_LEAD_IN_DAYS = 35  # enough closes for their digits to show whether they were scaled
 _PRICED = pl.col("close").is_not_null() & (pl.col("close") != 0)
 
 
@@ -82,7 +83,8 @@ def pieces_of(
         if piece := found.get((source, key)):
             piece.actions.append(Action(*action))
 
-    # Shared bars at the end of a series say all, except about an action on the first of them.
+    # A piece that overlaps the end of its series needs no neighbours, unless its first bar has an
+    # action: only the bar before that one shows whether the action was applied.
     starts = spans.select(*_PIECE, day="first").join(listed, [*_PIECE, "day"], "semi")
     overlaps = shared.select(_PIECE).unique().join(starts, _PIECE, "anti")
     overlaps = overlaps.with_columns(overlaps=True)
@@ -93,6 +95,10 @@ def pieces_of(
         for source, key, *values in _neighbours(state, shape, spans, side):
             if piece := found.get((source, key)):
                 setattr(piece, side, bar(key, *values))
+    if shape.dated:
+        for source, key, *values in _lead_ins(state, shape, spans.join(listed, _PIECE, "semi")):
+            if piece := found.get((source, key)):
+                piece.lead_in.append(bar(key, *values))
     pieces = defaultdict(list)
     for (_, key), piece in sorted(found.items(), key=lambda item: item[1].head.stamp):
         pieces[key].append(piece)
@@ -190,6 +196,23 @@ def _neighbours(
         yield from joined.drop_nulls("stamp").drop("at").iter_rows()
         if (pending := pending.filter(joined["stamp"].is_null())).is_empty():
             return
+
+
+def _lead_ins(state: State, shape: Shape, spans: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
+    """SOURCE, key and the values of the last stored bars, latest first, for spans after them."""
+    last = pl.col("stored_last")
+    wanted = spans.filter(pl.col("first") > last, pl.col("first") == pl.min("first").over("symbol"))
+    wanted = wanted.select(*_PIECE, first=last - _LEAD_IN_DAYS, last=last)
+    if wanted.is_empty():
+        return
+    table = state.table(shape.table)
+    scan = table.scan(*extent(wanted), sorted_keys(wanted)).select("symbol", *_values(table.schema))
+    bars = (
+        wanted.lazy()
+        .join(scan.filter(_PRICED), "symbol")
+        .filter(pl.col("stamp") >= pl.col("first"))
+    )
+    yield from table.collect(bars.drop("first", "last").sort("stamp", descending=True)).iter_rows()
 
 
 def stored_actions_of(

@@ -39,7 +39,7 @@ def check(state: State, unit: Unit) -> dict[int, Exception]:
         unit.actions is not None and "currency" in unit.actions and unit.actions["currency"].count()
     )
     described = remember_instruments(state, unit.claims) if paid_in else state
-    failures = action_conflicts(described, unit.actions, names)
+    failures = action_conflicts(described, unit)
     if options.fix or unit.spans.is_empty():
         return failures
     if not unit.shape.interval:

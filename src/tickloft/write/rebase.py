@@ -24,7 +24,7 @@ from tickloft.store.tables import DataFile
 from tickloft.write.bars import RESCALED
 from tickloft.write.comparison import Comparison, RefusedError
 from tickloft.write.pieces import pieces_of, stored_actions_of
-from tickloft.write.scales import SAME, Scale
+from tickloft.write.scales import SAME, Scale, unreported_split
 from tickloft.write.spool import Rows, SortedRows
 from tickloft.write.staging import STAMP, as_text
 from tickloft.write.unit import Unit
@@ -53,6 +53,8 @@ def _scaled(schema: pl.Schema) -> Iterator[pl.Expr]:
 
 
 class _RescaledRows:
+    """Incoming rows that are rescaled as they are taken."""
+
     def __init__(self, rows: Rows, scales: pl.DataFrame) -> None:
         self._rows, self._scales = rows, scales
         self.schema, self.spans = rows.schema, rows.spans
@@ -116,7 +118,7 @@ def rebase(state: State, unit: Unit, rows: Rows, mapper: Mapper = map) -> Rebase
         if found.stored.shares != 1 and basis == "splits" and shape == _DAILY:
             known = chain(stored_actions.get(key, []), *(piece.actions for piece in own))
             if not any(one.kind == "split" and one.day > last_of[key] for one in known):
-                state = _with_closes_as_paid(state, key, last_of[key])
+                state = _with_closes(state, _closes_as_paid(state, key, last_of[key], basis))
         incoming += [
             (s, key, *scale) for s, scale in found.inputs.items() if not scale.is_near(SAME)
         ]
@@ -208,7 +210,7 @@ def _adjusted_extents(
 def _with_series_rescaled(
     state: State, shape: Shape, basis: str, scales: pl.DataFrame, mapper: Mapper
 ) -> State:
-    """Fixed bars are rescaled too, and stay fixed."""
+    """Rewrite the stored bars by `scales`. Fixed bars are rescaled too, and stay fixed."""
     table, edit = state.table(shape.table), Edit(shape.table)
 
     early = is_early(state, shape.table)
@@ -235,23 +237,58 @@ def _with_series_rescaled(
     return state if basis == "raw" else _with_dividends_rescaled(state, shape, scales)
 
 
-def _with_closes_as_paid(state: State, key: str, last_day: int) -> State:
-    """Give dividends as paid their close, before a split that nobody lists rescales it.
+def keep_dividend_yields(before: State, after: State, keys: Sequence[str]) -> State:
+    """Keep the size of the dividends whose daily bars were replaced by ones that hold a new split.
 
-    They are otherwise converted through the stored splits, which would then be one short.
+    The last bar that both states have shows such a split, whether or not anybody lists it. If
+    the old bars were raw, so does the first.
+    """
+    unsized = after.frame("actions").filter(pl.col("close").is_null(), kind="dividend")
+    series = before.series(_DAILY).filter(
+        pl.col("instrument").is_in(list(keys)), pl.col("basis").ne_missing("all")
+    )
+    basis_of = dict(series.join(unsized, "instrument", "semi").select("instrument", "basis").rows())
+    if not basis_of:
+        return after
+    old, new = (
+        table.collect(table.scan(keys=sorted(basis_of)).select("symbol", "time", "close"))
+        for table in (before.table(_DAILY.table), after.table(_DAILY.table))
+    )
+    moves = old.join(new, ["symbol", "time"]).select(
+        "symbol", day=STAMP, moved=pl.col("close_right") / pl.col("close")
+    )
+    moves = moves.filter(pl.col("moved") > 0, pl.col("moved").is_finite()).sort("day")
+    ends = moves.group_by("symbol").agg(pl.last("day", "moved"), first=pl.first("moved"))
+    for key, day, last, first in ends.rows():
+        basis = basis_of[key] or "raw"
+        if unreported_split(last) or (basis == "raw" and unreported_split(first)):
+            after = _with_closes(after, _closes_as_paid(before, key, day, basis))
+    return after
+
+
+def _with_closes(state: State, closes: pl.DataFrame) -> State:
+    """Give dividends as paid the close that they lack."""
+    actions, key = state.frame("actions"), ["instrument", "ex_date", "kind"]
+    closes = closes.join(actions.filter(pl.col("close").is_null(), basis="raw"), key, "semi")
+    return state.with_frame("actions", actions.update(closes, key))
+
+
+def _closes_as_paid(state: State, key: str, last_day: int, basis: str) -> pl.DataFrame:
+    """The close of each ex-date as it traded, taken before an unlisted split rescales the bars.
+
+    A dividend with no close is converted through the stored splits, which would then be one short.
     """
     actions, table = state.frame("actions"), state.table(_DAILY.table)
     own = actions.filter(pl.col("ex_date").cast(pl.Int64) <= last_day, instrument=key)
     bars = table.collect(table.scan(keys=[key]).select("close", ex_date="time"))
-    splits = pl.when(kind="split").then("amount").otherwise(1.0)
-    closes = (
+    splits = pl.when((pl.col("kind") == "split") & (basis != "raw")).then("amount").otherwise(1.0)
+    return (
         own.sort("ex_date", pl.col("kind") != "split")
         .with_columns(later=splits.cum_prod(reverse=True))
-        .filter(pl.col("close").is_null(), kind="dividend", basis="raw")
+        .filter(kind="dividend")
         .join(bars, "ex_date", suffix="_of_bar")
         .select("instrument", "ex_date", "kind", close=pl.col("close_of_bar") * pl.col("later"))
     )
-    return state.with_frame("actions", actions.update(closes, ["instrument", "ex_date", "kind"]))
 
 
 def _with_dividends_rescaled(state: State, shape: Shape, scales: pl.DataFrame) -> State:

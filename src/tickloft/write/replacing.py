@@ -17,8 +17,9 @@ from tickloft.store.transaction import Transaction
 from tickloft.write.batch import Batch
 from tickloft.write.checks import Labels
 from tickloft.write.options import WriteOptions
+from tickloft.write.rebase import keep_dividend_yields
 from tickloft.write.spool import NoRows
-from tickloft.write.staging import Write
+from tickloft.write.staging import DAYS, Write
 from tickloft.write.unit import Unit
 
 _SHOWN = 10
@@ -75,6 +76,9 @@ class Replacement:
 
     def stored(self, unit: Unit) -> None:
         self._replaced.setdefault(unit.shape, set()).update(unit.replacing)
+        if unit.shape == DAYS and unit.labels.basis == "splits":
+            keys = sorted(self._replaced[DAYS].intersection(unit.spans["symbol"]))
+            self._pending.state = keep_dividend_yields(self._before, self._pending.state, keys)
 
     def notes(self) -> list[str]:
         """What was lost that no input could have held."""

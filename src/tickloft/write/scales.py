@@ -49,6 +49,8 @@ SAME = Scale()
 
 
 class Bar(NamedTuple):
+    """The values of one bar that show its scale. `ratio` is `adj_close / close`."""
+
     stamp: int
     day: int
     open: float | None
@@ -147,7 +149,7 @@ def explaining_split(
 ) -> float | None:
     """The split that, with dividends, turns an older download's prices into a newer one's.
 
-    One stands for dividends alone, and None for no explanation. `price` and `volume` are how
+    Gives 1 for dividends alone, and None for no explanation. `price` and `volume` are how
     those moved, `splits` the known ones since, and `least_dividends` the lowest factor that
     dividends could come to. `steady` is whether the volumes of several bars moved alike.
     """
@@ -156,7 +158,7 @@ def explaining_split(
     def fits(split: float, least: float = least_dividends) -> bool:
         return least - slack <= price * split <= 1 + slack
 
-    reported = [split for split in _runs(splits) if fits(split)]
+    reported = [split for split in runs_of(splits) if fits(split)]
     if volume and abs(volume - 1) > 0.005:
         # Volumes are also revised, so a ratio that is a known or a round split counts most.
         candidates = *reported, nearest_split(volume, 2e-5), round(volume, 2)
@@ -173,8 +175,7 @@ def explaining_split(
             return volume
     elif reported and not (fits(1.0) and volume and price > SMALL_SPLITS[0]):
         return min(reported, key=lambda split: abs(math.log(price * split)))
-    usual = nearest_split(1 / price, slack)
-    if usual and max(usual, 1 / usual) <= _LARGEST_UNREPORTED_SPLIT:
+    if usual := unreported_split(price, slack):
         return usual
     if fits(1.0):
         return 1.0
@@ -186,7 +187,13 @@ def explaining_split(
     )
 
 
-def _runs(splits: Sequence[float]) -> list[float]:
+def unreported_split(price: float, slack: float = SAME_VENDOR) -> float | None:
+    """The usual split that moves earlier prices by this ratio, if there is one."""
+    usual = nearest_split(1 / price, slack)
+    return usual if usual and max(usual, 1 / usual) <= _LARGEST_UNREPORTED_SPLIT else None
+
+
+def runs_of(splits: Sequence[float]) -> list[float]:
     """The products of all runs of consecutive splits: what one download may hold over another."""
     return [run for start in range(len(splits)) for run in accumulate(splits[start:], mul)]
 
@@ -236,7 +243,7 @@ class Seam(NamedTuple):
             return abs(math.log(jump * split))
 
         splits = [one.amount for one in self.known if one.kind == "split"]
-        best = min([1.0, *_runs(splits)], key=miss)
+        best = min([1.0, *runs_of(splits)], key=miss)
         split = best if miss(best) + _CLEARLY_CLOSER < miss(presumed) else presumed
         unwitnessed = not self.listed or self._has_hole
         limit = _PLAIN_JUMP if self.listed or self.one_download else SMALL_SPLITS[1]
