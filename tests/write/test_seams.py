@@ -145,6 +145,8 @@ def test_a_split_adjusted_dividend_from_before_a_rebase_waits_for_the_split(loft
     action(loft, 6, split=2)
     loft.write_actions(paid, basis="splits")
     assert closes(loft) == [49.5] * 4
+    loft.fix("AAA", "2024-06-04", dividend=1.5, note="three times as much")
+    assert 1.5 in loft.table("actions")["amount"]
 
 
 @pytest.mark.parametrize(("kind", "amount", "day"), [("dividend", 25, 7), ("split", 1.25, 2)])

@@ -194,14 +194,14 @@ def withdraw_unlisted(pending: Transaction, before: State, unit: Unit) -> list[s
         pl.col("fixed").ne_missing(True),
     )
     spans = unit.spans.filter(pl.col(SOURCE).is_in(list(unit.lists_actions)))
-    # Some files show a split only as a change from the row before, so not on their first day.
+    # Some files show a split only as a change from the row before, so never on their first day.
     first = pl.col("first") + (_KIND == "split")
     unlisted = stored.join(spans, left_on="instrument", right_on="symbol").filter(
         pl.col("ex_date").cast(pl.Int64).is_between(first, "last")
     )
     listed = stored.clear() if unit.actions is None else _one_per_row(unit.actions, SOURCE)
     unlisted = unlisted.join(listed, _KEY, "anti")
-    if not unit.labels.vendor:  # of an unknown source, it may have no column for that kind
+    if not unit.labels.vendor:  # an unknown source may have no column for that kind of action
         unlisted = unlisted.join(listed, ["instrument", "kind"], "semi")
     if unlisted.is_empty() or unit.rows is None or _DAILY not in before.shapes:
         return []
@@ -329,7 +329,7 @@ def _follow_moves(pending: Transaction, reports: pl.DataFrame, notes: list[str])
     amounts = _AMOUNT, pl.col("amount_stored")
     equal = pl.col("agree") & (near(*amounts, SAME) | (pl.col("basis") != pl.col("basis_stored")))
     rounded = _IS_DIVIDEND & (_is_rounded(*amounts) | _is_rounded(*amounts[::-1]))
-    # A vendor that moves a split lists its old day without it, which withdraws it there.
+    # Two equal splits with one vendor's bars may both be real. `withdraw_unlisted` finds a move.
     one_vendor = pl.col("vendor").eq_missing(pl.col("vendor_stored"))
     splits_again = ~_IS_DIVIDEND & one_vendor & (pl.col("came_with") == pl.col("came_with_stored"))
     distinct = (pays_daily | splits_again).fill_null(False)

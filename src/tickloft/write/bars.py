@@ -63,7 +63,7 @@ class BarUpsert:
     origin: Origin = Origin.SUPPLIED
     # Sorted keys whose series these bars replace.
     replacing: list[str] = field(default_factory=list)
-    # Spans whose ticks were replaced: bars built there that did not come again must go.
+    # Spans whose ticks were replaced. Bars that were built there go, unless `rows` has them again.
     rebuilt: pl.DataFrame | None = None
 
     def __post_init__(self) -> None:
@@ -189,7 +189,7 @@ class BarUpsert:
             )
         has_more = pl.any_horizontal(False, *(_old(name).is_not_null() for name in lacking))
         # A supplied bar takes a built one's place even where they agree, so that it outlasts the
-        # ticks. Only the built bar itself, as an export has it, changes nothing.
+        # ticks. It changes nothing only if it has all the built bar's values, as an export does.
         built = _old(ORIGIN).is_in(_FROM_TICKS) & ("close" in self.columns.given)
         return pl.when(replaced | built).then(differs | has_more).otherwise(differs & ~fixed)
 
@@ -244,11 +244,13 @@ class BarUpsert:
         return rows.filter(keep.shift(-1, fill_value=True) if choice == "last" else keep)
 
     def _report_repeats(self, earlier: pl.DataFrame, later: pl.DataFrame, staged: Staged) -> None:
-        differs = pl.DataFrame(earlier[name].ne_missing(later[name]) for name in self.columns.given)
+        differs = pl.DataFrame(
+            [earlier[name].ne_missing(later[name]) for name in self.columns.given]
+        )
         clashing = differs.select(pl.any_horizontal(pl.all())).to_series()
         firsts = later.with_row_index("_at").filter(clashing).unique(SOURCE, keep="first")
         for at, source, symbol, time in firsts.select("_at", SOURCE, *KEY).rows():
-            # A label such as a venue's has few values, and differs in every clashing pair.
+            # A label, such as a venue, has few values, and differs in every clashing pair.
             mine = clashing & (later[SOURCE] == source)
             labels = [
                 name

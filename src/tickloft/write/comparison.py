@@ -84,8 +84,8 @@ class Comparison:
     pieces: list[Piece]  # in order of time, none overlapping
     stored_actions: list[Action]
     stored_last: int | None  # a stamp
-    one_download: bool  # whether the stored bars came with the same import, or are vouched for
-    vouched: bool  # whether the user said that all is one download
+    one_download: bool  # whether the stored bars came with the same import, or `vouched` is set
+    vouched: bool  # whether the user said, with `append`, that all rows come from one download
     calendar: str | None
     synced: bool  # a sync also lists the actions of the days for which it has no bars
 
@@ -312,7 +312,7 @@ class Comparison:
                 )
         if piece.after is None:
             return unit or SAME
-        # Later actions are not listed in earlier rows, but two ratios can be compared.
+        # Earlier rows do not list later actions, but `adj_close / close` on both sides shows them.
         listed = piece.lists_actions and bool(piece.tail.ratio and piece.after.ratio)
         return SAME.over(self._seam(piece, piece.tail, piece.after, [], listed, self.one_download))
 

@@ -31,7 +31,7 @@ from tickloft.write.unit import Unit
 
 _DAILY = Shape.bars(DAY)
 _FACTORS = {f"_{name}": pl.Float64() for name in Scale._fields}
-# `_until` is the last stamp to rescale, and `_by` the write to record, if any.
+# `_until` is the last stamp to rescale, and `_by` the write to record on those rows, if any.
 _STORED_SCALES = {"symbol": pl.String(), "_until": pl.Int64(), "_by": pl.Int64(), **_FACTORS}
 _NAMED_IN_NOTES = 5
 
@@ -71,7 +71,7 @@ class _RescaledRows:
 
 @dataclass
 class Rebase:
-    """The store, the new rows and their actions, all on one scale."""
+    """The state, the new rows and their actions, all on one scale unless there are `failures`."""
 
     state: State
     rows: Rows
@@ -183,6 +183,7 @@ def rebase_pair(state: State, shape: Shape, earlier: str, later: str) -> State:
 
 
 def _span_days(shape: Shape) -> int:
+    """The most days that one bar covers. Zero for intraday bars."""
     assert shape.interval
     return shape.interval.count * {"d": 1, "w": 7, "mo": 31}.get(shape.interval.unit, 0)
 
@@ -224,7 +225,7 @@ def _with_series_rescaled(
         due = pl.col("_until") >= STAMP
         factors = factors.select(pl.when(due).then(pl.col("_by", *_FACTORS)))
         if factors["_price"].count():
-            # A bar that was written early keeps its write, by which it is known as unfinished.
+            # A bar that was stored while under way keeps its write, which marks it as unfinished.
             written = pl.coalesce(pl.when(~early).then("_by"), WRITE).alias(WRITE)
             rescaled = rows.hstack(factors).with_columns(*_scaled(rows.schema), written)
             part.add(table, rescaled.select(rows.columns))
@@ -292,7 +293,7 @@ def _closes_as_paid(state: State, key: str, last_day: int, basis: str) -> pl.Dat
 
 
 def _with_dividends_rescaled(state: State, shape: Shape, scales: pl.DataFrame) -> State:
-    """Split-adjusted dividends that came with the rescaled bars stay in the unit of those."""
+    """Keep split-adjusted dividends in the unit of the rescaled bars that they came with."""
     shares = scales.filter(pl.col("_shares") != 1).select("_shares", instrument="symbol")
     if shares.is_empty():
         return state

@@ -66,7 +66,7 @@ class Replacement:
                     yield Unit(shape, write, Labels(), part, rows, makes_bars=not samples)
 
     def plan(self, unit: Unit, batch: Batch) -> Unit:
-        """The unit, told what is left for it to replace."""
+        """The unit, set to replace only what no earlier unit has replaced."""
         if not unit.shape.interval:
             return replace(unit, cleared=unit.shape in self._cleared)
         if batch.built:
@@ -75,13 +75,14 @@ class Replacement:
         return replace(unit, replacing=sorted(set(unit.spans["symbol"]).difference(done)))
 
     def stored(self, unit: Unit) -> None:
+        """Take note of a unit that was stored, so that later ones add to its series."""
         self._replaced.setdefault(unit.shape, set()).update(unit.replacing)
         if unit.shape == DAYS and unit.labels.basis == "splits":
             keys = sorted(self._replaced[DAYS].intersection(unit.spans["symbol"]))
             self._pending.state = keep_dividend_yields(self._before, self._pending.state, keys)
 
     def notes(self) -> list[str]:
-        """What was lost that no input could have held."""
+        """Tell which fixes and actions were dropped along with the old rows."""
         state, notes = self._pending.state, []
         for shape, fixes in self._fixes.items():
             table = state.table(shape.table)

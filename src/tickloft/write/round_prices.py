@@ -57,11 +57,14 @@ def are_scaled_cents(bars: Sequence[Bar]) -> bool:
     They are then multiples of a step a little below a cent, which no market has as its tick.
     """
     close = bars[0].close
-    if close <= 0 or _is_whole_cents(close):
+    if not 0 < close < math.inf or _is_whole_cents(close):
         return False
     others = [*dict.fromkeys(p for bar in bars for p in _prices(bar) if p != close)]
     others = others[:_PRICES_TESTED]
-    error = 0.5 * 10.0 ** -max(map(_decimals, [close, *others])) + close * _FLOAT32_NOISE
+    last_digit = 10.0 ** -max(map(_decimals, [close, *others]))
+    if math.gcd(*(round(price / last_digit) for price in (close, *others))) > 1:
+        return False  # they are on a tick, such as half a cent
+    error = last_digit / 2 + close * _FLOAT32_NOISE
     finest = max(_FINEST_SCALED_CENT, 10 * error)
     steps = close / np.arange(math.ceil(close / _CENT), close / finest)
     per_unit = np.rint(1 / steps)  # real ticks divide the unit by twos and fives
@@ -88,7 +91,7 @@ def _is_as_traded(bar: Bar) -> bool:
 
 
 def _prices(bar: Bar) -> list[float]:
-    return [price for price in bar.prices if price]
+    return [price for price in bar.prices if price and math.isfinite(price)]
 
 
 def _decimals(price: float) -> int:

@@ -100,7 +100,7 @@ class Shared(NamedTuple):
         return max(_rounding(*bar.prices, bar.adj_close) for bar in (old, new))
 
     def price(self) -> tuple[float, bool]:
-        """The ratio by which prices moved, and whether several different prices show it."""
+        """The ratio by which prices moved, and whether several bars or prices show it."""
         moves = []
         for old, new in self.pairs:
             ratios = [r for r in map(_ratio, new.prices, old.prices) if r]
@@ -113,7 +113,8 @@ class Shared(NamedTuple):
         middle = median_low(ratio for ratio, _, _ in moves)
         alike = [(ratio, new) for ratio, slack, new in moves if abs(ratio / middle - 1) <= slack]
         if 2 * len(alike) <= len(moves):
-            # Of two bars, the later may have been under way. One that stayed shows a correction.
+            # Of two bars, the later may have been under way. If any bar is unchanged, the others
+            # were corrected.
             stayed = any(abs(ratio - 1) <= slack for ratio, slack, _ in moves)
             return 1.0 if stayed or len(moves) > 2 else moves[0][0], False
         distinct = {price for _, new in alike for price in new.prices if price}
@@ -234,6 +235,7 @@ class Seam(NamedTuple):
         return Scale(price, adj, split, shares if self.basis == "raw" and adj != 1 else split)
 
     def _split(self, check: bool) -> float:
+        """The split between the sides: that of `newer`, unless the jump clearly shows another."""
         jump = _ratio(self.right.open or self.right.close, self.left.close)
         presumed = math.prod(one.amount for one in self.newer if one.kind == "split")
         if jump is None:
@@ -260,7 +262,10 @@ class Seam(NamedTuple):
             )
 
     def _dividends(self, split: float) -> float:
-        """Vendors of adjusted prices take a dividend as a share of the close before it."""
+        """The factor of the dividends and other factors in `newer`.
+
+        Vendors of adjusted prices take a dividend as a share of the close before it.
+        """
         factor = 1.0
         for action in reversed(self.newer):
             if action.kind == "factor":
@@ -273,7 +278,7 @@ class Seam(NamedTuple):
         return factor
 
     def _ratio_moved(self, split: float) -> float:
-        """Across the seam, `adj_close / close` may only step by the actions that lie in it."""
+        """How `adj_close / close` moves across the seam, beyond what the actions there explain."""
         left, right = self.left, self.right
         if not (moved := _ratio(right.ratio, left.ratio)):
             return 1.0
@@ -287,12 +292,12 @@ class Seam(NamedTuple):
                 step *= action.amount
             elif self.basis == "raw":
                 step /= action.amount
-        # Vendors differ in their formula for a dividend, though never by half of it.
+        # Vendors' formulas for a dividend differ, but never by half of the dividend.
         noise = sum(_rounding(bar.close, bar.adj_close) for bar in (left, right))
         moved *= step * dividends
         if abs(moved - 1) <= max(noise if step * dividends == 1 else 0, (1 - dividends) / 2):
             return 1.0
-        # A rise may be an action that nobody listed. Only a fall shows two downloads for certain.
+        # A rise of the ratio may be an unlisted action. Only a fall shows two downloads.
         sure = self.listed and not self._has_hole and not self.one_download
         # A large fall may also be a reverse split at the seam, which raw prices would show.
         rise = right.close / left.close

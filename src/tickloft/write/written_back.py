@@ -46,9 +46,9 @@ def _factors(state: State, keys: pl.Series) -> pl.DataFrame:
     actions = actions.select("ex_date", "kind", "amount", "close", symbol="instrument")
     if len(actions) and _DAILY in state.shapes:
         table = state.table(_DAILY.table)
-        bars = table.scan(keys=sorted(set(actions["symbol"])))
-        bars = bars.select("symbol", ex_date="time", of_bar="close")
-        bars = table.collect(bars.join(actions.lazy(), ["symbol", "ex_date"], "semi"))
+        scan = table.scan(keys=sorted(set(actions["symbol"])))
+        scan = scan.select("symbol", ex_date="time", of_bar="close")
+        bars = table.collect(scan.join(actions.lazy(), ["symbol", "ex_date"], "semi"))
         actions = actions.join(bars, ["symbol", "ex_date"], "left")
         actions = actions.with_columns(close=pl.coalesce("close", "of_bar"))
     amount, close = pl.col("amount"), pl.col("close")
