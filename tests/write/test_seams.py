@@ -97,6 +97,26 @@ def test_rounded_files_of_one_import_show_whether_they_are_one_download(loft, tm
     assert_as_last_download(loft, truth)
 
 
+def test_files_in_whole_cents_are_reported_as_taken_for_one_download(loft, tmp_path):
+    truth, files = traded([4]), [tmp_path / "1.csv", tmp_path / "2.csv"]
+    downloads.history(truth, 0, 3).round(2).to_csv(files[0])
+    downloads.history(truth, 4, LAST).round(2).to_csv(files[1])
+    assert "one by one" in loft.import_files(*files, symbol="AAA").notes[0]
+    for interval in ("1d", "actions"):
+        loft.delete("AAA", start="2024", interval=interval)
+    for file in files:
+        loft.import_files(file, symbol="AAA")
+    assert_as_last_download(loft, truth)
+
+
+def test_a_split_adjusted_dividend_that_came_before_its_bars_outlasts_a_replace(loft):
+    paid = pl.DataFrame({"symbol": "AAA", "ex_date": date(2024, 6, 4), "dividend": 1})
+    loft.write_actions(paid, basis="splits")
+    loft.write_bars(daily([100, 99, 99]), basis="splits")
+    loft.write_bars(daily([50, 49.5, 49.5, 49.5]), basis="splits", replace=True)
+    assert closes(loft) == [49.5] * 4
+
+
 def test_a_very_large_dividend_shows_in_a_shared_bar_with_the_same_volume(loft, tmp_path):
     truth = traded([4])
     truth.loc[truth.index[4:], PRICES] -= 40
@@ -211,6 +231,15 @@ def test_deleted_bars_come_back_without_their_dividend_counting_again(loft, tmp_
     loft.delete("AAA", start=truth.index[3].date(), end=truth.index[5].date())
     write(loft, downloads.history(truth, 3, LAST), tmp_path)
     assert_as_last_download(loft, truth)
+
+
+def test_nights_that_are_written_again_after_a_delete_are_rebased_again(loft, tmp_path):
+    truth = traded([4])
+    for _ in range(2):
+        write(loft, downloads.history(truth, 0, 3), tmp_path)
+        write(loft, downloads.history(truth, 4, LAST), tmp_path)
+        assert_as_last_download(loft, truth)
+        loft.delete("AAA", start="2024")
 
 
 def test_a_dividend_that_the_vendor_lists_a_day_late_is_applied_once(loft, tmp_path):

@@ -18,6 +18,7 @@ from tickloft.write.round_prices import (
     are_last_bars,
     are_scaled_cents,
     holds_later_actions,
+    is_as_traded,
     is_scaled,
     lacks_later_actions,
 )
@@ -116,6 +117,18 @@ class Comparison:
         inputs = {source: scale.over(right) for source, scale in inputs.items()}
         return Rescaling(newest.over(right) if linked else SAME, last.tail.stamp, inputs)
 
+    def may_be_nightly_files(self, found: Rescaling) -> bool:
+        """Whether files were taken as one download only because whole cents hide the difference."""
+        if self.basis != "all" or self.vouched:
+            return False
+        return any(
+            any(one.kind == "dividend" for one in right.actions)
+            and not right.earliest
+            and is_as_traded(left.tail)
+            and found.inputs[left.source] == found.inputs[right.source]
+            for left, right in pairwise(self.pieces)
+        )
+
     def _known(self, since: int) -> list[Action]:
         """The stored and the new actions after a day."""
         listed = (action for piece in self.pieces for action in piece.actions)
@@ -125,6 +138,8 @@ class Comparison:
     def _newer(self, piece: Piece, before: Bar) -> list[Action]:
         """The actions after `before` that a piece holds, but for those the stored bars hold."""
         held = {action[:2] for action in self.stored_actions if action.held}
+        if self.basis == "all" and lacks_later_actions(before, [piece.head]):
+            held.clear()  # the bars that held them were deleted, and older ones written instead
         listed = {action[:2] for action in piece.actions}
         until = piece.head.day - 1 if piece.lists_actions else piece.tail.day
         known = (one for one in self._known(before.day) if one[:2] in listed or one.day <= until)

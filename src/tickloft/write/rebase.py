@@ -95,9 +95,10 @@ def rebase(state: State, unit: Unit, rows: Rows, mapper: Mapper = map) -> Rebase
     stored_actions = stored_actions_of(state, shape, extents["symbol"], basis)
     last_of = dict(extents.select("symbol", "stored_last").rows())
     stored, incoming, vouched, continued = [], [], write.options.append, set(unit.continued)
+    doubtful: list[str] = []
     for key, own in pieces.items():
         try:
-            found = Comparison(
+            comparison = Comparison(
                 basis,
                 _span_days(shape),
                 own,
@@ -107,23 +108,32 @@ def rebase(state: State, unit: Unit, rows: Rows, mapper: Mapper = map) -> Rebase
                 vouched=vouched,
                 calendar=unit.labels.calendar or state.instruments.calendar_of.get(key),
                 synced=write.options.synced,
-            ).rescaling()
+            )
+            found = comparison.rescaling()
         except RefusedError as error:
             symbol = state.instruments.symbol_of(key)
             message = f"{write.names[error.source]}: cannot continue {symbol}: {error}"
             done.failures[error.source] = ConflictError(message)
             continue
+        if comparison.may_be_nightly_files(found):
+            doubtful.append(state.instruments.symbol_of(key))
         if not found.stored.is_near(SAME):
             stored.append((key, found.until, write.first_id + own[-1].source, *found.stored))
         if found.stored.shares != 1 and basis == "splits" and shape == _DAILY:
             known = chain(stored_actions.get(key, []), *(piece.actions for piece in own))
             if not any(one.kind == "split" and one.day > last_of[key] for one in known):
-                state = _with_closes(state, _closes_as_paid(state, key, last_of[key], basis))
+                state = _with_closes(state, _dividend_closes(state, key, last_of[key], basis))
         incoming += [
             (s, key, *scale) for s, scale in found.inputs.items() if not scale.is_near(SAME)
         ]
     if done.failures:
         return done
+    if doubtful:
+        done.notes.append(
+            f"Took the files of {_first_few(sorted(doubtful))} as parts of one download. If they "
+            "are from different nights, dividends are missing: delete their bars and "
+            "actions, and import them one by one."
+        )
     if stored:
         scales = pl.DataFrame(stored, _STORED_SCALES, orient="row")
         done.state = _with_series_rescaled(state, shape, basis, scales, mapper)
@@ -263,19 +273,19 @@ def keep_dividend_yields(before: State, after: State, keys: Sequence[str]) -> St
     for key, day, last, first in ends.rows():
         basis = basis_of[key] or "raw"
         if unreported_split(last) or (basis == "raw" and unreported_split(first)):
-            after = _with_closes(after, _closes_as_paid(before, key, day, basis))
+            after = _with_closes(after, _dividend_closes(before, key, day, basis))
     return after
 
 
 def _with_closes(state: State, closes: pl.DataFrame) -> State:
-    """Give dividends as paid the close that they lack."""
-    actions, key = state.frame("actions"), ["instrument", "ex_date", "kind"]
-    closes = closes.join(actions.filter(pl.col("close").is_null(), basis="raw"), key, "semi")
+    """Give dividends the close that they lack."""
+    actions, key = state.frame("actions"), ["instrument", "ex_date", "kind", "basis", "amount"]
+    closes = closes.join(actions.filter(pl.col("close").is_null()), key, "semi")
     return state.with_frame("actions", actions.update(closes, key))
 
 
-def _closes_as_paid(state: State, key: str, last_day: int, basis: str) -> pl.DataFrame:
-    """The close of each ex-date as it traded, taken before an unlisted split rescales the bars.
+def _dividend_closes(state: State, key: str, last_day: int, basis: str) -> pl.DataFrame:
+    """Each ex-date's close in its dividend's unit, taken before a split rescales the bars.
 
     A dividend with no close is converted through the stored splits, which would then be one short.
     """
@@ -283,12 +293,13 @@ def _closes_as_paid(state: State, key: str, last_day: int, basis: str) -> pl.Dat
     own = actions.filter(pl.col("ex_date").cast(pl.Int64) <= last_day, instrument=key)
     bars = table.collect(table.scan(keys=[key]).select("close", ex_date="time"))
     splits = pl.when((pl.col("kind") == "split") & (basis != "raw")).then("amount").otherwise(1.0)
+    close = pl.col("close_of_bar") * pl.when(basis="raw").then("later").otherwise(1.0)
     return (
         own.sort("ex_date", pl.col("kind") != "split")
         .with_columns(later=splits.cum_prod(reverse=True))
-        .filter(kind="dividend")
+        .filter(pl.col("basis").is_in(["raw", basis]), kind="dividend")
         .join(bars, "ex_date", suffix="_of_bar")
-        .select("instrument", "ex_date", "kind", close=pl.col("close_of_bar") * pl.col("later"))
+        .select("instrument", "ex_date", "kind", "basis", "amount", close=close)
     )
 
 
@@ -319,5 +330,9 @@ def _note(what: str, state: State, scales: pl.DataFrame) -> str:
         changes += [f"prices x {price:.8g}"] if price != 1 else []
         changes += [f"adj_close x {adj:.8g}"] if adj != price else []
     named = [f"{symbol} ({', '.join(changes)})" for symbol, changes in sorted(factors.items())]
-    more = f" and {len(named) - _NAMED_IN_NOTES:,} more" if named[_NAMED_IN_NOTES:] else ""
-    return f"{what}: {', '.join(named[:_NAMED_IN_NOTES])}{more}."
+    return f"{what}: {_first_few(named)}."
+
+
+def _first_few(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED_IN_NOTES:,} more" if names[_NAMED_IN_NOTES:] else ""
+    return ", ".join(names[:_NAMED_IN_NOTES]) + more

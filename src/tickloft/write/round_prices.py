@@ -28,13 +28,13 @@ def holds_later_actions(bar: Bar, last: Bar) -> bool:
     """Whether a bar was plainly adjusted for something after it. `last` ends a later download."""
     # yfinance takes the adjusted close from Yahoo as it is, and scales the other prices itself.
     by_yfinance = _is_32_bit(bar.close) and not all(map(_is_32_bit, _prices(bar)))
-    return is_scaled(bar) and (by_yfinance or _is_as_traded(last))
+    return is_scaled(bar) and (by_yfinance or is_as_traded(last))
 
 
 def lacks_later_actions(bar: Bar, others: Iterable[Bar]) -> bool:
     """Whether a bar is plainly as it traded. `others` are bars from the same source."""
     unrounded = any(_is_32_bit(p) and p != round(p, 6) for p in _prices(bar))
-    return _is_as_traded(bar) and (unrounded or any(map(is_scaled, others)))
+    return is_as_traded(bar) and (unrounded or any(map(is_scaled, others)))
 
 
 def are_last_bars(bars: Sequence[Bar], others: Iterable[Bar]) -> bool:
@@ -42,7 +42,7 @@ def are_last_bars(bars: Sequence[Bar], others: Iterable[Bar]) -> bool:
 
     `others` show how many decimals the source writes.
     """
-    if not all(map(_is_as_traded, bars)):
+    if not all(map(is_as_traded, bars)):
         return False
     cents = {price for bar in bars for price in _prices(bar) if _is_whole_cents(price)}
     # Some sources give lower prices more decimals.
@@ -86,7 +86,7 @@ def is_scaled(bar: Bar) -> bool:
     return not _is_whole_cents(bar.close) and 2 * sum(on_tick) <= len(on_tick)
 
 
-def _is_as_traded(bar: Bar) -> bool:
+def is_as_traded(bar: Bar) -> bool:
     return _is_whole_cents(bar.close) and all(map(_is_on_a_tick, _prices(bar)))
 
 
