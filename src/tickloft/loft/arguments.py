@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, timedelta, tzinfo
 from difflib import get_close_matches
-from functools import cached_property, partial, wraps
+from functools import cached_property, lru_cache, partial, wraps
 from numbers import Real
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
@@ -59,7 +59,9 @@ def checked(function: Function) -> Function:
 
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        return function(*parameters.positional(arguments, options), **parameters.named(options))
+        names = parameters.names(len(arguments), *options)
+        plain = map(parameters.accept, names, names, arguments)
+        return function(*plain, **(options and parameters.named(options)))
 
     return cast("Function", call)
 
@@ -69,6 +71,7 @@ class _Parameters:
         self._function = inspect.unwrap(function)
         self._title = f"`{function.__qualname__.removesuffix('.__init__').rpartition('.')[2]}`"
         self._rules: dict[str, _Rule] = {}
+        self.names = lru_cache(64)(self._names)
 
     @cached_property
     def _spec(self) -> inspect.FullArgSpec:
@@ -84,9 +87,10 @@ class _Parameters:
         leading = spec.args[: len(spec.args) - len(spec.defaults or ())]
         return [*leading, *(n for n in spec.kwonlyargs if n not in (spec.kwonlydefaults or ()))]
 
-    def positional(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> list[Any]:
-        names = self._spec.args[: len(arguments)]
-        if extra := len(arguments) - len(names):
+    def _names(self, count: int, *options: str) -> list[str]:
+        """The parameters that take this many positional arguments, beside these options."""
+        names = self._spec.args[:count]
+        if extra := count - len(names):
             if not self._spec.varargs:
                 own = ", ".join(name for name in names if name != "self") or "nothing"
                 raise UsageError(f"{self._title} takes {own} by position, and the rest by name")
@@ -96,12 +100,13 @@ class _Parameters:
                 raise UsageError(f"{self._title} was given `{name}=` twice")
         for name in self._required:
             if name not in names and name not in options:
-                self.named(options)  # a mistyped name is the likelier cause
+                for option in options:  # a mistyped name is the likelier cause
+                    self._owner(option)
                 raise UsageError(f"{self._title} needs `{name}=`")
-        return list(map(self._accept, names, names, arguments))
+        return names
 
     def named(self, options: dict[str, Any]) -> dict[str, Any]:
-        return {name: self._accept(name, self._owner(name), v) for name, v in options.items()}
+        return {name: self.accept(name, self._owner(name), v) for name, v in options.items()}
 
     def _owner(self, option: str) -> str:
         """The parameter that takes this option."""
@@ -114,7 +119,7 @@ class _Parameters:
         advice = f"; did you mean `{near[0]}=`?" if near else others
         raise UsageError(f"{self._title} has no option {option!r}{advice}")
 
-    def _accept(self, name: str, parameter: str, value: Any) -> Any:
+    def accept(self, name: str, parameter: str, value: Any) -> Any:
         if (rule := self._rules.get(parameter)) is None:
             hint = self._function.__annotations__.get(parameter, "object")
             # Not `get_type_hints`, which would import the types of all the other parameters.

@@ -155,19 +155,27 @@ class Unpacked:
         self.roster, self.last_call = roster, call
         self._columns: dict[str, pl.Series] = {}
         self._frames: dict[Projection, pl.DataFrame] = {}
-        self._numbers: tuple[pl.Series, pl.Series] | None = None
+        self._lookups: tuple[pl.Series, pl.Series, pl.Series] | None = None
         everyone = roster.everyone
         codes, places = copy.find(everyone)
         symbols = map(everyone.symbols.__getitem__, places.tolist())
         self.code_of: dict[str, int] = dict(zip(symbols, codes.tolist(), strict=True))
 
-    def rows_with(self, copy: Copy, chosen: Array, span: slice) -> pl.Series:
-        """The rows of `span` whose codes are `chosen`. Polars takes half of NumPy's time here."""
-        if self._numbers is None:
-            packed = copy.entry.array(CODES)
-            self._numbers = as_rows(packed), as_rows(np.arange(len(packed), dtype=np.uint32))
-        codes, rows = (one.slice(span.start, span.stop - span.start) for one in self._numbers)
-        return rows.filter(as_column("", chosen.view(np.uint8))[codes].cast(pl.Boolean))
+    def rows_with(self, copy: Copy, chosen: Array, span: slice) -> tuple[pl.Series, pl.Series]:
+        """The rows in a span of a copy by time whose codes are chosen, and their symbols.
+
+        Polars does this in half of NumPy's time. The symbols are looked up by code, since
+        gathering them would read 16 more bytes of each row.
+        """
+        if self._lookups is None:
+            packed, everyone = copy.entry.array(CODES), self.roster.everyone
+            numbers = as_rows(np.arange(len(packed), dtype=np.uint32))
+            self._lookups = as_rows(packed), numbers, everyone.names_at(copy.owners(everyone))
+        codes, numbers, names = self._lookups
+        within = span.start, span.stop - span.start
+        is_chosen = as_column("", chosen.view(np.uint8))[codes.slice(*within)].cast(pl.Boolean)
+        rows = numbers.slice(*within).filter(is_chosen)
+        return rows, names[codes[rows]]
 
     def frame(self, copy: Copy, projection: Projection) -> pl.DataFrame:
         if (frame := self._frames.get(projection)) is not None:

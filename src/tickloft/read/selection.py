@@ -40,7 +40,7 @@ class Selection(NamedTuple):
         currency: str | None = None,
     ) -> Selection:
         cache.calls += 1
-        if isinstance(symbols, Iterable) and not isinstance(symbols, str | list):
+        if not isinstance(symbols, (str, list)) and isinstance(symbols, Iterable):
             symbols = list(symbols)
         try:
             tickers = state.instruments.resolve(symbols)

@@ -10,11 +10,10 @@ import polars as pl
 from tickloft.kernels.order import Integers, is_sorted
 from tickloft.kernels.packing import Array
 from tickloft.kernels.threads import THREADS, in_parallel
-from tickloft.read.copies import CODES, RANKS, Copy
+from tickloft.read.copies import CODES, RANKS, Copy, Unpacked
 from tickloft.read.projection import Projection
 from tickloft.read.wanted import Wanted
 
-_DENSE_SHARE = 0.3  # above this share of the symbols, picking unpacked rows is quicker
 _SMALLEST_PIECE = 100_000  # rows that are worth a thread
 
 
@@ -40,34 +39,34 @@ class TimeCopy(Copy):
             chosen = np.zeros(len(self.keys), np.bool_)
             chosen[codes] = True
         reordered = not is_sorted(self.entry.whole(RANKS).take(codes))
-        unpacked, frame = None if reordered else self.unpacked_for(wanted.roster), None
-        # For a few rows in each cache line, packed values are quicker even with their unpacking.
-        if unpacked and len(codes) > _DENSE_SHARE * len(self.keys):
-            frame = unpacked.frame(self, projection)
-            if chosen is None:
-                return frame.slice(span.start, span.stop - span.start)
-        owner_of = np.zeros(len(self.keys), np.uint32)
-        owner_of[codes] = held
-        renumbered = (codes != held).any()
+        if not reordered and (unpacked := self.unpacked_for(wanted.roster)):
+            return self._from_memory(unpacked, span, chosen, projection)
+        owners = self._slice(span, CODES)
+        rows: Integers | None = None
+        if chosen is not None:
+            rows = chosen.take(owners).nonzero()[0]
+            owners = owners.take(rows)
+        if (codes != held).any():
+            owner_of = np.zeros(len(self.keys), np.uint32)
+            owner_of[codes] = held
+            owners = owner_of.take(owners)
+        if reordered and len(owners):
+            rows, owners = self._by_todays_tickers(span, rows, owners)
+        return self.unpack(partial(self._picked, span, rows), wanted, owners, projection)
+
+    def _from_memory(
+        self, unpacked: Unpacked, span: slice, chosen: Array | None, projection: Projection
+    ) -> pl.DataFrame:
+        """The rows of a span whose codes are chosen, gathered on all cores."""
+        frame = unpacked.frame(self, projection)
+        if chosen is None:
+            return frame.slice(span.start, span.stop - span.start)
+        columns = frame.get_columns()
 
         def part(span: slice) -> pl.DataFrame:
-            row_codes = self._slice(span, CODES)
-            rows: Integers | None = None
-            if chosen is not None and unpacked:
-                picked = unpacked.rows_with(self, chosen, span)
-                if frame is not None:
-                    return pl.DataFrame([column[picked] for column in frame.get_columns()])
-                rows = np.subtract(picked.to_numpy(), span.start, dtype=np.intp)
-            elif chosen is not None:
-                rows = chosen.take(row_codes).nonzero()[0]
-            owners = row_codes if rows is None else row_codes.take(rows)
-            owners = owner_of.take(owners) if renumbered else owners
-            if reordered and len(owners):
-                rows, owners = self._by_todays_tickers(span, rows, owners)
-            return self.unpack(partial(self._picked, span, rows), wanted, owners, projection)
+            rows, symbols = unpacked.rows_with(self, chosen, span)
+            return pl.DataFrame([symbols if one.name == "symbol" else one[rows] for one in columns])
 
-        if not unpacked:  # then the reader spreads whole pieces over the threads
-            return part(span)
         size = max(-(-(span.stop - span.start) // THREADS), _SMALLEST_PIECE)
         spans = [slice(at, min(at + size, span.stop)) for at in range(span.start, span.stop, size)]
         return reduce(pl.DataFrame.vstack, in_parallel(part, spans))
