@@ -13,7 +13,7 @@ from tests.write.downloads import PRICES, true_history, write
 from tickloft import TickloftError
 from tickloft.errors import ConflictError
 from tickloft.write.round_prices import are_scaled_cents
-from tickloft.write.scales import Bar
+from tickloft.write.scales import SampleBar
 
 LAST = 8  # the days end before January's holiday
 
@@ -83,7 +83,7 @@ def test_prices_on_a_finer_tick_do_not_pass_for_scaled_cents(tick):
     for level in (0.7, 9, 60):
         for count in (2, 5, 25):
             prices = ((level // tick + random.integers(1, 60, count)) * tick).round(4)
-            bars = [Bar(0, 0, None, None, None, float(p), None, None, None) for p in prices]
+            bars = [SampleBar(0, 0, None, None, None, float(p), None, None, None) for p in prices]
             assert not are_scaled_cents(bars)
 
 

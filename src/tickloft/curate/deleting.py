@@ -18,7 +18,7 @@ from tickloft.store.transaction import Transaction
 from tickloft.write.checks import mark_from_ticks, mark_missing_minutes
 from tickloft.write.moving import Move, forget_empty_series, move_rows
 from tickloft.write.rebuilding import forget_imports, rebuild_bars
-from tickloft.write.staging import DAYS, KEY, MINUTES, STAMP
+from tickloft.write.staging import DAYS, MINUTES, ROW_KEY, STAMP
 
 _KEY = pl.col("instrument")
 
@@ -85,12 +85,14 @@ def _rebuild_days_of_fixed_minutes(pending: Transaction, before: State, gone: pl
     """Rebuild from ticks each daily bar that was affected by a fixed minute, now deleted."""
     keys = sorted(gone[INSTRUMENT])
     old, left = (
-        table.collect(table.scan(keys=keys).filter(pl.col(ORIGIN) == Origin.FIXED).select(KEY))
+        table.collect(table.scan(keys=keys).filter(pl.col(ORIGIN) == Origin.FIXED).select(ROW_KEY))
         for table in (before.table(MINUTES.table), pending.state.table(MINUTES.table))
     )
     stamp = STAMP * MINUTES.unit_ns
     spans = (
-        old.join(left, KEY, "anti").group_by(INSTRUMENT).agg(first=stamp.min(), last=stamp.max())
+        old.join(left, ROW_KEY, "anti")
+        .group_by(INSTRUMENT)
+        .agg(first=stamp.min(), last=stamp.max())
     )
     rebuild_bars(pending, spans, shapes=(DAYS,))
 

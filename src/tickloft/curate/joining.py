@@ -19,7 +19,7 @@ from tickloft.store.state import State
 from tickloft.store.tables import FILE, FILE_ROWS, ROW
 from tickloft.store.transaction import Transaction
 from tickloft.store.windows import bounded_windows
-from tickloft.write.comparison import RefusedError
+from tickloft.write.common_scale import RefusedError
 from tickloft.write.moving import move_rows
 from tickloft.write.rebase import rebase_pair
 

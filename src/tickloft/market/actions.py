@@ -26,7 +26,7 @@ def price_columns(sampled: bool = False) -> tuple[str, ...]:
     return (*SCALED_PRICES, "mean", "std") if sampled else SCALED_PRICES
 
 
-def is_idle() -> pl.Expr:
+def changes_nothing() -> pl.Expr:
     """Whether a row of `actions` changes nothing. A fix stores such a row to cancel an action."""
     return pl.col("amount") == (pl.col("kind") != "dividend").cast(pl.Float64)
 

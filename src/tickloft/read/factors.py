@@ -17,7 +17,7 @@ from tickloft.market.calendars import date_of
 from tickloft.market.intervals import DAY, MINUTE
 from tickloft.market.schema import TICKS, WRITE, Shape
 from tickloft.market.spans import EARLIEST
-from tickloft.read.neighbours import (
+from tickloft.read.ex_date_closes import (
     DAYS,
     LONG_WEEKEND,
     days_around,
@@ -47,7 +47,7 @@ _KIND, _AMOUNT = pl.col("kind"), pl.col("amount")
 
 
 def _repeating_factors(actions: pl.DataFrame, prices: np.ndarray) -> Integers:
-    """The factors whose step is that of a split or dividend from another input, on the same day."""
+    """The factor actions that only repeat a split or dividend of that day from another write."""
     own = pl.Series(prices[actions["action"].to_numpy()])
     size = pl.when(_KIND == "split").then(1 / _AMOUNT).otherwise(own).log()
     steps = actions.select("action", "symbol", "day", "kind", WRITE, size=size)
@@ -112,12 +112,13 @@ class Factors:
     def _work_out(self, pending: Integers) -> None:
         actions, steps = self.actions, self._steps
         owned = np.isin(actions.owners, actions.owners[pending], kind="table")
-        # Whoever reads a few daily series again is likely to go on, so those are done whole.
+        # A second read of a few daily series is likely to be followed by more, so all their steps
+        # are worked out at once.
         few = len(np.unique(actions.owners[pending])) <= _FEW_SYMBOLS
         whole = few and self._asked_before and self._route.sources == (_DAILY,)
         related, self._asked_before = owned & np.isnan(steps.price) & whole, True
         related[pending] = True
-        # A factor may be another source's word for the split or dividend of its day.
+        # A factor may be another source's report of the split or dividend of the same day.
         for factor in np.flatnonzero(related & (actions.kinds == KINDS.index("factor"))).tolist():
             that_day = slice(*actions.days.searchsorted(actions.days[factor] + np.arange(2)))
             related[that_day] |= actions.owners[that_day] == actions.owners[factor]
@@ -140,7 +141,7 @@ class Factors:
         if len(dividends := frame.filter(_KIND == "dividend")):
             dividends = self._converted(dividends).with_columns(prices=pl.lit(self._route.basis))
             today = (date.fromisoformat(self._state.version.time[:10]) - date_of(0)).days
-            # Splits set a dividend's unit, wherever they lie.
+            # A dividend's unit depends on splits outside the days asked for too.
             others = np.flatnonzero(owned & actions.is_split & (actions.days <= today))
             followed = pl.when(pl.Series(self._within[others])).then("day")
             splits = actions.rows(others).with_columns(bar_day=followed)
@@ -154,7 +155,10 @@ class Factors:
         steps.price[related] = price[related]
 
     def _converted(self, dividends: pl.DataFrame) -> pl.DataFrame:
-        """A write converts what it can. Here are those whose instrument got its currency later."""
+        """The dividends in the currency of their prices.
+
+        A write converts those that it can. This is for instruments that got their currency later.
+        """
         if not dividends["currency"].count():
             return dividends
         keys = pl.col("symbol").replace_strict(self._state.instruments.key_of)
@@ -178,7 +182,8 @@ class Factors:
         )
         if self._route.basis != "raw":
             return splits.filter("fixed", "shown")
-        # Prices that are known to be as traded get the benefit of any doubt.
+        # A split that the prices do not show is marked. Prices declared raw are trusted more: only
+        # a large split with bars close on both sides counts against them.
         if (absent := splits.filter(~pl.col("shown"))).is_empty():
             return splits
         series = pl.concat(map(self._state.series, self._route.sources)).filter(basis="raw")
@@ -199,7 +204,7 @@ class Factors:
         return splits
 
     def _usual_move(self, symbol: str, day: int) -> float:
-        """The deviation of the daily returns around a day, unswayed by the few large ones."""
+        """The deviation of daily returns around a day, by the median so as to ignore outliers."""
         rows = StoredRows.of(self._state, self._cache, self._route.sources[0])
         days = priced_days(rows, self._route.days, [symbol], day - STEP_DAYS, day + STEP_DAYS)
         moves = days["close"].log().diff().abs().drop_nans().drop_nulls().to_numpy()

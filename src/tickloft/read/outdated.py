@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tickloft.market.actions import is_idle, shows_step
+from tickloft.market.actions import changes_nothing, shows_step
 from tickloft.market.calendars import Calendar
 from tickloft.market.schema import INSTRUMENT, Basis, Shape
 from tickloft.read.bases import BasisSpan
@@ -25,7 +25,9 @@ def outdated(
 ) -> dict[str, set[Shape]]:
     """Those of each instrument's series that are in older units than the one that ends last."""
     held = (pl.col("kind") == "split") | (basis == "all")
-    actions = state.frame("actions").filter(held, ~is_idle(), pl.col("instrument").is_in(keys))
+    actions = state.frame("actions").filter(
+        held, ~changes_nothing(), pl.col("instrument").is_in(keys)
+    )
     if actions.is_empty():
         return {}
     actions = actions.select("instrument", "kind", "amount", day=pl.col("ex_date").to_physical())

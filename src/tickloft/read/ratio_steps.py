@@ -17,10 +17,10 @@ from tickloft.market.actions import (
     shows_step,
 )
 from tickloft.market.intervals import DAY
-from tickloft.market.schema import Shape
+from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.derive import day_stamp, trading_days
-from tickloft.read.neighbours import last_days
+from tickloft.read.ex_date_closes import last_days
 from tickloft.read.routes import Route
 from tickloft.read.steps import Actions, Steps, between
 from tickloft.store.state import State
@@ -45,7 +45,7 @@ class RatioSteps:
         self._state, self._route, self._actions = state, route, Actions.of(state)
         self._steps = Steps.of(_NO_STEPS)
         self._lock = threading.Lock()
-        # Days date a step best, so intraday bars take theirs from the daily series.
+        # Daily bars place a step most exactly, so intraday bars use the daily series' steps.
         dated = [shape for shape in route.sources if shape.dated]
         shapes = [*dated, _DAILY, *(shape for shape in route.sources if shape.interval)]
         self._shapes = list(dict.fromkeys(shapes)) if route.basis != "all" else []
@@ -65,7 +65,8 @@ class RatioSteps:
             lacking = wanted & (self._source >= 0) & (first_day < self._since)
             for index in np.unique(self._source[lacking]).tolist():
                 due = lacking & (self._source == index)
-                # Whoever comes back for earlier days is likely to do so again.
+                # A second request for earlier days is likely to be followed by more, so it reads
+                # the whole history.
                 since = first_day if (self._since[due] == LATEST).all() else EARLIEST
                 found = self._find(self._shapes[index], np.flatnonzero(due), since)
                 self._steps = self._steps.take(~due[self._steps.owners]).joined(found)
@@ -75,7 +76,7 @@ class RatioSteps:
         return steps.take(steps.is_split) if adjust == "splits" else steps
 
     def _owners(self, keys: pl.Series) -> np.ndarray:
-        shown = self._state.instruments.show_tickers(keys.to_frame("symbol"))
+        shown = self._state.instruments.show_tickers(keys.to_frame(INSTRUMENT))
         return self._actions.owners_of(shown["symbol"])
 
     def _find(self, shape: Shape, owners: np.ndarray, since: int) -> Steps:
@@ -91,7 +92,7 @@ class RatioSteps:
             low = day_stamp(since - 2 * STEP_DAYS, shape, self._route.days)
         for at in range(0, len(keys), together):
             some = keys[at : at + together]
-            scan = table.scan(low, keys=some).select("symbol", "time", "close", ratio=usable)
+            scan = table.scan(low, keys=some).select(INSTRUMENT, "time", "close", ratio=usable)
             bars = by_symbol(table.collect(scan))
             if bars["ratio"].count():
                 actions = stored.filter(pl.col("instrument").is_in(some))
@@ -109,8 +110,8 @@ class RatioSteps:
         ends = days
         if shape.dated and shape.interval and shape.interval != DAY:
             ends = period_starts(days, shape.interval, 1, self._route.days) - 1
-        starts = run_starts(bars["symbol"])
-        keys = bars["symbol"].gather(starts)
+        starts = run_starts(bars[INSTRUMENT])
+        keys = bars[INSTRUMENT].gather(starts)
         series = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(bars)))
         rows = bars["ratio"].is_not_null().arg_true().to_numpy().astype(np.int64)
         ratios, owner = bars["ratio"].to_numpy()[rows], series[rows]
@@ -118,7 +119,8 @@ class RatioSteps:
         following = np.where(last, 1.0, np.roll(ratios, -1))
         change = following / ratios - 1
         at = np.flatnonzero(np.abs(change) > _FLOAT_NOISE)
-        # Stored dividends are exact, so beside them the vendor's rounding would only add noise.
+        # Where an instrument has stored dividends, which are exact, changes within the vendor's
+        # rounding are dropped as noise.
         closes, pair = bars["close"].to_numpy(), np.stack([at, np.minimum(at + 1, len(rows) - 1)])
         adjusted = np.abs(closes[rows[pair]]) * ratios[pair]
         noise = np.abs(change[at]) * adjusted[0] <= 2 * _last_digit(adjusted)
@@ -181,7 +183,7 @@ class RatioSteps:
 
 
 def _last_digit(prices: np.ndarray) -> np.ndarray:
-    """For each column of prices: a unit of the decimal they are rounded to, cents at most, or 0."""
+    """For each column of prices, the unit they are rounded to: at most 0.01, or 0 if none."""
     unit = np.zeros(prices.shape[1])
     for digits in range(6, 1, -1):
         whole = np.abs(prices - prices.round(digits)) <= prices * 1e-14
@@ -190,7 +192,7 @@ def _last_digit(prices: np.ndarray) -> np.ndarray:
 
 
 def _without(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
-    """The changes, less what these actions account for. An action wins, as it may be a fix."""
+    """The changes, less what these actions explain. An action has priority: it may be a fix."""
     at, amount, until = pl.col("at"), pl.col("amount"), pl.col("until")
     # A source that lists its actions is adjusted up to its last bar, like any series with actions.
     listed = actions.filter(pl.col("came_with").is_not_null() | pl.col("source").is_null())
@@ -230,7 +232,7 @@ def _without(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
         paid=(~is_split).any(),
         fixed=(is_split & pl.col("fixed")).any(),
     )
-    # Vendors have counted a dividend that moved on both of its days.
+    # When a dividend's date was moved, vendors have put a step on both days. Drop such changes.
     doubled = changes.join_asof(
         actions.filter(_KIND == "dividend").select("instrument", "at", "kind", "amount"),
         left_on="since",

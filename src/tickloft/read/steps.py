@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.kernels.order import Integers
-from tickloft.market.actions import is_idle
+from tickloft.market.actions import changes_nothing
 from tickloft.market.schema import WRITE
 from tickloft.store.state import State, per_state
 
@@ -82,7 +82,7 @@ class Actions:
         owners = self.owners_of(stored["instrument"])
         kinds = stored["kind"].cast(KIND).to_physical().to_numpy().astype(np.int64)
         order = np.argsort((days * (len(self.symbols) + 1) + owners) * len(KINDS) + kinds)
-        order = order[~stored.select(is_idle()).to_series().to_numpy()[order]]
+        order = order[~stored.select(changes_nothing()).to_series().to_numpy()[order]]
         self._stored, self._order = stored, order
         self.days, self.owners, self.kinds = days[order], owners[order], kinds[order]
         self.fixed = stored["fixed"].fill_null(False).to_numpy()[order]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from tickloft.errors import InputError, UsageError
-from tickloft.sources.boursorama.listing import is_snapshot
+from tickloft.sources.boursorama.finding import is_page_snapshot
 from tickloft.sources.feed import Failure
 from tickloft.sources.tabular import is_clutter
 from tickloft.sources.tick_archive.layout import (
@@ -102,7 +102,9 @@ def _walk(root: Path | Failure) -> list[Input]:
 
 
 def _is_data(name: str) -> bool:
-    return (name.lower().endswith(_DATA_SUFFIXES) or is_snapshot(name)) and not is_clutter(name)
+    return (name.lower().endswith(_DATA_SUFFIXES) or is_page_snapshot(name)) and not is_clutter(
+        name
+    )
 
 
 def _as_inputs(folder: Path, names: list[str], *, everything: bool) -> Iterator[Input]:

@@ -12,7 +12,7 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, stamps
-from tickloft.market.actions import is_idle
+from tickloft.market.actions import changes_nothing
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.market.spans import Bound, Span
@@ -158,7 +158,7 @@ class ChartQuery:
         found = actions.filter(
             pl.col("instrument").is_in(state.instruments.keys(self._stored.symbols) or []),
             pl.col("ex_date").to_physical().is_between(first, last),
-            ~is_idle(),
+            ~changes_nothing(),
         ).select(pl.col("instrument").alias("symbol"), "ex_date", "kind", "amount")
         return state.instruments.show_tickers(found).sort("ex_date")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from tickloft.market.actions import is_idle
+from tickloft.market.actions import changes_nothing
 from tickloft.market.intervals import Interval
 from tickloft.read.applied import applied_steps
 from tickloft.read.routes import routes_of
@@ -39,7 +39,7 @@ def describe_read(selection: Selection, interval: Interval, adjust: str, hours: 
         parts.append("as stored")
     if adjust != "none" and not counts and route.basis != "all":
         key = pl.lit(state.instruments.key_of[symbol])
-        stored = state.frame("actions").filter(pl.col("instrument") == key, ~is_idle())
+        stored = state.frame("actions").filter(pl.col("instrument") == key, ~changes_nothing())
         lacking = "dividends" if route.basis == "splits" else "splits or dividends"
         parts.append("nothing to adjust here" if len(stored) else f"no {lacking} are stored")
     # Stored days hold the hours that their source gave them.

@@ -10,7 +10,7 @@ import polars as pl
 
 from tickloft.errors import ConflictError, InputError, UsageError
 from tickloft.kernels.disputes import SAME, near, slipped_splits
-from tickloft.market.actions import DIVIDEND_SLIP_DAYS, NO_ACTION, is_idle
+from tickloft.market.actions import DIVIDEND_SLIP_DAYS, NO_ACTION, changes_nothing
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
@@ -62,7 +62,9 @@ def _one_per_row(actions: pl.DataFrame, source: str) -> pl.DataFrame:
     )
     index = ["symbol", "ex_date", source, *_STATED]
     rows = rows.unpivot(kinds, index=index, variable_name="kind", value_name="amount")
-    rows = rows.filter(((_AMOUNT != 0) & ~is_idle()) | (pl.col("fixed") & _AMOUNT.is_not_null()))
+    rows = rows.filter(
+        ((_AMOUNT != 0) & ~changes_nothing()) | (pl.col("fixed") & _AMOUNT.is_not_null())
+    )
     rows = rows.with_columns(currency=pl.when(_IS_DIVIDEND).then("currency"))
     return rows.unique(maintain_order=True).rename({"symbol": "instrument"})
 
@@ -309,7 +311,9 @@ def _compared(state: State, both: pl.DataFrame) -> pl.DataFrame:
 def _follow_moves(pending: Transaction, reports: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     """The reports still to merge, once equal actions a day or two apart are taken as one."""
     stored = stored_actions(pending.state)
-    unlisted = stored.filter(reports["kind"][0] == _KIND, ~is_idle()).join(reports, _KEY, "anti")
+    unlisted = stored.filter(reports["kind"][0] == _KIND, ~changes_nothing()).join(
+        reports, _KEY, "anti"
+    )
     new = reports.join(stored, _KEY, "anti")
     if unlisted.is_empty() or new.is_empty():
         return reports

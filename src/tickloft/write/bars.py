@@ -19,10 +19,10 @@ from tickloft.sources.feed import LINE, SOURCE
 from tickloft.store.early_bars import is_early
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, ROW
-from tickloft.write.spool import Rows
+from tickloft.write.spool import IncomingRows
 from tickloft.write.staging import (
-    KEY,
-    Columns,
+    ROW_KEY,
+    ColumnMapping,
     Staged,
     Write,
     as_text,
@@ -58,7 +58,7 @@ class BarUpsert:
 
     state: State
     shape: Shape
-    rows: Rows
+    rows: IncomingRows
     write: Write
     origin: Origin = Origin.SUPPLIED
     # Sorted keys whose series these bars replace.
@@ -68,7 +68,7 @@ class BarUpsert:
 
     def __post_init__(self) -> None:
         self.table = self.state.table(self.shape.table)
-        self.columns = Columns(self.table, self.shape, self.rows.schema)
+        self.columns = ColumnMapping(self.table, self.shape, self.rows.schema)
         self._spans = self.rows.spans if self.rebuilt is None else self.rebuilt
         self._closes: list[pl.DataFrame] = []
         self._first_shared: list[pl.DataFrame] = []
@@ -101,7 +101,7 @@ class BarUpsert:
         incoming = incoming.with_columns(
             self.write.ids, pl.lit(self.origin, pl.Int32).alias(ORIGIN)
         )
-        written = incoming.select(*KEY, *self.columns.given, WRITE, ORIGIN)
+        written = incoming.select(*ROW_KEY, *self.columns.given, WRITE, ORIGIN)
         if self.table.overlapping(*window):
             stored = self.table.collect(self.table.scan(*window, self._keys, located=True))
             if len(stored):
@@ -115,11 +115,11 @@ class BarUpsert:
     def _merge(self, incoming: pl.DataFrame, stored: pl.DataFrame, staged: Staged) -> pl.DataFrame:
         """The rows to write, having marked the stored rows that they supersede."""
         edit, given = staged.edit(self.shape.table), self.columns.given
-        lacking = [n for n in self.table.schema if n not in (*KEY, *given) and n[0] != "_"]
+        lacking = [n for n in self.table.schema if n not in (*ROW_KEY, *given) and n[0] != "_"]
         old = stored.with_columns(
             pl.lit(None, incoming.schema[name]).alias(name) for name in given if name not in stored
-        ).rename(lambda name: name if name in (*KEY, FILE, ROW) else f"_old{name}")
-        both = incoming.join(old, on=KEY, how="left", maintain_order="left")
+        ).rename(lambda name: name if name in (*ROW_KEY, FILE, ROW) else f"_old{name}")
+        both = incoming.join(old, on=ROW_KEY, how="left", maintain_order="left")
         replaced = pl.col("symbol").is_in(self.replacing) if self.replacing else pl.lit(False)
         known = pl.col(FILE).is_not_null()
         if self.origin in _FROM_TICKS:
@@ -134,10 +134,10 @@ class BarUpsert:
         written = both.filter(~known | wanted)
         edit.drop(written.filter(known))
         if self.replacing:
-            edit.drop(stored.filter(replaced).join(incoming, on=KEY, how="anti"))
+            edit.drop(stored.filter(replaced).join(incoming, on=ROW_KEY, how="anti"))
         if self.rebuilt is not None:
             built = by_symbol(stored.filter(pl.col(ORIGIN).is_in(_FROM_TICKS)))
-            edit.drop(within(built, self.rebuilt).join(incoming, on=KEY, how="anti"))
+            edit.drop(within(built, self.rebuilt).join(incoming, on=ROW_KEY, how="anti"))
         same_close = pl.col("close").eq_missing(_old("close")) if "close" in given else pl.lit(True)
         inherits = ~replaced
         if self.origin == Origin.SUPPLIED and "close" in given:
@@ -149,7 +149,7 @@ class BarUpsert:
             for name in lacking
             if written[f"_old{name}"].count()
         ]
-        return written.select(*KEY, *given, *inherited, WRITE, ORIGIN)
+        return written.select(*ROW_KEY, *given, *inherited, WRITE, ORIGIN)
 
     def _supplied_wins(self, both: pl.DataFrame, replaced: pl.Expr, lacking: list[str]) -> pl.Expr:
         """Whether a supplied bar supersedes the stored one. Also records how the closes compare."""
@@ -173,7 +173,7 @@ class BarUpsert:
             self._first_shared.append(
                 shared.select(
                     SOURCE,
-                    *KEY,
+                    *ROW_KEY,
                     new="close",
                     old=_old("close"),
                     adj_close=adj_close.cast(pl.Float64, strict=False),
@@ -220,7 +220,7 @@ class BarUpsert:
         discarded = _old(ORIGIN) == Origin.DISCARDED_TICKS
         if not self.write.options.replace:
             clashes = both.filter(discarded & ~same).unique(SOURCE, keep="first")
-            for source, symbol, time in clashes.select(SOURCE, *KEY).rows():
+            for source, symbol, time in clashes.select(SOURCE, *ROW_KEY).rows():
                 staged.failures[source] = ConflictError(
                     f"{self.write.names[source]}: would change {symbol}'s {self.shape.interval} "
                     f"bar of {time}, whose ticks were not kept; `replace=True` rebuilds it "
@@ -249,7 +249,7 @@ class BarUpsert:
         )
         clashing = differs.select(pl.any_horizontal(pl.all())).to_series()
         firsts = later.with_row_index("_at").filter(clashing).unique(SOURCE, keep="first")
-        for at, source, symbol, time in firsts.select("_at", SOURCE, *KEY).rows():
+        for at, source, symbol, time in firsts.select("_at", SOURCE, *ROW_KEY).rows():
             # A label, such as a venue, has few values, and differs in every clashing pair.
             mine = clashing & (later[SOURCE] == source)
             labels = [

@@ -19,11 +19,11 @@ from tickloft.market.spans import day_number
 from tickloft.sources.boursorama import VENDOR
 from tickloft.sources.boursorama.board import ROUND, read_board
 from tickloft.sources.boursorama.cleaning import CleanedDay, DayCleaner, feeds
-from tickloft.sources.boursorama.listing import SnapshotFiles
+from tickloft.sources.boursorama.finding import SnapshotFiles
 from tickloft.sources.boursorama.markets import PEA_PME, market_of
 from tickloft.sources.tabular import ReadOptions
 from tickloft.write.checks import remember_instruments
-from tickloft.write.staging import KEY
+from tickloft.write.staging import ROW_KEY
 from tickloft.write.writer import Writer
 
 _BATCH_ROWS = 2_000_000
@@ -143,7 +143,7 @@ def _changed_bar_without_ticks(writer: Writer, day: CleanedDay, low: int, high: 
     if ticks.overlapping(low, high):
         kept = ticks.collect(ticks.scan(low, high).select(text).unique())
         stored = stored.join(kept, INSTRUMENT, "anti")
-    values = [name for name in day.bars.columns if name in stored and name not in KEY]
+    values = [name for name in day.bars.columns if name in stored and name not in ROW_KEY]
     given = writer.keys().assign(day.bars.with_columns(_ticker="symbol")).with_columns(text)
     changed = given.join(stored, INSTRUMENT, suffix="_stored").filter(
         pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_stored")) for name in values)

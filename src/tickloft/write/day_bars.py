@@ -18,7 +18,7 @@ from tickloft.sources.feed import SOURCE
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, FILE_ROWS
 from tickloft.store.windows import bounded_windows
-from tickloft.write.staging import DAYS, KEY, MINUTES, STAMP, extent, sorted_keys
+from tickloft.write.staging import DAYS, MINUTES, ROW_KEY, STAMP, extent, sorted_keys
 
 _KEY_AS_TEXT = pl.col(INSTRUMENT).cast(pl.String)
 
@@ -76,7 +76,7 @@ class DayBuilder:
         if self._fixed is None:
             return days
         built = pl.concat(self._minutes)
-        fixed = pl.concat([built.join(self._fixed, KEY, "anti"), self._fixed], how="diagonal")
+        fixed = pl.concat([built.join(self._fixed, ROW_KEY, "anti"), self._fixed], how="diagonal")
         return with_changed_minutes(days, built, fixed, self._calendar)
 
     def _part(self, ticks: pl.DataFrame) -> pl.DataFrame:
@@ -101,13 +101,13 @@ class DayBuilder:
         out_of_turn = is_new.shift() & ~is_new & (keys == keys.shift())
         later = self._ticks.scan(self._touched[1], self.extent[1], self._keys).select(INSTRUMENT)
         table, (first, stop) = self._state.table(DAYS.table), extent(self.spans)
-        stored = table.collect(table.scan(first, stop, self._keys)).join(added, KEY, "semi")
+        stored = table.collect(table.scan(first, stop, self._keys)).join(added, ROW_KEY, "semi")
         if len(stored):
             stored = stored.filter(pl.col(ORIGIN) != Origin.DISCARDED_TICKS)
         rereading = {
             *keys.filter(out_of_turn),
             *self._ticks.collect(later.unique())[INSTRUMENT],
-            *added.join(stored, KEY, "anti")[INSTRUMENT],
+            *added.join(stored, ROW_KEY, "anti")[INSTRUMENT],
             *(() if self._fixed is None else self._fixed[INSTRUMENT]),
             *self._ends_in_doubt(added, stored),
         }
@@ -128,7 +128,7 @@ class DayBuilder:
         low, high = self._touched
         recent = self._ticks.collect(self._ticks.scan(low - MINUTE_NS, high, self._keys))
         settled = self._part(by_symbol(recent)).drop_nulls("open")
-        return added.join(settled, KEY, "anti")[INSTRUMENT]
+        return added.join(settled, ROW_KEY, "anti")[INSTRUMENT]
 
     def _fixed_minutes(self) -> pl.DataFrame | None:
         table = self._state.table(MINUTES.table)
@@ -136,7 +136,7 @@ class DayBuilder:
         if not table.overlapping(low, high, self._keys):
             return None
         rows = table.scan(low, high, self._keys).filter(pl.col(ORIGIN) == Origin.FIXED)
-        fixed = table.collect(rows.select(*KEY, *MINUTES.values))
+        fixed = table.collect(rows.select(*ROW_KEY, *MINUTES.values))
         return fixed if len(fixed) else None
 
 
@@ -157,7 +157,7 @@ def with_changed_minutes(
     for side, minutes in (("old", before), ("new", after)):
         summed = _regular_hours(minutes, calendar)
         summed = summed.rename({name: f"{name}_{side}" for name in MINUTES.values})
-        both = both.join(summed, KEY, "left", maintain_order="left")
+        both = both.join(summed, ROW_KEY, "left", maintain_order="left")
 
     def followed(name: str) -> pl.Expr:
         same = pl.col(name).eq_missing(pl.col(f"{name}_old"))
@@ -174,7 +174,7 @@ def with_changed_minutes(
 
 
 def _regular_hours(minutes: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
-    minutes = minutes.sort(KEY)
+    minutes = minutes.sort(ROW_KEY)
     stamps = minutes.select(STAMP).to_series().to_numpy() * MINUTES.unit_ns
     session = np.maximum(calendar.opens.searchsorted(stamps, "right") - 1, 0)
     regular = (calendar.opens[session] <= stamps) & (stamps < calendar.closes[session])
@@ -182,7 +182,7 @@ def _regular_hours(minutes: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
     return (
         minutes.with_columns(day)
         .filter(regular)
-        .group_by(KEY)
+        .group_by(ROW_KEY)
         .agg(
             pl.col("open").drop_nulls().first(),
             pl.max("high"),

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from tickloft.errors import InputError
 from tickloft.kernels import threads
-from tickloft.sources.boursorama.listing import is_snapshot
+from tickloft.sources.boursorama.finding import is_page_snapshot
 from tickloft.sources.buckets import RemoteFile, showing_urls
 from tickloft.sources.discover import Input
 from tickloft.sources.feed import Failure
@@ -46,7 +46,7 @@ def _batches(inputs: list[Input]) -> Iterator[list[Input]]:
         if type(item) is RemoteFile:
             name = item.path.casefold()  # some disks would take two such files for one
             # A day of snapshots may span several files or tars, and is read in one go.
-            joined = is_snapshot(name.rpartition("/")[2]) or name.endswith(".tar")
+            joined = is_page_snapshot(name.rpartition("/")[2]) or name.endswith(".tar")
             if name in names or (size > _BATCH_BYTES and not joined):
                 yield batch
                 batch, size, names = [], 0, set()

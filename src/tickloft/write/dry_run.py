@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from tickloft.errors import InputError
 from tickloft.market.schema import TICKS
-from tickloft.sources.boursorama.listing import holds_page_snapshots
+from tickloft.sources.boursorama.finding import holds_page_snapshots
 from tickloft.sources.buckets import with_urls
 from tickloft.sources.discover import Input
 from tickloft.sources.feed import Failure, Feed

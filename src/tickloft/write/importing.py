@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tickloft.errors import ImportFailedError
 from tickloft.market.intervals import Interval
 from tickloft.report import Progress, Report, printable, respelt
-from tickloft.sources.boursorama.listing import holds_page_snapshots
+from tickloft.sources.boursorama.finding import holds_page_snapshots
 from tickloft.sources.discover import Input, discover
 from tickloft.sources.feed import Failure, Feed
 from tickloft.sources.tabular import ReadOptions, read_files

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from tickloft.sources.feed import SOURCE
-from tickloft.write.staging import KEY, STAMP
+from tickloft.write.staging import ROW_KEY, STAMP
 
 _NTH = "_nth"
 _POSITION = "_position"
@@ -25,8 +25,8 @@ class Merge(NamedTuple):
 
 
 def keep_both(incoming: pl.DataFrame, stored: pl.DataFrame) -> Merge:
-    dropped = stored.join(incoming, on=KEY, how="semi", maintain_order="left")
-    written = pl.concat([dropped, incoming], how="diagonal").sort(KEY, maintain_order=True)
+    dropped = stored.join(incoming, on=ROW_KEY, how="semi", maintain_order="left")
+    written = pl.concat([dropped, incoming], how="diagonal").sort(ROW_KEY, maintain_order=True)
     return Merge(written, dropped, len(incoming))
 
 
@@ -56,7 +56,7 @@ def add_missing(
     continued. With `interleaved`, the two sides may be parts of one tape, and contradict each
     other only by differing on a stamp that both have.
     """
-    compared = [*KEY, *values]
+    compared = [*ROW_KEY, *values]
     if incoming.select(compared).equals(stored.select(compared)):
         return Merge(incoming.clear(), stored.clear(), 0)
     nth = pl.int_range(pl.len()).over(compared).alias(_NTH)
@@ -74,10 +74,10 @@ def add_missing(
     unmatched = stored.filter(pl.col(_POSITION).is_null())
     stamps = (
         pl.concat(
-            rows.select(SOURCE, *KEY, new=pl.lit(new), old=pl.lit(not new))
+            rows.select(SOURCE, *ROW_KEY, new=pl.lit(new), old=pl.lit(not new))
             for rows, new in ((fresh, True), (unmatched, False))
         )
-        .group_by(SOURCE, *KEY)
+        .group_by(SOURCE, *ROW_KEY)
         .agg(pl.col("new", "old").any())
         .join(bounds(), on=[SOURCE, "symbol"])
     )
@@ -95,18 +95,21 @@ def add_missing(
             old=pl.col("time").filter(old & (new | inside_new)).min(),
         )
     )
-    continued = stamps.filter(continues).select(KEY)
+    continued = stamps.filter(continues).select(ROW_KEY)
     if len(continued):
         ties = (
-            rows.join(continued, KEY, "semi", maintain_order="left") for rows in (stored, incoming)
+            rows.join(continued, ROW_KEY, "semi", maintain_order="left")
+            for rows in (stored, incoming)
         )
-        fresh = pl.concat([fresh.join(continued, KEY, "anti"), _after_repeat(*ties)])
-    dropped = stored.join(fresh, on=KEY, how="semi", maintain_order="left")
+        fresh = pl.concat([fresh.join(continued, ROW_KEY, "anti"), _after_repeat(*ties)])
+    dropped = stored.join(fresh, on=ROW_KEY, how="semi", maintain_order="left")
     # Where the incoming ticks hold all the stored ones of a stamp, theirs is the source order.
     ordered = dropped.with_columns(
-        pl.when(pl.col(_POSITION).is_not_null().all().over(KEY)).then(_POSITION)
+        pl.when(pl.col(_POSITION).is_not_null().all().over(ROW_KEY)).then(_POSITION)
     )
-    written = pl.concat([ordered, fresh], how="diagonal").sort(*KEY, _POSITION, maintain_order=True)
+    written = pl.concat([ordered, fresh], how="diagonal").sort(
+        *ROW_KEY, _POSITION, maintain_order=True
+    )
     return Merge(written, dropped, len(fresh), evidence)
 
 
@@ -117,7 +120,7 @@ def _after_repeat(stored: pl.DataFrame, incoming: pl.DataFrame) -> pl.DataFrame:
     compared, so that a trade id tells apart two trades of one price and size.
     """
     both = [n for n in incoming.columns if n[0] != "_" and n in stored and stored[n].count()]
-    both = [name for name in both if name not in KEY and incoming[name].count()]
+    both = [name for name in both if name not in ROW_KEY and incoming[name].count()]
     ends = stored.select("symbol", "time", *both).rows_by_key("symbol")
     repeats: set[int] = set()
     for symbol, rows in incoming.select("symbol", _POSITION, *both).rows_by_key("symbol").items():

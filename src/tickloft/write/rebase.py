@@ -22,10 +22,10 @@ from tickloft.store.edits import Edit
 from tickloft.store.state import State
 from tickloft.store.tables import DataFile
 from tickloft.write.bars import RESCALED
-from tickloft.write.comparison import Comparison, RefusedError
-from tickloft.write.pieces import pieces_of, stored_actions_of
+from tickloft.write.common_scale import Comparison, RefusedError
+from tickloft.write.scale_samples import pieces_of, stored_actions_of
 from tickloft.write.scales import SAME, Scale, unreported_split
-from tickloft.write.spool import Rows, SortedRows
+from tickloft.write.spool import IncomingRows, SortedRows
 from tickloft.write.staging import STAMP, as_text
 from tickloft.write.unit import Unit
 
@@ -55,7 +55,7 @@ def _scaled(schema: pl.Schema) -> Iterator[pl.Expr]:
 class _RescaledRows:
     """Incoming rows that are rescaled as they are taken."""
 
-    def __init__(self, rows: Rows, scales: pl.DataFrame) -> None:
+    def __init__(self, rows: IncomingRows, scales: pl.DataFrame) -> None:
         self._rows, self._scales = rows, scales
         self.schema, self.spans = rows.schema, rows.spans
 
@@ -74,13 +74,13 @@ class Rebase:
     """The state, the new rows and their actions, all on one scale unless there are `failures`."""
 
     state: State
-    rows: Rows
+    rows: IncomingRows
     actions: pl.DataFrame | None
     notes: list[str] = field(default_factory=list)
     failures: dict[int, Exception] = field(default_factory=dict)
 
 
-def rebase(state: State, unit: Unit, rows: Rows, mapper: Mapper = map) -> Rebase:
+def rebase(state: State, unit: Unit, rows: IncomingRows, mapper: Mapper = map) -> Rebase:
     """Compare a unit's bars with their stored series, and rescale whichever is the older."""
     shape, write, actions, basis = unit.shape, unit.write, unit.actions, unit.labels.basis or "raw"
     done = Rebase(state, rows, actions)
@@ -199,7 +199,7 @@ def _span_days(shape: Shape) -> int:
 
 
 def _adjusted_extents(
-    state: State, shape: Shape, rows: Rows, basis: str, replacing: Sequence[str]
+    state: State, shape: Shape, rows: IncomingRows, basis: str, replacing: Sequence[str]
 ) -> pl.DataFrame | None:
     """Symbol, stored_first and stored_last of the adjusted series that the rows continue.
 

@@ -21,7 +21,7 @@ from tickloft.write.checks import Labels, mark_from_ticks, remember_series
 from tickloft.write.day_bars import whole_minutes, with_changed_minutes
 from tickloft.write.moving import Move, forget_empty_series, move_rows
 from tickloft.write.options import WriteOptions
-from tickloft.write.staging import DAYS, KEY, MINUTES, Staged, Write, sorted_keys
+from tickloft.write.staging import DAYS, MINUTES, ROW_KEY, Staged, Write, sorted_keys
 from tickloft.write.tick_bars import BarBuilder
 from tickloft.write.unit import Unit
 
@@ -173,7 +173,9 @@ def follow_fixed_minutes(pending: Transaction, before: State, spans: pl.DataFram
             for minutes in (state.table(MINUTES.table) for state in (before, pending.state))
         )
         changed = with_changed_minutes(days, old, new, calendar)
-        changed = changed.join(days, [*KEY, *DAYS.values], "anti", nulls_equal=True).sort(KEY)
+        changed = changed.join(days, [*ROW_KEY, *DAYS.values], "anti", nulls_equal=True).sort(
+            ROW_KEY
+        )
         if len(changed):
             edit.drop(changed)
             write = pl.lit(pending.write_ids(names), pl.Int64).alias(WRITE)

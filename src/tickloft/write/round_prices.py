@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tickloft.write.scales import Bar
+from tickloft.write.scales import SampleBar
 
 _FINEST_TICK_DIGITS = 4
 _CENT = 0.01
@@ -24,20 +24,20 @@ _BY_CHANCE = 1e-4  # how often prices that were never scaled may pass for scaled
 _TELLING_ZEROS = 3  # trailing zeros that adjusted prices have once in a thousand times
 
 
-def holds_later_actions(bar: Bar, last: Bar) -> bool:
+def holds_later_actions(bar: SampleBar, last: SampleBar) -> bool:
     """Whether a bar was plainly adjusted for something after it. `last` ends a later download."""
     # yfinance takes the adjusted close from Yahoo as it is, and scales the other prices itself.
     by_yfinance = _is_32_bit(bar.close) and not all(map(_is_32_bit, _prices(bar)))
     return is_scaled(bar) and (by_yfinance or is_as_traded(last))
 
 
-def lacks_later_actions(bar: Bar, others: Iterable[Bar]) -> bool:
+def lacks_later_actions(bar: SampleBar, others: Iterable[SampleBar]) -> bool:
     """Whether a bar is plainly as it traded. `others` are bars from the same source."""
     unrounded = any(_is_32_bit(p) and p != round(p, 6) for p in _prices(bar))
     return is_as_traded(bar) and (unrounded or any(map(is_scaled, others)))
 
 
-def are_last_bars(bars: Sequence[Bar], others: Iterable[Bar]) -> bool:
+def are_last_bars(bars: Sequence[SampleBar], others: Iterable[SampleBar]) -> bool:
     """Whether bars are in whole cents too often to be adjusted prices that were rounded.
 
     `others` show how many decimals the source writes.
@@ -51,7 +51,7 @@ def are_last_bars(bars: Sequence[Bar], others: Iterable[Bar]) -> bool:
     return (max(written, default=2) - 2) * len(cents) >= _TELLING_ZEROS
 
 
-def are_scaled_cents(bars: Sequence[Bar]) -> bool:
+def are_scaled_cents(bars: Sequence[SampleBar]) -> bool:
     """Whether the prices are whole cents times one factor, even if they were rounded since.
 
     They are then multiples of a step a little below a cent, which no market has as its tick.
@@ -80,17 +80,17 @@ def are_scaled_cents(bars: Sequence[Bar]) -> bool:
     return len(steps) * math.comb(len(others), most) * one_hit**most <= _BY_CHANCE
 
 
-def is_scaled(bar: Bar) -> bool:
+def is_scaled(bar: SampleBar) -> bool:
     """Whether the close is no whole cent, and half the prices or more are finer than any tick."""
     on_tick = [*map(_is_on_a_tick, _prices(bar))]
     return not _is_whole_cents(bar.close) and 2 * sum(on_tick) <= len(on_tick)
 
 
-def is_as_traded(bar: Bar) -> bool:
+def is_as_traded(bar: SampleBar) -> bool:
     return _is_whole_cents(bar.close) and all(map(_is_on_a_tick, _prices(bar)))
 
 
-def _prices(bar: Bar) -> list[float]:
+def _prices(bar: SampleBar) -> list[float]:
     return [price for price in bar.prices if price and math.isfinite(price)]
 
 

@@ -48,7 +48,7 @@ class Scale(NamedTuple):
 SAME = Scale()
 
 
-class Bar(NamedTuple):
+class SampleBar(NamedTuple):
     """The values of one bar that show its scale. `ratio` is `adj_close / close`."""
 
     stamp: int
@@ -70,7 +70,7 @@ class Bar(NamedTuple):
         return _ratio(self.adj_close, self.close)
 
 
-class Action(NamedTuple):
+class SampleAction(NamedTuple):
     day: int
     kind: str
     amount: float
@@ -92,7 +92,7 @@ def _rounding(*prices: float | None) -> float:
 class Shared(NamedTuple):
     """A few bars that two downloads both have, as pairs of the stored and the new one."""
 
-    pairs: Sequence[tuple[Bar, Bar]]
+    pairs: Sequence[tuple[SampleBar, SampleBar]]
 
     @property
     def rounding(self) -> float:
@@ -202,11 +202,11 @@ def runs_of(splits: Sequence[float]) -> list[float]:
 class Seam(NamedTuple):
     """Where two downloads that share no bar meet."""
 
-    left: Bar
-    right: Bar
+    left: SampleBar
+    right: SampleBar
     basis: str
-    known: Sequence[Action]  # all known after the left bar's day, in order
-    newer: Sequence[Action]  # those that the right side holds, and the left is taken to lack
+    known: Sequence[SampleAction]  # all known after the left bar's day, in order
+    newer: Sequence[SampleAction]  # those that the right side holds, and the left is taken to lack
     listed: bool  # whether `known` is sure to have every action that sets the two apart
     one_download: bool
     span_days: int  # of one bar

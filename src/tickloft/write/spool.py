@@ -38,7 +38,7 @@ NO_SPANS = pl.DataFrame(
 )
 
 
-class Rows(Protocol):
+class IncomingRows(Protocol):
     """Rows whose `symbol` is the instrument key."""
 
     @property
@@ -152,7 +152,7 @@ class Spool:
             return spans
         return spans.group_by(SOURCE, INSTRUMENT).agg(pl.min("first"), pl.max("last"))
 
-    def of(self, sources: Collection[int]) -> Rows:
+    def of(self, sources: Collection[int]) -> IncomingRows:
         """The rows of some of the inputs. Nothing may be added afterwards."""
         return _SpoolRows(self, sources)
 

@@ -18,10 +18,10 @@ from tickloft.store.tables import FILE_ROWS, Table
 from tickloft.store.transaction import discard_unlisted
 from tickloft.store.windows import bounded_windows
 from tickloft.write.options import WriteOptions
-from tickloft.write.spool import Rows
+from tickloft.write.spool import IncomingRows
 
 MINUTES, DAYS = Shape.bars(MINUTE), Shape.bars(DAY)
-KEY = [INSTRUMENT, "time"]
+ROW_KEY = [INSTRUMENT, "time"]
 STAMP = pl.col("time").to_physical()
 
 
@@ -91,7 +91,7 @@ class Staged:
                 discard_unlisted(self.base.table(shape.table), state.table(shape.table))
 
 
-class Columns:
+class ColumnMapping:
     """How incoming columns are named and typed in a table."""
 
     def __init__(self, table: Table, shape: Shape, schema: pl.Schema) -> None:
@@ -133,7 +133,7 @@ def extent(spans: pl.DataFrame) -> tuple[int, int]:
 
 
 def plan_windows(
-    table: Table, rows: Rows, keys: list[str], low: int, high: int, step: int = 1
+    table: Table, rows: IncomingRows, keys: list[str], low: int, high: int, step: int = 1
 ) -> list[tuple[int, int]]:
     """Windows over [low, high) in which both the incoming and the stored rows fit in memory."""
     edges: Iterable[int] = rows.edges()

@@ -17,7 +17,7 @@ from tickloft.store.state import State
 from tickloft.store.tables import FILE
 from tickloft.write.bars import BarUpsert
 from tickloft.write.day_bars import DayBuilder
-from tickloft.write.spool import NoRows, Rows, SortedRows
+from tickloft.write.spool import IncomingRows, NoRows, SortedRows
 from tickloft.write.staging import DAYS, MINUTES, Staged, extent, sorted_keys, within
 from tickloft.write.unit import Unit
 
@@ -99,7 +99,7 @@ class BarBuilder:
         write, replaces = self._unit.write, self._unit.replaces_ticks
         if spans.is_empty() or (bars.is_empty() and not replaces):
             return Staged()
-        rows: Rows = SortedRows(bars) if len(bars) else NoRows(bars.schema, spans)
+        rows: IncomingRows = SortedRows(bars) if len(bars) else NoRows(bars.schema, spans)
         origin = Origin.TICKS if write.options.keep_ticks else Origin.DISCARDED_TICKS
         write = write if replaces else write.without_replace()
         rebuilt = spans if replaces else None

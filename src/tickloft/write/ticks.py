@@ -14,10 +14,10 @@ from tickloft.store.state import State
 from tickloft.store.tables import FILE, ROW
 from tickloft.write.keys import key_maker
 from tickloft.write.overlap import Merge, add_missing, keep_both, replace_stored
-from tickloft.write.spool import Rows
+from tickloft.write.spool import IncomingRows
 from tickloft.write.staging import (
     STAMP,
-    Columns,
+    ColumnMapping,
     Staged,
     as_text,
     extent,
@@ -32,11 +32,11 @@ from tickloft.write.unit import Unit
 class TickWrite:
     """Stages a unit of ticks or quotes. It reads the stored ones of the minutes it touches."""
 
-    def __init__(self, state: State, unit: Unit, rows: Rows) -> None:
+    def __init__(self, state: State, unit: Unit, rows: IncomingRows) -> None:
         self._unit, self._rows, self._shape = unit, rows, unit.shape
         self._state, self._options = state, unit.write.options
         self._table = state.table(unit.shape.table)
-        self._columns = Columns(self._table, unit.shape, rows.schema)
+        self._columns = ColumnMapping(self._table, unit.shape, rows.schema)
         self._keys = sorted_keys(unit.spans)
         builds = unit.shape == TICKS and unit.makes_bars
         self._keeps = self._options.keep_ticks or not builds

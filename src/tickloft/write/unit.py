@@ -10,7 +10,7 @@ import polars as pl
 from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.write.checks import Labels
-from tickloft.write.spool import Rows
+from tickloft.write.spool import IncomingRows
 from tickloft.write.staging import Write
 
 
@@ -22,7 +22,7 @@ class Unit:
     write: Write
     labels: Labels
     spans: pl.DataFrame  # SOURCE, INSTRUMENT, first, last
-    rows: Rows | None = None  # None if there are none, or if a worker has staged them
+    rows: IncomingRows | None = None  # None if there are none, or if a worker has staged them
     actions: pl.DataFrame | None = None
     instruments: pl.DataFrame | None = None
     # The inputs that have columns for actions. An empty cell there means that there was no action.

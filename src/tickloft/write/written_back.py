@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from tickloft.market.actions import is_idle
+from tickloft.market.actions import changes_nothing
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE
@@ -42,7 +42,9 @@ def written_back(state: State, shape: Shape, firsts: pl.DataFrame) -> pl.DataFra
 
 def _factors(state: State, keys: pl.Series) -> pl.DataFrame:
     """For each action of these keys, its factor on earlier prices under `splits` and `all`."""
-    actions = state.frame("actions").filter(pl.col("instrument").is_in(keys.implode()), ~is_idle())
+    actions = state.frame("actions").filter(
+        pl.col("instrument").is_in(keys.implode()), ~changes_nothing()
+    )
     actions = actions.select("ex_date", "kind", "amount", "close", symbol="instrument")
     if len(actions) and _DAILY in state.shapes:
         table = state.table(_DAILY.table)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tickloft.errors import InputError
 from tickloft.sources.boursorama.cells import Floats, as_numbers
-from tickloft.sources.boursorama.listing import PageSnapshot
+from tickloft.sources.boursorama.finding import PageSnapshot
 from tickloft.sources.boursorama.markets import PEA_PME
 from tickloft.sources.boursorama.pickles import Column, read_columns
 from tickloft.sources.feed import Failure

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tickloft.sources.boursorama.board import read_board
 from tickloft.sources.boursorama.cleaning import DayCleaner, feeds
-from tickloft.sources.boursorama.listing import SnapshotFiles
+from tickloft.sources.boursorama.finding import SnapshotFiles
 from tickloft.sources.feed import Failure, Feed
 
 

@@ -28,14 +28,14 @@ class PageSnapshot(NamedTuple):
     name: str  # for messages
 
 
-def is_snapshot(file_name: str) -> bool:
+def is_page_snapshot(file_name: str) -> bool:
     return _NAME.fullmatch(file_name) is not None
 
 
 def holds_page_snapshots(path: Path) -> bool:
     """Whether this is a snapshot, or a tar that starts with some."""
     names = (name.rpartition("/")[2] for name, _ in first_files(path, _SNIFFED_MEMBERS))
-    return is_snapshot(path.name) or any(map(is_snapshot, names))
+    return is_page_snapshot(path.name) or any(map(is_page_snapshot, names))
 
 
 class SnapshotFiles:
@@ -47,7 +47,7 @@ class SnapshotFiles:
         self._days: dict[date, list[PageSnapshot]] = {}
         for path in paths:
             try:
-                if is_snapshot(path.name):
+                if is_page_snapshot(path.name):
                     self._add(path.name, path, 0, path.stat().st_size, str(path))
                 else:
                     self._add_tar(path, scratch)
@@ -66,7 +66,7 @@ class SnapshotFiles:
             listing = list_members(tar)
         for member, offset, size in listing.members:
             file_name = member.rpartition("/")[2]
-            if is_snapshot(file_name):
+            if is_page_snapshot(file_name):
                 self._add(file_name, plain, offset, size, f"{path}/{member}")
             elif not file_name.startswith("."):
                 self.notes = [f"{path}: files not named like snapshots were left out: {member}"]

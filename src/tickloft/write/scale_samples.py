@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from tickloft.market.actions import NO_ACTION, is_idle
+from tickloft.market.actions import NO_ACTION, changes_nothing
 from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import ORIGIN, Origin, Shape
 from tickloft.sources.feed import SOURCE
@@ -16,12 +16,12 @@ from tickloft.store.early_bars import is_early
 from tickloft.store.state import State
 from tickloft.store.tables import FILE_ROWS
 from tickloft.store.windows import bounded_windows
-from tickloft.write.comparison import Piece
-from tickloft.write.scales import Action, Bar
-from tickloft.write.spool import Rows
+from tickloft.write.common_scale import Piece
+from tickloft.write.scales import SampleAction, SampleBar
+from tickloft.write.spool import IncomingRows
 from tickloft.write.staging import STAMP, extent, plan_windows, sorted_keys
 
-_VALUES = Bar._fields[2:]
+_VALUES = SampleBar._fields[2:]
 _PIECE = [SOURCE, "symbol"]
 _SHARED_BARS = 3  # enough to outvote one that was corrected
 _LEAD_IN_DAYS = 35  # enough closes for their digits to show whether they were scaled
@@ -29,7 +29,7 @@ _PRICED = pl.col("close").is_not_null() & (pl.col("close") != 0)
 
 
 def _values(schema: Collection[str]) -> list[pl.Expr]:
-    """The stamp and the values of `Bar`, null where a table lacks them."""
+    """The stamp and the values of `SampleBar`, null where a table lacks them."""
     values = (pl.col(name) if name in schema else pl.lit(None).alias(name) for name in _VALUES)
     return [
         STAMP.cast(pl.Int64).alias("stamp"),
@@ -46,7 +46,7 @@ def _ends(rows: pl.DataFrame, count: int) -> pl.DataFrame:
 def pieces_of(
     state: State,
     shape: Shape,
-    rows: Rows,
+    rows: IncomingRows,
     spans: pl.DataFrame,
     actions: pl.DataFrame | None,
     lists_actions: Collection[int],
@@ -57,11 +57,11 @@ def pieces_of(
     """
     calendar_of = state.instruments.calendar_of
 
-    def bar(key: str, stamp: int, *values: float) -> Bar:
+    def bar(key: str, stamp: int, *values: float) -> SampleBar:
         if shape.dated:
-            return Bar(stamp, stamp, *values)
+            return SampleBar(stamp, stamp, *values)
         day = get_calendar(calendar_of.get(key, "24/7")).day_of(stamp * shape.unit_ns)
-        return Bar(stamp, day, *values)
+        return SampleBar(stamp, day, *values)
 
     listed = _listed(actions, spans)
     ends, shared, closes = _compared(state, shape, rows, spans, listed)
@@ -81,7 +81,7 @@ def pieces_of(
     listed = listed.join(closes, [*_PIECE, "day"], "left").sort("day")
     for source, key, *action in listed.iter_rows():
         if piece := found.get((source, key)):
-            piece.actions.append(Action(*action))
+            piece.actions.append(SampleAction(*action))
 
     # A piece that overlaps the end of its series needs no neighbours, unless its first bar has an
     # action: only the bar before that one shows whether the action was applied.
@@ -113,7 +113,7 @@ def _listed(actions: pl.DataFrame | None, spans: pl.DataFrame) -> pl.DataFrame:
     return (
         actions.with_columns(pl.col(kinds).cast(pl.Float64), day=pl.col("ex_date").cast(pl.Int64))
         .unpivot(kinds, index=[*_PIECE, "day"], variable_name="kind", value_name="amount")
-        .filter(pl.col("amount") > 0, ~is_idle())
+        .filter(pl.col("amount") > 0, ~changes_nothing())
         .unique()
         .group_by(*_PIECE, "day", "kind")
         .agg(pl.sum("amount"))
@@ -121,7 +121,7 @@ def _listed(actions: pl.DataFrame | None, spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def _compared(
-    state: State, shape: Shape, rows: Rows, spans: pl.DataFrame, listed: pl.DataFrame
+    state: State, shape: Shape, rows: IncomingRows, spans: pl.DataFrame, listed: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """Each piece's outer bars, its outer shared bars, and its closes before its ex-dates."""
     table, keys = state.table(shape.table), sorted_keys(spans)
@@ -217,17 +217,17 @@ def _lead_ins(state: State, shape: Shape, spans: pl.DataFrame) -> Iterator[tuple
 
 def stored_actions_of(
     state: State, shape: Shape, keys: pl.Series, basis: str
-) -> dict[str, list[Action]]:
+) -> dict[str, list[SampleAction]]:
     """The stored actions of these keys, without the dividends that are in another unit."""
     unit = "raw" if basis == "raw" else "splits"
     stored = state.frame("actions").filter(
         pl.col("instrument").is_in(keys.implode()),
-        ~is_idle(),
+        ~changes_nothing(),
         (pl.col("kind") != "dividend") | (pl.col("basis") == unit),
     )
     found = defaultdict(list)
     columns = "instrument", pl.col("ex_date").cast(pl.Int64), "kind", "amount"
     held = pl.col("came_with").eq_missing(shape.table)
     for key, day, kind, amount, is_held in stored.select(*columns, held).iter_rows():
-        found[key].append(Action(day, kind, amount, held=is_held))
+        found[key].append(SampleAction(day, kind, amount, held=is_held))
     return found

@@ -24,9 +24,9 @@ from tickloft.write.round_prices import (
 )
 from tickloft.write.scales import (
     SAME,
-    Action,
-    Bar,
     NoEvidenceError,
+    SampleAction,
+    SampleBar,
     Scale,
     Seam,
     Shared,
@@ -46,18 +46,18 @@ class Piece:
     """What one input has of the series. `head` and `tail` are its first and last bar."""
 
     source: int
-    head: Bar
-    tail: Bar
+    head: SampleBar
+    tail: SampleBar
     lists_actions: bool
-    actions: list[Action] = field(default_factory=list)
+    actions: list[SampleAction] = field(default_factory=list)
     # The first and the last few bars that are stored too, each list from its outer end.
-    earliest: list[tuple[Bar, Bar]] = field(default_factory=list)
-    latest: list[tuple[Bar, Bar]] = field(default_factory=list)
+    earliest: list[tuple[SampleBar, SampleBar]] = field(default_factory=list)
+    latest: list[tuple[SampleBar, SampleBar]] = field(default_factory=list)
     # The stored bars next to it.
-    before: Bar | None = None
-    after: Bar | None = None
+    before: SampleBar | None = None
+    after: SampleBar | None = None
     # The last few stored bars, latest first, if it follows them and lists an action.
-    lead_in: list[Bar] = field(default_factory=list)
+    lead_in: list[SampleBar] = field(default_factory=list)
 
 
 class Rescaling(NamedTuple):
@@ -83,7 +83,7 @@ class Comparison:
     basis: str
     span_days: int  # of one bar; zero within a day
     pieces: list[Piece]  # in order of time, none overlapping
-    stored_actions: list[Action]
+    stored_actions: list[SampleAction]
     stored_last: int | None  # a stamp
     one_download: bool  # whether the stored bars came with the same import, or `vouched` is set
     vouched: bool  # whether the user said, with `append`, that all rows come from one download
@@ -129,13 +129,13 @@ class Comparison:
             for left, right in pairwise(self.pieces)
         )
 
-    def _known(self, since: int) -> list[Action]:
+    def _known(self, since: int) -> list[SampleAction]:
         """The stored and the new actions after a day."""
         listed = (action for piece in self.pieces for action in piece.actions)
         known = {action[:2]: action for action in (*self.stored_actions, *listed)}
         return [known[key] for key in sorted(known) if key[0] > since]
 
-    def _newer(self, piece: Piece, before: Bar) -> list[Action]:
+    def _newer(self, piece: Piece, before: SampleBar) -> list[SampleAction]:
         """The actions after `before` that a piece holds, but for those the stored bars hold."""
         held = {action[:2] for action in self.stored_actions if action.held}
         if self.basis == "all" and lacks_later_actions(before, [piece.head]):
@@ -254,7 +254,9 @@ class Comparison:
             if right.lists_actions and right.actions and not self._has_stored_between(left, right)
         )
 
-    def _joined(self, piece: Piece, left: Bar, newer: list[Action], presumed: bool) -> Scale:
+    def _joined(
+        self, piece: Piece, left: SampleBar, newer: list[SampleAction], presumed: bool
+    ) -> Scale:
         """What turns the bars up to `left` into the units of the piece that follows them.
 
         `newer` are the actions that they lack if they come from an earlier download. They come
@@ -282,7 +284,7 @@ class Comparison:
                 return scale
         return self._seam(piece, left, piece.head, newer, piece.lists_actions, one_download=False)
 
-    def _is_adjusted(self, left: Bar, piece: Piece) -> bool:
+    def _is_adjusted(self, left: SampleBar, piece: Piece) -> bool:
         """Whether the bars up to `left` show that they hold later actions."""
         if holds_later_actions(left, self.pieces[-1].tail):
             return True
@@ -303,7 +305,7 @@ class Comparison:
             alike.append(piece.head)
         return are_scaled_cents(alike)
 
-    def _skips_a_session(self, left: Bar, right: Bar) -> bool:
+    def _skips_a_session(self, left: SampleBar, right: SampleBar) -> bool:
         days = np.arange(left.day + 1, right.day)
         days = days if self.calendar else days[np.is_busday(days.astype("datetime64[D]"))]
         # Without a calendar, a holiday looks like a missed night. Most such series are American.
@@ -334,9 +336,9 @@ class Comparison:
     def _seam(
         self,
         piece: Piece,
-        left: Bar,
-        right: Bar,
-        newer: list[Action],
+        left: SampleBar,
+        right: SampleBar,
+        newer: list[SampleAction],
         listed: bool,
         one_download: bool,
     ) -> Scale:
