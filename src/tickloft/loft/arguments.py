@@ -9,7 +9,6 @@ import inspect
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from datetime import date, datetime, timedelta, tzinfo
 from difflib import get_close_matches
 from functools import cached_property, lru_cache, partial, wraps
@@ -243,9 +242,11 @@ def _list(rule: _Rule, value: Any) -> Any:
         quick = getattr(value, "to_pylist", None) or getattr(value, "tolist", None)
         value = quick() if quick else list(value)
     if rule is _TEXT:
-        with suppress(TypeError):  # the loop below names the item that is not text
+        try:
             _text("".join(value))  # checks thousands of symbols in one call
             return value
+        except TypeError:
+            pass  # the loop below names the item that is not text
     return [_item(rule, item) for item in value]
 
 

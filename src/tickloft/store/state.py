@@ -20,6 +20,7 @@ from tickloft.store.versions import Version
 
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
+_ABSENT = object()
 
 
 def per_state(
@@ -33,9 +34,9 @@ def per_state(
     @wraps(derive)
     def remembered(state: State, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> T:
         key = (derive, arguments, *options.items())
-        if key not in state._memo:
-            state._memo[key] = derive(state, *arguments, **options)
-        result: T = state._memo[key]
+        result: T = state._memo.get(key, _ABSENT)
+        if result is _ABSENT:
+            result = state._memo[key] = derive(state, *arguments, **options)
         return result
 
     return remembered
