@@ -99,7 +99,10 @@ class Company:
 
     def close_from(self, daily, ex_date):
         """The first close from an ex-date on, in the shares of that date."""
-        day, close = next((day, bar[3]) for day, bar in daily.items() if day >= ex_date)
+        # A day that traded only outside regular hours has no bar, but still has a last price.
+        closes = {instant.date(): price for instant, price, _, _ in self.ticks}
+        closes |= {day: bar[3] for day, bar in daily.items()}
+        day, close = min((day, close) for day, close in closes.items() if day >= ex_date)
         for (when, kind), amount in self.actions.items():
             close *= amount if kind == "split" and ex_date < when <= day else 1
         return close

@@ -342,3 +342,12 @@ def test_a_vendors_second_equal_split_is_the_first_only_if_that_is_gone(loft, tm
     splits = {2: 2} if moved else {1: 2, 2: 2}
     write(loft, downloads.history_unadjusted(traded(splits=splits), 0, LAST), tmp_path)
     assert loft.table("actions")["ex_date"].dt.day().to_list() == [2 + day for day in splits]
+
+
+def test_a_correction_whose_close_looks_adjusted_by_chance_is_stored(loft):
+    times = [date(2024, 4, 1), date(2024, 4, 2)]
+    bars = pl.DataFrame({"time": times, "open": 101.0, "high": 102.0, "low": 98.0, "close": 100.0})
+    loft.write_bars(bars, symbol="A")
+    loft.write_actions({"symbol": ["A"], "ex_date": times[1:], "dividend": [1.0]})
+    loft.write_bars(bars.head(1).with_columns(close=99.01), symbol="A", interval="1d")
+    assert loft.bars()["close"].to_list() == [99.01, 100]

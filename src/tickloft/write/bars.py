@@ -170,12 +170,14 @@ class BarUpsert:
             far = (times >= _FAR_OFF) | (times.is_between(0, 1 / _FAR_OFF, "right"))
             shared = both.filter(~replaced & ~fixed & times.is_not_null())
             adj_close = _old("adj_close") if "_oldadj_close" in both.columns else pl.lit(None)
+            open_ratio = pl.col("open") / _old("open") if "open" in self.columns.given else times
             self._first_shared.append(
                 shared.select(
                     SOURCE,
                     *ROW_KEY,
                     new="close",
                     old=_old("close"),
+                    open_ratio=open_ratio,
                     adj_close=adj_close.cast(pl.Float64, strict=False),
                 ).unique([SOURCE, "symbol"], keep="first")
             )

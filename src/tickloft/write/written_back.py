@@ -12,6 +12,7 @@ from tickloft.store.state import State
 
 _DAILY = Shape.bars(DAY)
 _FORMULAS_DIFFER = 0.02  # as a share of what the adjustment changes
+_OPEN_DIFFERS = 0.1  # the same, with room for rounding
 _FLOAT_NOISE = 1e-6
 
 
@@ -19,10 +20,14 @@ def written_back(state: State, shape: Shape, firsts: pl.DataFrame) -> pl.DataFra
     """SOURCE and key of the inputs whose first shared bar is the stored one, adjusted.
 
     An adjustment moves every bar before its action, so the first bar shows it if any does.
-    `firsts` has SOURCE, symbol, time, and the `new` close, the `old` one and its `adj_close`.
+    `firsts` has SOURCE, symbol, time, the `new` close, the `old` one, its `adj_close`, and the
+    `open_ratio` of the new open to the old.
     """
     old, new = pl.col("old"), pl.col("new")
-    moved = firsts.filter((new / old - 1).abs() > _FLOAT_NOISE)
+    change, open_ratio = (new / old - 1).abs(), pl.col("open_ratio").fill_nan(None)
+    # An adjustment moves the open as it does the close, which a correction seldom does.
+    moves_whole = ((open_ratio - new / old).abs() <= _OPEN_DIFFERS * change).fill_null(True)
+    moved = firsts.filter(change > _FLOAT_NOISE, moves_whole)
     if moved.is_empty():
         return moved.select(SOURCE, "symbol")
     raw = state.series(shape).filter(pl.col("basis").fill_null("raw") == "raw")
