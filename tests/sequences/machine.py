@@ -107,9 +107,8 @@ class Machine:
 
     def take_actions(self, company, actions, *, with_bars):
         for key in actions.keys() - company.fixed_actions:
-            if not with_bars:
-                company.with_bars.discard(key)
-            elif key not in company.actions:
+            # Writing a stored action again changes nothing, not even where it came from.
+            if with_bars and key not in company.actions:
                 company.with_bars.add(key)
             company.actions[key] = actions[key]
 
@@ -314,7 +313,6 @@ class Machine:
             and bars.items() <= company.bars.items()
             and actions.items() <= company.actions.items()
             and set(ticks) <= set(company.ticks)
-            and not (verb == "write_actions" and company.with_bars & actions.keys())
         ]
         if not writes:
             return False
