@@ -153,3 +153,10 @@ def test_any_symbols_and_numbers(tmp_path_factory, format, symbols, close):
     rows = bars([date(2024, 1, 2), date(2024, 1, 3)], symbols).with_columns(close=pl.lit(close))
     loft.write_bars(rows)
     same(back(loft, folder, format).bars(), loft.bars())
+
+
+@pytest.mark.parametrize("suffix", ["csv", "json"])
+def test_a_few_weeks_come_back_beside_their_days(loft, tmp_path, suffix):
+    loft.write_bars(bars([date(2024, 4, day) for day in (1, 2, 8, 9, 15, 16)], ["A", "B"]))
+    loft.export(path := tmp_path / f"weeks.{suffix}", interval="1w")
+    assert loft.import_files(path).version is None

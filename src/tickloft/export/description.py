@@ -22,6 +22,7 @@ FACTS = ("basis", "calendar", "conditions")  # of each symbol
 PREFIX = "tickloft_"  # of the columns that state them
 TICKERS = f"{PREFIX}tickers"  # says that old rows carry the tickers of the day of the export
 _FEW_STAMPS = 5  # an import reads this few stamps as corrections to a finer series
+_JUDGED_ROWS = 50_000
 _BASES = [None, "raw", "splits", "all"]  # each holds the adjustments of those before it
 
 
@@ -86,11 +87,11 @@ class Description:
         if self.shape.dated and "basis" not in stated:
             del stated["calendar"]
         reused = not self._instruments.holders.keys().isdisjoint(facts)
-        first = next(frames)
+        leading = _leading(frames)
         widened = self._by_rule or reused or any(stated.values())
-        says_interval = self.shape.interval and (widened or _hides_interval(first, self.interval))
+        says_interval = self.shape.interval and (widened or _hides_interval(leading, self.interval))
         symbol, seen = pl.col("symbol").cast(pl.String), set[str]()
-        for frame in chain([first], frames):
+        for frame in chain(leading, frames):
             columns = {
                 PREFIX + name: symbol.replace_strict(values, default=None, return_dtype=pl.String)
                 for name, values in stated.items()
@@ -114,13 +115,24 @@ class Description:
         return known if symbols is None else {s: known[s] for s in symbols if s in known}
 
 
-def _hides_interval(first: pl.DataFrame, interval: str) -> bool:
+def _leading(frames: Iterator[pl.DataFrame]) -> list[pl.DataFrame]:
+    """Take enough frames to judge the interval by, since the first may hold only a few rows."""
+    taken, rows = [], 0
+    for frame in frames:
+        taken.append(frame)
+        if (rows := rows + len(frame)) >= _JUDGED_ROWS:
+            break
+    return taken
+
+
+def _hides_interval(leading: list[pl.DataFrame], interval: str) -> bool:
     """Whether the first stamps of these bars would suggest another interval, or none."""
     from tickloft.sources.tabular import ReadOptions, read_frame
 
+    first = pl.concat(frame.select("time", "symbol") for frame in leading)
     if first.is_empty():
         return False
-    if first["time"].dtype != pl.Date and first["time"].n_unique() <= _FEW_STAMPS:
+    if interval != "1d" and first["time"].n_unique() <= _FEW_STAMPS:
         return True
     try:
         shown = read_frame(first.select("time", "symbol", close=1.0), "bars", ReadOptions()).shape
