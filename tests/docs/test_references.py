@@ -12,7 +12,16 @@ from tickloft.cli import app, main
 
 EVERYTHING = "\n".join(map(read, PAGES))
 # Options of other programs that the prose mentions.
-FOREIGN_OPTIONS = {"--only", "--peers", "--scale", "--data", "--group", "--extra", "--all-extras"}
+FOREIGN_OPTIONS = {
+    "--only",
+    "--repeat",
+    "--peers",
+    "--scale",
+    "--data",
+    "--group",
+    "--extra",
+    "--all-extras",
+}
 
 
 @pytest.fixture(scope="module")
