@@ -21,7 +21,6 @@ from tickloft.store.state import State
 FACTS = ("basis", "calendar", "conditions")  # of each symbol
 PREFIX = "tickloft_"  # of the columns that state them
 TICKERS = f"{PREFIX}tickers"  # says that old rows carry the tickers of the day of the export
-_FEW_STAMPS = 5  # an import reads this few stamps as corrections to a finer series
 _JUDGED_ROWS = 50_000
 _BASES = [None, "raw", "splits", "all"]  # each holds the adjustments of those before it
 
@@ -87,8 +86,8 @@ class Description:
         if self.shape.dated and "basis" not in stated:
             del stated["calendar"]
         reused = not self._instruments.holders.keys().isdisjoint(facts)
-        leading = _leading(frames)
         widened = self._by_rule or reused or any(stated.values())
+        leading = _leading(frames) if self.shape.interval and not widened else []
         says_interval = self.shape.interval and (widened or _hides_interval(leading, self.interval))
         symbol, seen = pl.col("symbol").cast(pl.String), set[str]()
         for frame in chain(leading, frames):
@@ -128,11 +127,12 @@ def _leading(frames: Iterator[pl.DataFrame]) -> list[pl.DataFrame]:
 def _hides_interval(leading: list[pl.DataFrame], interval: str) -> bool:
     """Whether the first stamps of these bars would suggest another interval, or none."""
     from tickloft.sources.tabular import ReadOptions, read_frame
+    from tickloft.sources.tabular.spacing import FEW_STAMPS
 
     first = pl.concat(frame.select("time", "symbol") for frame in leading)
     if first.is_empty():
         return False
-    if interval != "1d" and first["time"].n_unique() <= _FEW_STAMPS:
+    if interval != "1d" and first["time"].n_unique() <= FEW_STAMPS:
         return True
     try:
         shown = read_frame(first.select("time", "symbol", close=1.0), "bars", ReadOptions()).shape

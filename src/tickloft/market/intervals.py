@@ -10,6 +10,7 @@ from tickloft.errors import UsageError
 
 SECOND_NS = 10**9
 MINUTE_NS = 60 * SECOND_NS
+HOUR_NS = 60 * MINUTE_NS
 DAY_NS = 86_400 * SECOND_NS
 
 _CLOCK_SECONDS = {"h": 3600, "m": 60, "s": 1}

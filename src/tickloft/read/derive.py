@@ -27,7 +27,7 @@ from tickloft.kernels.runs import PackedStamps, Runs
 from tickloft.kernels.tick_bars import join_day_parts, tick_bars
 from tickloft.market.calendars import Calendar, Ints, date_of
 from tickloft.market.conditions import ConditionTable
-from tickloft.market.intervals import Interval
+from tickloft.market.intervals import HOUR_NS, Interval
 from tickloft.market.schema import INSTRUMENT, TICKS, Shape
 from tickloft.read.memory import frame_bytes, require_room_for
 from tickloft.read.patching import lacking_bars
@@ -36,7 +36,6 @@ from tickloft.read.routes import Route, lines_up, needs_calendar
 from tickloft.read.selection import Selection
 from tickloft.read.stored import StoredRows
 
-_HOUR_NS = 3600 * 10**9
 _NO_SESSIONS = pl.DataFrame(schema={"symbol": pl.String, "day": pl.Int64})
 
 
@@ -322,7 +321,7 @@ class Derivation:
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         unit = shape.unit_ns
         grid = self._grid(low * unit, high * unit)
-        if self._shape.dated and shape.interval and shape.interval.nanoseconds >= _HOUR_NS:
+        if self._shape.dated and shape.interval and shape.interval.nanoseconds >= HOUR_NS:
             grid = grid.through_breaks()  # hourly bars may span lunch, as Tokyo's 12:00 bar does
         if shape.interval is None:
             bars, astride = tick_bars(runs, grid, self._interval, self._conditions), None

@@ -9,7 +9,7 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.kernels.resample import divides
 from tickloft.market.calendars import Calendar, get_calendar
-from tickloft.market.intervals import DAY, MINUTE, Interval
+from tickloft.market.intervals import DAY, HOUR_NS, MINUTE, Interval
 from tickloft.market.schema import TICKS, Basis, Shape
 from tickloft.market.spans import EARLIEST, LATEST, Span
 from tickloft.market.venues import ONE_VENUE_INTRADAY
@@ -17,7 +17,6 @@ from tickloft.read.bases import BasisSpan, continues, mixed_bases
 from tickloft.store.state import State, per_state
 
 _RAGGED_DAYS = 14  # by which two series of one instrument may differ in where they begin
-_HOUR_NS = 3600 * 10**9
 
 
 class Route(NamedTuple):
@@ -49,7 +48,7 @@ class _Apart(NamedTuple):
 
 
 def needs_calendar(interval: Interval) -> bool:
-    return not interval.intraday or interval.nanoseconds > _HOUR_NS
+    return not interval.intraday or interval.nanoseconds > HOUR_NS
 
 
 def _length(shape: Shape) -> float:

@@ -195,7 +195,7 @@ def rebase_pair(state: State, shape: Shape, earlier: str, later: str) -> State:
 def _span_days(shape: Shape) -> int:
     """The most days that one bar covers. Zero for intraday bars."""
     assert shape.interval
-    return shape.interval.count * {"d": 1, "w": 7, "mo": 31}.get(shape.interval.unit, 0)
+    return 0 if shape.interval.intraday else shape.interval.most_days
 
 
 def _adjusted_extents(

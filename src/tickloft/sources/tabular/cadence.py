@@ -7,12 +7,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, SECOND_NS, Interval
+from tickloft.market.intervals import DAY, DAY_NS, HOUR_NS, MINUTE_NS, SECOND_NS, Interval
 
 Integers = NDArray[np.integer]
 
 WEEK = Interval(1, "w")
-HOUR_NS = 60 * MINUTE_NS
 _USUAL_SECONDS = {
     1,
     5,

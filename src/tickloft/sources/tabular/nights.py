@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from tickloft.market.calendars import Calendar
-from tickloft.market.intervals import DAY_NS
-from tickloft.sources.tabular.cadence import HOUR_NS, Integers
+from tickloft.market.intervals import DAY_NS, HOUR_NS
+from tickloft.sources.tabular.cadence import Integers
 from tickloft.sources.tabular.zones import to_wall
 
 _DAWN = 6 * HOUR_NS  # every night session has ended by then

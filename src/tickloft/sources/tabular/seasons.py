@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.market.calendars import Calendar, calendar_label, date_of
-from tickloft.market.intervals import DAY_NS
-from tickloft.sources.tabular.cadence import HOUR_NS
+from tickloft.market.intervals import DAY_NS, HOUR_NS
 from tickloft.sources.tabular.session_fit import DoubtError, Hours, StampVolumes
 from tickloft.sources.tabular.zones import to_wall
 

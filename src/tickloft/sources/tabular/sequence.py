@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from tickloft.market.intervals import DAY_NS
+from tickloft.market.intervals import DAY_NS, HOUR_NS
 from tickloft.sources.feed import SOURCE
-from tickloft.sources.tabular.cadence import HOUR_NS
 from tickloft.sources.tabular.stamps import as_nanoseconds
 from tickloft.sources.tabular.table import WALL, files_of
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from tickloft.errors import InputError
 from tickloft.market.calendars import Calendar, calendar_label
-from tickloft.market.intervals import DAY_NS, MINUTE_NS
-from tickloft.sources.tabular.cadence import HOUR_NS, Integers
+from tickloft.market.intervals import DAY_NS, HOUR_NS, MINUTE_NS
+from tickloft.sources.tabular.cadence import Integers
 from tickloft.sources.tabular.zones import to_utc
 
 _OTHER_ZONES = np.arange(-44, 45) * HOUR_NS // 2

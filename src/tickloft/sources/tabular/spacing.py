@@ -7,10 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from tickloft.market.intervals import DAY, DAY_NS, Interval
+from tickloft.market.intervals import DAY, DAY_NS, HOUR_NS, Interval
 from tickloft.sources.feed import LINE
 from tickloft.sources.tabular.cadence import (
-    HOUR_NS,
     Integers,
     could_be,
     days_apart,
@@ -23,7 +22,7 @@ from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.table import UTC, WALL, RawTable, alike, files_of
 from tickloft.sources.tabular.zones import to_wall
 
-_FEW_STAMPS = 5  # a file with no more may hold corrections to a finer series
+FEW_STAMPS = 5  # a file with no more may hold corrections to a finer series
 _ASK_INTERVAL = 'give the length of its bars, as in `interval="5m"` or `interval="1d"`'
 
 
@@ -186,7 +185,7 @@ def _length(interval: Interval) -> int:
 
 def _are_few(stamps: Integers) -> bool:
     sample = stamps[:: len(stamps) // 64 + 1]  # spares long files the sort
-    return all(len(np.unique(some)) <= _FEW_STAMPS for some in (sample, stamps))
+    return all(len(np.unique(some)) <= FEW_STAMPS for some in (sample, stamps))
 
 
 def _allows(wall: Integers, symbols: Integers | None, interval: Interval, dated: bool) -> bool:

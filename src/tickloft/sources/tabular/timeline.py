@@ -12,12 +12,12 @@ import polars as pl
 
 from tickloft.kernels.grid import period_lead, period_starts
 from tickloft.market.calendars import Calendar, get_calendar
-from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, Interval
+from tickloft.market.intervals import DAY, DAY_NS, HOUR_NS, MINUTE_NS, Interval
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.auctions import at_opens, has_auction_bars
 from tickloft.sources.tabular.bar_ends import bar_starts, end_a_moment_early
-from tickloft.sources.tabular.cadence import HOUR_NS, WEEK, Integers
+from tickloft.sources.tabular.cadence import WEEK, Integers
 from tickloft.sources.tabular.nights import dated_by_session, has_evenings, on_their_evenings
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.repeated_hour import LATER, clock_text, place_by_order

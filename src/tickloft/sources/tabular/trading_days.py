@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from tickloft.market.calendars import Calendar, calendar_label
-from tickloft.market.intervals import DAY, DAY_NS, MINUTE_NS, Interval
-from tickloft.sources.tabular.cadence import HOUR_NS, Integers, weekday
+from tickloft.market.intervals import DAY, DAY_NS, HOUR_NS, MINUTE_NS, Interval
+from tickloft.sources.tabular.cadence import Integers, weekday
 from tickloft.sources.tabular.session_fit import DoubtError
 from tickloft.sources.tabular.zones import to_utc, to_wall
 
