@@ -43,6 +43,7 @@ TABLES = (
             "adjusted_to": pl.Date(),  # the day up to which adjusted prices hold actions
             "adjusted_by": TEXT,  # how that is known: "day", "sync", or an answer that is kept
             "lists_actions": pl.Boolean(),  # whether all adjusted bars came with their actions
+            "split_steps_to": pl.Date(),  # see `lookups.adjusted.split_steps_to`
         },
         key=("instrument", "stored_in"),
         bookkeeping=True,
