@@ -6,12 +6,12 @@ python docs/make_reference.py
 import dataclasses
 import inspect
 import re
-import textwrap
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple, get_origin
+from typing import get_origin
 
 import tickloft
+from tickloft.declarations import OTHERS, Docstring
 
 PAGE = Path(__file__).with_name("reference.md")
 # The module of the facade that each section shows.
@@ -46,26 +46,35 @@ a lone surrogate is a `UsageError`."""
 _WIDTH = 100
 
 
-class Docstring(NamedTuple):
-    text: str
-    parameters: dict[str, str]  # one entry may name several, as in "start, end"
-    example: str
-
-    @staticmethod
-    def of(member):
-        parts = r"(.*?)(?:\n\nArgs:\n(.*?))?(?:\n\nExample:\n(.*))?"
-        found = re.fullmatch(parts, inspect.cleandoc(member.__doc__ or ""), re.DOTALL)
-        text, parameters, example = (textwrap.dedent(part or "") for part in found.groups())
-        entries = re.sub(r"\n +", " ", parameters).splitlines()
-        return Docstring(text, dict(entry.split(": ", 1) for entry in entries), example)
-
-
 def verbs():
     """`open` and the methods of a loft, each module's in the order written."""
     found = {"open": tickloft.open}
     for group in tickloft.Loft.__mro__:
         found |= {name: each for name, each in vars(group).items() if not name.startswith("_")}
     return found
+
+
+def as_written(member):
+    return Docstring.parse(inspect.unwrap(member).__doc__ or "")
+
+
+def home_of(option, verb):
+    """The verb whose docstring describes an option that this one takes."""
+    doc = as_written(verbs()[verb])
+    if option in doc.described:
+        return verb
+    return next(filter(None, (home_of(option, other) for other in doc.others)), None)
+
+
+def parameter_rows(name, doc):
+    """Those that the verb describes, and then the others with a link to where they are."""
+    rows = [(names.split(", "), text) for names, text in doc.entries.items() if names != OTHERS]
+    homes = {}
+    for option in inspect.signature(verbs()[name]).parameters:
+        if option != "self" and option not in doc.described:
+            homes.setdefault(home_of(option, name), []).append(option)
+    rows += [(options, f"As for [`{home}`](#{home}).") for home, options in homes.items()]
+    return [f"| {', '.join(f'`{one}`' for one in names)} | {text} |" for names, text in rows]
 
 
 def signature(name, function):
@@ -88,24 +97,20 @@ def signature(name, function):
 
 
 def describe_verb(name, verb):
-    doc = Docstring.of(verb)
+    doc = as_written(verb)
     call = f"{'tickloft' if name == 'open' else 'loft'}.{name}"
     yield f"### {name}"
     yield f"```text\n{signature(call, verb) if callable(verb) else call}\n```"
     yield doc.text
-    if doc.parameters:
-        rows = (
-            f"| {', '.join(f'`{one}`' for one in names.split(', '))} | {meaning} |"
-            for names, meaning in doc.parameters.items()
-        )
-        yield "\n".join(["| Parameter | Meaning |", "|---|---|", *rows])
+    if doc.entries:
+        yield "\n".join(["| Parameter | Meaning |", "|---|---|", *parameter_rows(name, doc)])
     if doc.example:
         yield f"```pycon\n{doc.example}\n```"
 
 
 def summary(kind):
     """The first sentence, unless Python made it up from the fields."""
-    text = Docstring.of(kind).text.partition("\n\n")[0].replace("\n", " ")
+    text = as_written(kind).text.partition("\n\n")[0].replace("\n", " ")
     return "" if text.startswith(f"{kind.__name__}(") else text
 
 

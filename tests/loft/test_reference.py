@@ -13,10 +13,11 @@ import pytest
 import typer.main
 
 import tickloft
-from docs.make_reference import PAGE, Docstring, reference, verbs
+from docs.make_reference import PAGE, home_of, reference, verbs
 from tests.docs.test_examples import vendors  # noqa: F401
 from tests.sources.vendors.conftest import market, serve  # noqa: F401
 from tickloft.cli import app, main
+from tickloft.declarations import Docstring, options_of
 
 VERBS = {name: verb for name, verb in verbs().items() if callable(verb)}
 NOT_RUN = {"import_database", "preview_database", "watch"}  # need a server, or never end
@@ -51,14 +52,39 @@ def test_the_page_is_current():
 
 @pytest.mark.parametrize("name", VERBS)
 def test_each_parameter_is_described_and_each_type_exported(name):
-    verb, doc = VERBS[name], Docstring.of(VERBS[name])
-    described = [one for names in doc.parameters for one in names.split(", ")]
+    verb, doc = VERBS[name], Docstring.parse(VERBS[name].__doc__)
+    described = list(doc.described)
     assert sorted(described) == sorted(parameters(verb))
     assert f".{name}(" in doc.example
     hints = typing.get_type_hints(verb)
     assert hints.keys() == {*described, "return"} and typing.Any not in hints.values()
     for kind in own_classes(hints["return"]):
         assert getattr(tickloft, kind.__name__) is kind and kind.__name__ in tickloft.__all__
+
+
+def test_the_source_text_declares_what_python_sees():
+    for name, verb in VERBS.items():
+        if name not in ("open", "fix"):  # one is no method, and the other takes any column
+            options = options_of(name)
+            assert list(options) == list(parameters(verb))
+            assert {o.name: o.meaning for o in options.values()} == Docstring.parse(
+                verb.__doc__
+            ).described
+            for each in parameters(verb).values():
+                assert each.default is each.empty or options[each.name].default == each.default
+
+
+def test_an_option_has_the_type_that_it_has_where_it_is_described():
+    def hint(verb, option):
+        return parameters(VERBS[verb])[option].annotation.removesuffix(" | None")
+
+    differing = [
+        (name, option)
+        for name, verb in VERBS.items()
+        for option in parameters(verb)
+        if hint(name, option) != hint(home_of(option, name), option)
+    ]
+    assert differing == []
 
 
 @pytest.mark.parametrize("name", tickloft.__all__)
@@ -82,7 +108,7 @@ def own_classes(hint):
 
 @pytest.mark.parametrize("name", sorted(VERBS.keys() - NOT_RUN))
 def test_the_example_runs(name, demo, request):
-    example = Docstring.of(VERBS[name]).example
+    example = Docstring.parse(VERBS[name].__doc__).example
     if "loft.sync(" in example:
         request.getfixturevalue("vendors")
     for path, text in FILES.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 
 from tickloft.loft.backups import Backups
+from tickloft.loft.base import describe_every_option
 from tickloft.loft.books import Books
 from tickloft.loft.chains import Chains
 from tickloft.loft.curating import Curating
@@ -48,3 +49,6 @@ class Loft(
     Reading[Frame],
 ):
     """A warehouse of market data. Get one from `tickloft.open`."""
+
+
+describe_every_option(Loft)

@@ -41,7 +41,7 @@ class Backups(Verbs[Frame]):
         """Create this store from a backup, checking each file's checksum.
 
         Args:
-            source: The folder or `s3://` URL given to `backup`.
+            source: The backup's folder or `s3://` URL.
             repair: The store exists; replace only its damaged or missing data files.
             partial: Leave out and report the damaged data files of the backup.
 

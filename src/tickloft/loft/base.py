@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from functools import partial, wraps
-from inspect import isfunction
+from functools import cache, partial, wraps
+from inspect import isfunction, unwrap
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 import polars as pl
 
+from tickloft.declarations import OTHERS, Docstring
 from tickloft.errors import StoreError
 from tickloft.live import Logs
 from tickloft.loft.arguments import checked
@@ -51,6 +52,23 @@ def retried_after_prune(verb: Verb) -> Verb:
 def _has_stream(value: object) -> bool:
     """Whether an option is a mapping that holds an iterator, which a retry would find used up."""
     return isinstance(value, Mapping) and any(hasattr(one, "__next__") for one in value.values())
+
+
+def describe_every_option(loft: type) -> None:
+    """Put the meanings themselves in place of each "others: As for ...", for `help` to show."""
+
+    @cache
+    def docstring_of(verb: str) -> Docstring:
+        return Docstring.parse(unwrap(getattr(loft, verb)).__doc__)
+
+    for name in dir(loft):
+        verb = getattr(loft, name)
+        if isfunction(verb) and verb.__doc__ and f" {OTHERS}: " in verb.__doc__:
+            doc = docstring_of(name)
+            meanings = doc.meanings(docstring_of)
+            # Not `inspect.signature`, which would take longer than all the rest.
+            parameters = list(verb.__annotations__)[:-1]  # the last is the result
+            verb.__doc__ = str(doc._replace(entries={each: meanings[each] for each in parameters}))
 
 
 class Verbs(Generic[Frame]):

@@ -42,8 +42,7 @@ class Books(Writing[Frame]):
             frame: Time, symbol, side (bid or ask), price, size and snapshot. A row sets the total
                 size at its price, and 0 removes the level. Adjacent rows of one stamp with
                 `snapshot` true replace the book.
-            symbol, tz, calendar, replace, append, current_tickers, duplicates, columns,
-                date_format, where, skip_bad_rows, price_scale: As for `import_files`.
+            others: As for `import_files`.
 
         Example:
             >>> levels = pl.DataFrame({"side": ["bid", "ask"], "price": [59.3, 59.4], "size": 100})
@@ -74,7 +73,7 @@ class Books(Writing[Frame]):
             at: An instant, or several, which keep their order. A date means its end.
             every: A step from `start` to `end`, such as `100ms`, `1s` or `5m`.
             depth: How many levels of each side.
-            symbols, start, end, tz, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> loft.book("MOCK", every="1m", depth=2)

@@ -49,8 +49,7 @@ class Chains(Writing[Frame]):
                 OCC or Deribit spell it, and any prices. `time` is when a row became known.
             interval: The rows are bars of this length, stamped with their starts.
             replace: Delete each underlying's stored rows from the frame's first to its last stamp.
-            symbol, on, tz, calendar, current_tickers, duplicates, columns, date_format, where,
-                stamped, skip_bad_rows: As for `import_files`.
+            others: As for `import_files`.
 
         Example:
             >>> calls = pl.DataFrame({"contract": ["KO240315C00060000"], "bid": 0.2, "ask": 0.22})
@@ -81,7 +80,7 @@ class Chains(Writing[Frame]):
             right: Only calls, or only puts.
             root: Only those of this root, such as SPXW.
             columns: The columns to give after `time`, `symbol` and the contract's.
-            symbols, start, end, tz, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> loft.options("FAKE", expiry="2024-03-15", right="call")
@@ -119,8 +118,8 @@ class Chains(Writing[Frame]):
 
         Args:
             symbol: The underlying.
-            at: Only what was known by this instant. A date means its end, and None the newest row.
-            tz, as_of: As for `bars`.
+            at: Only what was known by this instant. A date means its end. By default, the newest.
+            others: As for `bars`.
 
         Example:
             >>> loft.chain("FAKE", at="2024-03-08")

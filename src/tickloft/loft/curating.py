@@ -46,7 +46,7 @@ class Curating(Describing[Frame]):
 
         Args:
             interval: That of bars. `ticks` or `quotes` gives the sessions without any.
-            symbols, start, end, tz, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> loft.gaps("FAKE")
@@ -73,7 +73,7 @@ class Curating(Describing[Frame]):
         Args:
             interval: Only the bars of this interval; by default all that are stored.
             files: Verify instead the checksums and logs of the whole store.
-            symbols, start, end, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> print(loft.check("FAKE"))
@@ -111,7 +111,8 @@ class Curating(Describing[Frame]):
         The columns are table, change, symbol, time and detail.
 
         Args:
-            old, new: Each a version number, a snapshot's name or an instant.
+            old: A version number, a snapshot's name or an instant.
+            new: Likewise. By default, the newest version.
             symbols: Only the rows of these.
             table: Only this table, such as `bars_1d` or `actions`.
 
@@ -134,7 +135,7 @@ class Curating(Describing[Frame]):
         """The rows of `diff` as a series of frames, in bounded memory.
 
         Args:
-            old, new, symbols, table: As for `diff`.
+            others: As for `diff`.
 
         Example:
             >>> for changes in loft.diff_batches(1, table="actions"):
@@ -157,7 +158,7 @@ class Curating(Describing[Frame]):
             symbol: Its ticker.
             time: The date or instant.
             interval: By default a date means the daily bar, and an instant the finest one stored.
-            as_of: A version number, a snapshot's name or an instant.
+            others: As for `bars`.
 
         Example:
             >>> print(loft.explain("FAKE", "2023-07-14"))
@@ -181,13 +182,12 @@ class Curating(Describing[Frame]):
         """Correct the bar stamped `time`, or the action of that ex-date. Later writes keep it.
 
         Args:
-            symbol: Its ticker.
             time: The bar's stamp, or the ex-date.
             note: Why. It is kept with the version.
-            interval: By default a date means the daily bar, and an instant the finest one stored.
             values: Columns of the bar, or `split`, `dividend` (as paid) and `factor`. `split=1`,
                 `dividend=0` and `factor=1` cancel an action. With no values the bar is confirmed as
                 it stands.
+            others: As for `explain`.
 
         Example:
             >>> loft.fix("FAKE", "2023-07-14", volume=1_250_000, note="from the exchange")
@@ -230,11 +230,11 @@ class Curating(Describing[Frame]):
         are removed altogether.
 
         Args:
-            symbols: One ticker, several, or None for all.
-            start, end: As for `bars`.
+            symbols: One ticker or several. None means all.
             interval: That of bars, or "ticks", "quotes", "options", "book" or "actions". By default
                 all but actions.
-            note: Shown in the log beside the version.
+            note: Why. It is kept with the version.
+            others: As for `bars`.
 
         Example:
             >>> loft.delete("DUMMY", "2019", "2020", interval="1d")

@@ -53,15 +53,14 @@ class Databases(Reading[Frame]):
 
         Args:
             url: A `postgresql://` or `mysql://` URL.
-            table: The table or view.
+            table: The database's table or view.
             schema: Its schema, if not the default one.
             watermark: A column that grows as rows are written. Later imports then read only the
-                rows from its highest imported value, less `look_back`.
-            look_back: By default "3d", or 10,000 for integers.
+                rows from its highest imported value, less `look_back=`.
+            look_back: How far before the watermark to read again. By default "3d", or 10,000 for
+                integers.
             order_by: The column that orders tied ticks, if not the primary key.
-            symbol, interval, tz, calendar, basis, conditions, keep_ticks, replace, append,
-                adjusted_to, current_tickers, duplicates, columns, date_format, where, stamped,
-                skip_bad_rows, decimal, price_scale: As for `import_files`.
+            others: As for `import_files`.
 
         Example:
             >>> loft.import_database("postgresql://db/prices", "daily", watermark="updated")
@@ -105,9 +104,7 @@ class Databases(Reading[Frame]):
         """How `import_database` would understand the whole table. Stores nothing.
 
         Args:
-            url, table, schema, symbol, interval, tz, calendar, basis, conditions, keep_ticks,
-                replace, append, adjusted_to, current_tickers, duplicates, columns, date_format,
-                where, stamped, skip_bad_rows, decimal, price_scale: As for `import_database`.
+            others: As for `import_database`.
 
         Example:
             >>> loft.preview_database("postgresql://db/prices", "daily")
@@ -140,8 +137,8 @@ class Databases(Reading[Frame]):
             url: A `postgresql://` or `mysql://` URL, or the path of a `.duckdb` file.
             tables: Which of the store's tables to send.
             schema: Where the tables go, if not in the default schema.
-            as_of: A version number, a snapshot's name or an instant.
             replace: Send every row again, also over another store's export.
+            others: As for `bars`.
 
         Example:
             >>> loft.export_database("copy.duckdb", ["bars_1d", "actions"])

@@ -38,8 +38,8 @@ class Describing(Verbs[Frame]):
         spans that do not overlap.
 
         Args:
-            frame: A Polars, pandas or Arrow frame, or a CSV, Excel, JSON or Parquet file.
-            date_format: How dates are written, where they could be read either way: "%d/%m/%Y".
+            frame: A CSV, Excel, JSON or Parquet file, or a Polars, pandas or Arrow frame.
+            others: As for `write_table`.
 
         Example:
             >>> loft.write_instruments({"symbol": ["FAKE"], "currency": ["USD"]})
@@ -81,9 +81,11 @@ class Describing(Verbs[Frame]):
             currency: That of its prices, such as "USD" or "GBp".
             calendar: Its market's calendar, such as "XNYS" or "24/7".
             tags: These take the place of the tags that it has.
-            listed, delisted: Its first and last day.
-            root, expiry, multiplier: A future's product, its last day, and what one point of its
-                price is worth.
+            listed: Its first day.
+            delisted: Its last day.
+            root: A future's product.
+            expiry: A future's last day.
+            multiplier: What one point of a future's price is worth.
 
         Example:
             >>> loft.describe(["FAKE", "MOCK"], sector="Industrials")
@@ -113,8 +115,9 @@ class Describing(Verbs[Frame]):
         that held `new` and was delisted earlier stays reachable under a name like XYZ@2022-01-28.
 
         Args:
-            old, new: The two tickers.
-            on: The first day under the new one.
+            old: The ticker until now.
+            new: The ticker from now on.
+            on: The first day under the new ticker.
             append: Says that adjusted bars under the two tickers are on one scale.
             adjusted_to: "last" says that each ticker's are adjusted up to its own last bar.
 
@@ -198,11 +201,10 @@ class Describing(Verbs[Frame]):
         Args:
             on: The day; by default the newest stored one.
             index: Keep that day's members. A warning counts those without prices.
-            exchange, type, currency, sector, industry, tag: Keep those with this value, or one of
-                these.
-            top: Keep so many with the most dollar volume before `on`.
+            exchange, type, currency, sector, industry, tag: Keep those with one of these values.
+            top: Keep so many with the most dollar volume before that day.
             lookback: Over how many days that volume is counted.
-            as_of: A version number, a snapshot's name or an instant.
+            others: As for `bars`.
 
         Example:
             >>> loft.universe("2023-06-01", currency="USD", top=3)

@@ -39,10 +39,10 @@ class Exporting(Reading[Frame]):
         that exists is replaced, once the new one is whole.
 
         Args:
-            path: The file or, with `per_symbol`, the folder.
-            format: By default what the suffix names, or CSV with `per_symbol`.
+            path: The file or, with `per_symbol=True`, the folder.
+            format: By default what the suffix names, or CSV with `per_symbol=True`.
             per_symbol: Write a file for each symbol that has rows.
-            symbols, start, end, interval, adjust, hours, as_of: As for `replay`.
+            others: As for `replay`.
 
         Example:
             >>> loft.export("fake.parquet", "FAKE", "2024", adjust="all")

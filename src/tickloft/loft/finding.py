@@ -24,9 +24,9 @@ class Finding(Verbs[Frame]):
         Continuous futures are among them.
 
         Args:
-            text: Words, whose case, accents and punctuation do not matter.
-            market: An exchange, or the calendar of instruments without one.
-            tag: A tag, in any case.
+            text: Words of a symbol, name or ISIN. Case, accents and punctuation do not matter.
+            market: Only this exchange, or this calendar of instruments without one.
+            tag: Only those with this tag, in any case.
 
         Example:
             >>> loft.search("rocket")
@@ -52,10 +52,10 @@ class Finding(Verbs[Frame]):
         the one that a continuous future holds.
 
         Args:
-            symbols: One ticker, several, or None for all.
-            adjust: `none`, `splits` or `all`, as for `bars`. The change is net of the same actions.
-            hours: `regular` or `all`, for days that are derived.
-            as_of: A version number, a snapshot's name or an instant.
+            symbols: One ticker or several. None means all.
+            adjust: What the bar, and its change, are adjusted for.
+            hours: The `regular` session or `all` hours, for days that are derived.
+            others: As for `bars`.
 
         Example:
             >>> loft.latest(["FAKE", "MOCK"])
@@ -88,17 +88,14 @@ class Finding(Verbs[Frame]):
         that could not be judged.
 
         Args:
-            where: Conditions in the language of `features`, all of which must hold.
+            where: Conditions such as `rsi(14) < 30`, all of which must hold.
             features: Specs, each of which adds a column. Ranks are among the instruments that pass
-                the filters below, whatever `where` keeps.
+                the filters, whatever the conditions keep.
             sort: A column, after a minus to descend. Stale, delisted and expired rows come last,
                 unless it holds text or days.
-            text: Words of a symbol, name or ISIN, as for `search`.
-            market: An exchange, or the calendar of instruments without one.
-            tag: A tag, in any case.
-            sector: A sector.
-            index: Keeps its members, as of the last day that most of them have.
-            as_of: A version number, a snapshot's name or an instant.
+            sector: Only this sector.
+            index: Only its members, as of the last day that most of them have.
+            others: As for `search` and `bars`.
 
         Example:
             >>> loft.screen("close > sma(50)", features="rsi(14)", sort="-rsi(14)").frame

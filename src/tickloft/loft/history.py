@@ -34,7 +34,7 @@ class History(Verbs[Frame]):
         """Name a version, so that pruning spares it. Gives its number.
 
         Args:
-            name: What reads then take as their `as_of`.
+            name: What reads then take as their `as_of=`.
             as_of: The version to name; by default the newest.
 
         Example:

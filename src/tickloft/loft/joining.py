@@ -51,14 +51,14 @@ class Joining(Reading[Frame]):
 
         Args:
             rows: A Polars or pandas frame with `time`, and `symbol` if the table has symbols.
-            table: The name given to `write_table`.
+            table: An own table, by the name given to `write_table`.
             columns: The table's columns to add; by default all.
             tolerance: How old a record may be, such as "90d" or "36h". Older ones give nulls.
             interval: The length of the bars whose starts `time` holds. "ticks" says that they are
                 instants. By default it is that of the stored bars which the rows are; other dates
                 are days, and other instants are taken as they are.
             hours: "all" if the rows are days of all hours, which end after the close.
-            as_of: A version number, a snapshot's name or an instant.
+            others: As for `bars`.
 
         Example:
             >>> loft.write_table("earnings", "earnings.csv", known_at="announced")
@@ -84,7 +84,7 @@ class Joining(Reading[Frame]):
 
         Args:
             trades: A Polars or pandas frame with `symbol`, and instants in `time`.
-            as_of: A version number, a snapshot's name or an instant.
+            others: As for `bars`.
 
         Example:
             >>> loft.join_quotes(loft.ticks("FAKE", "2024-03-08", "2024-03-08"))
@@ -112,7 +112,7 @@ class Joining(Reading[Frame]):
         Args:
             statement: "income", "balance" or "cash_flow".
             period: "quarter" or "annual".
-            rows, tolerance, interval, as_of: As for `join`.
+            others: As for `join`.
 
         Example:
             >>> loft.sync("fmp", "AAPL", data=["bars", "statements"])
@@ -138,7 +138,7 @@ class Joining(Reading[Frame]):
         """Each bar beside the Treasury yields public at its end, as `rate_10y` and so on.
 
         Args:
-            rows, tolerance, interval, as_of: As for `join`.
+            others: As for `join`.
 
         Example:
             >>> loft.sync("fmp", data="rates")
@@ -172,7 +172,7 @@ class Joining(Reading[Frame]):
             streams: Any of "ticks", "quotes", "actions", own tables, and intervals such as "5m"
                 or "5m mid". An event has every column of its row.
             follow: Then give new ticks, quotes and bars as they arrive, until `end` has passed.
-            symbols, start, end, hours, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> for event in loft.events("FAKE", "2024", streams=["1h", "actions"]):

@@ -48,15 +48,16 @@ class Reading(Verbs[Frame]):
         If any is still under way, a column `unfinished` marks it.
 
         Args:
-            symbols: One ticker, several, or None for all.
+            symbols: One ticker or several. By default, all.
             start: The first day or instant. A date means that whole trading day of the symbol's
                 calendar, or the UTC day without one.
             end: The last day or instant, which is included.
             interval: Such as `5m`, `1d` or `1w`. What is not stored is derived from finer rows.
                 Also `500 trades`, `1e4 volume` or `1e6 dollars` of ticks, and `5m mid` of quotes.
-            adjust: `none`, `splits`, or `all` for dividends and rolls too. `difference` shifts
-                the earlier bars of a continuous future such as `ES.v.0`.
-            hours: `regular` or `all`. By default days are regular and shorter bars are all.
+            adjust: For `none`, for `splits`, or for `all`, which adds dividends and rolls.
+                `difference` shifts the earlier bars of a continuous future such as `ES.v.0`.
+            hours: The `regular` session, or `all` hours. By default days are regular and shorter
+                bars are all.
             index: Keep a symbol's rows only while it is a member of this index.
             currency: Convert prices to this, at the last rate known by each bar's end.
             columns: The columns to give after `time` and `symbol`. Fewer are quicker to read.
@@ -86,7 +87,7 @@ class Reading(Verbs[Frame]):
         """Trades sorted by (time, symbol). Those that share both keep their source order.
 
         Args:
-            symbols, start, end, columns, tz, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> loft.ticks("FAKE", "2024-03-08T14:30:00Z", "2024-03-08T14:35:00Z")
@@ -108,7 +109,7 @@ class Reading(Verbs[Frame]):
         """Bids and asks, in the order of `ticks`.
 
         Args:
-            symbols, start, end, columns, tz, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> loft.quotes("FAKE", "2024-03-08", columns=["bid", "ask"])
@@ -141,7 +142,7 @@ class Reading(Verbs[Frame]):
             interval: That of bars, or `ticks`, `quotes`, `options` or `book` to replay those.
             follow: Then give new rows as they arrive, late ones included, until `end` has passed.
                 A bar comes when it has ended.
-            symbols, start, end, adjust, hours, index, currency, columns, tz, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> for batch in loft.replay(interval="1m", columns=["close"]):
@@ -172,7 +173,7 @@ class Reading(Verbs[Frame]):
         """Each stored series: symbol, interval, rows, first, last, basis and calendar.
 
         Args:
-            symbols, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> loft.ls("FAKE")

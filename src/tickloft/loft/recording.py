@@ -24,10 +24,8 @@ class Recording(Reading[Frame]):
         """Take live rows from a source of your own. Reads and followers see them at once.
 
         Args:
-            calendar: The exchange's calendar, such as "24/7" or "XNYS".
-            conditions: The table that says which trades set prices, by name or file.
-            tz: The zone of clock times that carry no offset.
             name: What `recorders` and `status` call it.
+            others: As for `import_files`.
 
         Example:
             >>> trades = pl.DataFrame({"time": ["2024-03-08T15:00:00Z"], "price": 0.6, "size": 10})

@@ -47,18 +47,19 @@ class Research(Reading[Frame]):
         """Time, symbol and a column for each feature, for the rows of `bars`.
 
         Bars before `start` warm the features up. A column `unfinished` marks any bar under way.
+        A feature may also be a Polars expression with an alias, and a mapping names the columns.
 
         Args:
             features: Specs such as `sma(20)`, `rank(ret(20), by=sector)` or
-                `close / earnings.eps`, or Polars expressions with an alias. A mapping
-                names the columns.
+                `close / earnings.eps`. A column is named after its spec, unless you name it.
             units: With "own", each value uses prices as adjusted on its own date. "end" uses the
                 adjusted bars of the whole read, which suits a chart but knows later actions.
-            table_units: Units for this call alone, such as `{"earnings.income": "money"}`.
-                `write_table` keeps them. The key `statements` takes "as filed" or "restated".
+            table_units: Units for this call alone, by column, such as "money" for
+                `earnings.income`. `write_table` keeps them. `statements` takes "as filed" or
+                "restated".
             index: Keeps a symbol's rows only while it is a member, and ranks among members.
             currency: Converts prices first, so that returns hold the currency's move.
-            symbols, start, end, interval, adjust, hours, tz, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> loft.features({"trend": "close / sma(50) - 1", "order": "rank(trend)"})
@@ -98,13 +99,13 @@ class Research(Reading[Frame]):
     ) -> Frame:
         """Time, then a column for each symbol in the order given, of a bar column or a feature.
 
+        A number as `fill` carries a value over at most that many rows.
+
         Args:
-            column: A column of the bars, or one feature.
+            column: A column of the bars, such as `close`, or one feature.
             adjust: By default "none" for a column, and "all" for a feature.
-            fill: Holes are null. True carries the last value over them, and a number over at most
-                that many rows.
-            symbols, start, end, interval, hours, table_units, index, currency, tz, as_of: As for
-                `features`.
+            fill: Carry the last value over holes, which are otherwise null.
+            others: As for `features`.
 
         Example:
             >>> loft.panel("close", ["FAKE", "MOCK"], "2020", "2023", adjust="all")
@@ -143,11 +144,10 @@ class Research(Reading[Frame]):
 
         Args:
             label: `fwd_ret(n)` or `fwd_logret(n)` runs from a row's close over n bars, and
-                `fwd_ret(open, n)` from the next open. A list gives several. No label reaches past
-                `end`, and that of a delisted symbol runs to its last price.
+                `fwd_ret(open, n)` from the next open. Several may be given. No label reaches
+                past the end, and that of a delisted symbol runs to its last price.
             where: A condition such as `close > 5`. Only the rows that meet it are kept.
-            features, symbols, start, end, interval, adjust, hours, table_units, index, currency,
-                tz, as_of: As for `features`.
+            others: As for `features`.
 
         Example:
             >>> loft.dataset("rank(ret(60))", "fwd_ret(open, 20)").report()
@@ -185,11 +185,11 @@ class Research(Reading[Frame]):
 
         Args:
             features: By default some returns, volatility, RSI and the distance from an average.
+            label: `fwd_ret(n)`, `fwd_logret(n)` or `fwd_ret(open, n)`, as for `dataset`.
             folds: How many stretches of time to test on.
             embargo: Stamps left out between training and test; by default the label's n.
             model: Overrides XGBoost's parameters, and `rounds`.
-            label, symbols, start, end, interval, adjust, hours, table_units, index, currency,
-                as_of: As for `dataset`.
+            others: As for `dataset`.
 
         Example:
             >>> loft.forecast(["ret(5)", "rsi(14)"], "fwd_ret(5)", "FAKE").verdict
@@ -231,11 +231,12 @@ class Research(Reading[Frame]):
         return, and `abnormal` is that less the benchmark's.
 
         Args:
-            table: The name given to `write_table`. One without symbols applies to every symbol.
-            start, end: Keep the rows that became known in this span. No window reaches past `end`.
-            before, after: How many bars to give on each side of offset 0.
+            table: An own table, whose rows are the events. One without symbols applies to all.
+            start: Keep the rows that became known from this day or instant.
+            end: And up to this one. No window reaches past it.
+            before, after: How many bars to give on that side of offset 0.
             benchmark: A symbol. Without it, `abnormal` is null.
-            symbols, interval, hours, currency, tz, as_of: As for `bars`.
+            others: As for `bars`.
 
         Example:
             >>> loft.write_table("earnings", "earnings.csv", known_at="announced")
@@ -271,7 +272,7 @@ class Research(Reading[Frame]):
 
         Args:
             interval: Of the bars.
-            features: Specs, as for `features`.
+            features: Specs such as `sma(20)`.
             symbols: Whose rows to store; by default everybody's.
 
         Example:
@@ -299,7 +300,7 @@ class Research(Reading[Frame]):
 
         Args:
             symbol: One ticker. To compare several, plot their `panel`.
-            start, end, features, interval, adjust, hours, table_units, as_of: As for `features`.
+            others: As for `features`.
 
         Example:
             >>> loft.plot("FAKE", "2023", features=["sma(50)", "rsi(14)"])

@@ -32,15 +32,16 @@ class Sql(Reading[Frame]):
     ) -> Frame:
         """Run DuckDB SQL on the store's tables, `bars_<interval>` and `bars_<interval>_adjusted`.
 
+        Those views hold the rows that a read of `symbols`, `start` and `end` gives.
+
         Args:
             query: One statement, or several of which the last gives the result.
             parameters: Values for `?` as a list, or for `$name` as a mapping.
-            symbols, start, end: Keep the views of bars, ticks and quotes to the rows that a
-                read with these arguments gives.
+            symbols: Keep the views of bars, ticks and quotes to these symbols.
             frames: Your own Polars or pandas frames, as tables of these names. A named
                 index of a pandas frame becomes a column.
             tz: Show the times of the result in this zone. The query itself runs in UTC.
-            as_of: A version number, a snapshot's name or an instant.
+            others: As for `bars`.
 
         Example:
             >>> loft.sql("select symbol, max(close) from bars_1d group by all", start="2024")
@@ -68,7 +69,7 @@ class Sql(Reading[Frame]):
         """The result of `sql` as a series of frames, without holding all of it.
 
         Args:
-            query, parameters, symbols, start, end, frames, tz, as_of: As for `sql`.
+            others: As for `sql`.
 
         Example:
             >>> for frame in loft.sql_batches("from ticks", symbols="DUMMY"):

@@ -55,18 +55,18 @@ class Syncing(Writing[Frame]):
         `SyncFailedError` carries the report.
 
         Args:
-            vendor: yahoo, alpaca, tiingo, fmp, finnhub, a crypto exchange or a plug-in.
+            vendor: yahoo, alpaca, tiingo, fmp, finnhub, an exchange such as kraken, or a plug-in.
             symbols: In the vendor's spelling.
             start: The first day, month or year. Default: all daily history, or recent intraday.
             end: The last day, month or year. Default: the present.
             symbols_from: A file with one symbol a line, or a table with a `symbol` column.
             interval: Of the bars. Default: 1d.
-            data: What to fetch, such as `["bars", "statements"]`. Default: bars.
+            data: What to fetch, such as "bars", "ticks" and "statements". Default: bars.
             universe: Instead of symbols, filters on the vendor's ticker list.
-            calendar: For symbols whose spelling does not tell.
+            calendar: The calendar of symbols whose spelling does not tell.
             tz: The market's zone, if no calendar fits.
-            exchange: Whose archives to fetch.
-            keep_ticks: False stores only the bars built from ticks.
+            exchange: Whose archives to fetch, such as "us" or "to".
+            keep_ticks: Whether to store ticks as well as the bars that they make.
             revise: How many of the last sessions to fetch again. Default: 3.
             settle: Answers to a sync's questions, such as "IR 2020-03-02 split=1".
                 Each is stored as a `fix`.
@@ -130,9 +130,7 @@ class Syncing(Writing[Frame]):
         and retried, not raised.
 
         Args:
-            settings: The settings file. Default: ./tickloft.toml.
-            jobs: Run only the jobs of these names.
-            progress: Called with a job's name, its tasks done and its tasks in all.
+            others: As for `sync`.
 
         Example:
             >>> for report in loft.watch():
@@ -186,10 +184,7 @@ class Syncing(Writing[Frame]):
             interval: Of the series.
             source: Fill every hole from this second vendor instead. It must be on the series'
                 basis and agree with the bars around the hole. Stored bars do not change.
-            settle: Answers to its questions, as for `sync`.
-            settings: The settings file. Default: ./tickloft.toml.
-            plan: The name of your plan, or its limits, such as "300/minute".
-            progress: Called with a job's name, its tasks done and its tasks in all.
+            others: As for `sync`.
 
         Example:
             >>> loft.sync("yahoo", "AAPL")

@@ -49,8 +49,8 @@ class Tables(Verbs[Frame]):
 
         Args:
             name: Letters, digits and `_`. Case does not matter.
-            frame: A Polars or pandas frame, or the path of a file, with any columns. Leave it
-                out to state only `units`.
+            frame: A file, or a Polars or pandas frame, with any columns. Leave it out to state
+                only `units=`.
             known_at: The column that says when a row became known; a date counts from the end
                 of that day. By default the one the table has, or the column `known_at`.
             period: The column that says which period a row reports on. By default as the
@@ -64,7 +64,7 @@ class Tables(Verbs[Frame]):
             periods: Whether periods such as 45382 are a spreadsheet's "dates" or "numbers".
             tz: The zone of times that have none.
             date_format: How dates are written, such as "%d/%m/%Y".
-            replace: Whether these rows take the place of the whole table.
+            replace: Put these rows in place of the whole table.
             note: Shown in the log beside the version.
 
         Example:
@@ -126,8 +126,8 @@ class Tables(Verbs[Frame]):
         Args:
             name: The name given to `write_table`.
             symbols: Whose rows to delete; by default everybody's.
-            start, end: The first and last `known_at` to delete. Without a zone they are in UTC.
-            note: Shown in the log beside the version.
+            start, end: An end of the span of `known_at` to delete. Without a zone it is in UTC.
+            others: As for `write_table`.
 
         Example:
             >>> loft.write_table("earnings", "earnings.csv", known_at="announced")
@@ -154,7 +154,7 @@ class Tables(Verbs[Frame]):
         """Your own tables: name, rows, known_at, period and columns.
 
         Args:
-            as_of: A version number, a snapshot's name or an instant.
+            others: As for `bars`.
 
         Example:
             >>> loft.tables()["name"]
@@ -169,8 +169,8 @@ class Tables(Verbs[Frame]):
 
         Args:
             name: One of your own tables, or one of the store's, such as "instruments".
-            as_of: A version number, a snapshot's name or an instant.
             tz: Show times in this zone.
+            others: As for `bars`.
 
         Example:
             >>> loft.table("actions")
@@ -193,14 +193,13 @@ class Tables(Verbs[Frame]):
 
         Args:
             index: Its name, such as "SP500".
-            frame: A Polars or pandas frame, or the path of a file, with a row for each spell:
+            frame: A file, or a Polars or pandas frame, with a row for each spell:
                 `symbol` as it was then, `added`, and `removed`, which is the first day out or
                 null. A spell takes the place of the symbol's stored ones that it overlaps.
                 Or the whole list for each `date`, in `symbol` or, with commas, in `tickers`.
             last_day: Whether a spell's end date is still "in" the index, or already "out".
-            date_format: How dates are written, such as "%d/%m/%Y".
-            replace: Whether these spells take the place of all that the index has.
-            note: Shown in the log beside the version.
+            replace: Put these spells in place of all that the index has.
+            others: As for `write_table`.
 
         Example:
             >>> loft.write_members("TOP", "members.csv")
@@ -224,7 +223,7 @@ class Tables(Verbs[Frame]):
 
         Args:
             index: The name given to `write_members`.
-            note: Shown in the log beside the version.
+            others: As for `write_table`.
 
         Example:
             >>> loft.write_members("TOP", "members.csv")
@@ -257,8 +256,8 @@ class Tables(Verbs[Frame]):
         Args:
             index: The name given to `write_members`.
             on: One day, for the members of that day.
-            start, end: A span, for all who were members within it. By default all time.
-            as_of: A version number, a snapshot's name or an instant.
+            start, end: An end of a span, for all who were members within it. By default all time.
+            others: As for `bars`.
 
         Example:
             >>> loft.write_members("TOP", "members.csv")

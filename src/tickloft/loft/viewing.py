@@ -77,7 +77,7 @@ class Viewing(Finding[Frame]):
         """The rows of `screen` without conditions.
 
         Args:
-            text, market, tag, sector, index, features, as_of: As for `screen`.
+            others: As for `screen`.
 
         Example:
             >>> loft.market(tag="Large cap", features="rsi(14)")
@@ -107,7 +107,7 @@ class Viewing(Finding[Frame]):
                 A third item states the currency of prices that have none in the store. A fourth
                 is the day on which the shares were counted, so that later splits multiply them.
             currency: That of the total. By default, the one that most holdings are in.
-            as_of: A version number, a snapshot's name or an instant.
+            others: As for `bars`.
 
         Example:
             >>> loft.portfolio([("FAKE", 10), ("MOCK", 25)]).total
@@ -145,17 +145,14 @@ class Viewing(Finding[Frame]):
 
         Args:
             symbols: One ticker, or several. Dates are trading days of the first one's calendar.
-            start: The first day or instant.
-            end: The last day or instant.
             last: `1d`, `6mo`, `5y` or `ytd`, counted back from the end in place of `start`.
             interval: `auto`, or one to keep to.
             adjust: As for `bars`, but up to the newest bar whatever `end` is.
-            hours: `regular` or `all`.
             features: Specs, which are worked out for the first symbol.
             points: The most bars in view.
             count: Show just so many bars up to `end`, of `interval` or `prefer`.
             prefer: With `count`, the interval that `auto` takes if it is stored for the span.
-            as_of: A version number, a snapshot's name or an instant.
+            others: As for `bars`.
 
         Example:
             >>> loft.chart("FAKE", last="6mo").bars
@@ -191,9 +188,7 @@ class Viewing(Finding[Frame]):
 
         Args:
             symbol: One ticker.
-            interval: Such as `5m` or `1d`.
-            adjust: `none`, `splits`, `all` or `difference`.
-            hours: `regular` or `all`.
+            others: As for `bars`.
 
         Example:
             >>> loft.applied("FAKE")
@@ -208,7 +203,7 @@ class Viewing(Finding[Frame]):
         """Each symbol's first and last day, and its missing sessions and bars, worst first.
 
         Args:
-            symbols: One ticker, several, or None for all.
+            symbols: One ticker or several. None means all.
 
         Example:
             >>> loft.coverage(["FAKE", "MOCK"])

@@ -74,7 +74,7 @@ class Writing(Reading[Frame]):
             symbol: Store the rows under this symbol.
             interval: The length of the bars, if their stamps do not settle it.
             tz: The zone of clock times that carry no offset.
-            calendar: The exchange's calendar, such as "XNYS".
+            calendar: The exchange's calendar, such as "XNYS", "24/7" or "FX".
             basis: What the prices are already adjusted for: "raw", "splits" or "all".
             conditions: The table that says which trades set prices, by name or file.
             keep_ticks: Whether to store ticks as well as the bars that they make.
@@ -85,7 +85,7 @@ class Writing(Reading[Frame]):
                 download. "last" means each input's own last bar.
             current_tickers: Old rows carry today's tickers too.
             duplicates: Which to keep of two different bars for one time, or ticks for one trade.
-            columns: Each role's column, by name or position, as in `{"close": "Px"}`.
+            columns: Each role's column, by its name or position, such as "Px" for "close".
             date_format: A pattern such as "%d/%m/%Y", or "s", "ms", "us" or "ns".
             on: The day of a file that names none.
             where: Read only the rows whose columns hold these texts.
@@ -93,11 +93,11 @@ class Writing(Reading[Frame]):
             skip_bad_rows: Skip and count the rows that cannot be read.
             decimal: The decimal mark.
             price_scale: What to multiply prices by, if they are kept as integers.
-            encoding: The files' text encoding.
+            encoding: The files' text encoding, such as "gbk" or "cp932".
             only: Import just the inputs of these names, as a report gives them.
             progress: Called with the bytes and rows done so far.
             executor: An Executor or Dask client that runs the days of archives.
-            cluster: The address of a Dask scheduler that does so.
+            cluster: Run the days of archives on the Dask scheduler at this address.
 
         Example:
             >>> loft.import_files("prices/*.csv", calendar="XNYS")
@@ -169,9 +169,7 @@ class Writing(Reading[Frame]):
         It does not look for conflicts with stored rows.
 
         Args:
-            paths, symbol, interval, tz, calendar, basis, conditions, keep_ticks, replace, append,
-                adjusted_to, current_tickers, duplicates, columns, date_format, on, where, stamped,
-                skip_bad_rows, decimal, price_scale, encoding: As for `import_files`.
+            others: As for `import_files`.
 
         Example:
             >>> loft.preview("prices/KO.csv")
@@ -246,9 +244,7 @@ class Writing(Reading[Frame]):
 
         Args:
             frame: A Polars, pandas or Arrow frame. The time may be a pandas index.
-            symbol, interval, tz, calendar, basis, replace, append, adjusted_to, current_tickers,
-                duplicates, columns, date_format, where, stamped, skip_bad_rows, decimal,
-                price_scale: As for `import_files`.
+            others: As for `import_files`.
 
         Example:
             >>> frame = pl.DataFrame({"date": ["2024-03-08"], "close": [59.52]})
@@ -280,10 +276,7 @@ class Writing(Reading[Frame]):
         """Add trades (time, symbol, price, size), in any order, and the bars they make.
 
         Args:
-            frame: A Polars, pandas or Arrow frame. The time may be a pandas index.
-            symbol, tz, calendar, basis, conditions, keep_ticks, replace, append, current_tickers,
-                duplicates, columns, date_format, where, skip_bad_rows, decimal, price_scale: As for
-                `import_files`.
+            others: As for `write_bars`.
 
         Example:
             >>> trades = pl.DataFrame({"time": ["2024-03-08T15:00:00Z"], "price": 59.4, "size": 10})
@@ -313,9 +306,7 @@ class Writing(Reading[Frame]):
         """Add quotes (time, symbol, bid, ask, bid_size, ask_size), under the rules for ticks.
 
         Args:
-            frame: A Polars, pandas or Arrow frame. The time may be a pandas index.
-            symbol, tz, calendar, basis, replace, append, current_tickers, duplicates, columns,
-                date_format, where, skip_bad_rows, decimal, price_scale: As for `import_files`.
+            others: As for `write_bars`.
 
         Example:
             >>> quotes = pl.DataFrame({"time": ["2024-03-08T15:00:00Z"], "bid": 59.3, "ask": 59.4})
@@ -338,13 +329,13 @@ class Writing(Reading[Frame]):
         they disagree.
 
         Args:
-            frame: A frame or the path of a file. It has symbol and ex_date, and any of split (new
+            frame: A file or a frame. It has symbol and ex_date, and any of split (new
                 shares per old), dividend, factor (what earlier prices are multiplied by) and the
                 dividend's currency.
             symbol: The ticker of all rows.
             basis: "splits" if dividends are divided by later splits. By default they are as paid.
-            date_format: How dates are written, where they could be read either way: "%d/%m/%Y".
             append: Store an action even if an equal one is stored a few days away.
+            others: As for `write_table`.
 
         Example:
             >>> loft.write_actions({"symbol": ["FAKE"], "ex_date": ["2023-07-17"], "split": [4]})
