@@ -18,7 +18,7 @@ from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import slice_order, sort_runs, sorted_run_starts, stamps, time_slices
 from tickloft.kernels.packing import Array, narrowest, pack
 from tickloft.kernels.threads import ahead, threads_for
-from tickloft.market.schema import BOOK, INSTRUMENT
+from tickloft.market.schema import BOOK, CONTRACT, INSTRUMENT
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.cache.checkpoints import make_checkpoints
 from tickloft.store.cache.segments import BY_SYMBOL, BY_TIME, Segment, Segments
@@ -35,6 +35,7 @@ CODES = "codes"  # in a copy by time: each row's code
 RANKS = "ranks"  # in a copy by time: the order of codes among rows that share a stamp
 MARKS = "marks"  # in a copy by time: the stamp of one row in every MARK_ROWS
 MARK_ROWS = 2048
+ROWS = "rows"  # in a copy by contract: each contract's first row, then the count of rows
 
 # A smaller table is read from Parquet in a fraction of a second, so a write need not copy it.
 _LARGE_FILES = 8
@@ -131,7 +132,10 @@ def make_copies(segment: Segment, instruments: Instruments) -> None:
             columns, arrays = packed
             segment.save(BY_SYMBOL, columns, arrays)
             if segment.has_room():
-                segment.save(BY_TIME, columns, _by_time(columns, arrays, instruments))
+                _, order = segment.names
+                in_time = order == BY_TIME
+                arrays = _by_time(columns, arrays, instruments) if in_time else _by_contract(arrays)
+                segment.save(order, columns, arrays)
     finally:
         del making[name]
 
@@ -159,6 +163,26 @@ def _by_symbol(segment: Segment) -> tuple[dict[str, Any], dict[str, Array]] | No
             arrays[values_of(name)] = values if order is None else values.take(order)
             arrays[extra_of(name)] = packing.extra
     return columns, arrays
+
+
+def _by_contract(by_symbol: dict[str, Array]) -> dict[str, Array]:
+    """Each option's rows side by side.
+
+    The columns that name a contract have a value for each contract, which STARTS counts.
+    """
+    arrays, starts, labels = dict(by_symbol), by_symbol[STARTS], [*map(values_of, CONTRACT)]
+    codes = np.arange(len(starts) - 1, dtype=narrowest(len(starts))).repeat(np.diff(starts))
+    order = np.lexsort([*(arrays[name] for name in labels[::-1]), codes])
+    opens = np.zeros(len(order) + 1, np.bool_)
+    opens[starts] = True
+    for name in by_symbol:
+        if name.startswith(values_of("")):
+            values = arrays[name] = arrays[name].take(order)
+            if name in labels:
+                opens[1:-1] |= values[1:] != values[:-1]
+    rows = np.flatnonzero(opens)
+    arrays |= {name: arrays[name].take(rows[:-1]) for name in labels}
+    return arrays | {STARTS: rows.searchsorted(starts), ROWS: rows.astype(narrowest(len(order)))}
 
 
 def _by_time(
