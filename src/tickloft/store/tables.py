@@ -15,7 +15,7 @@ import polars as pl
 from isal.isal_zlib import crc32
 
 from tickloft.errors import StoreError
-from tickloft.market.schema import INSTRUMENT, SEQUENCE, Shape
+from tickloft.market.schema import INSTRUMENT, OPTIONS, SEQUENCE, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.backends.folder import Folder
 from tickloft.store.files.columns import TYPES, type_name
@@ -26,7 +26,7 @@ from tickloft.store.lookups.extents import KnownExtents, MeasuredFile, derive, m
 
 FILE_ROWS = 1_000_000
 SMALL_ROWS = FILE_ROWS // 4  # a file with fewer is soon merged with others
-DATA_FILE_NAME = re.compile(r"part-[0-9a-f]{32}-([0-9a-f]{8})\.parquet")
+DATA_FILE_NAME = re.compile(r"part-[0-9a-f]{32}(?:_-?\d+)*-([0-9a-f]{8})\.parquet")
 OWN_PREFIX = "table_"  # of the tables that users write with `write_table`
 _NARROW_KEYS = 32  # a read of this many keys or fewer needs few of a file's row groups
 
@@ -39,6 +39,12 @@ def named_checksum(name: str) -> int | None:
     """The checksum in a data file's name. None for any other file."""
     named = DATA_FILE_NAME.fullmatch(name.rpartition("/")[2])
     return int(named[1], 16) if named else None
+
+
+def may_expire(file: DataFile, first: int, last: int) -> bool:
+    """Whether a file of options may hold contracts that expire from one day to another."""
+    days = [*map(int, file.name.rpartition("-")[0].split("_")[1:])]
+    return not days or (days[0] <= last and first <= days[1])
 
 
 def read_checked(folder: Folder, name: str) -> bytes:
@@ -283,7 +289,11 @@ class Table:
     def write(self, rows: pl.DataFrame) -> DataFile:
         """Write a file that no version lists yet. Time series come sorted by (symbol, time)."""
         content, checksum = encode(rows, self.columns, series=self.ranged)
-        name = f"part-{uuid.uuid4().hex}-{checksum:08x}.parquet"
+        mark = uuid.uuid4().hex
+        if self.name == OPTIONS.table:  # so that a read of one contract need not open every file
+            days = rows["expiry"].to_physical().to_numpy()
+            mark += f"_{days.min()}_{days.max()}"
+        name = f"part-{mark}-{checksum:08x}.parquet"
         self.folder.put(f"{self.name}/{name}", content)
         if not self.ranged:
             return DataFile(name, len(content), len(rows))

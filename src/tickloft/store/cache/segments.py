@@ -10,14 +10,14 @@ from itertools import pairwise
 from typing import Any
 
 from tickloft.kernels.packing import Array
-from tickloft.market.schema import INSTRUMENT
+from tickloft.market.schema import INSTRUMENT, OPTIONS
 from tickloft.store.cache.blocks import BlockFile
 from tickloft.store.cache.folder import Cache
 from tickloft.store.files.slabs import narrowed, with_whole_slabs
 from tickloft.store.files.windows import rows_within, stable_edges
 from tickloft.store.tables import FILE_ROWS, SMALL_ROWS, DataFile, Table
 
-BY_SYMBOL, BY_TIME = "by-symbol", "by-time"
+BY_SYMBOL, BY_TIME, BY_CONTRACT = "by-symbol", "by-time", "by-contract"
 SEGMENT_ROWS = FILE_ROWS * 9 // 2  # four full files, and room for some late rows; or one slab
 _ERA_FILES = 1024
 _PACKED_BYTES = 4  # of a value, as a rule
@@ -69,7 +69,9 @@ class Segment:
 
     def __init__(self, table: Table, cache: Cache, low: int, high: int) -> None:
         self.table, self.cache, self.low, self.high = table, cache, low, high
-        self.names = {order: f"{table.name}.{low}.{order}" for order in (BY_SYMBOL, BY_TIME)}
+        # Options are read by chain or by contract, and seldom replayed across the market.
+        orders = BY_SYMBOL, BY_CONTRACT if table.name == OPTIONS.table else BY_TIME
+        self.names = {order: f"{table.name}.{low}.{order}" for order in orders}
         self._judged: dict[str, tuple[object, list[DataFile] | None]] = {}
 
     @cached_property
