@@ -27,8 +27,10 @@ def invented_trades(prices: dict[str, float], since: int) -> Iterator[pl.DataFra
             moves = random.normal(0, _MOVE, count)
             walk = price * np.exp(moves.cumsum())
             prices[symbol] = walk[-1]
+            times = np.sort(random.integers(min(since, now - 1), now, count))
+            times[0] = min(since, now - 1)  # a recording counts from its first trade
             trades = {
-                "time": pl.Series(np.sort(random.integers(min(since, now - 1), now, count))),
+                "time": pl.Series(times),
                 "symbol": symbol,
                 "price": walk.round(2),
                 "size": (random.exponential(500 / price, count) + 1e-4).round(4),
