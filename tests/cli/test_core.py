@@ -104,5 +104,5 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "tickloft", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & {"polars", "numpy", "rich", "pyarrow", "pandas", "pydantic", "httpx"}

@@ -1,7 +1,6 @@
 import re
 
 import pytest
-import typer.main
 
 from tests.builders import daily
 from tickloft.cli import app
@@ -11,7 +10,7 @@ from tickloft.cli.layout import SECTIONS
 def test_each_command_has_one_section_and_a_summary_of_one_line(cli):
     text = cli("--help").out.decode()
     names = [name for section in SECTIONS.values() for name in section]
-    assert sorted(names) == sorted(typer.main.get_command(app).commands)
+    assert sorted(names) == sorted(app.commands)
     for name in names:
         assert re.search(rf"^  {name} +[A-Z].*[^.]\.$", text, re.MULTILINE), name
         assert not re.search(r"<(str|int|path|list)|\[\[|\{", cli(name, "-h").out.decode()), name

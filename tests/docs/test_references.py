@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 
+import click
 import pytest
-import typer.main
 
 import tickloft
 from tests.docs.pages import PAGES, ROOT, blocks, name, pages_with, prose, read
@@ -30,11 +30,12 @@ FOREIGN_OPTIONS = {
 def group():
     with suppress(SystemExit):
         main(["--version"])  # which registers the commands
-    return typer.main.get_command(app)
+    return app
 
 
 def options_of(command):
-    spellings = (one for param in command.params for one in (*param.opts, *param.secondary_opts))
+    params = command.get_params(click.Context(command))
+    spellings = (one for param in params for one in (*param.opts, *param.secondary_opts))
     return {"--help", *(one for one in spellings if one.startswith("-"))}
 
 

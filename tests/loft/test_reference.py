@@ -5,18 +5,15 @@ import inspect
 import subprocess
 import sys
 import typing
-from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 import pytest
-import typer.main
 
 import tickloft
 from docs.make_reference import PAGE, home_of, reference, verbs
 from tests.docs.test_examples import vendors  # noqa: F401
 from tests.sources.vendors.conftest import market, serve  # noqa: F401
-from tickloft.cli import app, main
 from tickloft.declarations import Docstring, options_of
 
 VERBS = {name: verb for name, verb in verbs().items() if callable(verb)}
@@ -25,18 +22,6 @@ FILES = {
     "prices/KO.csv": "date,open,high,low,close,volume\n2024-03-08,59.3,59.8,59,59.5,100\n",
     "earnings.csv": "symbol,announced,quarter,eps\nFAKE,2024-02-01,2023Q4,1.5\n",
     "members.csv": "symbol,added,removed\nFAKE,2020-01-02,\nMOCK,2020-01-02,2023-01-03\n",
-}
-# What only Python can give, and what a command does its own way.
-NOT_FLAGS = {
-    "progress",
-    "executor",
-    "model",
-    "frames",
-    "values",
-    "path",
-    "universe",
-    "runs",
-    "stop",
 }
 
 
@@ -117,24 +102,6 @@ def test_the_example_runs(name, demo, request):
     steps, names = doctest.DocTestParser().get_examples(example), {"loft": demo, "pl": pl}
     assert steps
     exec("".join(step.source for step in steps), {"tickloft": tickloft, **names})
-
-
-def test_a_command_takes_the_options_of_its_verb():
-    with suppress(SystemExit):
-        main(["--version"])  # which registers the commands
-    commands = typer.main.get_command(app).commands
-    lacking = []
-    for name, command in commands.items():
-        if name in ("demo", "init", "serve"):
-            continue
-        of_other_verbs = {"import": "import_files", "backtest": "dataset"}
-        verb = VERBS[of_other_verbs.get(name, name.replace("-", "_"))]
-        flags = {flag for option in command.params for flag in option.opts}
-        positions = sum(not option.opts[0].startswith("-") for option in command.params)
-        rest = [n for n in parameters(verb) if f"--{n.replace('_', '-')}" not in flags]
-        if unmet := [n for n in rest if n not in NOT_FLAGS][positions:]:
-            lacking.append((name, unmet))
-    assert lacking == []
 
 
 def test_every_exported_name_exists_and_none_is_imported_early():

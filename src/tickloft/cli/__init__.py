@@ -18,19 +18,14 @@ _COMMAND_MODULES = [
     "demo",
     "importing",
     "reading",
-    "shapes",
     "research",
-    "screen",
-    "sql",
     "tables",
     "export",
     "serve",
     "sync",
-    "recording",
     "curating",
     "describing",
     "history",
-    "backups",
 ]
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 

@@ -1,20 +1,22 @@
 """tickloft demo"""
 
+from __future__ import annotations
+
 import shlex
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 import tickloft
-from tickloft.cli.app import app, say
+from tickloft.cli.app import say
+from tickloft.cli.commands import command
 from tickloft.cli.importing import run_import
-from tickloft.cli.serve import PORT, Browser, Port, run_server
+from tickloft.cli.progress import status_line
+from tickloft.cli.serve import browser_option, port_option, run_server
 
 STORE = "tickloft-demo"
 _NEXT_STEPS = [
@@ -25,25 +27,23 @@ _NEXT_STEPS = [
     "bars --interval 1m -o bars.parquet",
 ]
 _LIVE_STEPS = ["bars FAKE/USD --interval 5s --follow", "latest", "status", "serve"]
-_HOUR_NS = 3600 * 10**9  # of history, so that a chart has something to show at once
+_HOUR_NS = 3600 * 10**9
 
 
-@app.command()
-def demo(
-    context: typer.Context,
-    serve: Annotated[bool, typer.Option("--serve", help="Then open the dashboard.")] = False,
-    live: Annotated[
-        bool, typer.Option("--live", help="Record an invented market instead, until stopped.")
-    ] = False,
-    port: Port = PORT,
-    browser: Browser = True,
-) -> None:
+@command("demo", verbs=[])
+@click.option("--serve", is_flag=True, help="Then open the dashboard.")
+@click.option("--live", is_flag=True, help="Record an invented market instead, until stopped.")
+@port_option
+@browser_option
+def demo(serve: bool, live: bool, port: int, browser: bool) -> None:
     """Fill a store with invented prices and ticks, and show some bars."""
+    import tempfile
+
     from tickloft.cli.output import as_table
     from tickloft.sources.demo import demo_history, demo_instruments, write_demo_archive
     from tickloft.sources.demo_shapes import demo_book, demo_chains
 
-    store = context.obj or STORE
+    store = click.get_current_context().obj or STORE
     loft = tickloft.open(store)
     if live:
         return _record(loft, store, (port, browser) if serve else None)
@@ -64,10 +64,9 @@ def demo(
     print(f'\nOr in Python:\n  for bars in tickloft.open({store!r}).replay(interval="1m"): ...')
 
 
-def _record(loft: "tickloft.Loft", store: str, serving: tuple[int, bool] | None) -> None:
+def _record(loft: tickloft.Loft, store: str, serving: tuple[int, bool] | None) -> None:
     from concurrent.futures import ThreadPoolExecutor, wait
 
-    from tickloft.cli.recording import status_line
     from tickloft.live.demo import PRICES, invented_trades
     from tickloft.live.session import ending_at_sigterm
 
@@ -75,10 +74,14 @@ def _record(loft: "tickloft.Loft", store: str, serving: tuple[int, bool] | None)
     with ending_at_sigterm(), loft.recorder(calendar="24/7", name="demo") as recorder:
         known = [symbol for symbol in loft.table("instruments")["symbol"] if symbol in PRICES]
         closes = dict(loft.latest(known).select("symbol", "close").drop_nulls().rows())
-        trades = invented_trades(PRICES | closes, time.time_ns() - (0 if known else _HOUR_NS))
+        # About an hour of history gives a chart something to show at once. It begins on the hour,
+        # or its first bar would lack a part and show as a gap.
+        now = time.time_ns()
+        since = now if known else (now - _HOUR_NS // 2) // _HOUR_NS * _HOUR_NS
+        trades = invented_trades(PRICES | closes, since)
         recorder.ticks(next(trades))
 
-        def feed(show: Callable[["tickloft.Health"], None]) -> None:
+        def feed(show: Callable[[tickloft.Health], None]) -> None:
             while not stop.is_set():
                 recorder.ticks(next(trades))
                 show(recorder.health)

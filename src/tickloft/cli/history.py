@@ -1,44 +1,37 @@
-"""Commands about versions and upkeep."""
+"""Commands about versions, upkeep and backups."""
 
-from typing import Annotated
+import sys
+from typing import Any
 
-import typer
+import click
 
-from tickloft.cli.app import AsOf, Format, Output, app, open_loft, say
+from tickloft.cli.app import open_loft, say
+from tickloft.cli.commands import Output, command, with_output
 
 
-@app.command()
-def log(
-    context: typer.Context,
-    limit: Annotated[
-        int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="The newest N.")
-    ] = None,
-    format: Format = None,
-    output: Output = None,
-) -> None:
+@command("log")
+@with_output
+@click.option("--limit", "-n", type=click.IntRange(min=1), metavar="N")
+def log(out: Output, limit: int | None) -> None:
     """List the versions, newest first."""
-    from tickloft.cli.output import emit
-
-    emit(open_loft(context).log(limit), format, output)
+    out.emit(open_loft().log(limit))
 
 
-@app.command()
-def snapshot(
-    context: typer.Context,
-    name: Annotated[str | None, typer.Argument(help="Leave out to list the snapshots.")] = None,
-    as_of: AsOf = None,
-    delete: Annotated[bool, typer.Option("--delete", help="Forget the name.")] = False,
-) -> None:
-    """Name a version, to read it later with --as-of."""
-    loft = open_loft(context)
+@command("snapshot", name="[NAME]")
+@click.option("--delete", is_flag=True, help="Forget the name.")
+def snapshot(delete: bool, name: str | None = None, as_of: str | None = None) -> None:
+    """Name a version, to read it later with --as-of.
+
+    Without a name, lists the snapshots.
+    """
+    loft = open_loft()
     if name is None and (delete or as_of):
-        raise typer.BadParameter("give the snapshot's name")
+        raise click.BadParameter("give the snapshot's name")
     if name is None:
         import polars as pl
 
-        from tickloft.cli.output import emit
-
-        emit(pl.DataFrame([*loft.snapshots().items()], ["snapshot", "version"], orient="row"))
+        rows = pl.DataFrame([*loft.snapshots().items()], ["snapshot", "version"], orient="row")
+        Output().emit(rows)
     elif delete:
         loft.delete_snapshot(name)
         say(f"Snapshot {name} is deleted.")
@@ -46,20 +39,32 @@ def snapshot(
         say(f"Snapshot {name} names version {loft.snapshot(name, as_of=as_of)}.")
 
 
-@app.command()
-def compact(context: typer.Context) -> None:
+@command("compact")
+def compact() -> None:
     """Merge small and overlapping files. No row changes."""
-    version = open_loft(context).compact()
+    version = open_loft().compact()
     say(f"Compacted, as version {version}." if version else "Nothing to compact.")
 
 
-@app.command()
-def prune(
-    context: typer.Context,
-    keep: Annotated[
-        int, typer.Option(min=1, metavar="N", help="How many of the newest versions to keep.")
-    ],
-) -> None:
+@command("prune")
+@click.option("--keep", type=click.IntRange(min=1), metavar="N", required=True)
+def prune(keep: int) -> None:
     """Delete old versions for good, except those of snapshots."""
-    versions, files, size = open_loft(context).prune(keep)
+    versions, files, size = open_loft().prune(keep)
     say(f"Versions pruned: {versions:,}. Files deleted: {files:,}, or {size / 1e6:,.1f} MB.")
+
+
+@command("backup", dest="DEST")
+def backup(**given: Any) -> None:
+    """Copy what is new to a backup. Writers need not stop."""
+    say(f"Backed up {open_loft().backup(**given)}.")
+
+
+@command("restore", source="BACKUP")
+def restore(**given: Any) -> None:
+    """Create the store from a backup."""
+    copied = open_loft().restore(**given)
+    say(f"{'Repaired' if 'repair' in given else 'Restored'} {copied}.")
+    for name in copied.damaged:
+        say(f"left out, as it is damaged or missing: {name}")
+    sys.exit(1 if copied.damaged else 0)

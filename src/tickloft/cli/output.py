@@ -22,12 +22,13 @@ _SHORTEST_TEXT = 30  # characters; a stamp to the nanosecond is never cut
 
 def emit(
     frames: pl.DataFrame | Iterable[pl.DataFrame],
-    format: str | None = None,
-    output: Path | None = None,
-    empty: Callable[[], pl.DataFrame] = pl.DataFrame,
+    format: str | None,
+    output: Path | None,
+    empty: Callable[[], pl.DataFrame] | None,
 ) -> None:
-    """Write frames of one schema. `empty` gives the columns where there are no frames."""
-    batches = or_empty([frames] if isinstance(frames, pl.DataFrame) else frames, empty)
+    batches = or_empty(
+        [frames] if isinstance(frames, pl.DataFrame) else frames, empty or pl.DataFrame
+    )
     if output:
         as_text = format == "table" or (format is None and output.suffix.lower() == ".txt")
         chosen = "table" if as_text else choose_format(format, output)

@@ -1,57 +1,62 @@
 """Commands that show stored rows."""
 
+from __future__ import annotations
+
 import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from tickloft.cli.app import (
-    CONTROL_CHARACTERS,
-    Adjust,
-    AsOf,
-    End,
-    Format,
-    Hours,
-    Index,
-    Interval,
-    Output,
-    Start,
-    Symbols,
-    Tz,
-    app,
-    open_loft,
-)
+from tickloft.cli.app import CONTROL_CHARACTERS, open_loft
+from tickloft.cli.commands import SYMBOLS, Output, command, command_for_rows, with_output
 from tickloft.errors import UsageError
 
 if TYPE_CHECKING:
     import polars as pl
 
-Columns = Annotated[
-    str | None,
-    typer.Option(metavar="NAMES", help="Just these after time and symbol, such as close,volume."),
-]
+command_for_rows("ls", "List the stored series.", symbols=SYMBOLS)
+command_for_rows("latest", "Show each symbol's last daily bar, and its change.", symbols=SYMBOLS)
+command_for_rows("table", "Show a whole table, such as instruments or actions.", name="NAME")
+command_for_rows("options", "Show the rows of options on these underlyings.", symbols=SYMBOLS)
+command_for_rows("chain", "Show an option chain as it was known at one time.", symbol="SYMBOL")
+command_for_rows("book", "Show the best levels of an order book.", symbols=SYMBOLS)
 
 
-Follow = Annotated[
-    bool, typer.Option("--follow", "-f", help="Then show new rows as they arrive, until stopped.")
-]
+def _command_for_replay(verb: str, summary: str, **fixed: Any) -> None:
+    """Declare a command that streams the rows of a verb, however many they are."""
+
+    @with_output
+    @click.option("--follow", "-f", is_flag=True, help="Then show new rows as they arrive.")
+    def run(out: Output, follow: bool, **given: Any) -> None:
+        loft = open_loft()
+        frames = loft.replay(**given, **fixed, follow=follow)
+        if follow:
+            _show_as_they_come(frames, out)
+        else:
+            out.emit(frames, lambda: getattr(loft, verb)(**given))
+
+    run.__doc__ = summary
+    command(verb, symbols=SYMBOLS)(run)
 
 
-def _show_as_they_come(
-    frames: "Iterable[pl.DataFrame]", format: str | None, output: object
-) -> None:
+_command_for_replay("bars", "Show bars in time order.")
+_command_for_replay("ticks", "Show trades in time order.", interval="ticks")
+_command_for_replay("quotes", "Show bids and asks in time order.", interval="quotes")
+
+
+def _show_as_they_come(frames: Iterable[pl.DataFrame], out: Output) -> None:
     from tickloft.cli.output import with_offsets
     from tickloft.export.formats import csv_chunks
     from tickloft.live.text import json_lines, with_first_columns
 
-    if output or format not in (None, "csv", "json"):
+    if out.file or out.format not in (None, "csv", "json"):
         raise UsageError(
             "--follow writes csv, or json with a row a line, to the terminal or a pipe"
         )
-    encode = json_lines if format == "json" else csv_chunks
+    encode = json_lines if out.format == "json" else csv_chunks
     with suppress(KeyboardInterrupt):
         for chunk in encode(map(with_offsets, with_first_columns(frames))):
             if sys.stdout.isatty():
@@ -60,132 +65,31 @@ def _show_as_they_come(
             sys.stdout.buffer.flush()
 
 
-def _names(columns: str | None) -> list[str] | None:
-    return None if columns is None else [name.strip() for name in columns.split(",")]
-
-
-@app.command()
-def bars(
-    context: typer.Context,
-    symbols: Symbols = None,
-    interval: Interval = "1d",
-    start: Start = None,
-    end: End = None,
-    adjust: Adjust = "none",
-    hours: Hours = None,
-    index: Index = None,
-    currency: Annotated[
-        str | None, typer.Option(metavar="CODE", help="Convert prices to this.")
-    ] = None,
-    columns: Columns = None,
-    tz: Tz = None,
-    as_of: AsOf = None,
-    follow: Follow = False,
-    format: Format = None,
-    output: Output = None,
-) -> None:
-    """Show bars in time order."""
-    from tickloft.cli.output import emit
-
-    loft, rows = open_loft(context), (symbols or None, start, end)
-    options: dict[str, Any] = {
-        "interval": interval,
-        "adjust": adjust,
-        "hours": hours,
-        "index": index,
-        "currency": currency,
-        "columns": _names(columns),
-        "tz": tz,
-        "as_of": as_of,
-    }
-    if follow:
-        return _show_as_they_come(loft.replay(*rows, **options, follow=True), format, output)
-    emit(loft.replay(*rows, **options), format, output, lambda: loft.bars(*rows, **options))
-
-
-@app.command("quotes", help="Show bids and asks in time order.")
-@app.command("ticks", help="Show trades in time order.")
-def ticks_or_quotes(
-    context: typer.Context,
-    symbols: Symbols = None,
-    start: Start = None,
-    end: End = None,
-    columns: Columns = None,
-    tz: Tz = None,
-    as_of: AsOf = None,
-    follow: Follow = False,
-    format: Format = None,
-    output: Output = None,
-) -> None:
-    from tickloft.cli.output import emit
-
-    loft, rows, kind = open_loft(context), (symbols or None, start, end), str(context.info_name)
-    read = loft.ticks if kind == "ticks" else loft.quotes
-    options: dict[str, Any] = {"columns": _names(columns), "tz": tz, "as_of": as_of}
-    frames = loft.replay(*rows, interval=kind, **options, follow=follow)
-    if follow:
-        return _show_as_they_come(frames, format, output)
-    emit(frames, format, output, lambda: read(*rows, **options))
-
-
-@app.command()
-def ls(
-    context: typer.Context,
-    symbols: Symbols = None,
-    as_of: AsOf = None,
-    format: Format = None,
-    output: Output = None,
-) -> None:
-    """List the stored series."""
-    from tickloft.cli.output import emit
-
-    emit(open_loft(context).ls(symbols or None, as_of=as_of), format, output)
-
-
-@app.command()
-def search(
-    context: typer.Context,
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="WORD", help="In the symbol, name or ISIN.")
-    ] = None,
-    market: Annotated[str | None, typer.Option(metavar="NAME", help="Only this market.")] = None,
-    tag: Annotated[str | None, typer.Option(metavar="NAME", help="Only with this tag.")] = None,
-    format: Format = None,
-    output: Output = None,
-) -> None:
+@command("search", text="[WORD]...")
+@with_output
+def search(out: Output, text: Iterable[str] = (), **given: Any) -> None:
     """Find instruments, best match first."""
-    from tickloft.cli.output import emit
-
-    emit(open_loft(context).search(" ".join(words or ()), market=market, tag=tag), format, output)
+    out.emit(open_loft().search(" ".join(text), **given))
 
 
-@app.command()
-def latest(
-    context: typer.Context,
-    symbols: Symbols = None,
-    adjust: Adjust = "splits",
-    hours: Hours = None,
-    as_of: AsOf = None,
-    format: Format = None,
-    output: Output = None,
-) -> None:
-    """Show each symbol's last daily bar, and its change."""
-    from tickloft.cli.output import emit
+@command("sql", without=["frames"], query="QUERY")
+@with_output
+@click.option(
+    "--param",
+    "--parameters",
+    "-p",
+    "parameters",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Text for $NAME in the query.",
+)
+def sql(out: Output, query: str, parameters: list[str], **given: Any) -> None:
+    """Run SQL on the store's tables.
 
-    rows = open_loft(context).latest(symbols or None, adjust=adjust, hours=hours, as_of=as_of)
-    emit(rows, format, output)
-
-
-@app.command()
-def table(
-    context: typer.Context,
-    name: Annotated[str, typer.Argument(help="instruments, actions, ...")],
-    tz: Tz = None,
-    as_of: AsOf = None,
-    format: Format = None,
-    output: Output = None,
-) -> None:
-    """Show a whole table, such as instruments or actions."""
-    from tickloft.cli.output import emit
-
-    emit(open_loft(context).table(name, tz=tz, as_of=as_of), format, output)
+    The dialect is DuckDB's. With - as the query, it is read from stdin.
+    """
+    if bad := [pair for pair in parameters if "=" not in pair]:
+        raise UsageError(f"--param takes NAME=VALUE, not {bad[0]!r}")
+    values = dict(pair.split("=", 1) for pair in parameters)
+    text = sys.stdin.read() if query == "-" else query
+    out.emit(open_loft().sql_batches(text, values or None, **given))

@@ -1,44 +1,45 @@
 """tickloft serve"""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
 
-import typer
+import click
 
-from tickloft.cli.app import app, open_loft, say
+import tickloft
+from tickloft.cli.app import open_loft, say
+from tickloft.cli.commands import command
 
-if TYPE_CHECKING:
-    from tickloft.loft import Loft
+port_option = click.option(
+    "--port", default=8417, type=click.IntRange(0, 65535), metavar="N", help="0 picks a free one."
+)
+browser_option = click.option(
+    "--browser/--no-browser", default=True, help="Open the page, when run from a terminal."
+)
 
-PORT = 8417
-Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")]
-Browser = Annotated[bool, typer.Option(help="Open the page, when run from a terminal.")]
 
-
-@app.command()
-def serve(
-    context: typer.Context,
-    port: Port = PORT,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs $TICKLOFT_TOKEN.")
-    ] = "127.0.0.1",
-    allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A name that clients reach it by.")
-    ] = None,
-    browser: Browser = True,
-) -> None:
+@command("serve", verbs=[])
+@port_option
+@click.option(
+    "--host", default="127.0.0.1", metavar="ADDRESS", help="Any but loopback needs $TICKLOFT_TOKEN."
+)
+@click.option(
+    "--allow-host", multiple=True, metavar="NAME", help="A name that clients reach it by."
+)
+@browser_option
+def serve(port: int, host: str, allow_host: list[str], browser: bool) -> None:
     """Serve the dashboard and the read-only HTTP API."""
     from tickloft.web.address_space import spare_address_space
 
     spare_address_space()
-    run_server(open_loft(context), port, browser, host, allow_host or ())
+    run_server(open_loft(), port, browser, host, allow_host)
 
 
 def run_server(
-    loft: "Loft",
+    loft: tickloft.Loft,
     port: int,
     browser: bool,
     host: str = "127.0.0.1",

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from typer.core import TyperGroup, TyperOption
+from collections.abc import Iterable
+
+import click
 
 
-def shell_names(group: TyperGroup) -> dict[str, str]:
-    """What stands for each Python name in a message, with the longest names first.
+def in_shell_names(text: str, commands: Iterable[click.Command]) -> str:
+    """The text with the names of these commands and their flags in place of Python's.
 
     Only names are swapped. A remedy that needs more is an error's `choices` or `example`.
     """
+    if "`" not in text:
+        return text
     names = {}
-    for verb, command in group.commands.items():
-        names[f"`{verb.replace('-', '_')}`"] = f"`{verb}`"
-        for option in command.params:
-            if isinstance(option, TyperOption):
+    for command in commands:
+        names[f"`{str(command.name).replace('-', '_')}`"] = f"`{command.name}`"
+        for option in command.get_params(click.Context(command)):
+            if isinstance(option, click.Option):
                 flag = max(option.opts, key=len)
                 name = flag.removeprefix("--").replace("-", "_")
                 names |= {f"`{name}=`": f"`{flag}`", f"`{name}=": f"`{flag} "}
                 if option.is_flag:
                     names[f"`{name}=True`"] = f"`{flag}`"
                     names |= {f"`{name}=False`": f"`{off}`" for off in option.secondary_opts}
-    return dict(sorted(names.items(), key=lambda pair: -len(pair[0])))
+    for in_python in sorted(names, key=len, reverse=True):
+        text = text.replace(in_python, names[in_python])
+    return text

@@ -227,10 +227,10 @@ class Curating(Describing[Frame]):
         """Delete stored rows, as a new version. Earlier versions keep them until they are pruned.
 
         Bars built from deleted ticks are rebuilt from those left. Symbols given with nothing else
-        are removed altogether.
+        are removed altogether. None as `symbols` means all of them.
 
         Args:
-            symbols: One ticker or several. None means all.
+            symbols: One ticker or several.
             interval: That of bars, or "ticks", "quotes", "options", "book" or "actions". By default
                 all but actions.
             note: Why. It is kept with the version.

@@ -54,7 +54,7 @@ class Databases(Reading[Frame]):
         Args:
             url: A `postgresql://` or `mysql://` URL.
             table: The database's table or view.
-            schema: Its schema, if not the default one.
+            schema: The table's schema, if not the default one.
             watermark: A column that grows as rows are written. Later imports then read only the
                 rows from its highest imported value, less `look_back=`.
             look_back: How far before the watermark to read again. By default "3d", or 10,000 for

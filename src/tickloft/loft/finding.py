@@ -39,7 +39,7 @@ class Finding(Verbs[Frame]):
     @retried_after_prune
     def latest(
         self,
-        symbols: Symbols,
+        symbols: Symbols = None,
         *,
         adjust: Adjust = "splits",
         hours: Hours | None = None,
@@ -52,7 +52,6 @@ class Finding(Verbs[Frame]):
         the one that a continuous future holds.
 
         Args:
-            symbols: One ticker or several. None means all.
             adjust: What the bar, and its change, are adjusted for.
             hours: The `regular` session or `all` hours, for days that are derived.
             others: As for `bars`.

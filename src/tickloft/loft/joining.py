@@ -47,10 +47,11 @@ class Joining(Reading[Frame]):
     ) -> Rows:
         """Each row beside the last record of an own table that was known by its bar's end.
 
-        In a table with periods, that is the newest period known, as last revised by then.
+        In a table with periods, that is the newest period known, as last revised by then. The rows
+        are a Polars or pandas frame, and come back as one of the same kind.
 
         Args:
-            rows: A Polars or pandas frame with `time`, and `symbol` if the table has symbols.
+            rows: They have `time`, and `symbol` if the table has symbols.
             table: An own table, by the name given to `write_table`.
             columns: The table's columns to add; by default all.
             tolerance: How old a record may be, such as "90d" or "36h". Older ones give nulls.

@@ -54,15 +54,15 @@ class Reading(Verbs[Frame]):
             end: The last day or instant, which is included.
             interval: Such as `5m`, `1d` or `1w`. What is not stored is derived from finer rows.
                 Also `500 trades`, `1e4 volume` or `1e6 dollars` of ticks, and `5m mid` of quotes.
-            adjust: For `none`, for `splits`, or for `all`, which adds dividends and rolls.
+            adjust: Adjust prices for `splits`, or for `all`, which adds dividends and rolls.
                 `difference` shifts the earlier bars of a continuous future such as `ES.v.0`.
             hours: The `regular` session, or `all` hours. By default days are regular and shorter
                 bars are all.
             index: Keep a symbol's rows only while it is a member of this index.
             currency: Convert prices to this, at the last rate known by each bar's end.
             columns: The columns to give after `time` and `symbol`. Fewer are quicker to read.
-            tz: Show times in this zone, and read `start` and `end` in it where they are clock
-                times. The dates of daily bars stay as they are.
+            tz: Show times in this zone, and read a start or end that is a clock time in it.
+                The dates of daily bars stay as they are.
             as_of: A version number, a snapshot's name or an instant.
 
         Example:
