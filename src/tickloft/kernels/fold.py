@@ -10,7 +10,7 @@ import polars as pl
 
 from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.grid import Take
-from tickloft.kernels.order import CHUNK_ROWS, Integers, expand_ranges
+from tickloft.kernels.order import CHUNK_ROWS, Integers, expand_ranges, search_runs
 from tickloft.kernels.runs import Numbers, PackedStamps, Runs
 from tickloft.market.conditions import EVERY_USE, Use
 from tickloft.market.intervals import Interval
@@ -27,6 +27,7 @@ BAR_COLUMNS = (*BAR_VALUES, "vwap", "trades")
 # A bar's first and last price among late-reported trades, which may set its high and low but not
 # its open or close.
 LATE_COLUMNS = ("first_late", "last_late")
+_ROWS_A_SEARCH = 24  # finding an edge in a run costs as much as looking at so many rows
 
 
 class _Bins(NamedTuple):
@@ -142,7 +143,20 @@ def _groups(times: PackedStamps, run_stops: Integers, grid: Grid) -> tuple[Ints,
     rows = len(times.counts)
     if not rows:
         return np.empty(0, np.int64), _Bins.of(np.empty(0, np.int64), grid)
-    cells = _cells(times, run_stops, grid)
+    # Runs are in time order, so their ends hold the extremes. The last stop wraps to row 0.
+    ends = times.counts.take(np.append(run_stops - 1, run_stops), mode="wrap")
+    first, last = (int(count) * times.step + times.base for count in (ends.min(), ends.max()))
+    low, high = grid.stretches(np.array([first, last])).tolist()
+    if not grid.step and (high - low) * len(run_stops) * _ROWS_A_SEARCH < rows:
+        edges = -((times.base - grid.edges[low + 1 : high + 1]) // times.step)
+        run_starts = np.append(0, run_stops[:-1])
+        found = search_runs(times.counts, run_starts, run_stops, edges)
+        cuts = np.vstack([run_starts, found, run_stops]).T
+        firsts = cuts[:, :-1][cuts[:, :-1] < cuts[:, 1:]]
+        return firsts, _Bins.of(times.integers(firsts), grid)
+    marks = [grid.edges[max(low, 1) : high + 1], grid.anchors[low : high + 1] * bool(grid.step)]
+    step = int(np.gcd.reduce(np.concatenate([*marks, [grid.step]]))) or 1
+    cells = _cells(times, first, last, step)
     if cells is None:
         bins = _Bins.of(times.integers(), grid)
         labels = bins.ends
@@ -159,20 +173,14 @@ def _groups(times: PackedStamps, run_stops: Integers, grid: Grid) -> tuple[Ints,
     return firsts, _Bins(*(column.take(at) for column in bins))
 
 
-def _cells(times: PackedStamps, run_stops: Integers, grid: Grid) -> PackedStamps | None:
-    """The times, rounded down to cells that each lie within one bin.
+def _cells(times: PackedStamps, first: int, last: int, step: int) -> PackedStamps | None:
+    """Times from `first` to `last`, rounded down to cells no longer than `step`.
 
     None if there would be more cells than rows.
     """
     counts, rows = times.counts, len(times.counts)
     if counts.dtype.kind == "u" and counts.max() < rows:
         return times
-    # Runs are in time order, so their ends hold the extremes. The last stop wraps to row 0.
-    ends = counts.take(np.append(run_stops - 1, run_stops), mode="wrap")
-    first, last = (int(count) * times.step + times.base for count in (ends.min(), ends.max()))
-    low, high = grid.stretches(np.array([first, last])).tolist()
-    marks = [grid.edges[max(low, 1) : high + 1], grid.anchors[low : high + 1] * bool(grid.step)]
-    step = int(np.gcd.reduce(np.concatenate([*marks, [grid.step]]))) or 1
     if (last - first) // step >= rows:
         return None
     cells = np.empty(rows, np.min_scalar_type(last // step - first // step))
@@ -286,7 +294,10 @@ class _Bars:
         # Whole numbers add up exactly either way. Fractions are always added as floats, so that
         # a sum does not depend on whether its rows came packed.
         if numbers.divisor == 1:
-            return np.add.reduceat(numbers.values, self._firsts, dtype=np.int64).astype(np.float64)
+            values, longest = numbers.values, int((self._stops - self._firsts).max())
+            fits = max(int(values.max()), -int(values.min())) * longest < 2**31
+            kind = np.int32 if fits else np.int64  # widening every value takes longer than adding
+            return np.add.reduceat(values, self._firsts, dtype=kind).astype(np.float64)
         return np.add.reduceat(numbers.floats(), self._firsts)
 
     def _volumes(self) -> Floats:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tickloft.kernels.columns import as_rows
 
 CHUNK_ROWS = 2**15  # rows that stay in the processor's cache over several passes
-_SLICE_ROWS = 2**17
+_SLICE_ROWS = 2**18
 _SORTED_AS_TEXT = 16_384  # up to this many rows, sorting text beats making a dictionary
 
 Integers = NDArray[np.integer[Any]]
@@ -66,6 +66,27 @@ def stable_order(values: Integers) -> Integers:
         digit = (counts >> np.uint64(shift)).astype(np.uint16)
         order = order.take(np.argsort(digit.take(order), kind="stable"))
     return order.astype(np.uint32)
+
+
+def time_order(times: Integers) -> tuple[Integers, Integers]:
+    """The stable order of the stamps of a short stretch of time, and the stamps in that order."""
+    if not len(times):
+        return np.empty(0, np.intp), times
+    # NumPy sorts 16 bits fastest, and the leading 16 nearly always tell such stamps apart.
+    low = times.min()
+    spread, offsets = int(times.max()) - int(low), times - low
+    if spread < min(2**16, len(times) // 64):
+        # Daily stamps are few, so finding where each begins is quicker than moving them all.
+        offsets, each = offsets.astype(np.uint16), np.arange(spread + 1, dtype=np.uint16)
+        order = offsets.argsort(kind="stable")
+        counts = np.diff(offsets.searchsorted(each, "right", sorter=order), prepend=0)
+        return order, (each + low).repeat(counts)
+    offsets >>= max(spread.bit_length() - 16, 0)
+    order = offsets.astype(np.uint16).argsort(kind="stable")
+    if is_sorted(in_order := times.take(order, mode="clip")):
+        return order, in_order
+    order = stable_order(times).astype(np.intp)
+    return order, times.take(order)
 
 
 def run_starts(column: pl.Series) -> Integers:
@@ -202,10 +223,11 @@ def search_runs(
     values: Integers, starts: Integers, stops: Integers, targets: list[int] | Integers
 ) -> Integers:
     """For each target, its first position in each ascending run values[start:stop]."""
-    target, last = np.array(targets)[:, None], len(values) - 1
-    low, high = np.tile(starts, (len(targets), 1)), stops
-    for _ in range(int((stops - starts).max(initial=0)).bit_length()):
-        middle = (low + high) >> 1
-        short = (values[np.minimum(middle, last)] < target) & (low < high)
-        low, high = np.where(short, middle + 1, low), np.where(short, high, middle)
+    target, left = np.array(targets)[:, None], (stops - starts).astype(np.intp)
+    low = np.tile(starts.astype(np.intp), (len(targets), 1))
+    # A binary search of all runs at once. The answer lies within `left` rows after `low`.
+    for _ in range(int(left.max(initial=0)).bit_length()):
+        half = (left + 1) >> 1
+        low += (values.take(low + (half - 1), mode="clip") < target) * half
+        left -= half
     return low

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import io
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,6 @@ _LOWEST_FIT = _NULL + 2**24  # lower values are positions in the list of misfits
 _MOST_DIGITS = 9
 _MOST_MISFITS = 1 / 8  # of the rows; with more, plain floats are hardly larger
 _SAMPLE = 1024
-_SHORT_LIST_BYTES = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,19 +112,11 @@ class Coded(Packing):
 
     @cached_property
     def _listed(self) -> pl.Series:
-        content = self.extra.tobytes()
-        return (_short_list if len(content) < _SHORT_LIST_BYTES else _read_list)(content)
+        return pl.read_ipc_stream(self.extra.tobytes()).to_series().rechunk()
 
     def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
         return self._listed[as_rows(values)].alias(name)
 
-
-def _read_list(content: bytes) -> pl.Series:
-    return pl.read_ipc(content).to_series().rechunk()
-
-
-# Segment after segment has the same few sides, roots or venues, and each reading takes a query.
-_short_list = lru_cache(maxsize=64)(_read_list)
 
 PACKINGS = {kind.__name__: kind for kind in (Decimals, PlainFloats, Counts, Coded)}
 
@@ -210,6 +201,6 @@ def _pack_coded(column: pl.Series) -> tuple[Packing, Array]:
         is_first = first_of == codes
         column, codes = column.filter(is_first), (is_first.cumsum() - 1).take(first_of)
     listed = io.BytesIO()
-    column.to_frame().write_ipc(listed)
+    column.to_frame().write_ipc_stream(listed)
     extra = np.frombuffer(listed.getbuffer(), np.uint8)
     return Coded((), extra), codes.astype(narrowest(len(column)))

@@ -99,12 +99,7 @@ class State:
     def frame(self, name: str) -> pl.DataFrame:
         """A small table, whole."""
         if name not in self._frames:
-            table = self.table(name)
-            rows = table.scan()
-            if len(table.files) > 1:  # one for each period, and a Delta log keeps no order
-                rows = rows.sort("time", maintain_order=True)
-            stored = table.collect(rows) if table.columns else pl.DataFrame()
-            self._frames[name] = declared(name).completed(stored)
+            self._frames[name] = declared(name).completed(self.table(name).whole())
         return self._frames[name]
 
     @cached_property

@@ -282,6 +282,17 @@ class Table:
             cause = self.folder.explain(error)
             raise StoreError(f"{self.folder}: cannot read table {self.name}: {cause}") from None
 
+    def whole(self) -> pl.DataFrame:
+        """All rows of a small table."""
+        if self.file_list.content:
+            return pl.read_ipc_stream(self.file_list.content)
+        if not self.columns:
+            return pl.DataFrame()
+        rows = self.scan()
+        if len(self.files) > 1:  # one for each period, and a Delta log keeps no order
+            rows = rows.sort("time", maintain_order=True)
+        return self.collect(rows)
+
     def verify(self, file: DataFile) -> bytes:
         """A file's content, checked against the checksum in its name."""
         return read_checked(self.folder, f"{self.name}/{file.name}")

@@ -83,8 +83,9 @@ class SymbolCopy(Copy):
         starts, stops = found, found + (stops - starts)
         if (stops - starts).sum() < _LONG_RUN * len(starts):
             return values.take(expand_ranges(starts, stops))
-        ranges = zip(starts.tolist(), stops.tolist(), strict=True)
-        return np.concatenate([values[start:stop] for start, stop in ranges])
+        # `np.concatenate` would give up the GIL for each range, and then have to wait for it.
+        ranges = map(values.data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
+        return np.frombuffer(bytearray().join(ranges), values.dtype)
 
     def _one(self, wanted: Wanted, low: int, high: int, shown: Projection) -> pl.DataFrame | None:
         unpacked = self.unpacked_for(wanted.roster)
@@ -158,7 +159,7 @@ class PackedRuns(Runs):
         """Let these runs outlive the block in which their copy was mapped."""
         self._copy = copy
         for name, array in self._arrays.items():
-            self._arrays[name] = array if array.flags.owndata else array.copy()
+            self._arrays[name] = array if array.flags.writeable else array.copy()
 
     @cached_property
     def rows(self) -> pl.DataFrame:

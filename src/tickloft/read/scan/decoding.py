@@ -11,14 +11,15 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import StoreError
-from tickloft.kernels.columns import as_rows
+from tickloft.kernels.columns import as_column, as_rows, in_one_chunk
 from tickloft.kernels.order import (
     Integers,
+    expand_ranges,
     run_starts,
-    slice_order,
     sort_runs,
     sorted_run_starts,
     stamps,
+    time_order,
     time_slices,
 )
 from tickloft.kernels.packing import Floats
@@ -155,19 +156,21 @@ class DecodedRuns(Runs):
     def in_time_order(self) -> pl.DataFrame:
         if len(self.starts) == 1:
             return self.rows
-        self._decoded = pl.DataFrame([column.rechunk() for column in self._decoded])
         return reduce(pl.DataFrame.vstack, (make() for make in self.slices()))
 
     def slices(self) -> Iterator[Callable[[], pl.DataFrame]]:
         """For each slice of time in turn, a function that gives its rows in time order."""
+        self._decoded = pl.DataFrame([*map(in_one_chunk, self._decoded)])
         for starts, stops in time_slices(self.times, self.starts, self.stops):
             yield partial(self._slice, starts, stops)
 
     def _slice(self, starts: Integers, stops: Integers) -> pl.DataFrame:
-        found, order = slice_order(self.times, starts, stops)
+        found = expand_ranges(starts, stops)
+        order, times = time_order(self.times.take(found))
         rows = as_rows(found if self._order is None else self._order.take(found))
         in_time = as_rows(order)
-        columns = [column[rows][in_time] for column in self._decoded]
+        columns = [column[rows][in_time] for column in self._decoded if column.name != "time"]
+        columns.append(as_column("time", times).cast(self.time_type))
         return self._frame(columns, _owners(stops - starts).take(order))
 
     @property
@@ -198,7 +201,7 @@ class DecodedRuns(Runs):
 
 def _arranged(column: pl.Series, order: Integers | None) -> pl.Series:
     """The column in this order. Joining its chunks first halves the time of the gather."""
-    return column if order is None else column.rechunk()[as_rows(order)]
+    return column if order is None else in_one_chunk(column)[as_rows(order)]
 
 
 def _owners(lengths: Integers) -> Integers:

@@ -22,7 +22,7 @@ import numpy as np
 from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
-from tickloft.kernels.order import Integers
+from tickloft.kernels.order import Integers, expand_ranges
 from tickloft.store.cache.mapping import SafeMap
 
 BLOCK_BYTES = 4096
@@ -111,7 +111,8 @@ class BlockFile:
             self._check(self._mapped[first * BLOCK_BYTES : (first + blocks) * BLOCK_BYTES], first)
             return np.frombuffer(self._mapped, kind, stop - start, offset + start * kind.itemsize)
         content = np.empty(blocks * BLOCK_BYTES, np.uint8)
-        self._fill(content.data, first)
+        self._read_into(content.data, first * BLOCK_BYTES)
+        self._check(content.data, first)
         return np.ndarray(stop - start, kind, content, skipped)
 
     def read_each(
@@ -120,30 +121,37 @@ class BlockFile:
         """An array that holds these separate ranges of rows, and where each one starts in it."""
         if self._held:
             return self._held[name], starts
-        kind, rows, offset = self._places[name]
+        kind, _, offset = self._places[name]
         per_block, order = BLOCK_BYTES // kind.itemsize, starts.argsort()
         firsts, lasts = starts.take(order) // per_block, -(-stops.take(order) // per_block)
-        opens = np.append(True, firsts[1:] > lasts[:-1] + _NEAR_BLOCKS)
+        opens = np.append(True, firsts[1:] > lasts[:-1] + (0 if self._mapped else _NEAR_BLOCKS))
         firsts, lasts = firsts[opens], lasts[np.append(opens[1:], True)]
-        if self._mapped:
-            blocks = (np.stack([firsts, lasts], axis=1) + offset // BLOCK_BYTES).tolist()
-            for first, stop in blocks:
-                self._check(self._mapped[first * BLOCK_BYTES : stop * BLOCK_BYTES], first)
-            return np.frombuffer(self._mapped, kind, rows, offset), starts
-        ends = (lasts - firsts).cumsum()
-        content, done = np.empty(ends[-1] * BLOCK_BYTES, np.uint8), 0
-        view, blocks = content.data, firsts + offset // BLOCK_BYTES
-        for first, end in zip(blocks.tolist(), (ends * BLOCK_BYTES).tolist(), strict=True):
-            self._fill(view[done:end], first)
-            done = end
+        content = self._gathered(firsts + offset // BLOCK_BYTES, lasts + offset // BLOCK_BYTES)
         shifts = np.empty(len(starts), np.int64)
-        shifts[order] = (ends - lasts).take(opens.cumsum() - 1) * per_block
+        shifts[order] = ((lasts - firsts).cumsum() - lasts).take(opens.cumsum() - 1) * per_block
         return content.view(kind), starts + shifts
 
-    def _fill(self, content: memoryview, first: int) -> None:
-        """Read whole blocks from the `first` on, and check them."""
-        self._read_into(content, first * BLOCK_BYTES)
-        self._check(content, first)
+    def _gathered(self, firsts: Integers, stops: Integers) -> NDArray[np.uint8]:
+        """These ranges of blocks, one after another."""
+        ends = (stops - firsts).cumsum() * BLOCK_BYTES
+        if self._mapped:
+            blocks = np.ndarray((len(self._checksums) - 1, BLOCK_BYTES), np.uint8, self._mapped)
+            content = blocks.take(expand_ranges(firsts, stops), axis=0).ravel()
+        else:
+            content, done = np.empty(ends[-1], np.uint8), 0
+            for first, end in zip(firsts.tolist(), ends.tolist(), strict=True):
+                self._read_into(content.data[done:end], first * BLOCK_BYTES)
+                done = end
+        # A call for each range would leave threads queueing for the GIL, so one call checks all.
+        # A CRC's state only enters as an XOR with the next four bytes. Applying that XOR at each
+        # seam therefore makes the CRC go on as if it had passed over the blocks in between.
+        running, words, seams = np.asarray(self._checksums), content.view("<u4"), ends[:-1] // 4
+        skipped = running.take(stops[:-1]) ^ running.take(firsts[1:])
+        words[seams] ^= skipped
+        if crc32(content.data, running.item(firsts[0])) != running.item(stops[-1]):
+            raise DamagedError
+        words[seams] ^= skipped
+        return content
 
     def _check(self, content: memoryview, first: int) -> None:
         stop = first + len(content) // BLOCK_BYTES
@@ -153,7 +161,7 @@ class BlockFile:
     def _bytes(self, offset: int, size: int) -> memoryview:
         if not 0 <= offset <= self.size - size:
             raise DamagedError
-        self._read_into(content := memoryview(bytearray(size)), offset)
+        self._read_into(content := np.empty(size, np.uint8).data, offset)
         return content
 
     def _read_into(self, content: memoryview, offset: int) -> None:

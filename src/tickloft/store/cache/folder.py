@@ -19,7 +19,7 @@ from tickloft.atomic import TEMPORARY_PREFIX, replacing
 from tickloft.errors import UsageError
 from tickloft.store.cache.blocks import BlockFile, DamagedError, write_blocks
 
-_LAYOUT = 3  # the version of the entries' layout; raise it when the layout changes
+_LAYOUT = 4  # the version of the entries' layout; raise it when the layout changes
 _DEFAULT_GB = 16.0
 _OPEN_ENTRIES = 128  # each holds a file descriptor
 # Deleted once they are this old: drafts of processes that died, and entries of release 0.1.

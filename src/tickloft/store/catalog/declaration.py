@@ -29,4 +29,6 @@ class SmallTable:
         """`rows` with the declared columns first, and null in those that it lacks."""
         if self.schema.keys() <= set(rows.columns):
             return rows
+        if not rows.width:
+            return pl.DataFrame(schema=dict(self.schema))
         return pl.concat([pl.DataFrame(schema=dict(self.schema)), rows], how="diagonal_relaxed")

@@ -115,8 +115,9 @@ def _paged(files: Iterable[DataFile]) -> list[FilePage]:
 class FileList(Sequence[DataFile]):
     """An immutable list of files, oldest stamps first. Iterating over it loads every page."""
 
-    def __init__(self, pages: Sequence[FilePage] = ()) -> None:
+    def __init__(self, pages: Sequence[FilePage] = (), content: bytes = b"") -> None:
         self.pages = pages
+        self.content = content  # these files' rows as an Arrow stream, if a listing held them
 
     @staticmethod
     def of(files: Iterable[DataFile]) -> FileList:

@@ -6,6 +6,7 @@ page. All of it can be worked out again, so whatever is missing or damaged is ig
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 from contextlib import suppress
@@ -24,6 +25,9 @@ from tickloft.store.versions import Version, VersionLog, record_name
 
 LISTING = "_listing.json"
 PAGES = "_pages"
+# Nearly every read needs these tables. Their listings hold their rows too, since starting Polars'
+# query engine for their Parquet would take a fifth of a short read.
+_LISTED_WHOLE, _MOST_LISTED_ROWS = ("instruments", "series"), 20_000
 
 
 def load_table(
@@ -54,6 +58,10 @@ def save_listing(table: Table, version: Version) -> None:
     if table.shape:
         with suppress(StoreError):  # a damaged file fails only the reads that need it
             listing["extents"] = extents.packed(table.extents)
+    elif table.name in _LISTED_WHOLE and 0 < table.rows <= _MOST_LISTED_ROWS:
+        with suppress(StoreError):
+            rows = table.whole().rechunk().write_ipc_stream(None, compression="zstd")
+            listing["rows"] = base64.b64encode(rows.getvalue()).decode()
     with suppress(OSError):
         for page in pages[:-1]:
             if page.saved_as is None:
@@ -99,7 +107,8 @@ def _table_of(folder: Folder, name: str, listing: dict[str, Any]) -> Table:
     pages = [
         FilePage(Summary(*summary), load, saved) for saved, *summary in listing.get("pages", ())
     ]
-    files = FileList([*pages, *FileList.of(map(DataFile._make, listing["files"])).pages])
+    pages += FileList.of(map(DataFile._make, listing["files"])).pages
+    files = FileList(pages, base64.b64decode(listing.get("rows", "")))
     known = extents.KnownExtents(files, listing["extents"]) if "extents" in listing else None
     return Table(folder, name, listing["columns"], files, known)
 

@@ -84,7 +84,8 @@ class Instruments:
     @cached_property
     def calendar_of(self) -> dict[str, str]:
         """Key -> calendar name, where there is one."""
-        return dict(self.frame.select("instrument", "calendar").drop_nulls().rows())
+        keys, names = self.frame["instrument"].to_list(), self.frame["calendar"].to_list()
+        return {key: name for key, name in zip(keys, names, strict=True) if name is not None}
 
     @cached_property
     def holders(self) -> dict[str, list[tuple[date, str]]]:
