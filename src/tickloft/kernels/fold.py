@@ -28,6 +28,7 @@ BAR_COLUMNS = (*BAR_VALUES, "vwap", "trades")
 # its open or close.
 LATE_COLUMNS = ("first_late", "last_late")
 _ROWS_A_SEARCH = 24  # finding an edge in a run costs as much as looking at so many rows
+_MINUTE = 60_000_000  # in the unit of intraday bars' stamps
 
 
 class _Bins(NamedTuple):
@@ -196,6 +197,8 @@ def _astride(
     """The last rows of groups that reach past the end of their bin, where that matters."""
     lasts = times.integers(stops - 1)
     late = np.flatnonzero(lasts + width > bins.ends)
+    if not len(late) or width == _MINUTE:  # a late minute is moved, whatever follows it
+        return stops.take(late) - 1
     time, end, stretch = lasts[late], bins.ends[late], bins.stretches[late]
     anchor, take = grid.anchors[stretch], grid.takes[stretch]
     # The first bin of a day is cut short, since bins count back from the open.
