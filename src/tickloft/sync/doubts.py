@@ -17,7 +17,6 @@ import polars as pl
 
 from tickloft.errors import Answer, VendorError
 from tickloft.market.actions import NO_ACTION
-from tickloft.market.intervals import DAY
 from tickloft.market.schema import INSTRUMENT, WRITE, Shape
 from tickloft.market.spans import Span
 from tickloft.sources.vendors.base import Doubt
@@ -26,6 +25,7 @@ from tickloft.store.catalog import ROW_KEYS, SCHEMAS
 from tickloft.store.state import State
 from tickloft.sync.actions import actions_of
 from tickloft.sync.fetch.deliveries import Delivery
+from tickloft.sync.plan.holdings import DAILY
 from tickloft.sync.plan.settlements import Settlement
 from tickloft.write.adjusted.actions import stored_actions
 from tickloft.write.writer import Writer
@@ -133,7 +133,7 @@ def _moves(state: State, deliveries: Sequence[Delivery], wanted: set[ExDate]) ->
             rows = each.rows.with_columns(symbol=pl.lit(each.name))
             delivered[each.kind.shape].append(_dated(rows, each.kind.calendar))
     shapes = [shape for shape in {*state.shapes, *delivered} if shape.interval]
-    for shape in [Shape.bars(DAY), *sorted((s for s in shapes if not s.dated), key=str)]:
+    for shape in [DAILY, *sorted((s for s in shapes if not s.dated), key=str)]:
         left = days.filter(pl.Series([key not in moves for key in days.rows()]))
         if parts := [*_stored(state, shape, left), *delivered[shape]]:
             moves |= _around(pl.concat(parts).unique(["symbol", "time"], keep="last"), left)

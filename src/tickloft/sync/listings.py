@@ -10,8 +10,7 @@ import polars as pl
 
 from tickloft.curate import identity
 from tickloft.errors import TickloftError, UsageError
-from tickloft.market.intervals import DAY
-from tickloft.market.schema import Shape
+from tickloft.market.schema import BAR_VALUES
 from tickloft.sources.vendors import asking
 from tickloft.sources.vendors.base import Request, Vendor
 from tickloft.sources.vendors.refusals import (
@@ -22,12 +21,11 @@ from tickloft.sources.vendors.refusals import (
 )
 from tickloft.sync.plan.clock import ONE_DAY
 from tickloft.sync.plan.coverage import FAILED
-from tickloft.sync.plan.holdings import Holdings
+from tickloft.sync.plan.holdings import DAILY, Holdings
 from tickloft.sync.plan.planning import RECHECK_AFTER, Target
 from tickloft.sync.plan.settings import Job
 from tickloft.sync.storing import Storer
 
-_DAILY = Shape.bars(DAY)
 _LAST_BARS = timedelta(30)
 _OVERRUN = timedelta(7)  # a vendor may serve an old ticker a little past its change
 
@@ -57,13 +55,13 @@ def follows_changes(job: Job, vendor: type[Vendor], standing: bool) -> bool:
 def _is_history_of(ours: pl.DataFrame, theirs: pl.DataFrame) -> bool:
     """Whether stored bars are proved to be part of another ticker's history.
 
-    Every shared day must agree in all its values, up to the last few, which a vendor may since
-    have revised. Days without trades prove nothing, nor does a price that never moves.
+    That history must have every one of them, equal in all prices and the volume. The last few are
+    left out, as a vendor may have revised them. Days without trades prove nothing, nor does a price
+    that never moves.
     """
-    shared = ours.filter(pl.col("volume") > 0).join(theirs, "time", "semi").sort("time")
-    same = shared.join(theirs, ours.drop("fixed").columns, "semi")
-    settled = shared.head(-RECHECK_AFTER)
-    return same["close"].n_unique() > 1 and settled.join(same, "time", "anti").is_empty()
+    settled = ours.filter(pl.col("volume") > 0, ~pl.col("fixed")).head(-RECHECK_AFTER)
+    lacking = settled.join(theirs, ["time", *BAR_VALUES], "anti", nulls_equal=True)
+    return settled["close"].n_unique() > 1 and lacking.is_empty()
 
 
 @dataclass
@@ -193,7 +191,7 @@ class Changes:
         return [
             symbol
             for symbol, key in held.key_of.items()
-            if (marks := held.marks(key, _DAILY.table)) and marks[-1].state == FAILED
+            if (marks := held.marks(key, DAILY.table)) and marks[-1].state == FAILED
         ]
 
     def _find_former_ticker(self, new: str, candidates: list[str]) -> None:
@@ -206,7 +204,7 @@ class Changes:
             return
         probe = Target.of(new, None, self.vendor.calendar(new), self.storer.outcome.started)
         days = min(lasts.values()) - _LAST_BARS, max(lasts.values())
-        request = Request.of(new, _DAILY, *days, probe.calendar)
+        request = Request.of(new, DAILY, *days, probe.calendar)
         try:
             theirs = asking.all_pages(self.vendor, request, probe.calendar).rows
         except NotListedError:
@@ -214,7 +212,7 @@ class Changes:
         found = []
         for old, last in lasts.items():
             target = replace(probe, symbol=old, instrument=held.key_of[old])
-            if _is_history_of(held.bars(target, _DAILY, last - _LAST_BARS, last), theirs):
+            if _is_history_of(held.bars(target, DAILY, last - _LAST_BARS, last), theirs):
                 found.append(old)
         if len(found) > 1:
             both = f"its history has the bars of both {found[0]} and {found[1]}"

@@ -19,9 +19,9 @@ from tickloft.sources.vendors.base import Vendor
 from tickloft.sources.vendors.refusals import VendorError
 from tickloft.sources.vendors.trading_days import day_of, days_of
 from tickloft.sync.fetch import reference
-from tickloft.sync.fetch.deliveries import Delivery, Task
+from tickloft.sync.fetch.deliveries import Delivery, Task, joined, reporting
 from tickloft.sync.fetch.fetching import SeriesFetcher
-from tickloft.sync.fetch.price_units import Download
+from tickloft.sync.fetch.mending import mended
 from tickloft.sync.plan.clock import ONE_DAY
 from tickloft.sync.plan.coverage import MISREAD, PROVISIONAL, united
 from tickloft.sync.plan.holdings import Holdings
@@ -71,48 +71,38 @@ class Holes:
                 )
                 for first, last in (map(partial(day_of, target.calendar), span) for span in found)
             )
-            own = held.labels.get((key, table), (None, None))[1] or (
-                marks[-1].vendor if marks else None
-            )
-            needs[self.source or (own if marks else None)].append(
-                Need(target, self.shape, wanted, marks)
-            )
+            own = (held.series(key, self.shape).vendor or marks[-1].vendor) if marks else None
+            needs[self.source or own].append(Need(target, self.shape, wanted, marks))
         return needs
 
 
 def tasks(vendor: Vendor, held: Holdings, needs: list[Need], *, second: bool) -> list[Task]:
     """A task for each need. `second` means that the vendor is not the series' own."""
     fetcher = SeriesFetcher(vendor, held)
-    fill = partial(_patches, fetcher, held) if second else partial(_refetched, fetcher)
-    return [
-        reference.reporting([need.target.symbol], "repair", partial(fill, need)) for need in needs
-    ]
+    fill = _patches if second else _refetched
+    return [reporting([need.target.symbol], "repair", fill(fetcher, need)) for need in needs]
 
 
 def _refetched(fetcher: SeriesFetcher, need: Need) -> Iterator[Delivery]:
     yield from fetcher.deliveries(need)
     if _has_separate_actions(fetcher.vendor, need):
-        yield from reference.actions(
-            fetcher.vendor, [(need.target, (need.spans[0][0], need.spans[-1][1]))]
-        )
+        days = need.spans[0][0], need.spans[-1][1]
+        yield from reference.actions(fetcher.vendor, [(need.target, days)])
 
 
-def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Delivery]:
+def _patches(fetcher: SeriesFetcher, need: Need) -> Iterator[Delivery]:
     """The bars that a second vendor has in the holes. The series keeps its first vendor."""
-    vendor, target, shape = fetcher.vendor, need.target, need.shape
+    vendor, held, target, shape = fetcher.vendor, fetcher.held, need.target, need.shape
     if shape.table not in vendor.offers:
         raise VendorError(f"{vendor.name} has no {shape.interval} bars")
     if vendor.is_venue and str(held.fact(target.symbol, "exchange")).lower() != vendor.name:
         raise VendorError(f"{vendor.name}'s prices are its own, and fill no other exchange's holes")
-    basis, kind = (
-        held.labels.get((target.instrument, shape.table), (None, None))[0],
-        fetcher.kind(need),
-    )
+    basis, kind = held.series(target.instrument, shape).basis, fetcher.kind(need)
     if (basis or "raw") != kind.basis:
         raise VendorError(f"its basis is {basis or 'raw'}, and {vendor.name}'s is {kind.basis}")
     calendar, reach = target.calendar, target.horizon.last_day(shape)
     in_holes = pl.any_horizontal(pl.col("day").is_between(*days) for days in need.spans)
-    patches, actions, mends, doubts = [], [], [], []
+    patches = []
     for first, last in united(
         (
             target.back(first - ONE_DAY, _NEIGHBOURS - 1),
@@ -120,25 +110,13 @@ def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Del
         )
         for first, last in need.spans
     ):
-        pages = [stretch.page for stretch in fetcher.stretches(need, first, last)]
-        theirs = pl.concat(page.rows for page in pages)
+        stretches = fetcher.stretches(need, first, last)
+        sent = joined([fetcher.delivery(need, stretch) for stretch in stretches])
         ours = held.bars(target, shape, first, last)
-        listed = [page.actions for page in pages if page.actions is not None]
-        if vendor.offers[shape.table].mixes_units and listed:
-            facts, trade = pages[0].facts, pages[0].last_trade
-            download = Download(
-                target.symbol,
-                theirs.sort("time"),
-                pl.concat(listed),
-                calendar,
-                facts.get("currency"),
-                trade,
-                held.answers_for(target),
-            )
-            download.mend(ours, held.splits(target), facts.get("type"))
-            theirs, listed = download.rows, [download.actions]
-            mends += download.mended
-            doubts += download.doubts
+        if sent and vendor.offers[shape.table].mixes_units:
+            sent = mended(held, need, sent, ours)
+        if not sent or (theirs := sent.rows) is None:
+            continue
         new = theirs.with_columns(day=days_of(calendar, theirs)).filter(in_holes).drop("day")
         new = new.join(ours, "time", "anti") if len(ours) else new
         shared = ours.join(theirs, "time")
@@ -148,26 +126,21 @@ def _patches(fetcher: SeriesFetcher, held: Holdings, need: Need) -> Iterator[Del
                 f"{vendor.name}'s bars from {first} to {last} do not match the stored ones, "
                 "so they may be of another instrument"
             )
-        patches.append(new)
-        actions += listed
-    rows = pl.concat(patches)
-    if rows.is_empty():
+        patches.append(replace(sent, rows=new))
+    if not (patch := joined(patches[::-1])) or patch.rows is None:
         return
-    days = need.spans[0][0], need.spans[-1][1]
+    actions, filled = patch.actions, days_of(calendar, patch.rows).unique()
     if _has_separate_actions(vendor, need):
-        actions = list(asking.actions(vendor, [target.symbol], *days).values())
-    filled = days_of(calendar, rows).unique()
-    found = (
-        pl.concat(actions).filter(pl.col("ex_date").is_in(filled.implode())) if actions else None
-    )
+        days = need.spans[0][0], need.spans[-1][1]
+        actions = asking.actions(vendor, [target.symbol], *days)[target.symbol]
     yield Delivery(
         target.symbol,
         shape.table,
         replace(kind, basis=basis),
-        rows,
-        found,
-        doubts=tuple(doubt for doubt in doubts if doubt.day in filled),
-        mends=tuple(mends),
+        patch.rows,
+        None if actions is None else actions.filter(pl.col("ex_date").is_in(filled.implode())),
+        doubts=tuple(doubt for one in patches for doubt in one.doubts if doubt.day in filled),
+        mends=tuple(mend for one in patches for mend in one.mends),
     )
 
 

@@ -7,8 +7,9 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from tickloft.errors import Spelling, TickloftError, in_python
+from tickloft.errors import Spelling, TickloftError, VendorError, in_python
 from tickloft.redaction import redact
+from tickloft.report import Report
 
 _SHOWN = 10
 
@@ -39,11 +40,13 @@ class Outcome:
     def fail(self, name: str, cause: object, *, lasting: bool = False) -> None:
         if lasting:
             self.lasting.add(name)
+        if isinstance(cause, VendorError) and cause.choices:
+            self.questions.append((name, cause))
         self.failures.setdefault(name, redact(str(cause)).removeprefix(f"{name}: "))
 
-    def ask(self, symbol: str, question: TickloftError, *, lasting: bool = True) -> None:
-        self.questions.append((symbol, question))
-        self.fail(symbol, question, lasting=lasting)
+    def count(self, imported: Report) -> None:
+        self.versions += filter(None, [imported.version])
+        self.rows += imported.rows_read
 
     def note(self, *notes: str) -> None:
         self.notes = list(dict.fromkeys([*self.notes, *map(redact, notes)]))

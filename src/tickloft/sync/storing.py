@@ -11,14 +11,14 @@ from itertools import zip_longest
 import numpy as np
 import polars as pl
 
-from tickloft.errors import TickloftError
-from tickloft.market.intervals import DAY
-from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, Origin, Shape
+from tickloft.errors import TickloftError, VendorError
+from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, Origin
 from tickloft.market.spans import Span
 from tickloft.redaction import logger
 from tickloft.report import cause_of
 from tickloft.sources.feed import LINE, SOURCE, Feed
 from tickloft.sources.vendors import trading_days
+from tickloft.sources.vendors.refusals import TransientError
 from tickloft.sources.vendors.registry import vendor_named
 from tickloft.sources.vendors.trading_days import calendar_or_clock
 from tickloft.store.catalog import ROW_KEYS
@@ -27,6 +27,7 @@ from tickloft.sync import doubts
 from tickloft.sync.actions import actions_of, withdraw
 from tickloft.sync.fetch.deliveries import Delivery, RowKind
 from tickloft.sync.plan import clock, coverage
+from tickloft.sync.plan.holdings import DAILY
 from tickloft.sync.report import Outcome
 from tickloft.write.identity.checks import Labels, market_conflicts, remember_instruments
 from tickloft.write.identity.moving import move_rows
@@ -35,7 +36,7 @@ from tickloft.write.writer import Writer, writing
 
 log = logger(__name__)
 
-_ONLY_ACTIONS = RowKind(Shape.bars(DAY), None, None)
+_ONLY_ACTIONS = RowKind(DAILY, None, None)
 
 
 class Storer:
@@ -47,7 +48,7 @@ class Storer:
         assert outcome.vendor
         self.store, self.outcome, self.vendor = store, outcome, outcome.vendor
         self._options, self._patch = WriteOptions(keep_ticks=keep_ticks, synced=True), patch
-        daily = vendor_named(self.vendor).offers.get(_ONLY_ACTIONS.shape.table)
+        daily = vendor_named(self.vendor).offers.get(DAILY.table)
         self._action_basis = daily.basis if daily else "raw"  # dividends are in the unit of prices
         self._refused: dict[str, str] = {}  # symbols of which the store takes no more, and why
         self._waiting: list[Delivery] = []  # actions whose bars may yet come
@@ -67,10 +68,10 @@ class Storer:
 
     def commit(self, deliveries: Sequence[Delivery], *, last: bool = False) -> None:
         for delivery in deliveries:
-            if delivery.question:  # the vendor may yet correct itself, so it is tried again
-                self.outcome.ask(delivery.name, delivery.question, lasting=False)
-            elif delivery.error:
-                self.outcome.fail(delivery.name, delivery.error, lasting=delivery.lasting)
+            if error := delivery.error:
+                # A vendor may yet correct the prices that raised a question.
+                passing = isinstance(error, TransientError) or error.choices
+                self.outcome.fail(delivery.name, error, lasting=not passing)
         self.outcome.note(*(delivery.note for delivery in deliveries if delivery.note))
         with self.writing() as writer:
             if self._action_basis == "raw":
@@ -79,7 +80,7 @@ class Storer:
                 )
             deliveries = self._store_series(writer, deliveries)
             for symbol, question in doubts.record(writer, self.vendor, deliveries):
-                self.outcome.ask(symbol, question)
+                self.outcome.fail(symbol, question, lasting=True)
             tables = defaultdict(list)
             for delivery in deliveries:
                 if delivery.size and not delivery.kind:
@@ -97,7 +98,7 @@ class Storer:
         state = writer.pending.state
         clashes = market_conflicts(state, claims, symbols, Labels(vendor=self.vendor))
         for source, error in clashes.items():
-            self._refuse(symbols[source], str(error))
+            self._refuse(symbols[source], error)
         claims = claims.filter(~claims[SOURCE].is_in(list(clashes)))
         writer.pending.state = remember_instruments(state, claims)
 
@@ -117,17 +118,14 @@ class Storer:
             for symbol, cause in refusals.items():
                 self._refuse(symbol, cause)
 
-    def _write(self, writer: Writer, deliveries: Sequence[Delivery]) -> dict[str, str]:
+    def _write(self, writer: Writer, deliveries: Sequence[Delivery]) -> dict[str, VendorError]:
         """Gives the symbols that were refused, and why."""
         kinds: dict[RowKind, dict[str, list[Delivery]]] = defaultdict(lambda: defaultdict(list))
         for delivery in deliveries:
             if delivery.kind and delivery.size:
                 # Stored ticks may lie between two days, so each day is an input of its own.
-                day = (
-                    f" {delivery.mark.last}"
-                    if delivery.kind.shape == TICKS and delivery.mark
-                    else ""
-                )
+                is_ticks = delivery.kind.shape == TICKS
+                day = f" {delivery.mark.last}" if is_ticks and delivery.mark else ""
                 # The version keeps an input's name, and `explain` shows it.
                 mends = f", mended: {'; '.join(delivery.mends)}" * bool(delivery.mends)
                 kinds[delivery.kind][f"{self.vendor} {delivery.name}{day}{mends}"].append(delivery)
@@ -213,15 +211,19 @@ class Storer:
         coverage.record(writer.pending, marks)
         self._unplaced = unplaced
 
-    def _cause(self, name: str, error: Exception) -> str:
-        """Why the store refused an input. A write's remedies are options that a sync lacks."""
-        if isinstance(error, TickloftError) and (error.choices or error.example):
-            way = f"to take {self.vendor}'s prices instead, `delete` it and sync again"
-            error = TickloftError(f"{error.message}; {way}")
-        return cause_of(name, error)
+    def _cause(self, name: str, error: Exception) -> VendorError:
+        """Why the store refused an input. Of a write's remedies, a sync takes only `settle=`."""
+        if not isinstance(error, TickloftError) or not (error.choices or error.example):
+            return VendorError(cause_of(name, error))
+        cause = error.message.removeprefix(f"{name}: ")
+        if choices := [choice for choice in error.choices if "settle" in choice.options]:
+            return VendorError(cause, choices=choices)
+        return VendorError(
+            f"{cause}; to take {self.vendor}'s prices instead, `delete` it and sync again"
+        )
 
-    def _refuse(self, symbol: str, cause: str) -> None:
-        self._refused.setdefault(symbol, cause)
+    def _refuse(self, symbol: str, cause: Exception) -> None:
+        self._refused.setdefault(symbol, str(cause))
         self.outcome.fail(symbol, cause, lasting=True)
 
     def _unless_refused(self, delivery: Delivery) -> Delivery:

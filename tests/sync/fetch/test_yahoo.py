@@ -420,12 +420,23 @@ def test_a_real_split_whose_step_comes_a_day_early(loft, market, yahoo, shared, 
     market.split_since = lambda *_: 1
     loft.sync("yahoo", "4063.T", "2023-03")
     company.splits[day("2023-03-30")], market.now = 5, at("2023-04-15 05:00")
+    answering(loft.sync)
     loft.sync()
     right = [row[4] / (5 if row[0] < day("2023-03-29") else 1) for row in rows]
     assert closes(loft, "4063.T") == pytest.approx(right)
     first = tickloft.open(tmp_path / "first")
     answering(first.sync, "yahoo", "4063.T", "2023-03")
     assert closes(first, "4063.T") == pytest.approx(right)
+
+
+@pytest.mark.parametrize("kind", ["CRYPTOCURRENCY", "INDEX"])
+def test_only_shares_and_funds_are_mended(loft, market, yahoo, kind):
+    market.add("AAA")
+    yahoo.meta = {"currency": "GBp", "instrumentType": kind}
+    sent = {day("2024-06-05"): 70, day("2024-06-06"): 0.7, day("2024-06-07"): 70}
+    market.daily = lambda *_: [(on, *[price] * 4, 1) for on, price in sent.items()]
+    loft.sync("yahoo", "AAA", "2024-06-05")
+    assert closes(loft, "AAA") == [70, 0.7, 70]
 
 
 def test_a_real_currencys_stale_closes_are_found(loft, market, yahoo, shared):

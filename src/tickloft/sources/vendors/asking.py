@@ -15,7 +15,13 @@ from tickloft.redaction import redact
 from tickloft.sources.vendors import trading_days
 from tickloft.sources.vendors.base import Page, Request, Vendor
 from tickloft.sources.vendors.refusals import TransientError, VendorError
-from tickloft.sources.vendors.replies import ACTIONS, checked_bars, reading_reply, typed_actions
+from tickloft.sources.vendors.replies import (
+    ACTIONS,
+    by_symbol,
+    checked_bars,
+    reading_reply,
+    typed_actions,
+)
 
 T = TypeVar("T")
 
@@ -80,10 +86,8 @@ def actions(
     found = call(vendor, vendor.actions, symbols, first, last)
     with reading_reply(vendor.name):
         rows = typed_actions(found).with_columns(found["symbol"])
-    parts = rows.filter(pl.col("ex_date").is_between(first, last)).partition_by(
-        "symbol", as_dict=True, include_key=False
-    )
-    return {symbol: parts.get((symbol,), ACTIONS.to_frame()) for symbol in symbols}
+    parts = by_symbol(rows.filter(pl.col("ex_date").is_between(first, last)))
+    return {symbol: parts.get(symbol, ACTIONS.to_frame()) for symbol in symbols}
 
 
 def _checked(vendor: Vendor, page: Page, request: Request) -> Page:

@@ -36,7 +36,7 @@ class Offer:
     history: int | None = None  # how many calendar days back it keeps
     delay: timedelta = timedelta()  # how old a bar must be before it may be asked for
     note: str | None = None  # what a user must know about these rows
-    # Whether adjusted prices may mix pounds with pence, or lack a split. See `price_units`.
+    # Whether adjusted prices may mix pounds with pence, or lack a split. See `mending`.
     mixes_units: bool = False
 
 

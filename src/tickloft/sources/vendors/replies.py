@@ -128,6 +128,13 @@ def typed_actions(actions: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def by_symbol(rows: pl.DataFrame | None) -> dict[str, pl.DataFrame]:
+    if rows is None or rows.is_empty():
+        return {}
+    parts = rows.partition_by("symbol", as_dict=True, include_key=False)
+    return {str(symbol): part for (symbol,), part in parts.items()}
+
+
 def checked_bars(bars: pl.DataFrame, shape: Shape) -> pl.DataFrame:
     """Bars in time order, each once, without those that have no price."""
     bar_id = ["symbol", "time"] if "symbol" in bars.columns else ["time"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import wait
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
@@ -11,22 +12,12 @@ from filelock import FileLock
 
 from tickloft.errors import ConflictError, ImportFailedError, InputError, UsageError
 from tickloft.kernels.threads import pool
-from tickloft.report import Report
 from tickloft.sources.vendors import asking
 from tickloft.sources.vendors.base import Vendor
-from tickloft.sources.vendors.refusals import OutsidePlanError, StoppedError, VendorError
-from tickloft.store.store import Store
-from tickloft.sync.fetch.deliveries import Delivery
+from tickloft.sources.vendors.refusals import StoppedError, VendorError
+from tickloft.sync.fetch.deliveries import Delivery, failure
 from tickloft.sync.plan import clock
-from tickloft.sync.plan.coverage import (
-    FAILED,
-    FETCHED,
-    NO_INSTRUMENT,
-    OUTSIDE_PLAN,
-    Days,
-    Mark,
-    without,
-)
+from tickloft.sync.plan.coverage import FETCHED, NO_INSTRUMENT, Days, Mark, without
 from tickloft.sync.plan.holdings import Holdings
 from tickloft.sync.plan.settings import Job
 from tickloft.sync.storing import Storer
@@ -56,58 +47,46 @@ def fetch_months(
 ) -> None:
     """Download and import each month, and record in the coverage how that went."""
     folder.mkdir(parents=True, exist_ok=True)
-    exchange, outcome = str(job.exchange), storer.outcome
-    with FileLock(folder / f"{exchange}.lock"), pool(1, "downloads") as downloads:
-        ahead = downloads.submit(
-            asking.call, vendor, vendor.archive, exchange, months[0][0], folder
+    exchange, dataset = str(job.exchange), _dataset(job)
+    with FileLock(folder / f"{exchange}.lock"), pool(1, "downloads") as threads:
+        downloads = (
+            threads.submit(asking.call, vendor, vendor.archive, exchange, first, folder)
+            for first, _ in months
         )
+        ahead = next(downloads)
         try:
             for index, month in enumerate(months):
                 advance(index)
-                cause: Exception | None = None
-                wait([download := ahead])
-                if index + 1 < len(months):
-                    ahead = downloads.submit(
-                        asking.call, vendor, vendor.archive, exchange, months[index + 1][0], folder
-                    )
+                wait([ahead])
+                download, ahead = ahead, next(downloads, ahead)
+                name = f"{month[0]:%Y-%m}"
                 try:
-                    path = download.result()
-                    report = _import(storer.store, path, job)
-                    outcome.versions += filter(None, [report.version])
-                    outcome.rows += report.rows_read
-                    path.unlink()
+                    _import(storer, download.result(), job)
+                    delivery = Delivery(name, dataset, mark=Mark(*month, vendor.name, FETCHED))
                 except StoppedError:
                     raise
                 except VendorError as error:
-                    cause = error
-                except (ImportFailedError, InputError, UsageError) as error:
-                    cause = error
-                    failures = (
-                        error.report.failures.values()
-                        if isinstance(error, ImportFailedError)
-                        else [error]
-                    )
-                    if not all(isinstance(failure, ConflictError) for failure in failures):
-                        path.unlink()  # it is damaged, so the next run downloads it again
-                state = OUTSIDE_PLAN if isinstance(cause, OutsidePlanError) else FAILED
-                detail = str(cause) if cause else None
-                mark = Mark(*month, vendor.name, state if cause else FETCHED, detail)
-                name = f"{month[0]:%Y-%m}"
-                storer.commit(
-                    [Delivery(name, _dataset(job), mark=mark, error=detail, of_symbol=False)]
-                )
+                    delivery = failure(vendor, name, dataset, month, error)
+                storer.commit([replace(delivery, of_symbol=False)])
         except BaseException:
             vendor.pacer.stop(StoppedError("interrupted"))
             raise
 
 
-def _import(store: Store, path: Path, job: Job) -> Report:
+def _import(storer: Storer, path: Path, job: Job) -> None:
     from tickloft.sources.tabular import ReadOptions
     from tickloft.write.imports.routing import import_paths
     from tickloft.write.options import WriteOptions
 
     reading, rules = ReadOptions(calendar=job.calendar), WriteOptions(keep_ticks=job.keep_ticks)
-    return import_paths(store, [path], reading, rules)
+    try:
+        storer.outcome.count(import_paths(storer.store, [path], reading, rules))
+    except (ImportFailedError, InputError, UsageError) as error:
+        causes = error.report.failures.values() if isinstance(error, ImportFailedError) else [error]
+        if not all(isinstance(cause, ConflictError) for cause in causes):
+            path.unlink()  # it is damaged, so the next run downloads it again
+        raise VendorError(str(error)) from None
+    path.unlink()
 
 
 def _dataset(job: Job) -> str:

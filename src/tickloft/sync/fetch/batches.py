@@ -7,15 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 
-import polars as pl
-
 from tickloft.market.schema import BAR_VALUES
 from tickloft.sources.vendors import asking
 from tickloft.sources.vendors.base import Offer, Page
 from tickloft.sources.vendors.refusals import StoppedError, TransientError, VendorError
-from tickloft.sources.vendors.replies import ACTIONS, reading_reply, typed_actions
-from tickloft.sync.fetch.deliveries import Delivery
-from tickloft.sync.fetch.fetching import SeriesFetcher, failure
+from tickloft.sources.vendors.replies import ACTIONS, by_symbol, reading_reply, typed_actions
+from tickloft.sync.fetch.deliveries import Delivery, failure
+from tickloft.sync.fetch.fetching import SeriesFetcher
 from tickloft.sync.fetch.paging import Stretch, rows_expected
 from tickloft.sync.plan.clock import ONE_DAY
 from tickloft.sync.plan.coverage import PROVISIONAL, Mark
@@ -52,7 +50,7 @@ def together(fetcher: SeriesFetcher, needs: Sequence[Need]) -> Iterator[Delivery
     try:
         page = asking.all_pages(vendor, request, needs[0].target.calendar)
         with reading_reply(vendor.name):
-            bars, actions = _by_symbol(page.rows), _by_symbol(page.actions)
+            bars, actions = by_symbol(page.rows), by_symbol(page.actions)
     except StoppedError:
         raise
     except TransientError as error:
@@ -70,37 +68,27 @@ def together(fetcher: SeriesFetcher, needs: Sequence[Need]) -> Iterator[Delivery
         yield from replace(fetcher, at_hand=Stretch(*days, own)).deliveries(need)
 
 
-def _by_symbol(rows: pl.DataFrame | None) -> dict[str, pl.DataFrame]:
-    if rows is None or rows.is_empty():
-        return {}
-    parts = rows.partition_by("symbol", as_dict=True, include_key=False)
-    return {str(symbol): part for (symbol,), part in parts.items()}
-
-
 def latest(fetcher: SeriesFetcher, needs: Sequence[Need]) -> tuple[list[Delivery], list[Need]]:
     """Update daily series from the vendor's newest bars. Also gives those still to be fetched."""
     vendor = fetcher.vendor
-    found: dict[tuple[str, date], int] = {}
     try:
         rows = asking.call(vendor, vendor.latest)
     except StoppedError:
         raise
     except VendorError:
-        pass
-    else:
-        symbol_days = zip(rows["symbol"].to_list(), rows["time"].to_list(), strict=True)
-        found = {symbol_day: index for index, symbol_day in enumerate(symbol_days)}
-        bars = rows.select("time", *BAR_VALUES)
-        events = typed_actions(rows.select("split", "dividend", ex_date="time"))
-        eventful = set((rows["split"].is_not_null() | rows["dividend"].is_not_null()).arg_true())
-        uneventful = events.clear()
+        return [], [need for need in needs if _is_published(need)]
+    symbol_days = zip(rows["symbol"].to_list(), rows["time"].to_list(), strict=True)
+    found = {symbol_day: index for index, symbol_day in enumerate(symbol_days)}
+    bars = rows.select("time", *BAR_VALUES)
+    events = typed_actions(rows.select("split", "dividend", ex_date="time"))
+    eventful = set((rows["split"].is_not_null() | rows["dividend"].is_not_null()).arg_true())
+    uneventful = events.clear()
     deliveries, left = [], []
     for need in needs:
         target, day = need.target, need.target.horizon.finished
         index, before = found.get((target.symbol.upper(), day)), target.back(day, 1)
         if index is None:
-            # Until the day is settled, a missing row is most likely not published yet.
-            left += [need] if target.horizon.settled == day else []
+            left += [need] if _is_published(need) else []
         elif target.instrument not in fetcher.held.traded_on(before):
             left.append(need)  # a ticker that comes back may be another company's by now
         else:
@@ -116,3 +104,8 @@ def latest(fetcher: SeriesFetcher, needs: Sequence[Need]) -> tuple[list[Delivery
                 )
             )
     return deliveries, left
+
+
+def _is_published(need: Need) -> bool:
+    """Until the newest day is settled, a bar that is missing has most likely not come out yet."""
+    return need.target.horizon.settled == need.target.horizon.finished

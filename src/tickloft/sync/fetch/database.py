@@ -25,6 +25,5 @@ def run(store: Store, job: DatabaseJob, env: Mapping[str, str], outcome: Outcome
     )
     outcome.requests += 1
     report = import_table(store, request, *options_of(job.options))
-    outcome.versions += filter(None, [report.version])
-    outcome.rows += report.rows_read
+    outcome.count(report)
     outcome.note(*report.notes)

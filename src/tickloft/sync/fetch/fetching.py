@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
@@ -22,7 +22,7 @@ from tickloft.sources.vendors.refusals import (
 )
 from tickloft.sources.vendors.trading_days import day_of, days_of, hours
 from tickloft.sync.fetch import restating
-from tickloft.sync.fetch.deliveries import Delivery, RowKind
+from tickloft.sync.fetch.deliveries import Delivery, RowKind, failure, joined
 from tickloft.sync.fetch.paging import NotKeptError, Stretch, stretches
 from tickloft.sync.plan.clock import ONE_DAY
 from tickloft.sync.plan.coverage import FAILED, FETCHED, MISREAD, OUTSIDE_PLAN, Days, Mark, without
@@ -35,15 +35,6 @@ _TICKS_LATE_SESSIONS = 3
 _PIECED_DAYS = timedelta(35)  # how far back to look for days that several replies made whole
 
 
-def failure(vendor: Vendor, name: str, dataset: str, days: Days, error: VendorError) -> Delivery:
-    """A delivery that reports an error, and marks these days as not fetched."""
-    state = OUTSIDE_PLAN if isinstance(error, OutsidePlanError) else FAILED
-    mark = Mark(*days, vendor.name, state, str(error)) if days[0] <= days[1] else None
-    lasting = not isinstance(error, TransientError)
-    question = error if error.choices else None
-    return Delivery(name, dataset, mark=mark, error=str(error), lasting=lasting, question=question)
-
-
 @dataclass(frozen=True)
 class SeriesFetcher:
     """Turns a series' `Need` into deliveries."""
@@ -53,7 +44,7 @@ class SeriesFetcher:
     open_start: bool = False  # whether the job takes as much history as there is
     at_hand: Stretch | None = None  # this series' part of a reply for many symbols
 
-    def deliveries(self, need: Need) -> Iterable[Delivery]:
+    def deliveries(self, need: Need) -> Iterator[Delivery]:
         if self.vendor.offers[need.shape.table].basis == "raw":
             return self._fetch(need)
         return self._fetch_adjusted(need)
@@ -84,14 +75,10 @@ class SeriesFetcher:
             begun_by = target.horizon.now - offer.delay - request.length
             return replace(page, rows=page.rows.filter(page.rows["time"] <= begun_by))
 
-        kept = self._first_kept(need)
+        kept = target.first_kept(offer)
         yield from stretches(fetch, offer, target.calendar, max(first, kept), last)
         if first < kept and target.sessions(first, min(last, kept - ONE_DAY)):
             raise NotKeptError(kept)
-
-    def _first_kept(self, need: Need) -> date:
-        history = self.vendor.offers[need.shape.table].history
-        return need.target.horizon.today - timedelta(history) if history else date.min
 
     def _fetch(self, need: Need) -> Iterator[Delivery]:
         target, dataset = need.target, need.shape.table
@@ -109,7 +96,7 @@ class SeriesFetcher:
                         return
                     if not rows and need.fetched and need.shape != TICKS:
                         self._require_same_company(need, stretch)
-                    yield self._delivery(need, stretch)
+                    yield self.delivery(need, stretch)
                     received += [stretch.page.rows] if stretch.page.kept_from else []
                     rows, last = rows + len(stretch.page.rows), stretch.first - ONE_DAY
             except StoppedError:
@@ -134,7 +121,7 @@ class SeriesFetcher:
         expected = target.sessions(need.spans[0][0], target.horizon.settled)
         if expected and not (rows or failed or target.instrument):
             cause = f"{self.vendor.name} has nothing for it; check its spelling and the dates"
-            yield Delivery(target.symbol, dataset, error=cause, lasting=True)
+            yield Delivery(target.symbol, dataset, error=NotListedError(cause))
 
     def _not_kept(
         self, need: Need, days: Days, received: list[pl.DataFrame], error: NotKeptError
@@ -167,7 +154,7 @@ class SeriesFetcher:
             whole += [day] if first <= day <= last and count >= due else []
         return sorted(whole)
 
-    def _delivery(self, need: Need, stretch: Stretch) -> Delivery:
+    def delivery(self, need: Need, stretch: Stretch) -> Delivery:
         target, page, days = need.target, stretch.page, (stretch.first, stretch.last)
         last, kind = stretch.last, self.kind(need, page)
         try:
@@ -225,38 +212,27 @@ class SeriesFetcher:
 
         The vendor rescales all old prices at a split. The shared bars show the store by how much.
         """
-        target, kept = need.target, self._first_kept(need)
+        target, kept = need.target, need.target.first_kept(self.vendor.offers[need.shape.table])
         stored, spans = self.held.days(target, need.shape), need.spans
         if stored and (served := [span for span in spans if span[1] >= kept]):
-            shared = restating.shared_from(self.held, need, stored)
+            shared = restating.shared_from(self.held, need, self.vendor, stored)
             whole = min(served[0][0], shared), max(served[-1][1], stored[1])
             spans = [*(span for span in spans if span[1] < whole[0]), whole]
         deliveries = list(self._fetch(replace(need, spans=spans)))
-        failed = [
-            delivery for delivery in deliveries if delivery.mark and delivery.mark.state == FAILED
-        ]
-        if failed and stored:
+        errors = [one.error for one in deliveries if one.mark and one.mark.state == FAILED]
+        if stored and errors and errors[0]:
             # The rest may not meet the stored bars, and then its scale cannot be told.
-            error = VendorError(failed[0].error)
-            yield failure(self.vendor, target.symbol, need.shape.table, spans[-1], error)
+            yield failure(self.vendor, target.symbol, need.shape.table, spans[-1], errors[0])
             return
-        if found := [delivery for delivery in reversed(deliveries) if delivery.size]:
-            rows = pl.concat(delivery.rows for delivery in found if delivery.rows is not None)
-            actions = [delivery.actions for delivery in found if delivery.actions is not None]
+        if download := joined(deliveries):
             if stored and stored[1] < kept and self.vendor.provides("actions"):
                 # No bar is shared, so only the splits in between can show the rescaling.
                 between = stored[1] + ONE_DAY, kept - ONE_DAY
-                actions += asking.actions(self.vendor, [target.symbol], *between).values()
-            days = [day for delivery in found for day in delivery.action_days or ()]
-            download = replace(
-                found[-1],
-                rows=rows,
-                actions=pl.concat(actions) if actions else None,
-                action_days=(min(days), max(days)) if days else None,
-            )
-            offer = self.vendor.offers[need.shape.table]
+                lists = [*asking.actions(self.vendor, [target.symbol], *between).values()]
+                lists += [] if download.actions is None else [download.actions]
+                download = replace(download, actions=pl.concat(lists))
             try:
-                yield restating.fitted(self.held, need, offer, download)
+                yield restating.fitted(self.held, need, self.vendor, download)
             except VendorError as question:
                 yield failure(self.vendor, target.symbol, need.shape.table, spans[-1], question)
                 return

@@ -79,8 +79,8 @@ class Pump:
 
     def _work(self, waiting: deque[Task]) -> None:
         try:
-            while task := self._next(waiting):
-                for delivery in task():
+            while (task := self._next(waiting)) is not None:
+                for delivery in task:
                     self._add(delivery)
                 with self._changed:
                     self._done += 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -22,8 +22,7 @@ from tickloft.sources.vendors.refusals import (
     VendorError,
 )
 from tickloft.store.catalog.research import FETCHED, REVISED, SHARE_COUNT
-from tickloft.sync.fetch.deliveries import Delivery, RowKind, Task
-from tickloft.sync.fetch.fetching import failure
+from tickloft.sync.fetch.deliveries import Delivery, RowKind, failure
 from tickloft.sync.fetch.paging import stretches
 from tickloft.sync.plan import clock
 from tickloft.sync.plan.clock import ONE_DAY
@@ -34,23 +33,6 @@ RATES = Offer(days=90, since=date(1990, 1, 1))
 QUOTES_A_REQUEST = 100
 _ALL_PERIODS = 400
 _FEW_PERIODS = 5
-
-
-def reporting(names: Sequence[str], dataset: str, fetch: Callable[[], Iterable[Delivery]]) -> Task:
-    """A task that reports a vendor's error as a failure of `names`, so other tasks go on."""
-
-    def task() -> Iterator[Delivery]:
-        try:
-            yield from fetch()
-        except StoppedError:
-            raise
-        except VendorError as error:
-            for name in names:
-                lasting = not isinstance(error, TransientError)
-                failed = Delivery(name, dataset, error=f"{dataset}: {error}", lasting=lasting)
-                yield replace(failed, question=error if error.choices else None)
-
-    return task
 
 
 def actions(vendor: Vendor, wanted: Sequence[tuple[Target, Days]]) -> Iterator[Delivery]:
@@ -68,7 +50,7 @@ def actions(vendor: Vendor, wanted: Sequence[tuple[Target, Days]]) -> Iterator[D
             return
         for target, days in wanted:
             delivery = failure(vendor, target.symbol, "actions", days, error)
-            yield replace(delivery, error=f"actions: {error}")
+            yield replace(delivery, error=error.reworded(f"actions: {error.message}"))
         return
     for target, (first, last) in wanted:
         symbol, rows = target.symbol, found[target.symbol]
@@ -105,8 +87,8 @@ def quotes(vendor: Vendor, symbols: Sequence[str]) -> Iterator[Delivery]:
     rows = rows.drop("symbol")
     for symbol in symbols:
         if (row := index.get(symbol.upper())) is None:
-            cause = f"{vendor.name} has no quote for it"
-            yield Delivery(symbol, "quote_snapshots", error=cause, lasting=True)
+            error = NotListedError(f"{vendor.name} has no quote for it")
+            yield Delivery(symbol, "quote_snapshots", error=error)
         else:
             yield Delivery(symbol, "quote_snapshots", rows=rows.slice(row, 1))
 

@@ -9,12 +9,11 @@ import polars as pl
 
 from tickloft.market.actions import SMALL_SPLITS
 from tickloft.market.calendars import Calendar
-from tickloft.market.intervals import DAY
 from tickloft.market.schema import PRICES, Shape
-from tickloft.sources.vendors.base import Offer
+from tickloft.sources.vendors.base import Vendor
 from tickloft.sources.vendors.trading_days import day_of, days_of
 from tickloft.sync.fetch.deliveries import Delivery
-from tickloft.sync.fetch.price_units import Download
+from tickloft.sync.fetch.mending import mended
 from tickloft.sync.plan.clock import ONE_DAY
 from tickloft.sync.plan.coverage import Days
 from tickloft.sync.plan.holdings import Holdings
@@ -23,10 +22,9 @@ from tickloft.sync.plan.planning import Need, lacking
 _SHARED_SESSIONS = 3
 _LATE_SESSIONS = 20  # by which a vendor may be late with a split
 _FLOAT_NOISE = 1e-6  # Yahoo's prices pass through 32-bit floats
-_DAILY = Shape.bars(DAY)
 
 
-def shared_from(held: Holdings, need: Need, stored: Days) -> date:
+def shared_from(held: Holdings, need: Need, vendor: Vendor, stored: Days) -> date:
     """The first stored day to fetch again, so that the download shows any rescaling.
 
     It must lie before every split that the vendor may still apply. Extra days of daily bars cost no
@@ -36,8 +34,7 @@ def shared_from(held: Holdings, need: Need, stored: Days) -> date:
     earliest = max(target.back(last, _LATE_SESSIONS), first)
     if need.shape.dated:
         # A currency's closes are mended as far back as its intraday bars go.
-        is_rate = held.fact(target.symbol, "type") == "currency"
-        finer = held.coarsest_intraday(target) if is_rate else None
+        finer = _true_closes_in(held, need, vendor)
         since, _ = (finer and held.days(target, finer)) or stored[::-1]
         return max(min(earliest, since), first)
     bars = held.bars(target, need.shape, earliest, last)
@@ -47,19 +44,21 @@ def shared_from(held: Holdings, need: Need, stored: Days) -> date:
     return max(target.back(day, _SHARED_SESSIONS - 1), first)
 
 
-def fitted(held: Holdings, need: Need, offer: Offer, download: Delivery) -> Delivery:
+def fitted(held: Holdings, need: Need, vendor: Vendor, download: Delivery) -> Delivery:
     """A download of adjusted bars, in the unit and on the basis of the stored ones."""
     assert download.rows is not None
     target, calendar = need.target, need.target.calendar
     first, last = (day_of(calendar, download.rows["time"][at]) for at in (0, -1))
     stored = held.bars(target, need.shape, first, last)
-    if offer.mixes_units:
-        download = _with_true_closes(held, need, _mended(held, need, download, stored), stored)
+    if vendor.offers[need.shape.table].mixes_units:
+        download = mended(held, need, _less_first_actions(need, first, download), stored)
+    if finer := _true_closes_in(held, need, vendor):
+        bars = held.bars(target, finer, first, last)
+        download = _with_true_closes(download, stored, finer, bars, calendar)
     rows, actions, kind = download.rows, download.actions, download.kind
     assert rows is not None and kind
-    basis, _ = held.labels.get((target.instrument, need.shape.table), (None, None))
     if (
-        (basis, kind.basis) == ("all", "splits")
+        (held.series(target.instrument, need.shape).basis, kind.basis) == ("all", "splits")
         and actions is not None
         and set(actions["currency"]) <= {None, download.facts.get("currency")}
     ):
@@ -68,80 +67,46 @@ def fitted(held: Holdings, need: Need, offer: Offer, download: Delivery) -> Deli
     return replace(download, kind=kind, rows=rows, replaces=replaces)
 
 
-def _mended(held: Holdings, need: Need, delivery: Delivery, stored: pl.DataFrame) -> Delivery:
-    rows, actions, days, target = delivery.rows, delivery.actions, delivery.action_days, need.target
-    if rows is None or actions is None or days is None:
-        return delivery
-    first = day_of(target.calendar, rows["time"][0])
-    if not lacking(target, (target.back(first - ONE_DAY), first), need.marks):
-        # That day's actions are stored, and this download has no earlier price to judge them by.
-        actions, days = actions.filter(pl.col("ex_date") > first), (first + ONE_DAY, days[1])
-    facts = delivery.facts
-    download = Download(
-        target.symbol,
-        rows,
-        actions,
-        target.calendar,
-        facts.get("currency"),
-        delivery.last_trade,
-        held.answers_for(target),
-    )
-    kind = facts.get("type") or held.fact(target.symbol, "type")
-    daily = None
-    if (
-        not need.shape.dated
-        and held.labels.get((target.instrument, _DAILY.table), [0])[0] == "splits"
-    ):
-        daily = held.bars(target, _DAILY, first, days[1])
-    download.mend(stored, held.splits(target), kind and kind.lower(), daily)
-    note = download.note and f"{target.symbol}: {download.note}"
-    return replace(
-        delivery,
-        rows=download.rows,
-        actions=download.actions,
-        action_days=days,
-        note=note,
-        mends=tuple(download.mended),
-        doubts=tuple(download.doubts),
-    )
+def _less_first_actions(need: Need, first: date, download: Delivery) -> Delivery:
+    """Leave out the first day's actions if they are stored, as no earlier price can test them."""
+    target, actions, days = need.target, download.actions, download.action_days
+    is_new = lacking(target, (target.back(first - ONE_DAY), first), need.marks)
+    if actions is None or days is None or is_new:
+        return download
+    later = actions.filter(pl.col("ex_date") > first)
+    return replace(download, actions=later, action_days=(first + ONE_DAY, days[1]))
+
+
+def _true_closes_in(held: Holdings, need: Need, vendor: Vendor) -> Shape | None:
+    """Yahoo takes a currency's daily close at the open. This is the series with the real ones."""
+    is_rate = need.shape.dated and held.fact(need.target.symbol, "type") == "currency"
+    if is_rate and vendor.offers[need.shape.table].mixes_units:
+        return held.coarsest_intraday(need.target, vendor.name)
+    return None
 
 
 def _with_true_closes(
-    held: Holdings, need: Need, delivery: Delivery, stored: pl.DataFrame
+    download: Delivery, stored: pl.DataFrame, finer: Shape, bars: pl.DataFrame, calendar: Calendar
 ) -> Delivery:
-    """Yahoo's daily close of a currency is about that day's open. Intraday bars have the close."""
-    target, rows = need.target, delivery.rows
-    is_rate = need.shape.dated and held.fact(target.symbol, "type") == "currency"
-    if rows is None or not is_rate or not (finer := held.coarsest_intraday(target)):
-        return delivery
-    assert finer.interval
-    bars = held.bars(target, finer, rows["time"][0], rows["time"][-1])
-    ends = bars.select(
-        pl.col("time") + pl.duration(nanoseconds=finer.interval.nanoseconds, time_unit="us")
-    )
-    days = days_of(target.calendar, bars)
-    last = bars.select(time=days, true="close").filter(days_of(target.calendar, ends) != days)
-    close, true = pl.col("close"), pl.col("true")
-    stale = (close - pl.col("open")).abs() < (close - true).abs()
-    rows = rows.join(last, "time", "left", maintain_order="left")
-    rows = rows.with_columns(true=pl.when(stale).then(true))
-    if (mended := rows.drop_nulls("true")["time"]).is_empty():
-        return delivery
+    """A currency has no closing auction, so a day closes as the intraday bar that ends it does."""
+    assert finer.interval and download.rows is not None
+    length = pl.duration(nanoseconds=finer.interval.nanoseconds, time_unit="us")
+    days, true = days_of(calendar, bars), pl.col("true")
+    ends_day = days_of(calendar, bars.select(pl.col("time") + length)) != days
+    closes = bars.select(time=days, true="close").filter(ends_day)
+    rows = download.rows.join(closes, "time", "left", maintain_order="left")
+    if (wrong := rows.filter(true != pl.col("close"))["time"]).is_empty():
+        return download
     rows = rows.with_columns(
         high=pl.max_horizontal("high", true),
         low=pl.min_horizontal("low", true),
-        close=pl.coalesce(true, close),
+        close=pl.coalesce(true, "close"),
     )
-    mend = (
-        f"closes from {mended[0]} to {mended[-1]} that repeated the open are those of the stored "
-        f"{finer.interval} bars"
-    )
+    mend = f"closes from {wrong[0]} to {wrong[-1]} are those of the stored {finer.interval} bars"
     # Many changed closes would look like another instrument's, so the stored days make way.
     changed = rows.join(stored, "time").filter(true != pl.col("close_right"))["time"].sort()
-    replaces = (changed[0], changed[-1]) if len(changed) else delivery.replaces
-    return replace(
-        delivery, rows=rows.drop("true"), replaces=replaces, mends=(*delivery.mends, mend)
-    )
+    replaces = (changed[0], changed[-1]) if len(changed) else download.replaces
+    return replace(download, rows=rows.drop("true"), replaces=replaces, mends=(mend,))
 
 
 def _on_another_scale(stored: pl.DataFrame, rows: pl.DataFrame, calendar: Calendar) -> Days | None:

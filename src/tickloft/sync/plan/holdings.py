@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -22,6 +22,18 @@ from tickloft.sync.plan import coverage
 from tickloft.sync.plan.clock import ONE_DAY
 from tickloft.sync.plan.planning import Target
 from tickloft.sync.plan.settlements import Settlement
+from tickloft.write.adjusted.stored import SYNC
+
+DAILY = Shape.bars(DAY)
+
+
+class Series(NamedTuple):
+    """What the store says of a series. All is None for one that it does not hold."""
+
+    basis: Basis | None = None
+    vendor: str | None = None
+    adjusted_to: date | None = None
+    adjusted_by: str | None = None
 
 
 class Holdings:
@@ -38,18 +50,28 @@ class Holdings:
         self._traded_on: dict[date, frozenset[str]] = {}
 
     @cached_property
-    def labels(self) -> dict[tuple[str | None, str], tuple[Basis | None, str | None]]:
-        """The basis and vendor of each series, by instrument and table."""
-        series = self.state.frame("series").select("instrument", "stored_in", "basis", "vendor")
-        return {(key, table): (basis, vendor) for key, table, basis, vendor in series.iter_rows()}
-
-    @cached_property
-    def suppliers(self) -> dict[str | None, set[str]]:
-        """For each instrument that has a series, the vendors that its series name."""
-        found: dict[str | None, set[str]] = {}
-        for (instrument, _), (_, vendor) in self.labels.items():
-            found.setdefault(instrument, set()).update(filter(None, [vendor]))
+    def _series(self) -> dict[str | None, dict[str, Series]]:
+        """By instrument, then by table."""
+        found: dict[str | None, dict[str, Series]] = {}
+        rows = self.state.frame("series").select("instrument", "stored_in", *Series._fields)
+        for instrument, table, *values in rows.iter_rows():
+            found.setdefault(instrument, {})[table] = Series(*values)
         return found
+
+    def series(self, instrument: str | None, shape: Shape) -> Series:
+        return self._series.get(instrument, {}).get(shape.table, Series())
+
+    def suppliers(self, instrument: str | None) -> set[str] | None:
+        """The vendors that an instrument's series name; None if it has no series."""
+        own = self._series.get(instrument)
+        return {series.vendor for series in own.values() if series.vendor} if own else None
+
+    def adjusted_to(self, target: Target, shape: Shape) -> tuple[date, bool]:
+        """The day up to which a series is adjusted, and whether it surely holds no later split."""
+        series, days = self.series(target.instrument, shape), self.days(target, shape)
+        if not days:
+            return date.min, False
+        return series.adjusted_to or days[1], series.adjusted_by == SYNC
 
     @cached_property
     def listings(self) -> dict[str, tuple[date | None, date | None]]:
@@ -98,7 +120,11 @@ class Holdings:
     def bars(self, target: Target, shape: Shape, first: date, last: date) -> pl.DataFrame:
         """The stored bars of these days, in order. `fixed` marks the user's corrections."""
         columns, instrument = ["time", *BAR_VALUES], target.instrument
-        if first > last or not shape.interval or (instrument, shape.table) not in self.labels:
+        if (
+            first > last
+            or not shape.interval
+            or shape.table not in self._series.get(instrument, ())
+        ):
             none = pl.DataFrame(schema=Shape.bars(shape.interval or DAY).schema)
             return none.select(columns).with_columns(fixed=False)
         table = self.state.table(shape.table)
@@ -112,19 +138,20 @@ class Holdings:
         own = self.state.frame("actions").filter(instrument=target.instrument or "", kind="split")
         return dict(own.select("ex_date", "amount").rows())
 
-    def coarsest_intraday(self, target: Target) -> Shape | None:
+    def coarsest_intraday(self, target: Target, vendor: str) -> Shape | None:
+        """Of the instrument's intraday series from this vendor, that with the longest bars."""
         lengths = {
             shape: shape.interval.nanoseconds
             for shape in self.state.shapes
             if shape.interval
             and not shape.dated
-            and (target.instrument, shape.table) in self.labels
+            and self.series(target.instrument, shape).vendor == vendor
         }
         return max(lengths, key=lengths.__getitem__, default=None)
 
     def traded_on(self, day: date) -> frozenset[str]:
         """The keys of the instruments that have a daily bar on this day."""
-        table, number = self.state.table(Shape.bars(DAY).table), day_number(day)
+        table, number = self.state.table(DAILY.table), day_number(day)
         if day not in self._traded_on and table.files:
             rows = table.collect(table.scan(number, number + 1).select(INSTRUMENT))
             self._traded_on[day] = frozenset(rows[INSTRUMENT])

@@ -10,18 +10,17 @@ from math import ceil
 
 import polars as pl
 
-from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 from tickloft.sources.vendors.base import Offer, Vendor
 from tickloft.sources.vendors.markets import US
 from tickloft.sources.vendors.registry import vendor_named
 from tickloft.sync.fetch import batches, reference
-from tickloft.sync.fetch.deliveries import Delivery, Task
+from tickloft.sync.fetch.deliveries import Task, reporting
 from tickloft.sync.fetch.fetching import SeriesFetcher
 from tickloft.sync.fetch.paging import requests_needed, rows_expected
 from tickloft.sync.plan import planning
 from tickloft.sync.plan.coverage import NO_INSTRUMENT
-from tickloft.sync.plan.holdings import Holdings
+from tickloft.sync.plan.holdings import DAILY, Holdings
 from tickloft.sync.plan.planning import Need, Target
 from tickloft.sync.plan.settings import Job
 from tickloft.sync.report import Outcome
@@ -30,7 +29,6 @@ from tickloft.sync.report import Outcome
 BULK_FROM = 25
 _NAMED = 5  # renamed and delisted symbols, in a note
 _USUAL_EXPIRIES = 20  # each takes a request
-_DAILY = Shape.bars(DAY)
 
 
 @dataclass(frozen=True)
@@ -39,12 +37,12 @@ class Fetch:
 
     names: Sequence[str]  # the symbols, or the data set, under which a failure is reported
     what: str
-    run: Callable[[Vendor], Iterable[Delivery]]
+    run: Callable[[Vendor], Task]
     requests: int = 1  # an estimate
     through: date = date.min  # how far it has been fetched before
 
     def task(self, vendor: Vendor) -> Task:
-        return reference.reporting(self.names, self.what, partial(self.run, vendor))
+        return reporting(self.names, self.what, self.run(vendor))
 
 
 class JobPlan:
@@ -84,7 +82,7 @@ class JobPlan:
         if not self._in_bulk:
             return tasks
         deliveries, left = batches.latest(self._fetcher(vendor), self._in_bulk)
-        return [lambda: deliveries, *(self._bars([need]).task(vendor) for need in left), *tasks]
+        return [deliveries, *(self._bars([need]).task(vendor) for need in left), *tasks]
 
     def _targets(self, listings: pl.DataFrame | None) -> Iterator[Target]:
         job, held = self._job, self._held
@@ -111,9 +109,7 @@ class JobPlan:
     def _may_supply(self, target: Target) -> bool:
         """False, with a failure noted, if an exchange would add to another source's prices."""
         name, symbol = self._vendor.name, target.symbol
-        if not self._vendor.is_venue or self._held.suppliers.get(target.instrument, {name}) == {
-            name
-        }:
+        if not self._vendor.is_venue or self._held.suppliers(target.instrument) in (None, {name}):
             return True
         exchange = self._held.fact(symbol, "exchange")
         if str(exchange).lower() == name:
@@ -135,7 +131,7 @@ class JobPlan:
         self._outcome.note(*filter(None, [offer.note]))
         needs = []
         for target in self.targets:
-            _, owner = self._held.labels.get((target.instrument, shape.table), (None, None))
+            owner = self._held.series(target.instrument, shape).vendor
             if owner in (None, name):
                 needs.append(self._need(target, shape, offer, shape.table))
             else:
@@ -156,8 +152,7 @@ class JobPlan:
     def _bars(self, needs: list[Need]) -> Fetch:
         shape, target, spans = needs[0].shape, needs[0].target, needs[0].spans
         offer = self._vendor.offers[shape.table]
-        kept = target.horizon.today.toordinal() - (offer.history or date.max.toordinal())
-        spans = [(max(first, date.fromordinal(max(kept, 1))), last) for first, last in spans]
+        spans = [(max(first, target.first_kept(offer)), last) for first, last in spans]
         requests = sum(requests_needed(offer, shape, target.calendar, *days) for days in spans)
         if len(needs) > 1 and offer.rows:
             rows = len(needs) * rows_expected(shape, target.calendar, *spans[0])
@@ -176,8 +171,8 @@ class JobPlan:
     def _actions_alone(self) -> Iterable[Fetch]:
         if self._job.shapes:
             return []
-        offer = self._vendor.offers.get(_DAILY.table, Offer())
-        return self._actions([self._need(t, _DAILY, offer, "actions") for t in self.targets], offer)
+        offer = self._vendor.offers.get(DAILY.table, Offer())
+        return self._actions([self._need(t, DAILY, offer, "actions") for t in self.targets], offer)
 
     def _actions(self, needs: Sequence[Need], offer: Offer) -> Iterator[Fetch]:
         """Requests for the actions of all wanted days, which raw prices need to be adjusted."""
@@ -226,6 +221,6 @@ class JobPlan:
 
     def _rates(self) -> Iterator[Fetch]:
         whole, offer = Target.of("rates", NO_INSTRUMENT, US, self._outcome.started), reference.RATES
-        need = self._need(whole, _DAILY, offer, "rates")
-        requests = sum(requests_needed(offer, _DAILY, whole.calendar, *days) for days in need.spans)
+        need = self._need(whole, DAILY, offer, "rates")
+        requests = sum(requests_needed(offer, DAILY, whole.calendar, *days) for days in need.spans)
         yield Fetch(["rates"], "rates", partial(reference.rates, need=need), requests)

@@ -66,6 +66,9 @@ class Target:
     def back(self, day: date, sessions: int = 0) -> date:
         return trading_days.back(self.calendar, day, sessions)
 
+    def first_kept(self, offer: Offer) -> date:
+        return self.horizon.today - timedelta(offer.history) if offer.history else date.min
+
     def fetched(self, vendor: str, first: date, last: date) -> Mark | None:
         """The mark for days that were asked for. Those not yet settled stay open."""
         last = min(last, self.horizon.settled)

@@ -117,7 +117,7 @@ def _is_held(held: Holdings, job: Job, symbol: str) -> bool:
     instrument = held.key_of.get(symbol)
     if instrument is None or not job.shapes:
         return instrument is not None
-    owners = [held.labels.get((instrument, shape.table), (None, None))[1] for shape in job.shapes]
+    owners = [held.series(instrument, shape).vendor for shape in job.shapes]
     marks = [mark for shape in job.shapes for mark in held.marks(instrument, shape.table)]
     return job.vendor in owners or any(
         mark.vendor == job.vendor and mark.state in coverage.DONE for mark in marks

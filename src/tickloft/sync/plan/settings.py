@@ -23,7 +23,6 @@ from tickloft.market.spans import Bound
 from tickloft.sources.databases.address import Address
 from tickloft.sources.vendors.registry import limits_of, vendor_named
 from tickloft.sync.plan import clock
-from tickloft.sync.plan.datasets import DATASETS, offered_by
 from tickloft.sync.plan.symbol_lists import read_symbols
 from tickloft.sync.runs.schedules import trigger
 
@@ -34,6 +33,23 @@ if TYPE_CHECKING:
 FILE_NAME = "tickloft.toml"
 # Fields of the import options that only Tickloft itself sets.
 _NOT_OPTIONS = {"answers", "stored", "fix", "whole_stamps", "synced"}
+# The kinds of data that a job can name, and the method of a vendor that gives each.
+_OF_SYMBOLS = {
+    "bars": "fetch",
+    "ticks": "fetch",
+    "actions": "actions",
+    "profiles": "profile",
+    "quotes": "quotes",
+    "options": "options",
+    "statements": "statements",
+    "changes": "renames",
+}
+_OF_MARKETS = {
+    "rates": "rates",
+    "indexes": "directory",
+    "commodities": "directory",
+    "archives": "archive",
+}
 
 TEMPLATE = """\
 # What `tickloft sync` keeps current. Keys go in the environment or in a .env file beside this one:
@@ -227,7 +243,9 @@ class Job(_Section, frozen=True):
     @pydantic.model_validator(mode="after")
     def _is_on_offer(self) -> Self:
         vendor = vendor_named(self.vendor)
-        offered = offered_by(vendor)
+        methods = _OF_SYMBOLS | _OF_MARKETS
+        offered = {name for name, method in methods.items() if vendor.provides(method)}
+        offered -= {TICKS.table} - vendor.offers.keys()
         if lacking := [kind for kind in self.data if kind not in offered]:
             raise ValueError(
                 f"{self.vendor} has no {lacking[0]!r}; use {', '.join(sorted(offered))}"
@@ -241,8 +259,7 @@ class Job(_Section, frozen=True):
             raise ValueError(f"{self.vendor} has no ticker list; give symbols")
         if self.universe and self.symbols:
             raise ValueError("give symbols or a universe, not both")
-        per_symbol = any(DATASETS[name].per_symbol for name in self.data)
-        if per_symbol and not (self.universe or self.symbols):
+        if _OF_SYMBOLS.keys() & self.data and not (self.universe or self.symbols):
             raise ValueError("name the symbols to fetch")
         if "archives" in self.data and not (self.exchange and self.start):
             raise ValueError("archives need an exchange, such as us or to, and a start")

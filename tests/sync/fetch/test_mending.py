@@ -9,7 +9,7 @@ from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import PRICES
 from tickloft.sources.vendors.base import LastTrade
 from tickloft.sources.vendors.replies import ACTIONS
-from tickloft.sync.fetch.price_units import Download
+from tickloft.sync.fetch.mending import Download, Witness
 from tickloft.sync.plan.settlements import Settlement
 
 
@@ -20,18 +20,18 @@ def frame(bars, volume=1.0):
     return rows.with_columns(time=pl.Series(days, dtype=pl.Date), volume=volume)
 
 
-def mended(
-    bars, currency, kind="stock", *, stored=(), last=None, volume=1.0, choice=None, **action
-):
+def mended(bars, currency, *, stored=(), last=None, volume=1.0, choice=None, **action):
     """A bar is one price or four. The action is on the second day. `choice` answers questions."""
     rows = frame(bars, volume)
     actions = pl.DataFrame([{"ex_date": rows["time"][1], **action}], ACTIONS)
     trade = last and LastTrade(datetime.combine(rows["time"][-1], time(), UTC), last)
-    answers = []
+    known = np.full((len(bars), 4), np.nan)
+    known[: len(stored)] = frame(stored).select(PRICES).to_numpy()
+    witness, answers = Witness(known, known, rows["time"][0], is_dated=bool(stored)), []
     while True:
         download = Download("A", rows, actions, get_calendar("24/7"), currency, trade, answers)
         try:
-            download.mend(frame(stored).with_columns(fixed=False), {}, kind)
+            download.mend([witness], np.zeros(len(bars), bool), {})
         except VendorError as question:
             if choice is None:
                 raise
@@ -56,29 +56,29 @@ def test_prices_in_the_wrong_unit(currency, sent, known, right):
 
 
 @pytest.mark.parametrize(
-    ("currency", "kind", "sent", "known"),
+    ("currency", "sent", "known"),
     [
-        ("GBp", "stock", [70, 71, 70, 72, 0.7], {}),  # a collapse
-        ("GBp", "stock", [70, 71, 70, 72, 0.7], {"stored": [70, 71], "last": 0.7}),
-        ("GBp", "stock", [0.7, 0.7, 0.7, 70], {"stored": [0.7, 0.7], "last": 70}),
-        ("GBp", "stock", [70, 71, 72], {"stored": [0.7, 0.71], "last": 72}),  # Yahoo corrected it
-        ("GBp", "stock", [70] * 200 + [0.7] * 40 + [70], {"last": 70}),  # and a reverse split
-        ("GBp", "stock", [0.7, 70, 70, 70, 0.7], {}),
-        ("GBp", "stock", [70, 0.71, 72], {"stored": [70], "last": 72}),  # nothing of that day
-        ("GBp", "stock", [70, 71, 72], {"last": 0.72}),  # the last trade may be what is wrong
-        ("GBp", "stock", [70, (70, 71, 0.7, 70), 70], {}),  # a flash crash
-        ("ZAc", "stock", [100, 100, 1, 100], {}),
-        ("USD", "stock", [1, 1, 0.01, 1], {}),
-        ("USD", "stock", [0.0001, 0.0001, 0.01, 0.0001], {}),
-        ("USD", "crypto", [70, 70, 0.7, 70], {}),
-        ("USD", "index", [70, 70, 0.7, 70], {}),
-        ("GBp", "stock", [70, 71, 3, 0, -1, 2], {}),
-        ("USD", "stock", [10, 20], {"split": 0.5}),  # it doubles on the day of its reverse split
-        ("USD", "stock", [10, 20], {"split": 0.5, "stored": [5]}),
+        ("GBp", [70, 71, 70, 72, 0.7], {}),  # a collapse
+        ("GBp", [70, 71, 70, 72, 0.7], {"stored": [70, 71], "last": 0.7}),
+        ("GBp", [0.7, 0.7, 0.7, 70], {"stored": [0.7, 0.7], "last": 70}),
+        ("GBp", [70, 71, 72], {"stored": [0.7, 0.71], "last": 72}),  # Yahoo corrected it
+        ("GBp", [70] * 200 + [0.7] * 40 + [70], {"last": 70}),  # and a reverse split
+        ("GBp", [0.7, 70, 70, 70, 0.7], {}),
+        ("GBp", [70, 0.71, 72], {"stored": [70], "last": 72}),  # nothing of that day
+        ("GBp", [70, 71, 72], {"last": 0.72}),  # the last trade may be what is wrong
+        ("GBp", [70, (70, 71, 0.7, 70), 70], {}),  # a flash crash
+        ("ZAc", [100, 100, 1, 100], {}),
+        ("USD", [1, 1, 0.01, 1], {}),
+        ("USD", [0.0001, 0.0001, 0.01, 0.0001], {}),
+        ("GBp", [70, 0.6, 0.61], {"stored": [70, 71]}),  # near a hundredth, which is no proof
+        ("GBp", [70, 71, 0.7], {"last": 80}),
+        ("GBp", [70, 71, 3, 0, -1, 2], {}),
+        ("USD", [10, 20], {"split": 0.5}),  # it doubles on the day of its reverse split
+        ("USD", [10, 20], {"split": 0.5, "stored": [5]}),
     ],
 )
-def test_prices_that_may_be_true_stay(currency, kind, sent, known):
-    assert mended(sent, currency, kind, **known, choice=-1).rows.equals(frame(sent))
+def test_prices_that_may_be_true_stay(currency, sent, known):
+    assert mended(sent, currency, **known, choice=-1).rows.equals(frame(sent))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -97,6 +97,7 @@ def test_a_wild_but_true_history_stays(seed):
         ([70, 0.71, 72], {}, [70, 71, 72]),
         ([0.7, 71, 0.72, 0.73], {}, [70, 71, 72, 73]),
         ([0.7, 0.71], {"last": 71}, [70, 71]),  # all of it is in pounds
+        ([70, 0.72, 73], {"stored": [70, 71]}, [70, 72, 73]),
         ([280, 71, 0.72], {"split": 4}, [70, 71, 72]),  # two questions
     ],
 )
@@ -104,6 +105,17 @@ def test_a_jump_without_proof_is_a_question(sent, known, right):
     with pytest.raises(VendorError, match="no new bar is stored"):
         mended(sent, "GBp", **known)
     assert mended(sent, "GBp", **known, choice=0).rows["close"].to_list() == pytest.approx(right)
+
+
+@pytest.mark.parametrize("split", [1.04, 1.25, 4, 0.1])
+def test_prices_equal_to_those_stored_before_a_split_lack_it(split):
+    download = mended([100, 100.5 / split], "USD", stored=[100], split=split)
+    assert download.rows["close"].to_list() == pytest.approx([100 / split, 100.5 / split])
+
+
+@pytest.mark.parametrize("sent", [[96, 25], [100, 99]])
+def test_a_split_is_not_applied_on_a_likeness_or_without_its_step(sent):
+    assert mended(sent, "USD", stored=[100], split=4, choice=-1).rows.equals(frame(sent))
 
 
 def test_a_jump_is_only_named_where_no_second_unit_is_in_use():
