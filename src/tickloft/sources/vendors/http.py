@@ -72,7 +72,12 @@ class Client:
     """Requests to one vendor, from any number of threads."""
 
     def __init__(
-        self, vendor: str, base_url: str, keys: Sequence[ApiKey], pacer: Pacer, refusal: Refusal
+        self,
+        vendor: str,
+        base_url: str,
+        keys: Sequence[ApiKey],
+        pacer: Pacer,
+        refusal: Refusal = lambda *_: None,
     ) -> None:
         self._vendor, self._keys, self._pacer, self._refusal = vendor, keys, pacer, refusal
         self._base = httpx.URL(base_url.rstrip("/") + "/")
