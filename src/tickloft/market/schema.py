@@ -54,6 +54,8 @@ class Shape:
     traded: bool = False
     # The columns, with their types, that say what a row's values are of: a contract or a side.
     labels: tuple[tuple[str, pl.DataType], ...] = ()
+    # Whether the labels name a contract with an `expiry`, by which rows are then also read.
+    contracts: bool = False
 
     @staticmethod
     @lru_cache(maxsize=256)
@@ -104,7 +106,13 @@ class Shape:
 
 TICKS = Shape("ticks", TICK_VALUES, traded=True)
 QUOTES = Shape("quotes", QUOTE_VALUES)
-OPTIONS = Shape("options", OPTION_VALUES, key=("time", *CONTRACT), labels=tuple(CONTRACT.items()))
+OPTIONS = Shape(
+    "options",
+    OPTION_VALUES,
+    key=("time", *CONTRACT),
+    labels=tuple(CONTRACT.items()),
+    contracts=True,
+)
 # A row without a price names no level. In a snapshot it says that the book is empty, and anywhere
 # else that an update was missed.
 BOOK = Shape("book", TICK_VALUES, labels=(("side", pl.String()), ("snapshot", pl.Boolean())))
