@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 command_for_rows("ls", "List the stored series.", symbols=SYMBOLS)
-command_for_rows("latest", "Show each symbol's last daily bar, and its change.", symbols=SYMBOLS)
 command_for_rows("table", "Show a whole table, such as instruments or actions.", name="NAME")
 command_for_rows("options", "Show the rows of options on these underlyings.", symbols=SYMBOLS)
 command_for_rows("chain", "Show an option chain as it was known at one time.", symbol="SYMBOL")
@@ -63,6 +62,13 @@ def _show_as_they_come(frames: Iterable[pl.DataFrame], out: Output) -> None:
                 chunk = re.sub(CONTROL_CHARACTERS, "?", chunk.decode()).encode()
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
+
+
+@command("latest", symbols=SYMBOLS)
+@with_output
+def latest(out: Output, symbols: list[str] | None = None, **given: Any) -> None:
+    """Show each symbol's last daily bar, and its change."""
+    out.emit(open_loft().latest(symbols, **given))
 
 
 @command("search", text="[WORD]...")

@@ -39,7 +39,7 @@ class Finding(Verbs[Frame]):
     @retried_after_prune
     def latest(
         self,
-        symbols: Symbols = None,
+        symbols: Symbols,
         *,
         adjust: Adjust = "splits",
         hours: Hours | None = None,
@@ -49,9 +49,10 @@ class Finding(Verbs[Frame]):
 
         `status` is "delisted", "expired", or "stale" if others of its market have later prices.
         `hours` says which trades a day holds, if it is derived from intraday bars. `contract` is
-        the one that a continuous future holds.
+        the one that a continuous future holds. None as `symbols` means all of them.
 
         Args:
+            symbols: One ticker or several.
             adjust: What the bar, and its change, are adjusted for.
             hours: The `regular` session or `all` hours, for days that are derived.
             others: As for `bars`.

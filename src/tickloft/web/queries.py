@@ -1,21 +1,35 @@
-"""The parameters of each request, with their limits."""
+"""The parameters of each request: those of its verb, within limits."""
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, create_model
 
-from tickloft.loft.reading import Adjust, Hours
+from tickloft.declarations import REQUIRED, Option, options_of
 
 MOST_SYMBOLS = 5000
 CHART_SYMBOLS = 6
 MOST_HOLDINGS = 1000
 MOST_COLUMNS = 50
+# The limits of options, unless a request sets its own: a list's length, or a number's range.
+_LIMITS: dict[str, int | range] = {
+    "columns": 200,
+    "table_units": 200,
+    "strike": 1000,
+    "at": 1000,
+    "depth": range(1, 1001),
+    "top": range(1, 10**6 + 1),
+}
 
 Text = Annotated[str, Field(max_length=200)]
 _HOLDING = r"^-?\d{1,21}(\.\d+)?(e-\d+)?(@[\d-]+)?:[A-Za-z]{0,5}:."
 Holding = Annotated[str, Field(max_length=300, pattern=_HOLDING)]
+_Pairs = Annotated[
+    list[Annotated[Text, Field(pattern=".=.")]],
+    PlainSerializer(lambda pairs: dict(pair.rsplit("=", 1) for pair in pairs) or None),
+]
 Format = Literal["json", "csv", "arrow"]
 
 
@@ -37,8 +51,52 @@ class Formatted(Strict):
     )
 
 
-class Versioned(Strict):
-    as_of: Text | None = Field(None, description="A version number, snapshot or instant.")
+Model = TypeVar("Model", bound=Strict)
+
+
+def taking(
+    verb: str, without: Sequence[str] = (), **limits: int | range
+) -> Callable[[type[Model]], type[Model]]:
+    """Give a model a field for each of a verb's options but `tz`, unless it has that field."""
+
+    def extended(model: type[Model]) -> type[Model]:
+        fields: dict[str, Any] = {
+            name: _field(option, (_LIMITS | limits).get(name))
+            for name, option in options_of(verb).items()
+            if option.kind and name not in (*model.model_fields, *without, "tz")
+        }
+        return create_model(model.__name__, __base__=model, **fields)
+
+    return extended
+
+
+def _field(option: Option, limit: int | range | None) -> tuple[Any, Any]:
+    kind: Any = Text if option.kind is str else option.kind
+    if option.choices and not option.named:
+        kind = Literal[option.choices]
+    settings: dict[str, Any] = {"default": option.default, "description": option.meaning}
+    if option.many or option.named:
+        kind = list[kind] if option.many else _Pairs
+        advice = " Repeat it for each." if option.many else " Repeat it for each `name=value`."
+        settings = {"default": [], "description": option.meaning + advice}
+        settings["max_length"] = limit or MOST_SYMBOLS
+    elif option.default is None:
+        kind = kind | None
+    if isinstance(limit, range):
+        settings |= {"ge": limit[0], "le": limit[-1]}
+    if option.default is REQUIRED:
+        del settings["default"]
+    return kind, Field(**settings)
+
+
+@taking("screen", features=MOST_COLUMNS, where=MOST_COLUMNS)
+class Conditions(Strict):
+    # One character longer than the spec that it may name.
+    sort: str = Field("symbol", max_length=201, description=options_of("screen")["sort"].meaning)
+
+
+class Columns(Strict):
+    columns: list[Text] = Field([], max_length=200, description="Those after time and symbol.")
 
 
 class Spanned(Strict):
@@ -46,105 +104,9 @@ class Spanned(Strict):
     end: Text | None = Field(None, description="The last day or instant, included.")
 
 
-class Whole(Formatted, Versioned):
-    pass
-
-
-class OfSymbols(Whole):
-    symbols: list[Text] = Field(
-        [], max_length=MOST_SYMBOLS, description="Repeat it for each. All, if none is given."
-    )
-
-
-class Rows(Spanned, OfSymbols):
-    pass
-
-
-class Gaps(Rows):
-    interval: Text = Field("1d", description="`1s`, `5m`, `4h`, `1d`, `1w`, `1mo`, ...")
-
-
-class Columns(Strict):
-    columns: list[Text] = Field([], max_length=200, description="Those after time and symbol.")
-
-
-class Trades(Columns, Rows):
-    pass
-
-
-class Options(Trades):
-    expiry: Text | None = Field(None, description="A day, month or year.")
-    strike: list[float] = Field([], max_length=1000)
-    right: Literal["call", "put"] | None = None
-    root: Text | None = None
-
-
-class Chain(Whole):
-    symbol: Text = Field(description="The underlying.")
-    at: Text | None = Field(None, description="A day or instant. By default the newest rows.")
-
-
-class Book(Rows):
-    at: list[Text] = Field([], max_length=1000, description="An instant. Repeat it for each.")
-    every: Text | None = Field(None, description="A step such as `1s`, in place of `at`.")
-    depth: int = Field(5, ge=1, le=1000)
-
-
-class Prices(Gaps):
-    hours: Hours | None = None
-    index: Text | None = Field(None, description="Keep a symbol only while it is a member.")
-    currency: Text | None = Field(None, description="Convert prices to this, such as `USD`.")
-
-
-class Bars(Columns, Prices):
-    interval: Text = Field("1d", description="`5m`, `1d`, `1w`, `500 trades`, `5m mid`, ...")
-    adjust: Adjust = "none"
-
-
-class Formulas(Prices):
-    table_units: list[Annotated[str, Field(max_length=200, pattern=".=.")]] = Field(
-        [], max_length=200, description="Such as `earnings.income=money`. Repeat it for each."
-    )
-
-    @field_serializer("table_units")
-    def _by_column(self, pairs: list[str]) -> dict[str, str] | None:
-        return dict(pair.rsplit("=", 1) for pair in pairs) or None
-
-
-class Features(Formulas):
-    features: list[Text] = Field(description="Such as `sma(20)`. Repeat it for each.")
-    adjust: Adjust = "all"
-    units: Literal["own", "end"] = "own"
-
-
-class Panel(Formulas):
-    column: Text = Field("close", description="A column of bars, or a feature.")
-    adjust: Adjust | None = None
-    fill: bool = Field(False, description="Carry the last value over holes.")
-
-
-class Latest(Whole):
-    symbols: list[Text] = Field(max_length=500)
-    adjust: Adjust = "splits"
-    hours: Hours | None = None
-
-
-class Filters(Versioned):
-    text: Text = Field("", description="Words of a symbol, name or ISIN.")
-    market: Text | None = None
-    tag: Text | None = None
-    sector: Text | None = None
-    index: Text | None = None
-    features: list[Text] = Field([], max_length=MOST_COLUMNS, description="Each adds a column.")
-
-
-class Market(Filters, Formatted):
+@taking("market", features=MOST_COLUMNS)
+class Market(Formatted):
     columns: list[Text] = Field([], max_length=200, description="Those after symbol.")
-
-
-class Conditions(Filters):
-    where: list[Text] = Field([], max_length=MOST_COLUMNS, description="Such as `rsi(14) < 30`.")
-    sort: str = Field("symbol", max_length=201, description="A column, after a minus to descend.")
 
 
 class Screen(Conditions, Market):
@@ -152,13 +114,9 @@ class Screen(Conditions, Market):
 
 
 class MarketPage(Conditions):
+    features: list[Text] = Field([], max_length=MOST_COLUMNS, description="Each adds a column.")
     offset: int = Field(0, ge=0, le=10**9)
     limit: int = Field(200, ge=1, le=1000)
-
-
-class Members(Spanned, Whole):
-    index: Text
-    on: Text | None = Field(None, description="One day, for the members of that day.")
 
 
 class Identify(Strict):
@@ -169,53 +127,35 @@ class Watched(Strict):
     symbols: list[Text] = Field([], max_length=CHART_SYMBOLS, description="Counted in `charted`.")
 
 
+@taking("applied", without=["interval"])
 class History(Strict):
-    symbol: Text
-    adjust: Adjust = "all"
-    hours: Hours | None = None
+    pass
 
 
-class Applied(History):
-    interval: Text = "1d"
+@taking("applied")
+class Applied(Strict):
+    pass
 
 
-class Portfolio(Versioned):
+@taking("portfolio")
+class Portfolio(Strict):
     holdings: list[Holding] = Field(
         max_length=MOST_HOLDINGS,
         description="`shares:currency:instrument`. The currency may be empty. Shares such as "
         "`10@2024-03-08` were counted on that day, and later splits multiply them.",
     )
     currency: Text | None = Field(None, description="That of the total.")
+    as_of: Text | None = Field(None, description="A version number, snapshot or instant.")
 
 
-class Universe(Whole):
-    on: Text | None = Field(None, description="A day. By default, the newest stored.")
-    index: Text | None = None
-    exchange: list[Text] = []
-    type: list[Text] = []
-    currency: list[Text] = []
-    sector: list[Text] = []
-    industry: list[Text] = []
-    tag: list[Text] = []
-    top: int | None = Field(None, ge=1, le=10**6, description="Only the most traded.")
-    lookback: int = 90
+@taking("explain")
+class Explain(Strict):
+    pass
 
 
-class Check(Rows):
-    interval: Text | None = Field(None, description="A stored interval. By default, all.")
-
-
-class Diff(Formatted):
-    old: Text = Field(description="A version number, snapshot or instant.")
-    new: Text | None = Field(None, description="By default, the newest.")
-    symbols: list[Text] = Field([], max_length=MOST_SYMBOLS)
-    table: Text | None = None
-
-
-class Explain(Versioned):
-    symbol: Text
-    time: Text
-    interval: Text | None = None
+@taking("table", without=["name"])
+class Table(Formatted):
+    pass
 
 
 class Log(Formatted):
@@ -230,13 +170,6 @@ class Matching(Strict):
     limit: int = Field(1000, ge=1, le=1000)
 
 
-class Chart(Spanned, Versioned):
-    symbols: list[Text] = Field(max_length=CHART_SYMBOLS)
-    last: Text | None = Field(None, description="`1d`, `6mo`, `5y` or `ytd`, in place of `start`.")
-    interval: Text = "auto"
-    adjust: Adjust = "all"
-    hours: Hours | None = None
-    features: list[Text] = Field([], max_length=12)
-    points: int = Field(500, ge=10, le=5000, description="The most bars in view.")
-    count: int | None = Field(None, ge=1, le=5000, description="Just so many bars, up to `end`.")
-    prefer: Text | None = Field(None, description="With `count`, the interval that `auto` keeps.")
+@taking("chart", symbols=CHART_SYMBOLS, features=12, points=range(10, 5001), count=range(1, 5001))
+class Chart(Strict):
+    pass

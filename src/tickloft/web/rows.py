@@ -1,6 +1,7 @@
 """The verbs that read rows, as JSON, CSV or Arrow."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated, Any
 
 import polars as pl
@@ -11,8 +12,24 @@ from tickloft.export.files import or_empty
 from tickloft.loft import Loft
 from tickloft.market.schema import SHAPES, Shape
 from tickloft.web import queries
+from tickloft.web.queries import Formatted, taking
 from tickloft.web.replies import FORMATS, require_room, send_rows
 
+Reply = Callable[[Formatted], Response]
+
+# The endpoints that give just what their verb does.
+_PLAIN = {
+    "options": "The rows of options on these underlyings.",
+    "chain": "Each live contract's last row of a trading day.",
+    "book": "A book's best levels. `replay?interval=book` streams its updates.",
+    "latest": "Each symbol's last daily bar, and its change.",
+    "members": "An index's spells, and whether each has prices.",
+    "tables": "Your own tables, which `table/{name}` reads.",
+    "gaps": "The bars that a calendar calls for and the store lacks.",
+    "ls": "The stored series.",
+}
+_BARS = "Bars sorted by time and symbol, streamed from one version in bounded memory."
+_MOST_LATEST = 500  # symbols
 _SELECTING = ("symbols", "start", "end", "as_of")
 
 
@@ -24,7 +41,22 @@ def row_routes(loft: Loft) -> APIRouter:
     bodies: dict[str, Any] = {media_type: {} for media_type, _ in FORMATS.values()}
     router = APIRouter(tags=["rows"], responses={200: {"content": bodies}})
 
-    def replayed(query: queries.Formatted, **fixed: Any) -> Response:
+    def route(verb: str, description: str | None = None) -> Callable[[Reply], Reply]:
+        """Add the endpoint of a verb, which takes that verb's options."""
+        limits = {"symbols": _MOST_LATEST} if verb == "latest" else {}
+        model = taking(verb, without=["follow", "files"], **limits)(Formatted)
+
+        def add(reply: Reply) -> Reply:
+            def endpoint(query: Formatted) -> Response:
+                return reply(query)
+
+            endpoint.__annotations__["query"] = Annotated[model, Query()]  # FastAPI reads this
+            router.get(f"/{verb}", name=verb, description=description or reply.__doc__)(endpoint)
+            return reply
+
+        return add
+
+    def replayed(query: Formatted, **fixed: Any) -> Response:
         arguments = query.arguments() | fixed
         interval = arguments.pop("interval")
 
@@ -41,57 +73,33 @@ def row_routes(loft: Loft) -> APIRouter:
 
         return send_rows(or_empty(loft.replay(interval=interval, **arguments), empty), query)
 
-    def selected(query: queries.Gaps) -> Iterator[pl.DataFrame]:
+    def selected(query: Formatted) -> Iterator[pl.DataFrame]:
         selecting = _only(query.arguments(), (*_SELECTING, "interval", "hours", "index"))
         return loft.replay(**selecting, columns=[])
 
-    @router.get("/bars", name="bars")
-    @router.get("/replay", name="replay")
-    def bars(query: Annotated[queries.Bars, Query()]) -> Response:
-        """Bars sorted by time and symbol, streamed from one version in bounded memory."""
-        return replayed(query)
+    def plain(verb: str, query: Formatted) -> Response:
+        return send_rows(getattr(loft, verb)(**query.arguments()), query)
 
-    @router.get("/ticks")
-    def ticks(query: Annotated[queries.Trades, Query()]) -> Response:
-        """Trades sorted by time and symbol, streamed."""
-        return replayed(query, interval="ticks")
+    route("bars", _BARS)(replayed)
+    route("replay", _BARS)(replayed)
+    route("ticks", "Trades sorted by time and symbol, streamed.")(
+        partial(replayed, interval="ticks")
+    )
+    route("quotes", "Bids and asks, in the same way.")(partial(replayed, interval="quotes"))
+    for verb, description in _PLAIN.items():
+        route(verb, description)(partial(plain, verb))
 
-    @router.get("/quotes")
-    def quotes(query: Annotated[queries.Trades, Query()]) -> Response:
-        """Bids and asks sorted by time and symbol, streamed."""
-        return replayed(query, interval="quotes")
-
-    @router.get("/options")
-    def options(query: Annotated[queries.Options, Query()]) -> Response:
-        """The rows of options on these underlyings."""
-        return send_rows(loft.options(**query.arguments()), query)
-
-    @router.get("/chain")
-    def chain(query: Annotated[queries.Chain, Query()]) -> Response:
-        """Each live contract's last row of a trading day."""
-        return send_rows(loft.chain(**query.arguments()), query)
-
-    @router.get("/book")
-    def book(query: Annotated[queries.Book, Query()]) -> Response:
-        """A book's best levels. `replay?interval=book` streams its updates."""
-        return send_rows(loft.book(**query.arguments()), query)
-
-    @router.get("/features")
-    def features(query: Annotated[queries.Features, Query()]) -> Response:
+    @route("features")
+    def features(query: Formatted) -> Response:
         """Time, symbol and a column for each feature."""
-        require_room(selected(query), len(query.features) + 2)
-        return send_rows(loft.features(**query.arguments()), query)
+        require_room(selected(query), len(query.arguments()["features"]) + 2)
+        return plain("features", query)
 
-    @router.get("/panel")
-    def panel(query: Annotated[queries.Panel, Query()]) -> Response:
+    @route("panel")
+    def panel(query: Formatted) -> Response:
         """Time, then a column for each symbol."""
-        require_room(selected(query), 0, len(query.symbols) or len(loft.search()))
-        return send_rows(loft.panel(**query.arguments()), query)
-
-    @router.get("/latest")
-    def latest(query: Annotated[queries.Latest, Query()]) -> Response:
-        """Each symbol's last daily bar, and its change."""
-        return send_rows(loft.latest(**query.arguments()), query)
+        require_room(selected(query), 0, len(query.arguments().get("symbols") or loft.search()))
+        return plain("panel", query)
 
     @router.get("/market")
     def market(query: Annotated[queries.Market, Query()]) -> Response:
@@ -114,43 +122,23 @@ def row_routes(loft: Loft) -> APIRouter:
             kept.remove("spark")
         return send_rows(rows[kept], query)
 
-    @router.get("/members")
-    def members(query: Annotated[queries.Members, Query()]) -> Response:
-        """An index's spells, and whether each has prices."""
-        return send_rows(loft.members(**query.arguments()), query)
-
-    @router.get("/tables")
-    def tables(query: Annotated[queries.Whole, Query()]) -> Response:
-        """Your own tables, which `table/{name}` reads."""
-        return send_rows(loft.tables(**query.arguments()), query)
-
-    @router.get("/gaps")
-    def gaps(query: Annotated[queries.Gaps, Query()]) -> Response:
-        """The bars that a calendar calls for and the store lacks."""
-        return send_rows(loft.gaps(**query.arguments()), query)
-
-    @router.get("/universe")
-    def universe(query: Annotated[queries.Universe, Query()]) -> Response:
+    @route("universe")
+    def universe(query: Formatted) -> Response:
         """The symbols that traded on a day, dead ones included."""
         symbols = pl.Series("symbol", loft.universe(**query.arguments()), pl.String)
         return send_rows(symbols.to_frame(), query)
 
-    @router.get("/check")
-    def check(query: Annotated[queries.Check, Query()]) -> Response:
+    @route("check")
+    def check(query: Formatted) -> Response:
         """Gaps and suspect prices."""
         return send_rows(loft.check(**query.arguments()).frame, query)
 
-    @router.get("/diff")
-    def diff(query: Annotated[queries.Diff, Query()]) -> Response:
+    @route("diff")
+    def diff(query: Formatted) -> Response:
         """The rows added, removed and changed between two versions, streamed."""
         arguments = query.arguments()
         changes = or_empty(loft.diff_batches(**arguments), lambda: loft.diff(**arguments))
         return send_rows(changes, query)
-
-    @router.get("/ls")
-    def ls(query: Annotated[queries.OfSymbols, Query()]) -> Response:
-        """The stored series."""
-        return send_rows(loft.ls(**query.arguments()), query)
 
     @router.get("/log")
     def log(query: Annotated[queries.Log, Query()]) -> Response:
@@ -158,7 +146,7 @@ def row_routes(loft: Loft) -> APIRouter:
         return send_rows(loft.log(query.limit), query)
 
     @router.get("/table/{name}")
-    def table(name: str, query: Annotated[queries.Whole, Query()]) -> Response:
+    def table(name: str, query: Annotated[queries.Table, Query()]) -> Response:
         """A whole table, such as `instruments` or `actions`."""
         if Shape.of_table(name):
             raise UsageError("read bars, ticks and quotes from their own endpoints, which stream")
