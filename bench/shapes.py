@@ -56,20 +56,18 @@ def make_options(folder, scale):
 
     expiries = max(round(150 * scale), 2)
     days = (expiries - 1) * DAYS_APART + LIFE
-    (parts := folder / "parts").mkdir(parents=True, exist_ok=True)
+    (parts := folder / "time").mkdir(parents=True, exist_ok=True)
     for first in range(0, days, 100):
         if not (part := parts / f"{first:05d}.parquet").exists():
             rows = chains(expiries, first, min(first + 100, days))
             tickloft.open(folder / "options").write_options(rows)
             rows.write_parquet(part, compression="lz4")
-    rows = pl.scan_parquet(parts)
-    by_contract = [rows.filter(symbol=f"U{n}").sort(*CONTRACT, "time") for n in range(UNDERLYINGS)]
-    for order, frames in (("time", [rows]), ("contract", by_contract)):
-        (folder / order).mkdir(exist_ok=True)
-        for number, frame in enumerate(frames):
-            if not (path := folder / order / f"{number}.parquet").exists():
-                frame.sink_parquet(folder / "draft", compression="lz4")
-                (folder / "draft").rename(path)
+    (folder / "contract").mkdir(exist_ok=True)
+    for number in range(UNDERLYINGS):
+        if not (path := folder / "contract" / f"{number}.parquet").exists():
+            rows = pl.scan_parquet(parts).filter(symbol=f"U{number}").sort(*CONTRACT, "time")
+            rows.sink_parquet(folder / "draft", compression="lz4")
+            (folder / "draft").rename(path)
     expiry = FIRST_DAY + timedelta(expiries // 2 * DAYS_APART + LIFE - 1)
     return str(FIRST_DAY + timedelta(days // 2)), str(expiry)
 

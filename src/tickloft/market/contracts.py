@@ -12,42 +12,49 @@ from tickloft.market.intervals import DAY_NS
 
 # SPY240119C00470000. The root may end in a digit, so the rest is counted from the right.
 _OCC = r"^(?:O:|[.-])?(?P<root>[A-Z][A-Z0-9./]*?) *(?P<day>\d{6})(?P<right>[CP])(?P<strike>\d{8})$"
+# .SPY240119C470, as brokers' screens shorten it.
+_SHORT = r"^[.-](?P<root>[A-Z][A-Z0-9]*?)(?P<day>\d{6})(?P<right>[CP])(?P<strike>[\d.]{1,7})$"
 # BTC-1JUN21-30000-C, and the forms of other coin exchanges. 0d625 is 0.625.
 _DERIBIT = (
     r"^(?P<root>[A-Z0-9_]+(?:-[A-Z]+)?)-(?P<day>\d\d?[A-Z]{3}\d\d|\d{6})"
-    r"-(?P<strike>\d+(?:[.d]\d+)?)-(?P<right>[CP])(?:-[A-Z]+)?$"
+    r"-(?P<strike>\d+(?:[.dD]\d+)?)-(?P<right>[CP])(?:-[A-Z]+)?$"
 )
+_SHORTEST_NAME = len(".F240119C9")
 RIGHTS = dict.fromkeys(["c", "ce", "call", "calls"], "call")
 RIGHTS |= dict.fromkeys(["p", "pe", "put", "puts"], "put")
+# A row with any of these is one trade, or one update of a quote, and not its contract's state. So
+# it replaces no other row of its stamp.
+EVENT_MARKS = ("size", "trade_id", "sequence", "sequence_number", "publisher_id")
 # Further roots under which Cboe and Nasdaq list options on an index.
 _INDICES = {"SPXW": "SPX", "SPXQ": "SPX", "SPXPM": "SPX", "NDXP": "NDX", "RUTW": "RUT"}
 _INDICES |= {"RUTQ": "RUT", "VIXW": "VIX"}
 
 
 def is_contract(name: str) -> bool:
-    return any(re.match(pattern, name.strip()) for pattern in (_OCC, _DERIBIT))
+    forms = _OCC, _SHORT, _DERIBIT
+    return len(name) >= _SHORTEST_NAME and any(re.match(form, name.strip()) for form in forms)
 
 
 def parse_contracts(names: pl.Series) -> pl.DataFrame:
     """Each name's root, expiry, strike and right. All are null where it is no contract's."""
     names = names.cast(pl.String).alias("name")
     text = pl.col("name").str.strip_chars()
-    occ, coin = (text.str.extract_groups(pattern).struct for pattern in (_OCC, _DERIBIT))
-    day = pl.coalesce(occ["day"], coin["day"])
+    occ, *others = (text.str.extract_groups(each).struct for each in (_OCC, _SHORT, _DERIBIT))
+    root, day, right = (
+        pl.coalesce(form[part] for form in (occ, *others)) for part in ("root", "day", "right")
+    )
+    plain_strike = pl.coalesce(form["strike"] for form in others).str.replace("[dD]", ".")
     known = (
         names.unique()
         .to_frame()
         .with_columns(
-            root=pl.coalesce(occ["root"], coin["root"]),
+            root=root,
             expiry=pl.coalesce(
                 day.str.to_date("%y%m%d", strict=False),
                 day.str.zfill(7).str.to_date("%d%b%y", strict=False),
             ),
-            strike=pl.coalesce(
-                (occ["strike"] + "e-3").cast(pl.Float64),
-                coin["strike"].str.replace("d", ".").cast(pl.Float64),
-            ),
-            right=pl.coalesce(occ["right"], coin["right"]).str.to_lowercase().replace(RIGHTS),
+            strike=pl.coalesce(occ["strike"] + "e-3", plain_strike).cast(pl.Float64, strict=False),
+            right=right.str.to_lowercase().replace(RIGHTS),
         )
     )
     return names.to_frame().join(known, "name", "left", maintain_order="left").drop("name")

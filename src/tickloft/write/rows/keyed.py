@@ -7,6 +7,7 @@ import polars as pl
 from tickloft.errors import Answer, InputError
 from tickloft.kernels.order import by_symbol
 from tickloft.kernels.threads import Mapper
+from tickloft.market.contracts import EVENT_MARKS
 from tickloft.market.intervals import DAY_NS
 from tickloft.market.schema import INSTRUMENT, WRITE
 from tickloft.sources.feed import LINE, SOURCE
@@ -27,14 +28,20 @@ from tickloft.write.staging import (
 )
 from tickloft.write.unit import Unit
 
+_EVENT = "_event"  # tells apart the events of one contract and stamp; 0 for any other row
+
 
 class KeyedWrite:
-    """A row that is written again changes the columns that it has, and keeps the others."""
+    """A row that is written again changes the columns that it has, and keeps the others.
+
+    An event, such as a trade, changes no row. It is added unless an equal one is stored.
+    """
 
     def __init__(self, state: State, unit: Unit, rows: IncomingRows) -> None:
         self._unit, self._rows, self._table = unit, rows, state.table(unit.shape.table)
         self._columns = ColumnMapping(self._table, unit.shape, rows.schema)
-        self._keys, self._key = sorted_keys(unit.spans), [INSTRUMENT, *unit.shape.key]
+        self._keys, self._order = sorted_keys(unit.spans), [INSTRUMENT, *unit.shape.key]
+        self._key = [*self._order, _EVENT]
         known = state.instruments
         # Rows may have been dated, here or in an export, before their underlying had a calendar.
         spans = unit.spans.select(INSTRUMENT, "first", "last").unique().rows()
@@ -57,7 +64,9 @@ class KeyedWrite:
         rows = as_text(self._columns.conform(self._rows.take(*window)))
         if (moved := restamped(rows, self._moves)) is not None:
             rows, window = moved, (window[0] - DAY_NS, window[1])
-        rows = self._each_once(rows.with_columns(self._unit.write.ids), staged)
+        rows = self._each_once(
+            self._marked(rows, SOURCE).with_columns(self._unit.write.ids), staged
+        )
         merge = Merge(rows, rows.clear(), len(rows))
         if table.overlapping(*window, self._keys):
             stored = by_symbol(table.collect(table.scan(*window, self._keys, located=True)))
@@ -68,6 +77,10 @@ class KeyedWrite:
                     rows, stored.join(stamps, ROW_KEY, "semi", maintain_order="left")
                 )
             else:
+                stored = pl.concat(
+                    [stored, rows.select(self._columns.given).clear()], how="diagonal"
+                )
+                stored = self._marked(stored)
                 merge = self._upserted(self._under_stored_roots(rows, stored), stored)
             staged.edit(table.name).drop(merge.dropped)
         staged.stored, staged.already_there = merge.added, len(rows) - merge.added
@@ -75,17 +88,33 @@ class KeyedWrite:
         staged.edit(table.name).add(table, merge.written.select(*shown, WRITE))
         return staged
 
+    def _marked(self, rows: pl.DataFrame, *within: str) -> pl.DataFrame:
+        """The rows with `_EVENT`. Equal events are counted, since two trades may well be alike."""
+        kinds = rows.schema
+        marks = [
+            pl.col(name).is_not_null()
+            for name in EVENT_MARKS
+            if name in kinds and (name != "size" or kinds[name].is_numeric())
+        ]
+        if not marks or not self._columns.given:
+            return rows.with_columns(pl.lit(0, pl.UInt64).alias(_EVENT))
+        rows = rows.with_columns(pl.struct(self._columns.given).hash().alias(_EVENT))
+        nth = pl.int_range(pl.len(), dtype=pl.UInt64).over(*within, *self._key)
+        return rows.with_columns(
+            pl.when(pl.any_horizontal(marks)).then(pl.col(_EVENT) + nth).otherwise(0)
+        )
+
     def _each_once(self, rows: pl.DataFrame, staged: Staged) -> pl.DataFrame:
         """Sorted rows, one for each key. Of two inputs the later wins; within one, it is asked."""
-        rows = rows.sort(self._key, maintain_order=True)
-        repeats = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in self._key)
+        rows = rows.sort(self._order, maintain_order=True)
+        repeats = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in self._order)
         if not rows.select(repeats.any()).item():
             return rows
         choice, own = self._unit.write.options.duplicates, [SOURCE, *self._key]
         if choice == "error":
             distinct = rows.unique([*own, *self._columns.given], maintain_order=True)
-            clashes = distinct.filter(repeats & (pl.col(SOURCE) == pl.col(SOURCE).shift()))
-            first = clashes.unique(SOURCE, keep="first").select(SOURCE, LINE, *self._key[1:])
+            clashes = distinct.filter(~pl.struct(own).is_first_distinct())
+            first = clashes.unique(SOURCE, keep="first").select(SOURCE, LINE, *self._order[1:])
             for source, line, time, *labels in first.rows():
                 staged.failures[source] = InputError(
                     f"{self._unit.write.names[source]}, row {line}: gives "
@@ -112,16 +141,24 @@ class KeyedWrite:
             .unique(same, keep="none")
             for one, other in ((rows, stored), (stored, rows))
         )
-        rows = rows.join(new.join(old, same, suffix="_stored"), self._key, "left")
+        rows = rows.join(
+            new.join(old, same, suffix="_stored"), self._key, "left", maintain_order="left"
+        )
         return rows.with_columns(root=pl.coalesce("root_stored", "root")).drop("root_stored")
 
     def _upserted(self, rows: pl.DataFrame, stored: pl.DataFrame) -> Merge:
         given = self._columns.given
-        stored = stored.join(rows.select(ROW_KEY).unique(), ROW_KEY, "semi")
-        stored = pl.concat([stored, rows.select(given).clear()], how="diagonal")
-        fresh = rows.join(stored, [*self._key, *given], "anti", nulls_equal=True)
+        stored = stored.join(rows.select(ROW_KEY).unique(), ROW_KEY, "semi", maintain_order="left")
+        fresh = rows.join(
+            stored, [*self._key, *given], "anti", nulls_equal=True, maintain_order="left"
+        )
         # All rows of a stamp stay in one file, so a stamp that changes is rewritten whole.
-        dropped = stored.join(fresh.select(ROW_KEY).unique(), ROW_KEY, "semi")
-        completed = fresh.join(dropped.drop(*given, WRITE), self._key, "left")
-        written = pl.concat([dropped.join(fresh, self._key, "anti"), completed], how="diagonal")
-        return Merge(written.sort(self._key), dropped, len(fresh))
+        dropped = stored.join(
+            fresh.select(ROW_KEY).unique(), ROW_KEY, "semi", maintain_order="left"
+        )
+        completed = fresh.join(
+            dropped.drop(*given, WRITE), self._key, "left", maintain_order="left"
+        )
+        others = dropped.join(fresh, self._key, "anti", maintain_order="left")
+        written = pl.concat([others, completed], how="diagonal")
+        return Merge(written.sort(self._order, maintain_order=True), dropped, len(fresh))
