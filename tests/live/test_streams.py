@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import tickloft
-from tests.live.market import NOON, SECOND, until
+from tests.live.market import NOON, SECOND, seconds, take, trades, until
 from tests.live.venue import DROP, agg, recording
 from tests.sources.vendors.isolation import KEY, SECRET
 from tickloft.live import counting, silence, standing
@@ -213,6 +213,34 @@ def test_alpacas_cancelled_and_corrected_trades_leave_the_ticks_and_bars(loft, v
     assert read() == right
 
 
+def test_a_follower_is_told_of_cancelled_and_corrected_trades(loft, venue):
+    change = {"T": "c", "S": "ABC", "x": "V", "t": "2024-03-08T19:00:00Z", "oi": 2, "op": 50}
+    change |= {"os": 100, "ci": 3, "cp": 51, "cs": 7}
+    venue.scripts = [[alpaca(1, p=9), alpaca(2, p=50), alpaca(1, "x", p=9), [change]]]
+    loft.write_ticks(trades(seconds(1), "OTHER"))
+    frames = loft.replay("ABC", interval="ticks", follow=True)
+    with recording(loft, "alpaca", "ABC"):
+        rows = take(frames, 5)
+    told = rows.sort("trade_id", maintain_order=True).select("price", "size", "cancelled").rows()
+    assert told == [
+        (9, 100, None),
+        (9, -100, True),
+        (50, 100, None),
+        (50, -100, True),
+        (51, 7, None),
+    ]
+    assert rows["size"].sum() == loft.ticks("ABC")["size"].sum()
+
+
+def test_a_feed_that_lags_has_no_span_until_it_reaches_its_subscription(loft, venue):
+    venue.scripts = [[alpaca(1)]]
+    with recording(loft, "alpaca", "ABC") as health:
+        until(lambda: health.rows == 1)
+    spans = loft.sql("""select start, "end" from recordings""")
+    assert spans.count().row(0) == (1, 1)
+    assert spans.drop_nulls().is_empty()
+
+
 def test_alpacas_letters_are_read_by_their_tape(loft, venue):
     bunched, average = alpaca(2, p=4, c=["@", "B"], z="C"), alpaca(3, p=8, c=[" ", "B"], z="A")
     venue.scripts = [[alpaca(1), bunched, average, alpaca(4, p=9, c=["@", "U"], z="C")]]
@@ -249,7 +277,7 @@ def test_refusals_are_clear_and_keep_what_came_before(loft, venue):
 
 
 def test_counting_keeps_no_more_as_holes_pile_up():
-    counter = counting.TradeCounter(lambda hole: None)
+    counter = counting.TradeCounter()
     numbers = pl.int_range(0, 4000, 2, eager=True)
     counter.admit(pl.DataFrame({"symbol": "A", "trade_id": numbers, "time": numbers}))
     assert len(counter._counts["A"].holes) == 100
@@ -258,8 +286,8 @@ def test_counting_keeps_no_more_as_holes_pile_up():
 
 
 def test_large_batches_are_counted_as_small_ones_are():
-    holes = []
-    counter = counting.TradeCounter(holes.append)
+    counter = counting.TradeCounter()
+    holes = counter.found
 
     def admitted(**ids):
         parts = (pl.DataFrame({"symbol": s, "trade_id": n, "time": n}) for s, n in ids.items())

@@ -11,7 +11,8 @@ import polars as pl
 from tickloft.errors import StoreError
 from tickloft.live.folding import place_of_input
 from tickloft.live.listening import feed_clock
-from tickloft.market.schema import WRITE, Shape
+from tickloft.live.retractions import RETRACTIONS, as_ticks, retractions_last
+from tickloft.market.schema import TICKS, WRITE, Shape
 from tickloft.store import logs
 from tickloft.store.files.columns import shown_names
 from tickloft.store.files.windows import bounded_windows
@@ -55,8 +56,10 @@ class Arrivals:
         newest = self._newest_version()
         listed = logs.segments(self._store.folder)
         for piece in self._reader.read(listed):
-            for label, rows in piece.batches:
-                if (shape := Shape.of_table(label.table)) and self._wanted(shape):
+            for label, rows in retractions_last(piece.batches):
+                if label.table == RETRACTIONS and self._wanted(TICKS):
+                    yield TICKS, as_ticks(rows)
+                elif (shape := Shape.of_table(label.table)) and self._wanted(shape):
                     yield shape, rows
             if (clock := feed_clock(piece)) is not None:
                 self.clocks[piece.log] = clock

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -52,9 +51,9 @@ class TradeCounter:
     point leaves a gap wherever a trade is missing.
     """
 
-    def __init__(self, on_hole: Callable[[Hole], None]) -> None:
+    def __init__(self) -> None:
         self._counts: dict[str, _Count] = {}
-        self._on_hole = on_hole
+        self.found: list[Hole] = []  # holes that the caller has yet to fetch
         self.before: list[Note] = []
         self.after: list[Note] = []
 
@@ -117,7 +116,7 @@ class TradeCounter:
             gap = Note(symbol, TICKS.table, min(count.stamp, until), until, reason, first)
             count.holes.append(hole := Hole(symbol, gap, [range(first, newest_missing + 1)]))
             self.before.append(gap)
-            self._on_hole(hole)
+            self.found.append(hole)
         self.before += [gap._replace(end=None) for gap in count.outages]
         if count.resumed:
             self.before.append(Note(symbol, TICKS.table, start=count.stamp))

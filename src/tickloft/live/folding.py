@@ -18,7 +18,7 @@ import polars as pl
 from tickloft.kernels import threads
 from tickloft.live import health, listening
 from tickloft.live.listening import NOTES, Note
-from tickloft.live.retractions import RETRACTIONS, retract
+from tickloft.live.retractions import RETRACTIONS, Batch, retract, retractions_last
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.schema import TICKS, Shape
 from tickloft.sources.feed import LINE, SOURCE, Feed
@@ -118,8 +118,7 @@ def add_piece(
         refused.append(Note(symbols[0], label.table, int(times.min()), int(times.max()), reason))
 
     joined = []
-    # Batches are grouped by label, so a retraction may stand before its trade.
-    for label, rows in sorted(_joined(piece.batches), key=lambda b: b[0].table == RETRACTIONS):
+    for label, rows in retractions_last(_joined(piece.batches)):
         if label.table == RETRACTIONS:
             if len(corrections := retract(pending, rows, label.calendar)):
                 add(label._replace(table=TICKS.table), corrections)
@@ -131,7 +130,7 @@ def add_piece(
     pending.state = listening.with_piece(pending.state, piece._replace(batches=joined), refused)
 
 
-def _joined(batches: list[tuple[Label, pl.DataFrame]]) -> Iterator[tuple[Label, pl.DataFrame]]:
+def _joined(batches: list[Batch]) -> Iterator[Batch]:
     """One frame for each label, and another wherever a column changes its type."""
     for label, alike in groupby(batches, itemgetter(0)):
         run, types = list[pl.DataFrame](), dict[str, pl.DataType]()

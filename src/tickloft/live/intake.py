@@ -14,7 +14,7 @@ from tickloft.errors import StoreError, UsageError, VendorError
 from tickloft.live import health
 from tickloft.live.accepting import require_storable
 from tickloft.live.books import BookKeeper
-from tickloft.live.counting import Hole, TradeCounter
+from tickloft.live.counting import TradeCounter
 from tickloft.live.journal import Journal
 from tickloft.live.listening import Note
 from tickloft.live.refilling import Refiller
@@ -63,7 +63,7 @@ class Intake:
                 self._labels.setdefault(label, []).append(symbol)
         calendars = {(k.table, s): k.calendar for k, some in self._labels.items() for s in some}
         self.silence = Silence(calendars, time.time_ns())
-        self._counter, self._holes = TradeCounter(lambda h: self._holes.append(h)), list[Hole]()
+        self._counter = TradeCounter()
         self._refiller = Refiller(self.stream, env, self._refill)
         levels = kind.snapshot_levels
         self._books = BookKeeper(self._ask_for_book if levels else None, levels)
@@ -119,9 +119,7 @@ class Intake:
                 for table, rows in heard.rows.items()
                 if table in (*self.stream.data, RETRACTIONS) and len(rows)
             }
-        except (
-            Exception
-        ) as error:  # a plug-in may raise anything at a frame that it does not expect
+        except Exception as error:  # a plug-in may raise anything at an unexpected frame
             if len(frames) > 1:
                 return self._take_halves(frames, received)
             if isinstance(error, VendorError):
@@ -219,7 +217,7 @@ class Intake:
         for label, rows in self._labelled(typed):
             self.journal.append(label, rows)
         self._note(after)
-        holes, self._holes = self._holes, []
+        holes, counter.found = counter.found, []
         for hole in (hole for hole in holes if hole.missing):
             self._refiller.add(hole, self._wire[hole.symbol])
 
@@ -241,8 +239,8 @@ class Intake:
             if file.tell() < _UNREAD_BYTES:
                 file.write(line)
         # It may have held any symbol's rows. Where trades are counted, their ids will show that.
-        tables = [t for t in self.stream.data if t != TICKS.table or not self.stream.counts_trades]
-        tables = [table for table in tables if table != BOOK.table]
+        counted = (BOOK.table, TICKS.table) if self.stream.counts_trades else (BOOK.table,)
+        tables = [table for table in self.stream.data if table not in counted]
         if received > self._last_read:  # else one gap stands for this batch already
             with self._lock:
                 self._note([Note(None, table, received, received, UNREADABLE) for table in tables])
@@ -262,6 +260,4 @@ class Intake:
             if {"received", "trade_id"} <= set(rows.columns):
                 ids = rows.drop_nulls("received")["trade_id"].cast(pl.Int64, strict=False)
                 if ids.count():
-                    self._counter.resume(
-                        symbol, int(ids.drop_nulls().to_numpy().max()), extent.last
-                    )
+                    self._counter.resume(symbol, max(ids.drop_nulls()), extent.last)

@@ -81,8 +81,13 @@ def with_piece(state: State, piece: Piece, more: list[Note]) -> State:
     ]
     mine = pl.concat([mine, *everywhere], how="diagonal")
     listened = mine.filter(heard).group_by(_SERIES).agg(pl.min("start"), pl.max("end", "seen"))
+    # A feed that lags may not have reached the start of its subscription. That is no span yet, so
+    # the two stamps wait in rows of their own.
+    ahead = (pl.col("start") > pl.col("end")).fill_null(False)
+    starts = listened.filter(ahead).select(*_SERIES, "start")
+    listened = listened.with_columns(pl.when(~ahead).then("start"))
     gaps = mine.filter(~heard).unique(_GAP, keep="last").drop_nulls("end")
-    mine = pl.concat([stored.clear(), listened, gaps], how="diagonal")
+    mine = pl.concat([stored.clear(), listened, starts, gaps], how="diagonal")
     mine = mine.with_columns(recorder=pl.lit(piece.log)).sort(_GAP)
     return state.with_frame(RECORDINGS.name, pl.concat([stored.filter(~is_mine), mine]))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from tickloft.errors import UsageError
+import polars as pl
+
+from tickloft.errors import InputError, UsageError
 from tickloft.live.accepting import Acceptor
 from tickloft.live.health import Health
 from tickloft.live.journal import Journal
@@ -23,8 +25,8 @@ class Recorder:
 
     def __init__(self, store: Store, name: str, label: Label, tz: str | None = None) -> None:
         self._acceptors = {
-            table: Acceptor(store, shape, label._replace(table=table), tz)
-            for table, shape in SHAPES.items()
+            shape: Acceptor(store, shape, label._replace(table=shape.table), tz)
+            for shape in (TICKS, QUOTES, BOOK)
         }
         self._journal = Journal(store, name)
         self._book_stamps: dict[str, int] = {}
@@ -50,14 +52,21 @@ class Recorder:
 
     def book(self, frame: AnyFrame, *, symbol: str | None = None) -> None:
         """Record a book's updates, as `write_book` takes them. A `gap` lasts until a snapshot."""
-        acceptor = self._acceptors[BOOK.table]
+        acceptor = self._acceptors[BOOK]
         rows = acceptor.rows_of(frame, symbol)
-        for (name,), own in rows.partition_by("symbol", as_dict=True).items():
-            # As in a file, an update that is a little late takes the stamp of the row before it.
-            stamps, last = own["time"].to_physical(), self._book_stamps.get(name)
-            stamps = stamps.cum_max().clip(last if last and last - stamps[0] <= MINUTE_NS else None)
-            self._book_stamps[name] = stamps[-1]
-            self._journal.append(acceptor.label, own.with_columns(stamps.cast(BOOK.time_type)))
+        stamp = pl.col("time").to_physical()
+        last = pl.col("symbol").replace_strict(
+            self._book_stamps, default=None, return_dtype=pl.Int64
+        )
+        if len(late := rows.filter(last - stamp > MINUTE_NS)):
+            raise InputError(
+                f"an update of {late['symbol'][0]} is stamped over a minute before an earlier one, "
+                "but a book's updates must come in their order of arrival; use `write_book`"
+            )
+        # As in a file, an update takes effect no sooner than the row before it.
+        rows = rows.with_columns(time=pl.max_horizontal(stamp, last).cast(BOOK.time_type))
+        self._journal.append(acceptor.label, rows)
+        self._book_stamps.update(rows.group_by("symbol").agg(stamp.max()).iter_rows())
 
     def gap(self, start: Moment, end: Moment, reason: str, *, symbol: str | None = None) -> None:
         """Say that your source missed rows between two instants, of one symbol or of all."""
@@ -72,5 +81,5 @@ class Recorder:
         self._journal.close()
 
     def _add(self, shape: Shape, frame: AnyFrame, symbol: str | None) -> None:
-        acceptor = self._acceptors[shape.table]
+        acceptor = self._acceptors[shape]
         self._journal.append(acceptor.label, acceptor.rows_of(frame, symbol))

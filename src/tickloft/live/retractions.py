@@ -6,6 +6,7 @@ those of that trading day.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,7 @@ import polars as pl
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY_NS
 from tickloft.market.schema import INSTRUMENT, TICKS
+from tickloft.store.logs import Label
 from tickloft.store.transaction import Transaction
 from tickloft.write.identity.moving import forget_empty_series, move_rows
 from tickloft.write.rows.rebuilding import rebuild_bars
@@ -22,6 +24,27 @@ from tickloft.write.staging import STAMP
 RETRACTIONS = "retractions"  # in place of a table, in a batch's label
 CORRECTED = "corrected_"  # before the name of each column that a correction gives
 _SAME_TRADE = [INSTRUMENT, ID, VENUE, "price", "size"]
+
+Batch = tuple[Label, pl.DataFrame]
+
+
+def as_ticks(retractions: pl.DataFrame) -> pl.DataFrame:
+    """For a follower, which has had the trades: each one reversed, and then any correction.
+
+    A reversal has the trade's size negated, so that sums of volume and of value come out right.
+    """
+    new = {n.removeprefix(CORRECTED): n for n in retractions.columns if n.startswith(CORRECTED)}
+    rows = retractions.with_row_index("_place")
+    parts = [rows.with_columns(-pl.col("size"), cancelled=True)]
+    if new:
+        parts.append(rows.with_columns(**new).drop_nulls("price"))
+    rows = pl.concat(parts, how="diagonal").sort("_place", maintain_order=True)
+    return rows.drop("_place", *new.values())
+
+
+def retractions_last(batches: Iterable[Batch]) -> list[Batch]:
+    """A log's reader groups batches by label, so a retraction may stand before its trade."""
+    return sorted(batches, key=lambda batch: batch[0].table == RETRACTIONS)
 
 
 def retract(pending: Transaction, retractions: pl.DataFrame, calendar: str | None) -> pl.DataFrame:

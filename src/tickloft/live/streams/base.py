@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import polars as pl
 
 from tickloft.market.schema import TICKS
-from tickloft.sources.tabular.shapes.bybit import level_rows
+from tickloft.sources.tabular.shapes.bybit import LEVELS as LEVELS
+from tickloft.sources.tabular.shapes.bybit import book_rows as book_rows
 
-LEVELS = pl.List(pl.List(pl.String))  # pairs of a price and a size
 # Sends a GET request to a path of the vendor's REST address, and gives the reply's JSON.
 Get = Callable[[str, Mapping[str, object]], Any]
 
@@ -100,16 +100,6 @@ def json_frames(frames: Sequence[bytes], schema: Mapping[str, Any]) -> pl.DataFr
     if len(rows) != len(frames):
         raise ValueError("a frame is not one JSON object")
     return rows
-
-
-def book_rows(messages: pl.DataFrame, bids: str, asks: str) -> pl.DataFrame:
-    """A row for each level of these messages, in the order of their `last_id`.
-
-    A message with no level gets a row without one, since its id counts.
-    """
-    empty = messages.filter(pl.col(bids).list.len() + pl.col(asks).list.len() == 0).drop(bids, asks)
-    rows = pl.concat([level_rows(messages, bids, asks), empty], how="diagonal")
-    return rows.sort("last_id", maintain_order=True)
 
 
 def from_milliseconds(field: str) -> pl.Expr:

@@ -34,11 +34,7 @@ _TICK = {
     "first_trade_id": pl.col("f"),
 }
 _QUOTE = {"symbol": "s", "bid": "b", "ask": "a", "bid_size": "B", "ask_size": "A"}
-_DEPTH: dict[str, Any] = {
-    "s": pl.String,
-    **dict.fromkeys("EUu", pl.Int64),
-    **dict.fromkeys("ba", LEVELS),
-}
+_DEPTH = pl.Struct({"s": pl.String, **dict.fromkeys("EUu", pl.Int64), "b": LEVELS, "a": LEVELS})
 
 
 class Binance(Stream):
@@ -100,7 +96,7 @@ class Binance(Stream):
 
 
 def _updates(frames: Sequence[bytes]) -> pl.DataFrame:
-    events = json_frames(frames, {"data": pl.Struct(_DEPTH)})["data"].struct.unnest()
+    events = json_frames(frames, {"data": _DEPTH})["data"].struct.unnest()
     named = {"symbol": "s", "first_id": "U", "last_id": "u"}
     if events.null_count().sum_horizontal().item():
         raise ValueError("an update of a book lacks a field")

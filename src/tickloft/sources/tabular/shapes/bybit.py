@@ -17,8 +17,8 @@ from tickloft.sources.tabular.table import RawTable, Types, cell
 
 _BLOCK_BYTES = 8 << 20
 _LAYOUT = Layout("bybit book", calendar="24/7", vendor="bybit")
-_LEVELS = pl.List(pl.List(pl.String))
-_DATA = pl.Struct({"s": pl.String, "b": _LEVELS, "a": _LEVELS, "u": pl.Int64})
+LEVELS = pl.List(pl.List(pl.String))  # pairs of a price and a size
+_DATA = pl.Struct({"s": pl.String, "b": LEVELS, "a": LEVELS, "u": pl.Int64})
 _MESSAGE = pl.Schema({"type": pl.String(), "ts": pl.Int64(), "data": _DATA})
 
 
@@ -47,19 +47,27 @@ def _rows(messages: pl.DataFrame, last_id: int | None) -> pl.DataFrame:
         snapshot=pl.col("type") == "snapshot",
     )
     missed = pl.col("u") != pl.col("u").shift(fill_value=last_id) + 1
-    empty = pl.col("b").list.len() + pl.col("a").list.len() == 0
-    marks = messages.filter(pl.when("snapshot").then(empty).otherwise(missed))
-    rows = pl.concat([marks, level_rows(messages, "b", "a")], how="diagonal")
-    return rows.sort(LINE, maintain_order=True).select(
-        pl.lit(0, pl.UInt32).alias(SOURCE),
-        LINE,
-        *(pl.col(name).alias(cell(at)) for at, name in enumerate(BOOK.schema)),
+    marks = messages.filter(missed & ~pl.col("snapshot"))
+    levels = book_rows(messages, "b", "a", LINE).filter(
+        pl.col("price").is_not_null() | pl.col("snapshot")
+    )
+    return (
+        pl.concat([marks, levels], how="diagonal")
+        .sort(LINE, maintain_order=True)
+        .select(
+            pl.lit(0, pl.UInt32).alias(SOURCE),
+            LINE,
+            *(pl.col(name).alias(cell(at)) for at, name in enumerate(BOOK.schema)),
+        )
     )
 
 
-def level_rows(messages: pl.DataFrame, bids: str, asks: str) -> pl.DataFrame:
-    """A row for each pair of price and size in two columns of lists: bids first, then asks."""
-    return pl.concat(
+def book_rows(messages: pl.DataFrame, bids: str, asks: str, by: str = "last_id") -> pl.DataFrame:
+    """A row for each level of these messages, sorted `by` a column that numbers them.
+
+    A message with no level gets a row without one, since its number counts.
+    """
+    levels = (
         messages.with_columns(_pair=column)
         .drop(bids, asks)
         .filter(pl.col("_pair").list.len() > 0)
@@ -72,3 +80,5 @@ def level_rows(messages: pl.DataFrame, bids: str, asks: str) -> pl.DataFrame:
         .drop("_pair")
         for side, column in (("bid", bids), ("ask", asks))
     )
+    empty = messages.filter(pl.col(bids).list.len() + pl.col(asks).list.len() == 0).drop(bids, asks)
+    return pl.concat([*levels, empty], how="diagonal").sort(by, maintain_order=True)
