@@ -152,6 +152,8 @@ def test_a_recorders_gap_lasts_until_the_next_snapshot(loft):
         recorder.book(frame([(0, "bid", 1, 2, False)]), symbol="A")
         recorder.gap(at(2), at(3), "a cable", symbol="A")
         recorder.book(frame([(4, "bid", 1, 3, False), (5, "bid", 1, 4, True)]), symbol="A")
+        with pytest.raises(InputError, match="over a minute before"):
+            recorder.book(frame([(-60, "bid", 1, 9, True)]), symbol="A")
         before = loft.book("A", at(0), at(5), every="1s")
     assert before["bid_size_1"].to_list() == [None, 2, None, None, None, 4]
     assert loft.book("A", at(0), at(5), every="1s").equals(before)

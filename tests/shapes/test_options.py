@@ -47,7 +47,14 @@ def test_chains_equal_a_plain_filter_and_show_nothing_early(loft, small_files, s
     for fill_cache in (lambda: None, loft.compact):
         fill_cache()
         assert loft.options(expiry=JUNE, strike=7.5, right="put", columns="bid").rows() == puts
-    assert any(loft._store.cache.names())
+        within = [row for row in puts if row[1] == "B" and utc(4, 0) <= row[0] <= utc(5, 0)]
+        some = loft.options("B", utc(4, 0), utc(5, 0), strike=[7.5, 9], right="put", columns="bid")
+        assert some.filter(expiry=JUNE).rows() == within
+    copies = list(loft._store.cache.root.glob("*.by-contract"))
+    assert copies
+    for copy in copies:
+        copy.write_bytes(b"\1" * 16 + copy.read_bytes()[16:])
+    assert loft.options(expiry=JUNE, strike=7.5, right="put", columns="bid").rows() == puts
     assert set(loft.options(root="A1")["root"]) == {"A1"}
     assert loft.options(expiry="2030").is_empty()
     for at in (utc(3, 12) + timedelta(minutes=90 * rng.randrange(42)) for _ in range(12)):
@@ -102,6 +109,23 @@ def test_zero_stands_for_none(loft):
         (0.05, None, None, None, None, None, 0),
         (0.05, None, None, None, 1, 0, 0),
     ]
+
+
+@pytest.mark.parametrize(
+    ("given", "nulled"),
+    [
+        ({"close": 0.0, "volume": 5.0}, []),
+        ({"close": 0.0, "volume": 5.0, "ask": 0.1}, ["close"]),
+        ({"open": 0.0, "close": 2.0, "volume": 5.0}, ["open"]),
+        ({"bid": 0.0, "bid_size": 5.0, "ask": -1.0}, ["ask"]),
+        ({"iv": 0.2, "delta": 0.0}, []),
+        ({"iv": -999.0, "delta": -999.0, "theta": -999.0, "bid": 1.0}, ["iv", "delta", "theta"]),
+        ({"delta": 0.5, "theta": -99.99}, []),
+    ],
+)
+def test_a_number_that_the_row_bears_out_is_no_marker(loft, given, nulled):
+    loft.write_options(quote(utc(3, 15), **given))
+    assert loft.options().select(*given).to_dicts() == [given | dict.fromkeys(nulled)]
 
 
 @pytest.mark.parametrize(

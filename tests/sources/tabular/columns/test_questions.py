@@ -34,7 +34,7 @@ def polled(count):
         ('Data,Fechamento\n2024-06-03,"1,234"\n', {}, "close", [[1234], [1.234]]),
         (f"{DATABENTO}{ISO},1,2,5000,1\n", {}, "price", [[5e-6], [5000]]),
         (f"{DATABENTO}{ISO},1,2,5000000.0,1\n", {}, "price", [[0.005], [5e6]]),
-        (f"time,side,price,size\n{T},bid,5,1\n", {}, "price", [[5]]),
+        (f"time,side,price,size\n{T},bid,5,1\n", {}, "price", [[5]] * 4),
         ("date,close\n2024-06-03,1\n2024-06-04,x\n", {}, "close", [[1]]),
         (f"time,symbol,price\n{T},A,1\n{T},B,2\n", {"symbol": "X"}, "price", [[1], [2]]),
         (

@@ -33,6 +33,13 @@ _ORDER_EVENTS = {"d", "1", "3", "new", "open", "created", "cancel"}
 
 # One side of one level, as Databento, Tardis and `Loft.book` name them.
 _DEPTH = re.compile(r"(bid|ask)s?(?:(px|price|sz|size|amount)?(\d+)|(\d+)(price|amount|size))")
+# What `columns=` may give as the snapshot, for a book that has no such column.
+SNAPSHOT_RULES = {
+    ("snapshot", "first"): "Each row sets a level's total size, and those of the first stamp are "
+    "the whole book",
+    ("snapshot", "all"): "The rows of each stamp are the whole book",
+    ("snapshot", "none"): "Each row sets a level's total size, in a book whose snapshot is stored",
+}
 _HOLDS = {OPTIONS: "an option chain", BOOK: "order-book updates"}
 
 
@@ -64,9 +71,10 @@ def depth_columns(header: Iterable[str]) -> dict[tuple[str, int, str], int]:
 
 def refuse_contracts(table: RawTable, options: ReadOptions, symbols: pl.Series) -> None:
     """Fail if the symbols are option contracts, unless the store has them as instruments."""
-    first = str(symbols[0])
-    chosen = options.symbol or table.is_export or "symbol" in (options.columns or {})
-    if is_contract(first) and not (chosen or options.stored.intervals([first])):
+    if options.symbol or table.is_export or "symbol" in (options.columns or {}):
+        return
+    names = symbols.unique().drop_nulls().cast(pl.String)
+    if any(is_contract(name) and not options.stored.has(name) for name in names):
         raise _belongs_in(OPTIONS, table, table.header[int(symbols.name[1:])])
 
 
@@ -82,6 +90,9 @@ def refuse_other_shapes(
             raise _belongs_in(shape, table, table.header[3])
     if table.is_export:
         return
+    told = options.columns or {}
+    if "snapshot" in told:
+        raise _belongs_in(BOOK, table, str(told.get("side", "side")))
     keys = [name_key(name) for name in table.header]
 
     def named(pattern: re.Pattern[str]) -> list[int]:
@@ -114,13 +125,6 @@ def refuse_other_shapes(
         if not (strikes or rights):  # options may follow futures, but a book shows at once
             break
 
-    def refuse(what: str, at: int) -> None:
-        raise table.error(
-            f"it holds {what}, as its column {show(table.header[at])} shows; "
-            "these cannot be stored as trades, quotes or bars. A book is stored by price level, "
-            "from columns time, side, price, size and snapshot"
-        )
-
     contracts = [at for at in strikes if words[at] - _NO_STRIKE]
     contracts += [at for at in rights if words[at] & _RIGHTS]
     expiries = [key for key in keys if key.startswith(("exp", "exd", "xpry", "matur"))]
@@ -132,19 +136,33 @@ def refuse_other_shapes(
     if sides and not orders and (marks := named(SNAPSHOT)):
         raise _belongs_in(BOOK, table, table.header[marks[0]])
     changes = _BOOK_EVENTS | _ORDER_EVENTS if orders else _BOOK_EVENTS
-    if marks := [at for at in events if words[at] & changes]:
-        refuse("order-by-order data" if orders else "order-book updates", (orders or marks)[0])
+    marks = [at for at in events if words[at] & changes]
+    if marks and orders:
+        raise table.error(
+            f"it holds order-by-order data, as its column {show(table.header[orders[0]])} shows; "
+            "these cannot be stored as trades, quotes or bars. A book is stored by price level, "
+            "from columns time, side, price, size and snapshot"
+        )
     if not sides:
         return
     resting = bool(words[sides[0]] & _BOOK_SIDES)
     traded = "trade_id" in map(role_of, table.header)
     levels = [at for at in named(_LEVEL) if resting or keys[at] != "position"]
-    if marks := named(_BOOK) or levels * (not traded):
-        refuse("order-book updates", marks[0])
-    if resting and not (traded or table.layout.sides or "side" in (options.columns or {})):
-        told = {**(options.columns or {}), "side": table.header[sides[0]]}
+    books = [
+        Answer(text, {"columns": dict([*told.items(), rule])})
+        for rule, text in SNAPSHOT_RULES.items()
+    ]
+    books = [] if orders else books
+    if marks := marks or named(_BOOK) or levels * (not traded):
         raise table.error(
-            "its sides are bids and asks, as in order-book updates, which cannot be stored as "
-            "trades, quotes or bars",
-            choices=[Answer("Every row is a trade", {"columns": told})],
+            f"it holds order-book updates, as its column {show(table.header[marks[0]])} shows, and "
+            "no column marks the snapshots",
+            choices=books,
+        )
+    if resting and not (traded or table.layout.sides or "side" in told):
+        trades = Answer(
+            "Every row is a trade", {"columns": {**told, "side": table.header[sides[0]]}}
+        )
+        raise table.error(
+            "its sides are bids and asks, as in order-book updates", choices=[trades, *books]
         )

@@ -71,6 +71,7 @@ class BookConversion(ShapeConversion):
 
     def __init__(self, table: RawTable, options: ReadOptions) -> None:
         self._depth = depth_columns(table.header)
+        self._snapshots = (options.columns or {}).get("snapshot")
         # Each symbol's last row so far, which the next chunk's first rows follow.
         self._last: pl.DataFrame | None = None
         super().__init__(table, options)
@@ -113,7 +114,7 @@ class BookConversion(ShapeConversion):
                     f"none of {listing(table.header)} is known as the {role} of a level; name it",
                     example=Call({"columns": {role: "NAME"}}),
                 )
-        if "snapshot" not in roles:
+        if "snapshot" not in roles and self._snapshots not in ("first", "all"):
             remark(self.feed, "no column marks snapshots, and a book is null until its first one")
         return roles
 
@@ -132,14 +133,20 @@ class BookConversion(ShapeConversion):
                     choices=[Answer(f"Keep only {v}", {"where": {name: v}}) for v in venues],
                 )
 
-    def _shaped(self, rows: pl.DataFrame, *, first: bool) -> Iterator[pl.DataFrame]:
-        if first:
-            self.timeline.settle(rows, BOOK)
+    def _settle(self, rows: pl.DataFrame) -> None:
+        self.timeline.settle(rows, BOOK)
+
+    def _shaped(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         rows = self.timeline.with_instants(rows, BOOK, self._cleaner.reject)
         rows = rows.with_columns(pl.col("symbol").cast(pl.Categorical))
+        if self._snapshots in ("first", "all"):
+            rows = rows.with_columns(snapshot=True)
         for part in rows.iter_slices(_MESSAGES_AT_ONCE if self._depth else len(rows) + 1):
             earlier = part.clear() if self._last is None else self._last
             both = self._in_order(pl.concat([earlier, part], how="diagonal_relaxed"))
+            if self._snapshots == "first":
+                opening = pl.first("snapshot") & (pl.col("time") == pl.first("time"))
+                both = both.with_columns(opening.over("symbol", SOURCE))
             self._require_one_venue(both)
             self._last = both.filter(pl.col("symbol").is_last_distinct())
             yield _changes(both, len(earlier), self._depth) if self._depth else both[len(earlier) :]
@@ -149,13 +156,10 @@ class BookConversion(ShapeConversion):
         if rows["time"].is_sorted():
             return rows
         stamp, book = pl.col("time").to_physical(), ["symbol", SOURCE]
-        # A snapshot needs nothing before it, so it may begin an earlier stretch of time.
-        anew = (stamp.diff() < -MINUTE_NS) & (False if self._depth else pl.col("snapshot"))
-        rows = rows.with_columns(_stretch=anew.fill_null(False).cum_sum().over(book))
-        reached = rows.select(stamp.cum_max().over(*book, "_stretch")).to_series()
+        reached = rows.select(stamp.cum_max().over(book)).to_series()
         late = reached - rows["time"].to_physical()
         falls, rises = (stamp.diff() < 0).sum(), (stamp.diff() > 0).any()
-        newest_first = rows.select(((falls > 1) & ~rises).over(*book, "_stretch")).to_series()
+        newest_first = rows.select(((falls > 1) & ~rises).over(book)).to_series()
         if (far := (late > MINUTE_NS) | (newest_first & (late > 0))).any():
             raise self.table.error(
                 "its stamp is over a minute before that of an earlier row, or the rows run "
@@ -164,7 +168,7 @@ class BookConversion(ShapeConversion):
             )
         if (late > 0).any():
             remark(self.feed, "updates stamped before the row that they follow took its stamp")
-        return rows.drop("_stretch").with_columns(time=reached.cast(BOOK.time_type))
+        return rows.with_columns(time=reached.cast(BOOK.time_type))
 
 
 def _changes(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
@@ -10,18 +11,15 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tickloft.errors import Answer
-from tickloft.market.schema import GREEKS
+from tickloft.market.schema import CONTRACT, GREEKS
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.columns.names import name_key
 from tickloft.sources.tabular.columns.other_shapes import STRIKE
 from tickloft.sources.tabular.containers.filenames import stem_of
 from tickloft.sources.tabular.layouts import lean
 from tickloft.sources.tabular.layouts.layout import Layout
-from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.shapes.conversion import find_roles, with_cells
-from tickloft.sources.tabular.table import NotAlikeError, RawTable, alike, cell, show, stack_symbols
-from tickloft.sources.tabular.text.numbers import read_numbers
+from tickloft.sources.tabular.table import RawTable, alike, cell, stack_symbols
 
 _NEW_YORK = "America/New_York"
 # Names, best first, beyond those that these roles have in any file of prices.
@@ -31,16 +29,18 @@ VALUES = {
     "open": "",
     "high": "",
     "low": "",
-    "close": "close clspric closeprice lastprice last lastsale ltp lastpx tradeprice price",
+    "close": "close clspric closeprice lastprice last lastsale latest ltp lastpx tradeprice price",
     "volume": "contracts volu totalvolume totaltradedvolume",
     "open_interest": "openint opnintrst",
-    "iv": "iv impliedvolatility implvolatility impliedvol implvol midiv ivmid volatility",
+    "iv": "iv impliedvolatility implvolatility impliedvol implvol midiv greeksmidiv "
+    "ivmid volatility",
     "iv_percent": "markiv ivpct impliedvolatilitypct",
     "bid_size": "bidsizeeod",
     "ask_size": "asksizeeod",
     **{name: f"{name} greeks{name}" for name in GREEKS},
     "underlying_price": "underlyingprice underlyinglast activeunderlyingprice underlyingclose "
-    "underlyingvalue undrlygpric stockprice stockpriceclose stkpx spotprice spot",
+    "underlyingvalue undrlygpric stockprice stockpriceclose stkpx spotprice spot "
+    "unadjustedstockprice",
     "multiplier": "multiplier contractmultiplier",
 }
 LABELS = {
@@ -51,6 +51,10 @@ LABELS = {
     "symbol": "underlyingsymbol underlyingticker undsymbol actsymbol underlying ticker",
 }
 CONTRACTS = "contract contractsymbol optionsymbol optionticker osi osisymbol occsymbol contractid"
+_BARCHART_NAME = re.compile(
+    r"\$?(?P<root>.+?)-(?:options|volatility-greeks)-exp-(?P<expiry>\d{4}-\d\d-\d\d)-.*?"
+    r"(?P<day>\d\d-\d\d-\d{4})(?: ?\(\d+\))?"
+)
 _SIDE = r"(?P<side>c|p|calls?|puts?|ce|pe)"
 _SIDED = [
     re.compile(pattern, re.IGNORECASE)
@@ -61,63 +65,161 @@ _SIDED = [
 ]
 
 
+Cells = dict[str, pl.Expr]  # further columns, by name
+
+
+def _column(table: RawTable, key: str) -> pl.Expr:
+    """The cells of the column with this `name_key`, or nulls if there is none."""
+    keys = [*map(name_key, table.header)]
+    return pl.col(cell(keys.index(key))) if key in keys else pl.lit(None)
+
+
+def _milliseconds(counts: pl.Expr) -> pl.Expr:
+    return counts.cast(pl.Int64, strict=False).cast(pl.Duration("ms"))
+
+
+def _in_file_names(table: RawTable, pattern: re.Pattern[str]) -> Cells:
+    """The pattern's groups in the name of each row's file, less those that did not match."""
+    found = [pattern.fullmatch(stem_of(name)) for name in table.file_names]
+    if not alike(match is not None for match in found or [None]):
+        return {}
+    files = pl.DataFrame([match.groupdict() for match in found if match])
+    named = (column for column in files if alike(column.is_not_null()))
+    return {column.name: pl.lit(column).gather(pl.col(SOURCE)) for column in named}
+
+
+def _barchart(table: RawTable) -> Cells:
+    """Only a download's name has its underlying, its expiry and its day."""
+    named = _in_file_names(table, _BARCHART_NAME)
+    return named and {
+        "root": named["root"].str.to_uppercase(),
+        "expiry": named["expiry"],
+        "quote_date": named["day"].str.to_date("%m-%d-%Y", strict=False),
+    }
+
+
+def _cboe_table(table: RawTable) -> Cells:
+    """The preamble has the clock time in New York at which the table was saved."""
+    pattern = rb"Date: (\w+ \d+),? (\d{4})(?:,| at) (\d+:\d\d [AP]M) E[SD]?T"
+    with suppress(ValueError):
+        if found := re.search(pattern, table.preamble):
+            taken = datetime.strptime(b" ".join(found.groups()).decode(), "%B %d %Y %I:%M %p")
+            return {"quote_datetime": pl.lit(taken)}
+    return {}
+
+
+def _lean(table: RawTable) -> Cells:
+    """Each file is one contract's, and its name says which."""
+    if any(re.search(r"[/\\]futureoption[/\\]", name) for name in table.names):
+        raise table.error("it holds Lean's options on futures, whose underlying it does not name")
+    cells = _in_file_names(table, lean.OPTION_NAME)
+    cells = {name: cells[name] for name in (*CONTRACT, "day") if name in cells}
+    if (day := cells.pop("day", None)) is not None:  # the stamps count its milliseconds
+        midnight = day.str.to_date("%Y%m%d", strict=False).cast(pl.Datetime("ms"))
+        cells["quote_datetime"] = midnight + _milliseconds(pl.col(cell(0)))
+    return cells | {"root": cells["root"].str.to_uppercase(), "strike": cells["strike"] + "e-4"}
+
+
+def _nasdaq(table: RawTable) -> Cells:
+    """Its expiries have no year, but a link ends in a contract, as in aapl--240621c00500000."""
+    parts = _column(table, "drilldownurl").str.extract_groups(r"([^/]+?)-*(\d{6})[cp]\d{8}$").struct
+    expiry = parts[1].str.to_date("%y%m%d", strict=False)
+    return {"root": parts[0].str.to_uppercase(), "expiry": expiry}
+
+
+def _optionmetrics(table: RawTable) -> Cells:
+    """Its symbols are contracts, such as "SPXW 240315C5000000", and nothing else has the root."""
+    names = _column(table, "optionname").cast(pl.String)
+    return {"option_root": names.str.extract(r"^(\S+) +\d{6}[CP]")}
+
+
+def _schwab(table: RawTable) -> Cells:
+    """A row is known once both its last quote and its last trade are."""
+    stamps = (_column(table, f"{of}timeinlong") for of in ("quote", "trade"))
+    latest = pl.max_horizontal(each.cast(pl.Int64, strict=False) for each in stamps)
+    return {"quote_datetime": latest.replace(0, None).cast(pl.Datetime("ms", "UTC"))}
+
+
+def _thetadata(table: RawTable) -> Cells:
+    return {"quote_time": _milliseconds(_column(table, "msofday"))}
+
+
 class ChainLayout(NamedTuple):
     name: str
     has: str = ""  # the `name_key`s that identify it
     zone: str | None = None
-    iv: str | None = None  # the role of its column of volatilities, where that is known
+    in_fractions: bool = True  # whether a column `iv` is known not to be in percent
     strike_parts: int = 1
-    renames: tuple[tuple[str, str], ...] = ()  # of the columns whose `name_key` would mislead
+    renames: Mapping[str, str] = {}  # of the columns whose `name_key` would mislead
+    cells: Callable[[RawTable], Cells] | None = None  # made once the columns are renamed
 
 
+_THETADATA = ChainLayout(
+    "thetadata", zone=_NEW_YORK, renames={"symbol": "root", "created": "quote_datetime"}
+)
 _LAYOUTS = (
-    ChainLayout("yfinance", "contractsymbol impliedvolatility inthemoney", iv="iv"),
-    ChainLayout("cboe", "underlyingsymbol root optiontype tradevolume", _NEW_YORK, "iv"),
-    ChainLayout("cboe table", "expirationdate calls lastsale puts", _NEW_YORK, "iv"),
-    ChainLayout("optionsdx", "quotedate underlyinglast expiredate", _NEW_YORK, "iv"),
-    ChainLayout("optionmetrics", "exdate cpflag strikeprice bestoffer", None, "iv", 1000),
+    ChainLayout("yfinance", "contractsymbol impliedvolatility inthemoney"),
+    ChainLayout("cboe", "underlyingsymbol root optiontype tradevolume", _NEW_YORK),
+    ChainLayout("cboe table", "expirationdate calls lastsale puts", _NEW_YORK, cells=_cboe_table),
+    ChainLayout("optionsdx", "quotedate underlyinglast expiredate", _NEW_YORK),
+    ChainLayout(
+        "optionmetrics",
+        "exdate cpflag strikeprice bestoffer",
+        strike_parts=1000,
+        renames={"symbol": "option_name"},
+        cells=_optionmetrics,
+    ),
     ChainLayout(
         "tradier",
         "rootsymbol expirationtype tradedate prevclose",
-        renames=(("tradedate", "last_trade_time"), ("close", "session_close")),
+        renames={"tradedate": "last_trade_time", "close": "session_close"},
     ),
-    ChainLayout("alpha vantage", "contractid mark impliedvolatility", iv="iv"),
-    ChainLayout("dolthub", "actsymbol callput vol", iv="iv", renames=(("vol", "iv"),)),
-    ChainLayout("barchart", "moneyness openint time", renames=(("time", "last_trade_time"),)),
-    ChainLayout("thetadata", "root strike right msofday", _NEW_YORK, "iv", 1000),
-    ChainLayout("nse", "expirydt strikepr optiontyp", "Asia/Kolkata"),
-    ChainLayout("nse", "tckrsymb xprydt strkpric optntp", "Asia/Kolkata"),
+    ChainLayout(
+        "schwab",
+        "putcall quotetimeinlong",
+        renames={"volatility": "iv_pct", "closeprice": "previous_close", "tradedate": ""},
+        cells=_schwab,
+    ),
+    ChainLayout("alpha vantage", "contractid mark impliedvolatility"),
+    ChainLayout("orats", "stkpx expirdate smoothsmvvol"),
+    ChainLayout("orats", "stockprice expirdate smvvol"),
+    ChainLayout("ivolatility", "optionsymbol callput stockpriceforiv"),
+    ChainLayout("dolthub", "actsymbol callput vol", renames={"vol": "iv"}),
+    ChainLayout(
+        "barchart",
+        "moneyness openint",
+        in_fractions=False,
+        renames={"time": "last_trade_time"},
+        cells=_barchart,
+    ),
+    ChainLayout("nasdaq", "expirygroup drilldownurl", renames={"expirydate": ""}, cells=_nasdaq),
+    _THETADATA._replace(has="root strike right msofday", strike_parts=1000, cells=_thetadata),
+    _THETADATA._replace(has="symbol expiration strike right bidcondition bidexchange"),
+    _THETADATA._replace(has="symbol expiration strike right extcondition1"),
+    ChainLayout("nse", "expirydt strikepr optiontyp", "Asia/Kolkata", in_fractions=False),
+    ChainLayout("nse", "tckrsymb xprydt strkpric optntp", "Asia/Kolkata", in_fractions=False),
 )
 
 
 def chain_layout(table: RawTable) -> ChainLayout:
-    if table.layout.name == lean.OPTIONS.name:
-        return ChainLayout(table.layout.name, zone=table.layout.zone)
+    plain = ChainLayout(table.layout.name, in_fractions=table.is_export)
+    if plain.name == lean.OPTIONS.name:
+        return plain._replace(cells=_lean)
     keys = set(map(name_key, table.header))
-    plain = ChainLayout(table.layout.name, zone=table.layout.zone)
     return next((each for each in _LAYOUTS if keys.issuperset(each.has.split())), plain)
 
 
-def one_contract_a_row(table: RawTable, layout: ChainLayout, options: ReadOptions) -> RawTable:
+def one_contract_a_row(table: RawTable, layout: ChainLayout, *, day_given: bool) -> RawTable:
     """The table with a column for all that its name, its preamble or its header say of a row."""
-    if layout.name == lean.OPTIONS.name:
-        return _lean(table)
     if layout.has:
-        header = [dict(layout.renames).get(name_key(name), name) for name in table.header]
+        header = [layout.renames.get(name_key(name), name) for name in table.header]
         table = replace(table, header=header, layout=Layout(layout.name, zone=layout.zone))
-    if layout.name == "thetadata":
-        clock = pl.col(cell([*map(name_key, table.header)].index("msofday")))
-        since = clock.cast(pl.Int64, strict=False).cast(pl.Duration("ms"))
-        table = with_cells(table, {"quote_time": since})
-    if layout.name == "optionmetrics" and "symbol" in (keys := [*map(name_key, table.header)]):
-        # Its symbols are contracts, such as "SPXW 240315C5000000", and nothing else has the root.
-        at = keys.index("symbol")
-        root = pl.col(cell(at)).cast(pl.String).str.extract(r"^(\S+) +\d{6}[CP]")
-        header = [*table.header[:at], "option_name", *table.header[at + 1 :]]
-        table = with_cells(replace(table, header=header), {"option_root": root})
-    if layout.name == "cboe table" and (taken := _download_time(table.preamble)) and not options.on:
-        table = with_cells(table, {"quote_datetime": pl.lit(taken)})
-    _require_meaning_of_vol(table, options)
+    cells = layout.cells(table) if layout.cells else {}
+    if layout.cells is _lean and "quote_datetime" in cells:
+        table = replace(table, header=["", *table.header[1:]])
+    elif day_given and layout.cells in (_barchart, _cboe_table):  # `on=` outranks a download's day
+        cells = {name: each for name, each in cells.items() if not name.startswith("quote_date")}
+    table = with_cells(table, cells) if cells else table
     sides = _by_affix(table.header) or _around_strike(table.header)
     if not sides:
         return table
@@ -132,28 +234,6 @@ def one_contract_a_row(table: RawTable, layout: ChainLayout, options: ReadOption
         header=[*long.header[:-1], "right"],
         read=lambda *how: (each.sort(SOURCE, maintain_order=True) for each in long.read(*how)),
     )
-
-
-def _require_meaning_of_vol(table: RawTable, options: ReadOptions) -> None:
-    """In a chain, "vol" may be short for volatility. Ask, unless it holds whole numbers."""
-    told = options.columns or {}
-    for at, name in enumerate(table.header):
-        if name_key(name) != "vol" or name in told.values():
-            continue
-        first = next(table.read({}, False), None)
-        if first is not None and (read_numbers(first[cell(at)], ".")[0] % 1 != 0).any():
-            meanings = {
-                "volume": "the volume",
-                "iv": "a volatility",
-                "iv_percent": "one in percent",
-            }
-            raise table.error(
-                f"{show(name)} may be the volume or the implied volatility",
-                choices=[
-                    Answer(f"It is {meaning}", {"columns": {**told, role: name}})
-                    for role, meaning in meanings.items()
-                ],
-            )
 
 
 def _by_affix(header: list[str]) -> dict[int, tuple[str, str]]:
@@ -176,41 +256,6 @@ def _around_strike(header: list[str]) -> dict[int, tuple[str, str]]:
     if not find_roles(sorted(both), VALUES, {}):
         return {}
     return {at: ("call" if at < middle else "put", n) for at, n in enumerate(names) if n in both}
-
-
-def _download_time(preamble: bytes) -> datetime | None:
-    """The clock time in New York at which Cboe's quote table was saved."""
-    found = re.search(rb"Date: (\w+ \d+),? (\d{4})(?:,| at) (\d+:\d\d [AP]M) E[SD]?T", preamble)
-    with suppress(ValueError):
-        if found:
-            return datetime.strptime(b" ".join(found.groups()).decode(), "%B %d %Y %I:%M %p")
-    return None
-
-
-def _lean(table: RawTable) -> RawTable:
-    """Each file is one contract's, and its name says which."""
-    if any(re.search(r"[/\\]futureoption[/\\]", name) for name in table.names):
-        raise table.error("it holds Lean's options on futures, whose underlying it does not name")
-    named = [lean.OPTION_NAME.fullmatch(stem_of(name)) for name in table.file_names]
-    files = pl.DataFrame([match.groupdict() for match in named if match])
-    if len(files) < len(named):
-        raise NotAlikeError
-
-    def of_file(column: pl.Series) -> pl.Expr:
-        return pl.lit(column).gather(pl.col(SOURCE))
-
-    cells = {
-        "root": of_file(files["root"].str.to_uppercase()),
-        "expiry": of_file(files["expiry"]),
-        "strike": of_file(files["strike"] + "e-4"),
-        "right": of_file(files["right"]),
-    }
-    if alike(day is not None for day in files["day"]):  # the stamps count its milliseconds
-        midnights = files["day"].str.to_date("%Y%m%d", strict=False).cast(pl.Datetime("ms"))
-        since = pl.col(cell(0)).cast(pl.Int64, strict=False).cast(pl.Duration("ms"))
-        cells["quote_datetime"] = of_file(midnights) + since
-        table = replace(table, header=["", *table.header[1:]])
-    return with_cells(table, cells)
 
 
 def newest_trade(column: pl.Series) -> date | None:

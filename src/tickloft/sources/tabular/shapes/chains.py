@@ -22,8 +22,9 @@ from tickloft.market.contracts import (
 )
 from tickloft.market.intervals import DAY, DAY_NS, Interval
 from tickloft.market.schema import CONTRACT, GREEKS, OPTIONS, PRICES
+from tickloft.sources.answers import header_key
 from tickloft.sources.tabular.columns.cleaning import Fault, cell_cause, divided, remark
-from tickloft.sources.tabular.columns.markers import Values
+from tickloft.sources.tabular.columns.markers import CANCELLED, Values, are_cancelled
 from tickloft.sources.tabular.columns.names import name_key
 from tickloft.sources.tabular.columns.other_shapes import RIGHT, STRIKE
 from tickloft.sources.tabular.columns.roles import listing
@@ -59,7 +60,9 @@ from tickloft.sources.tabular.times.stamps import (
 from tickloft.sources.tabular.times.zones import to_utc
 
 _PREMIUMS = ("bid", "ask", *PRICES)
-_NO_GREEK = -99.99  # OptionMetrics' marker
+_NO_GREEKS = [0.0, -99.99, -999.0]  # markers, where all of a row's greeks are the same one
+_BAR_LENGTHS = ("1m", "5m", "1h", "1d")  # those that are offered as answers
+_DATABENTO_BARS = {32: "1s", 33: "1m", 34: "1h", 35: "1d"}  # by `rtype`
 _HIGH_VOLATILITY = 3  # a chain whose middle `iv` is above 300% may well be in percent
 
 
@@ -82,6 +85,8 @@ class _ChainCleaner(ShapeCleaner):
             for role in VALUES
             if role in roles and not role.startswith("iv")
         }
+        if "size" in roles:
+            values["size"] = self._numbers(chunk, "size", faults)
         for role in roles.keys() & {"iv", "iv_percent"}:
             values["iv"] = self._volatilities(chunk, role, faults)
         contract = self._contract(chunk)
@@ -104,6 +109,9 @@ class _ChainCleaner(ShapeCleaner):
                 f"the {name} of" if name not in roles else name, written, "is unknown"
             )
             faults.append((contract[name].is_null() & ~unwanted, cause))
+        for name, at in self._plan.extras.items() if "size" in roles else ():
+            if marks := CANCELLED.get(name_key(name)):
+                unwanted |= are_cancelled(chunk[cell(at)], marks)
         self._roots = contract["root"]
         return contract | values | {UNWANTED: unwanted}
 
@@ -148,29 +156,42 @@ class _ChainCleaner(ShapeCleaner):
         return symbols
 
     def _without_markers(self, chunk: pl.DataFrame, values: Values, symbol: pl.Series) -> Values:
-        """Zero, or less, is how vendors say that there is no price, volatility or greek."""
+        """Vendors write zero, or less, where there is no price, volatility or greek."""
         values = values | {"root": values["root"].fill_null(symbol.str.strip_prefix("^"))}
-        greeks = [name for name in GREEKS if name in values]
-        none = pl.all_horizontal(pl.col(greeks).fill_null(0) == 0) if greeks else pl.lit(False)
-        positive = values.keys() & {*_PREMIUMS, "iv"}
-        counts = values.keys() & {"volume", "open_interest", "bid_size", "ask_size"}
-        rows = pl.DataFrame(values).with_columns(
-            *(pl.when(pl.col(name) > 0).then(name) for name in positive),
-            *(pl.when(pl.col(name) >= 0).then(name) for name in counts),
-            *(pl.when(~none & (pl.col(name) != _NO_GREEK)).then(name) for name in greeks),
-            *(pl.col(name).replace(0, None) for name in values.keys() & {"underlying_price"}),
-        )
-        return rows.to_dict()
+        if self._table.is_export:
+            return values
+
+        def any_above_zero(*names: str) -> pl.Expr:
+            given = (pl.col(name) > 0 for name in names if name in values)
+            return pl.any_horizontal(False, *given).fill_null(False)
+
+        # A price of zero is real where the row has a size or a volume at it, and nothing higher.
+        real_zero = {side: any_above_zero(f"{side}_size") for side in ("bid", "ask")}
+        real_zero["ask"] &= ~any_above_zero("bid")
+        traded = any_above_zero("volume", "size") & ~any_above_zero("bid", "ask", *PRICES)
+        real_zero |= dict.fromkeys(PRICES, traded)
+        kept = {n: (pl.col(n) > 0) | ((pl.col(n) == 0) & real) for n, real in real_zero.items()}
+        kept |= {"iv": pl.col("iv") > 0, "underlying_price": pl.col("underlying_price") != 0}
+        kept |= {n: pl.col(n) >= 0 for n in ("volume", "open_interest", "bid_size", "ask_size")}
+        if greeks := [name for name in GREEKS if name in values]:
+            lowest, highest = pl.min_horizontal(greeks), pl.max_horizontal(greeks)
+            marked = (lowest == highest) & lowest.is_in(_NO_GREEKS)
+            if len(greeks) == 1:  # far from the money, a delta may well round to zero
+                marked &= (lowest != 0) | ~any_above_zero("iv")
+            kept |= dict.fromkeys(greeks, ~marked)
+        nulled = (pl.when(keep).then(name) for name, keep in kept.items() if name in values)
+        return pl.DataFrame(values).with_columns(nulled).to_dict()
 
 
 class ChainConversion(ShapeConversion):
     shape, cleaner = OPTIONS, _ChainCleaner
 
     def __init__(self, table: RawTable, options: ReadOptions) -> None:
+        self._earlier = options.answers.of_series(header_key(table.header))
         # Brackets around a whole name are OptionsDX's, and not those of a unit.
         table = replace(table, header=[re.sub(r"^\s*\[(.*)]$", r"\1", n) for n in table.header])
         self._layout = chain_layout(table)
-        table = one_contract_a_row(table, self._layout, options)
+        table = one_contract_a_row(table, self._layout, day_given=bool(options.on))
         self._given = given_roles(table, options)
         super().__init__(table, options)
 
@@ -185,6 +206,7 @@ class ChainConversion(ShapeConversion):
                 f"the {role}; name it",
                 example=Call({"columns": {role: "NAME"}}),
             )
+        self._require_meaning_of_vol(first)
         self._require_unit(roles, first)
         trades = [at for at, name in enumerate(self.table.header) if _is_last_trade(name)]
         days = filter(None, (newest_trade(first[cell(at)]) for at in trades))
@@ -198,7 +220,7 @@ class ChainConversion(ShapeConversion):
                 self.table = replace(
                     self.table, layout=replace(self.table.layout, date_order=order)
                 )
-        return self._plan_of(roles, numbers, self._symbols(roles))
+        return self._plan_of(roles, numbers + ["size"] * ("size" in roles), self._symbols(roles))
 
     def _roles(self, first: pl.DataFrame) -> dict[str, int]:
         # The stamp of a contract's last trade is not that of its row.
@@ -227,11 +249,34 @@ class ChainConversion(ShapeConversion):
         roles = find_roles(header, LABELS | names, roles)
         if {"iv", "iv_percent"} <= roles.keys():
             del roles["iv_percent"]
+        if {"symbol", "strike"} <= roles.keys() and "symbol" not in self._given:
+            symbol, strike = (first[cell(roles[role])][0] for role in ("symbol", "strike"))
+            if _names_a_contract(str(symbol), str(strike)):  # in a spelling that is not known
+                del roles["symbol"]
+        if "close" in roles and roles.keys().isdisjoint(("bid", "ask", "open", "volume")):
+            roles = find_roles(header, {"size": "size amount"}, roles)  # its rows are trades
         return roles
+
+    def _require_meaning_of_vol(self, first: pl.DataFrame) -> None:
+        """In a chain, "vol" may be short for volatility. Ask, unless it holds whole numbers."""
+        for at, name in enumerate(self.table.header):
+            unsaid = name_key(name) == "vol" and at not in self._given.values()
+            if unsaid and (read_numbers(first[cell(at)], ".")[0] % 1 != 0).any():
+                raise self.table.error(
+                    f"{show(name)} may be the volume or the implied volatility",
+                    choices=[
+                        self._naming("It is the volume", volume=name),
+                        self._naming("It is a volatility", iv=name),
+                        self._naming("It is one in percent", iv_percent=name),
+                    ],
+                )
+
+    def _naming(self, text: str, **roles: str) -> Answer:
+        return Answer(text, {"columns": {**(self._options.columns or {}), **roles}})
 
     def _require_unit(self, roles: dict[str, int], first: pl.DataFrame) -> None:
         """Ask whether volatilities are in percent, if they look it and nothing says."""
-        if "iv" not in roles or "iv" in self._given or self._layout.iv or self.table.is_export:
+        if "iv" not in roles or "iv" in self._given or self._layout.in_fractions:
             return
         name, column = self.table.header[roles["iv"]], first[cell(roles["iv"])]
         as_we_write = not self.table.file_names or self.table.header[2:6] == list(CONTRACT)
@@ -241,13 +286,12 @@ class ChainConversion(ShapeConversion):
         for _, part in files_of(first):
             given = numbers[part].filter(numbers[part] > 0)
             if 2 * (given > _HIGH_VOLATILITY).sum() > len(given):
-                told = self._options.columns or {}
                 raise self.table.error(
                     f"{show(name)} holds volatilities such as {given.median():g}, which may be in "  # type: ignore[str-bytes-safe]
                     "percent",
                     choices=[
-                        Answer("They are in percent", {"columns": {**told, "iv_percent": name}}),
-                        Answer("They are fractions: 1 is 100%", {"columns": {**told, "iv": name}}),
+                        self._naming("They are in percent", iv_percent=name),
+                        self._naming("They are fractions: 1 is 100%", iv=name),
                     ],
                 )
 
@@ -265,37 +309,79 @@ class ChainConversion(ShapeConversion):
             example=Call({"symbol": "NAME"}),
         )
 
-    def _shaped(self, rows: pl.DataFrame, *, first: bool) -> Iterator[pl.DataFrame]:
-        stated = self._options.interval or self.table.layout.interval
-        interval = Interval.parse(stated) if stated and stated != OPTIONS.table else None
-        if first and not self.table.is_export:
-            self._reading.recall(rows, OPTIONS)
-        if (interval and not interval.intraday) or _holds_days(rows):
-            if interval not in (None, DAY) and self._options.interval:
-                raise self.table.error(f"its rows are days, and not `interval={stated!r}`")
-            yield rows.with_columns(time=self._ends_of_days(rows))
+    def _settle(self, rows: pl.DataFrame) -> None:
+        options, table = self._options, self.table
+        self._bar_length: Interval | None = None  # None if each stamp is when its row was known
+        if table.is_export:
             return
-        rows = self.timeline.with_instants(rows, OPTIONS, self._cleaner.reject)
-        if self._options.stamped == "end" or self.table.is_export:
-            yield rows
-        elif interval:
-            yield rows.with_columns(pl.col("time") + pl.duration(nanoseconds=interval.nanoseconds))
-        elif self._options.stamped or self._looks_like_bars(rows):
-            starts = [
-                Answer(f"Each is the start of a bar of {length}", {"interval": length})
-                for length in ("1m", "5m", "1h", "1d")
-            ]
-            ends = Answer("Each is when its row was known", {"stamped": "end"})
-            raise self.table.error(
-                "its rows are bars, which are known at their ends; what are its stamps?",
-                choices=[*starts, ends],
-            )
-        else:
-            yield rows
+        self._reading.recall(rows, OPTIONS)
+        said = {
+            name: value for name in ("interval", "stamped") if (value := getattr(options, name))
+        }
+        stated = options.interval or table.layout.interval or self._length_in_rows(rows)
+        is_bars = bool(table.file_names) and "open" in rows and "bid" not in rows
+        if not (stated or _holds_days(rows)) and (is_bars or options.stamped):
+            said = said if options.stamped == "end" else self._earlier_answer(rows)
+            stated = said.get("interval")
+        length = Interval.parse(stated) if stated and stated != OPTIONS.table else None
+        if (
+            options.interval
+            and length != DAY
+            and ((length and not length.intraday) or _holds_days(rows))
+        ):
+            raise table.error(f"its rows are days, and not `interval={stated!r}`")
+        if length and not (length.intraday and said.get("stamped") == "end"):
+            self._bar_length = length
+        self._options = replace(options, before={**options.before, **said})
 
-    def _looks_like_bars(self, rows: pl.DataFrame) -> bool:
-        """Whether a file has bars of trades alone. With quotes, it shows the day so far."""
-        return bool(self.table.file_names) and "open" in rows and "bid" not in rows
+    def _length_in_rows(self, rows: pl.DataFrame) -> str | None:
+        """The length of Databento's bars, which their record type gives."""
+        assert self.plan
+        if "rtype" not in (extras := list(self.plan.extras)):
+            return None
+        kinds = rows[f"_{extras.index('rtype')}"].cast(pl.Int64, strict=False)
+        return alike(map(_DATABENTO_BARS.get, kinds.unique()))
+
+    def _earlier_answer(self, rows: pl.DataFrame) -> dict[str, str]:
+        """What was said of the stamps of earlier bars with this header, if these bear it out."""
+        own = [self._earlier[each] for each in rows["symbol"].unique() if each in self._earlier]
+        for earlier in own or self._earlier.values():
+            said = {name: earlier[name] for name in ("interval", "stamped") if name in earlier}
+            if said.get("stamped") == "end" and not self._options.stamped:
+                return said
+            if "interval" in said and self._may_last(rows, Interval.parse(said["interval"])):
+                remark(self.feed, f"read as {said['interval']} bars, like earlier ones")
+                return {"interval": said["interval"]}
+        starts = [
+            Answer(f"Each is the start of a bar of {length}", {"interval": length})
+            for length in _BAR_LENGTHS
+        ]
+        raise self.table.error(
+            "its rows are bars, which are known at their ends; what are its stamps?",
+            choices=[*starts, Answer("Each is when its row was known", {"stamped": "end"})],
+        )
+
+    def _may_last(self, rows: pl.DataFrame, length: Interval) -> bool:
+        """Vendors give bars of minutes and of days the same header, so each file must fit."""
+        for _, part in files_of(rows):
+            walls = as_nanoseconds(rows[WALL][part]).unique().sort()
+            local = walls.cast(OPTIONS.time_type).dt.convert_time_zone("America/New_York")
+            midnights = ((walls % DAY_NS == 0) | (local == local.dt.truncate("1d"))).all()
+            steps = np.diff(walls.to_numpy())
+            if length.intraday == midnights:
+                return False
+            if length.intraday and len(steps) and steps.min() != length.nanoseconds:
+                return False
+        return True
+
+    def _shaped(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        length = self._bar_length
+        if (length and not length.intraday) or _holds_days(rows):
+            yield rows.with_columns(time=self._ends_of_days(rows))
+        else:
+            rows = self.timeline.with_instants(rows, OPTIONS, self._cleaner.reject)
+            lasting = pl.duration(nanoseconds=length.nanoseconds if length else 0)
+            yield rows.with_columns(pl.col("time") + lasting)
 
     def _days(self, rows: pl.DataFrame) -> Ints:
         """Each row's date. A clock in UTC, unless it shows midnight, is first made the market's."""
@@ -325,6 +411,12 @@ class ChainConversion(ShapeConversion):
 
 def _is_last_trade(name: str) -> bool:
     return name_key(name).startswith(("lasttradedate", "lasttradetime"))
+
+
+def _names_a_contract(symbol: str, strike: str) -> bool:
+    """Whether a symbol has the strike beside a C or a P, as AAPL_021921C35 does."""
+    whole = re.escape(strike.strip().partition(".")[0])
+    return re.search(rf"\d[-_ ]?[CP]0*{whole}|\d.*{whole}(\.\d+)?[-_ ]?[CP]", symbol) is not None
 
 
 def _holds_days(rows: pl.DataFrame) -> bool:

@@ -15,6 +15,7 @@ from tickloft.sources.feed import LINE, SOURCE, Feed
 from tickloft.sources.tabular.columns.cleaning import Cleaner, Fault, cell_cause, divided, remark
 from tickloft.sources.tabular.columns.markers import Values
 from tickloft.sources.tabular.columns.names import name_key, names_date, preference, role_of
+from tickloft.sources.tabular.columns.other_shapes import SNAPSHOT_RULES
 from tickloft.sources.tabular.columns.roles import kept_names, listing, locate
 from tickloft.sources.tabular.columns.scales import settle_divisor
 from tickloft.sources.tabular.columns.trades import spellings
@@ -33,7 +34,7 @@ UNWANTED = "_unwanted"  # among a chunk's values: the rows to leave out, which a
 
 def given_roles(table: RawTable, options: ReadOptions) -> dict[str, int]:
     try:
-        given = (options.columns or {}).items()
+        given = [pair for pair in (options.columns or {}).items() if pair not in SNAPSHOT_RULES]
         return {role: locate(table.header, str(name), "`columns=`") for role, name in given}
     except InputError as error:
         raise table.error(error.message) from None
@@ -115,7 +116,11 @@ class ShapeConversion(TableConversion):
     def _make_plan(self, first: pl.DataFrame) -> TablePlan:
         raise NotImplementedError
 
-    def _shaped(self, rows: pl.DataFrame, *, first: bool) -> Iterator[pl.DataFrame]:
+    def _settle(self, rows: pl.DataFrame) -> None:
+        """Decide from the first cleaned chunk how the stamps are meant."""
+        raise NotImplementedError
+
+    def _shaped(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """A cleaned chunk, with `time` and the shape's columns."""
         raise NotImplementedError
 
@@ -128,8 +133,9 @@ class ShapeConversion(TableConversion):
         with self._failing_cleanly():
             for chunk in filter(len, map(self._cleaner.clean, self._rows.consume())):
                 if first:
+                    self._settle(chunk)
                     self._keep_writing(plan, chunk)
-                for rows in self._shaped(chunk, first=first):
+                for rows in self._shaped(chunk):
                     rows = rows.rename(extras)
                     shown = [name for name in rows.columns if name[0] != "_"]
                     order = [name for name in self.shape.schema if name in shown]
