@@ -106,6 +106,6 @@ class Refiller:
         self._pacer = pacer = Pacer(
             name, Limiter(counted_as, parse_limits(limits), self._counts), 1
         )
-        client = Client(name, self._url, (), pacer, lambda status, message: None)
+        client = Client(name, self._url, (), pacer)
         with closing(pacer), closing(client), reading_reply(name):
             yield partial(client.get, parse=_json)
