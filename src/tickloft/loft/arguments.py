@@ -25,6 +25,7 @@ from tickloft.read.frames import ArrowArray, ArrowStream, HasColumns
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _WRONG: Any = object()  # what a rule gives for a value that is not of its type
+_ALIKE = NoneType, date, datetime  # if one such value passes a rule, all do
 _LONGEST_SHOWN = 40
 _NAMES: dict[Any, str] = {
     NoneType: "None",
@@ -70,6 +71,7 @@ class _Parameters:
         self._function = inspect.unwrap(function)
         self._title = f"`{function.__qualname__.removesuffix('.__init__').rpartition('.')[2]}`"
         self._rules: dict[str, _Rule] = {}
+        self._passed: set[tuple[str, type]] = set()
         self.names = lru_cache(64)(self._names)
 
     @cached_property
@@ -119,12 +121,16 @@ class _Parameters:
         raise UsageError(f"{self._title} has no option {option!r}{advice}")
 
     def accept(self, name: str, parameter: str, value: Any) -> Any:
+        if (parameter, type(value)) in self._passed:
+            return value
         if (rule := self._rules.get(parameter)) is None:
             hint = self._function.__annotations__.get(parameter, "object")
             # Not `get_type_hints`, which would import the types of all the other parameters.
             rule = self._rules[parameter] = _rule(eval(hint, self._function.__globals__))
         try:
             if (plain := rule.accept(value)) is not _WRONG:
+                if plain is value and (parameter == "self" or type(value) in _ALIKE):
+                    self._passed.add((parameter, type(value)))
                 return plain
             fault = f"must be {_either(rule.wanted)}, not {_show(value)}"
         except _UnfitError as error:
