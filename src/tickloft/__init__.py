@@ -7,72 +7,92 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import tickloft
-from tickloft.errors import (
-    Answer,
-    Call,
-    ClusterError,
-    ConflictError,
-    DatabaseError,
-    ImportFailedError,
-    InputError,
-    MissingPricesWarning,
-    StoreError,
-    SyncFailedError,
-    TickloftError,
-    UnknownSymbolError,
-    UsageError,
-    VendorError,
-)
-from tickloft.report import Change, Contents, Progress, Question, Report
+
+# `as` tells type checkers that a name is exported.
+from tickloft.errors import Answer as Answer
+from tickloft.errors import Call as Call
+from tickloft.errors import ClusterError as ClusterError
+from tickloft.errors import ConflictError as ConflictError
+from tickloft.errors import DatabaseError as DatabaseError
+from tickloft.errors import ImportFailedError as ImportFailedError
+from tickloft.errors import InputError as InputError
+from tickloft.errors import MissingPricesWarning as MissingPricesWarning
+from tickloft.errors import StoreError as StoreError
+from tickloft.errors import SyncFailedError as SyncFailedError
+from tickloft.errors import TickloftError as TickloftError
+from tickloft.errors import UnknownSymbolError as UnknownSymbolError
+from tickloft.errors import UsageError as UsageError
+from tickloft.errors import VendorError as VendorError
+from tickloft.report import Change as Change
+from tickloft.report import Contents as Contents
+from tickloft.report import Progress as Progress
+from tickloft.report import Question as Question
+from tickloft.report import Report as Report
 
 if TYPE_CHECKING:
     import pandas as pd
-    from plotly.graph_objects import Figure
+    from plotly.graph_objects import Figure as Figure
 
-    from tickloft.audit.explain import Explanation
-    from tickloft.audit.findings import Findings
-    from tickloft.curate.deleting import Deleted
-    from tickloft.export.databases import Exported
-    from tickloft.live.health import Health
-    from tickloft.live.recorder import Recorder
-    from tickloft.live.streams.base import Heard, Stream
-    from tickloft.loft import Loft
-    from tickloft.loft.describing import Choice
-    from tickloft.loft.reading import Adjust, Hours
-    from tickloft.loft.sql import Parameters
-    from tickloft.loft.syncing import JobProgress, SettingsFile
-    from tickloft.loft.writing import DaskClient, Duplicates
-    from tickloft.market.schema import Basis
-    from tickloft.market.spans import Moment
-    from tickloft.read.bars.queries import Columns
-    from tickloft.read.frames import AnyFrame, Frames, TableSource, Zone
-    from tickloft.read.selection import Symbols
-    from tickloft.research.formulas.specs import Feature, Features
-    from tickloft.research.joining.event_tuples import Action, Bar, Event, Quote, Record, Trade
-    from tickloft.research.joining.events import Events
-    from tickloft.research.studies.backtest import Backtest
-    from tickloft.research.studies.dataset import Dataset, Split
-    from tickloft.research.studies.factor_report import FactorReport
-    from tickloft.research.studies.forecast import Forecast
-    from tickloft.sources.feed import Failure
-    from tickloft.sources.tabular.preview import Preview
-    from tickloft.sources.vendors.base import Offer, Page, Request, Vendor
-    from tickloft.sources.vendors.refusals import (
-        NotListedError,
-        OutsidePlanError,
-        StoppedError,
-        ThrottledError,
-        TransientError,
-    )
-    from tickloft.store.notes.activity import Activity
-    from tickloft.store.upkeep.backup import Copied
-    from tickloft.store.upkeep.pruning import Pruned
-    from tickloft.store.versions import AsOf
-    from tickloft.sync.report import Outcome, SyncReport
-    from tickloft.sync.runs.status import Status
-    from tickloft.views.chart import Chart
-    from tickloft.views.market import Screen
-    from tickloft.views.portfolio import Portfolio
+    from tickloft.audit.explain import Explanation as Explanation
+    from tickloft.audit.findings import Findings as Findings
+    from tickloft.curate.deleting import Deleted as Deleted
+    from tickloft.export.databases import Exported as Exported
+    from tickloft.live.health import Health as Health
+    from tickloft.live.recorder import Recorder as Recorder
+    from tickloft.live.streams.base import Heard as Heard
+    from tickloft.live.streams.base import Stream as Stream
+    from tickloft.loft import Loft as Loft
+    from tickloft.loft.describing import Choice as Choice
+    from tickloft.loft.reading import Adjust as Adjust
+    from tickloft.loft.reading import Hours as Hours
+    from tickloft.loft.sql import Parameters as Parameters
+    from tickloft.loft.syncing import JobProgress as JobProgress
+    from tickloft.loft.syncing import SettingsFile as SettingsFile
+    from tickloft.loft.writing import DaskClient as DaskClient
+    from tickloft.loft.writing import Duplicates as Duplicates
+    from tickloft.market.schema import Basis as Basis
+    from tickloft.market.spans import Moment as Moment
+    from tickloft.read.bars.queries import Columns as Columns
+    from tickloft.read.frames import AnyFrame as AnyFrame
+    from tickloft.read.frames import Frames as Frames
+    from tickloft.read.frames import TableSource as TableSource
+    from tickloft.read.frames import Zone as Zone
+    from tickloft.read.selection import Symbols as Symbols
+    from tickloft.research.formulas.specs import Feature as Feature
+    from tickloft.research.formulas.specs import Features as Features
+    from tickloft.research.joining.event_tuples import Action as Action
+    from tickloft.research.joining.event_tuples import Bar as Bar
+    from tickloft.research.joining.event_tuples import Event as Event
+    from tickloft.research.joining.event_tuples import Quote as Quote
+    from tickloft.research.joining.event_tuples import Record as Record
+    from tickloft.research.joining.event_tuples import Trade as Trade
+    from tickloft.research.joining.events import Events as Events
+    from tickloft.research.studies.backtest import Backtest as Backtest
+    from tickloft.research.studies.dataset import Dataset as Dataset
+    from tickloft.research.studies.dataset import Split as Split
+    from tickloft.research.studies.factor_report import FactorReport as FactorReport
+    from tickloft.research.studies.forecast import Forecast as Forecast
+    from tickloft.sources.feed import Failure as Failure
+    from tickloft.sources.tabular.preview import Preview as Preview
+    from tickloft.sources.vendors.base import Offer as Offer
+    from tickloft.sources.vendors.base import Page as Page
+    from tickloft.sources.vendors.base import Request as Request
+    from tickloft.sources.vendors.base import Vendor as Vendor
+    from tickloft.sources.vendors.refusals import NotListedError as NotListedError
+    from tickloft.sources.vendors.refusals import OutsidePlanError as OutsidePlanError
+    from tickloft.sources.vendors.refusals import StoppedError as StoppedError
+    from tickloft.sources.vendors.refusals import ThrottledError as ThrottledError
+    from tickloft.sources.vendors.refusals import TransientError as TransientError
+    from tickloft.store.notes.activity import Activity as Activity
+    from tickloft.store.upkeep.backup import Copied as Copied
+    from tickloft.store.upkeep.pruning import Pruned as Pruned
+    from tickloft.store.versions import AsOf as AsOf
+    from tickloft.sync.report import Outcome as Outcome
+    from tickloft.sync.report import SyncReport as SyncReport
+    from tickloft.sync.runs.status import Status as Status
+    from tickloft.views.chart import Chart as Chart
+    from tickloft.views.market import Screen as Screen
+    from tickloft.views.portfolio import Portfolio as Portfolio
 
 # These are imported on first use, so that `tickloft --help` need not wait for Polars. A type hint
 # that names one as `tickloft.Dataset` therefore resolves, and costs nothing until it does.
@@ -124,90 +144,6 @@ _LAZY = {
     ".views.portfolio": ["Portfolio"],
 }
 
-__all__ = [
-    "Action",
-    "Activity",
-    "Adjust",
-    "Answer",
-    "AnyFrame",
-    "AsOf",
-    "Backtest",
-    "Bar",
-    "Basis",
-    "Call",
-    "Change",
-    "Chart",
-    "Choice",
-    "ClusterError",
-    "Columns",
-    "ConflictError",
-    "Contents",
-    "Copied",
-    "DaskClient",
-    "DatabaseError",
-    "Dataset",
-    "Deleted",
-    "Duplicates",
-    "Event",
-    "Events",
-    "Explanation",
-    "Exported",
-    "FactorReport",
-    "Failure",
-    "Feature",
-    "Features",
-    "Figure",
-    "Findings",
-    "Forecast",
-    "Frames",
-    "Health",
-    "Heard",
-    "Hours",
-    "ImportFailedError",
-    "InputError",
-    "JobProgress",
-    "Loft",
-    "MissingPricesWarning",
-    "Moment",
-    "NotListedError",
-    "Offer",
-    "Outcome",
-    "OutsidePlanError",
-    "Page",
-    "Parameters",
-    "Portfolio",
-    "Preview",
-    "Progress",
-    "Pruned",
-    "Question",
-    "Quote",
-    "Record",
-    "Recorder",
-    "Report",
-    "Request",
-    "Screen",
-    "SettingsFile",
-    "Split",
-    "Status",
-    "StoppedError",
-    "StoreError",
-    "Stream",
-    "Symbols",
-    "SyncFailedError",
-    "SyncReport",
-    "TableSource",
-    "ThrottledError",
-    "TickloftError",
-    "Trade",
-    "TransientError",
-    "UnknownSymbolError",
-    "UsageError",
-    "Vendor",
-    "VendorError",
-    "Zone",
-    "open",
-]
-
 
 @overload
 def open(
@@ -248,11 +184,14 @@ def open(
     return Loft(store, frames=frames, as_of=as_of)
 
 
-def __dir__() -> list[str]:
-    return __all__
-
-
 if not TYPE_CHECKING:  # with `__getattr__` in sight, a type checker would accept any name
+    _IMPORTED = [
+        name for name, kind in vars().items() if isinstance(kind, type) and kind is not Any
+    ]
+    __all__ = sorted(["open", *_IMPORTED, *(name for names in _LAZY.values() for name in names)])
+
+    def __dir__() -> list[str]:
+        return __all__
 
     def __getattr__(name: str) -> Any:
         for module, names in _LAZY.items():

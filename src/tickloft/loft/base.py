@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial, wraps
 from inspect import isfunction, unwrap
 from pathlib import Path
@@ -52,6 +52,10 @@ def retried_after_prune(verb: Verb) -> Verb:
 def _has_stream(value: object) -> bool:
     """Whether an option is a mapping that holds an iterator, which a retry would find used up."""
     return isinstance(value, Mapping) and any(hasattr(one, "__next__") for one in value.values())
+
+
+def listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def describe_every_option(loft: type) -> None:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from tickloft.loft.base import retried_after_prune
+from tickloft.loft.base import listed, retried_after_prune
 from tickloft.loft.reading import Columns
 from tickloft.loft.writing import Duplicates, Writing
 from tickloft.market.schema import CONTRACT, OPTIONS
@@ -99,7 +99,7 @@ class Chains(Writing[Frame]):
         if root is not None:
             tests["root"] = lambda stored: (stored == root).to_numpy()
         if columns is not None:
-            columns = [*CONTRACT, *([columns] if isinstance(columns, str) else columns)]
+            columns = [*CONTRACT, *listed(columns)]
         selection = self._select(symbols, start, end, as_of, tz)
         query = with_columns(columns, StoredQuery, selection, OPTIONS)
         assert isinstance(query, StoredQuery)

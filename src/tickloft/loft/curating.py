@@ -9,7 +9,7 @@ import polars as pl
 
 import tickloft
 from tickloft.errors import UsageError
-from tickloft.loft.base import retried_after_prune
+from tickloft.loft.base import listed, retried_after_prune
 from tickloft.loft.describing import Describing, day_of
 from tickloft.market.actions import NO_ACTION
 from tickloft.market.schema import BOOK, Shape
@@ -143,7 +143,7 @@ class Curating(Describing[Frame]):
         """
         from tickloft.audit.diff import Diff
 
-        wanted = [symbols] if isinstance(symbols, str) else None if symbols is None else [*symbols]
+        wanted = None if symbols is None else listed(symbols)
         before, after = self._store.committed(old), self._store.committed(new)
         with self._store.holding(before), self._store.holding(after):
             yield from map(self._shown, Diff(before, after, wanted).batches(table))

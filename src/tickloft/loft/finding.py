@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import tickloft
-from tickloft.loft.base import Verbs, retried_after_prune
+from tickloft.loft.base import Verbs, listed, retried_after_prune
 from tickloft.loft.reading import Adjust, Hours
 from tickloft.read.frames import Frame
 from tickloft.read.selection import Symbols
@@ -13,7 +13,7 @@ from tickloft.store.versions import AsOf
 
 
 def distinct(names: str | Sequence[str]) -> list[str]:
-    return list(dict.fromkeys([names] if isinstance(names, str) else names))
+    return list(dict.fromkeys(listed(names)))
 
 
 class Finding(Verbs[Frame]):

@@ -12,7 +12,7 @@ import polars as pl
 
 import tickloft
 from tickloft.errors import UsageError
-from tickloft.loft.base import retried_after_prune
+from tickloft.loft.base import listed, retried_after_prune
 from tickloft.loft.reading import Hours, Reading
 from tickloft.market.bar_rules import MidPrice, bar_rule
 from tickloft.market.intervals import Interval
@@ -71,10 +71,7 @@ class Joining(Reading[Frame]):
         state = self._store.state(as_of)
         own = own_table(state, table)
         keys = join_columns(rows, need_symbols=own.has_symbols)
-        names = (
-            [columns] if isinstance(columns, str) else own.schema if columns is None else columns
-        )
-        if not (names := list(dict.fromkeys(names))):
+        if not (names := list(dict.fromkeys(own.schema if columns is None else listed(columns)))):
             raise UsageError(f"`columns=` takes names of the table's columns, not {columns!r}")
         join = partial(self._joined, state, rows, keys, interval, hours, tolerance)
         return beside(rows, join(lambda to: to.table(own, names)), own.name)
@@ -181,7 +178,7 @@ class Joining(Reading[Frame]):
         """
         from tickloft.research.joining.events import Events
 
-        names = [streams] if isinstance(streams, str) else list(streams)
+        names = listed(streams)
         if follow:
             from tickloft.live.followed_events import FollowedEvents
 

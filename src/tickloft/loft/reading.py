@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.loft.base import Verbs, retried_after_prune
+from tickloft.loft.base import Verbs, listed, retried_after_prune
 from tickloft.market.schema import QUOTES, SHAPES, TICKS
 from tickloft.market.spans import Moment, Span
 from tickloft.read.bars.queries import Columns as Columns
@@ -196,9 +196,7 @@ class Reading(Verbs[Frame]):
 
         span = Span.parse(start, end)
         span = span if tz is None else span.in_zone(zone_named(tz))
-        names = (
-            [columns] if isinstance(columns, str) else None if columns is None else list(columns)
-        )
+        names = None if columns is None else listed(columns)
         follower = Follower(self._store, symbols, span, [interval], names, **options)
         past = self._held(follower.selection.state, follower.history(interval))
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import tickloft
+from tickloft.loft.base import listed
 from tickloft.loft.reading import Reading
 from tickloft.read.frames import Frame, Zone
 
@@ -72,7 +73,7 @@ class Recording(Reading[Frame]):
         from tickloft.live.streams.registry import stream_named
         from tickloft.sources.vendors.registry import environment
 
-        names, kinds = ([one] if isinstance(one, str) else list(one) for one in (symbols, data))
+        names, kinds = listed(symbols), listed(data)
         session = Session(self._store, stream_named(vendor), names, kinds, environment(Path()))
         return run(session, stop, progress)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import tickloft
 from tickloft.errors import SyncFailedError, UsageError
-from tickloft.loft.base import retried_after_prune
+from tickloft.loft.base import listed, retried_after_prune
 from tickloft.loft.writing import Writing
 from tickloft.read.frames import Frame
 from tickloft.read.selection import Symbols
@@ -142,7 +142,7 @@ class Syncing(Writing[Frame]):
         from tickloft.sync.runs.watch import Duty, schedule_of, watch
 
         runner = self._runner(settings, progress)
-        names = [jobs] if isinstance(jobs, str) else list(jobs or ())
+        names = listed(jobs or ())
         recorded = [one for one in runner.settings.record if not names or one.title in names]
         others = [name for name in names if name not in {one.title for one in recorded}]
         alerter = runner.alerter()
