@@ -72,6 +72,8 @@ def test_a_comparison_has_one_figure_at_any_interval(anywhere, store):
         anywhere.go(symbols=["OLD", "YOUNG"], range="5y", interval=interval)
         shown = anywhere.fields("#readout [data-symbol]")
         assert [number(one["change"]) for one in shown] == pytest.approx(right, abs=0.005)
+        drawn = [anywhere.trace(f"prices {at}")["y"][-1] - 100 for at in (0, 1)]
+        assert drawn == pytest.approx(right)
         assert anywhere.text('#readout [data-symbol="YOUNG"]').endswith(f"since {june(-998)}")
 
 
@@ -146,6 +148,7 @@ def test_a_continuous_future_is_found_and_marks_its_own_rolls_and_holes(anywhere
     marks = anywhere.trace("marks")
     assert list(zip(marks["x"], marks["text"], strict=True)) == [(2, "R"), (2.5, "G")]
     assert anywhere.fields("#readout")[0]["contract"] == "ESU"
+    assert store.chart("ES.v.0").contracts["end"].max() == june(7)  # and not the expiry in 2099
 
 
 def test_the_day_s_gain_is_the_change_of_the_total_when_one_market_is_shut(anywhere, store):

@@ -16,7 +16,7 @@ from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, stamps
 from tickloft.market.actions import changes_nothing
 from tickloft.market.intervals import DAY, DAY_NS, Interval
-from tickloft.market.schema import BAR_VALUES, Shape
+from tickloft.market.schema import BAR_VALUES, PRICES, Shape
 from tickloft.market.spans import Bound, Span
 from tickloft.read.bars.derive import trading_days
 from tickloft.read.bars.reader import bar_query
@@ -24,6 +24,7 @@ from tickloft.read.bars.unfinished import under_way
 from tickloft.read.selection import Selection
 from tickloft.views.futures import held_contracts, holes_of_continuous
 from tickloft.views.labels import describe_read
+from tickloft.views.latest import percent_change
 from tickloft.views.spans import LONGEST_REST_DAYS, holes_between_series
 from tickloft.views.zoom import StoredRanges, TimeRange, length_of, time_for_bars
 
@@ -87,6 +88,20 @@ class Chart:
 
     def of(self, symbol: str) -> pl.DataFrame:
         return self.bars if len(self.symbols) == 1 else self.bars.filter(symbol=pl.lit(symbol))
+
+    def changes(self, symbol: str) -> pl.Series:
+        """For each of a symbol's bars, the percent by which its close differs from the last."""
+        close = pl.col("close")
+        return self.of(symbol).select(percent_change(close, close.shift())).to_series()
+
+    def in_percent(self, symbol: str) -> pl.DataFrame:
+        """A symbol's prices, and the features drawn over them, in percent from its base."""
+        prices = self.of(symbol).select(PRICES)
+        if symbol == self.symbols[0]:
+            over = [one for one in self.features if self.panes.get(one.name) == "price"]
+            prices = prices.with_columns(over)
+        base = pl.lit(self.bases[symbol].close if symbol in self.bases else None, pl.Float64)
+        return prices.select(percent_change(pl.all(), base).name.keep())
 
     def with_features(self, values: pl.DataFrame) -> Chart:
         """Each bar takes the values that stand at its end."""

@@ -16,7 +16,7 @@ from tickloft.read.futures.rolls import holdings_of
 from tickloft.read.selection import Selection
 from tickloft.store.cache.folder import Cache
 from tickloft.store.state import State, per_state
-from tickloft.views.spans import count_sessions, is_more_than_holidays
+from tickloft.views.spans import count_sessions, is_more_than_holidays, series_spans
 
 _HELD = {"symbol": pl.String(), "contract": pl.String(), "start": pl.Int64(), "end": pl.Int64()}
 
@@ -68,7 +68,14 @@ def held_contracts(selection: Selection) -> pl.DataFrame:
         with suppress(UsageError):  # a read of its bars gives the reason
             held = holdings_of(selection, name, bar_query)
             rows += [(name, one.contract, one.first_day, one.last_day) for one in held]
-    return pl.DataFrame(rows, _HELD, orient="row").cast({"start": pl.Date, "end": pl.Date})
+    spells = pl.DataFrame(rows, _HELD, orient="row")
+    if rows:
+        # The last contract may be held until it expires, but the series ends with its bars.
+        lasts = dict(series_spans(selection.state).sort("last")["symbol", "last"].rows())
+        priced = pl.min_horizontal("end", pl.col("contract").replace_strict(lasts))
+        is_last = pl.col("symbol").is_last_distinct()
+        spells = spells.with_columns(end=pl.when(is_last).then(priced).otherwise("end"))
+    return spells.cast({"start": pl.Date, "end": pl.Date})
 
 
 def contracts_on(selection: Selection, days: pl.DataFrame) -> pl.Expr:

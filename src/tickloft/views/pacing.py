@@ -9,16 +9,18 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 import polars as pl
 
+from tickloft.market.futures import RollRule
 from tickloft.read.selection import Selection
 from tickloft.store.state import State, per_state
 from tickloft.store.store import LiveRows, Store
 
 # A state is shared for as long as the last one kept the server busy, within these seconds. So many
 # pages get fewer updates, and leave the recorder its share of the machine.
-_SHARED_SECONDS = 0.2, 0.5
+_SHARED_SECONDS = 0.2, 0.35
 _WATCHED_SECONDS = 3  # a symbol that no page has asked for since is no longer worked out
 # Set for the dashboard's own requests. Any other read sees every row that was accepted before it.
 may_lag: ContextVar[bool] = ContextVar("may_lag", default=False)
@@ -48,6 +50,31 @@ class Paced:
                 busy, self._busy = time.process_time() - self._busy, time.process_time()
                 self._until = time.monotonic() + min(max(busy, least), most)
             return state
+
+    @property
+    def seconds_left(self) -> float:
+        """How long pages will go on getting the same rows, so that none asks again in vain."""
+        return max(self._until - time.monotonic(), 0)
+
+
+def pace(store: Store) -> Paced:
+    """Have the pages that are served from this store share their readings of its logs."""
+    assert store.live
+    if not isinstance(store.live, Paced):
+        store.live = Paced(store.live)
+    return store.live
+
+
+def pulse(state: State, symbols: list[str]) -> dict[str, Any]:
+    """What a page polls: the version, and how many live rows all and these symbols have."""
+    recorded = sum(state.unfolded.values())
+    own = (recorded if RollRule.of(one) else state.unfolded.get(one, 0) for one in symbols)
+    return {
+        "version": state.version.number,
+        "first": state.instruments.frame["symbol"].min(),
+        "recorded": recorded,
+        "charted": sum(own),
+    }
 
 
 @per_state

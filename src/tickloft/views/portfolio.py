@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
+from tickloft.kernels.order import stamps
 from tickloft.market.currencies import checked_currency, major_unit
 from tickloft.market.days import day_from_number
 from tickloft.market.intervals import DAY, DAY_NS
@@ -23,8 +24,9 @@ from tickloft.store.catalog.removals import REMOVED
 from tickloft.store.lookups.exchange_rates import exchange_rates
 from tickloft.store.lookups.identities import identities
 from tickloft.store.state import State
-from tickloft.views.latest import IS_DAILY_CHANGE, latest_days
+from tickloft.views.latest import IS_DAILY_CHANGE, latest_days, percent_change
 from tickloft.views.spans import with_spans
+from tickloft.views.zoom import day_before_last
 
 
 class Holding(NamedTuple):
@@ -54,7 +56,7 @@ class Portfolio(Generic[Frame]):
 
     # Row for row with the holdings. `value` and the day's `gain` are in the currency `counted_in`.
     holdings: Frame
-    history: Frame  # time and value, in `currency`
+    history: Frame  # time, value in `currency`, and its `change_percent` since the first day
     subtotals: Frame  # currency, value and gain of the holdings that are counted in it
     currency: str | None = None  # of the total, the gain and the history
     total: float | None = None
@@ -65,7 +67,10 @@ class Portfolio(Generic[Frame]):
 
 
 def value_portfolio(
-    everything: Selection, holdings: Sequence[Holding], currency: str | None
+    everything: Selection,
+    holdings: Sequence[Holding],
+    currency: str | None,
+    last: str | None = None,
 ) -> Portfolio[pl.DataFrame]:
     """Without `currency`, the total is in the one that most of the holdings are counted in."""
     rows = _valued(everything, holdings)
@@ -73,9 +78,8 @@ def value_portfolio(
     subtotals = counted.group_by(currency="counted_in").agg(
         pl.sum("value"), pl.when(pl.count("gain") > 0).then(pl.sum("gain"))
     )
-    found = Portfolio(
-        rows.select(_COLUMNS), pl.DataFrame(schema=_HISTORY), subtotals.sort("currency")
-    )
+    no_history = _with_change(pl.DataFrame(schema=_HISTORY), None)
+    found = Portfolio(rows.select(_COLUMNS), no_history, subtotals.sort("currency"))
     if counted.is_empty():
         return found
     usual = counted["counted_in"].mode().sort()[0]
@@ -103,7 +107,17 @@ def value_portfolio(
             before = _converted(state, counted, pl.col("value") - moved, since, target)
             if counted["gain"].count() or (counted["counted_in"] != target).any():
                 found.gain = found.total - before + _converted(state, counted, paid, day, target)
+    found.history = _with_change(found.history, last)
     return found
+
+
+def _with_change(history: pl.DataFrame, last: str | None) -> pl.DataFrame:
+    """The days of the `last` stretch, from the close before it, with the change since that one."""
+    if last and len(history):
+        days = stamps(history)
+        start = days.searchsorted(day_before_last(int(days[-1]), last), "right") - 1
+        history = history[max(int(start), 0) :]
+    return history.with_columns(change_percent=percent_change(pl.col("value"), pl.first("value")))
 
 
 def _last_days(state: State, counted: pl.DataFrame, newest: int, currency: str) -> np.ndarray:

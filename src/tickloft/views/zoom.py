@@ -17,7 +17,6 @@ from tickloft.market.spans import Span
 from tickloft.read.bars.routes import needs_calendar
 from tickloft.read.extents import extents_of
 from tickloft.store.state import State
-from tickloft.views.spans import stored_as
 
 _USUAL_INTERVALS = [*map(Interval.parse, "1m 5m 15m 30m 1h 2h 4h 1d 1w 1mo 3mo 12mo".split())]  # noqa: SIM905
 _DAYS_IN = {"d": 1, "w": 7, "mo": 31}
@@ -157,11 +156,8 @@ class StoredRanges:
         ]
 
     def _series_ranges(self, state: State, symbol: str) -> dict[Shape, TimeRange]:
-        found: dict[Shape, list[TimeRange]] = {}
-        for stored in stored_as(state, symbol):
-            for shape, extent in extents_of(state, stored).items():
-                found.setdefault(shape, []).append(self._whole_days(shape, *extent))
-        return {shape: _enclosing(time_ranges) for shape, time_ranges in found.items()}
+        extents = extents_of(state, symbol).items()
+        return {shape: self._whole_days(shape, *extent) for shape, extent in extents}
 
     def _whole_days(self, shape: Shape, first: int, last: int) -> TimeRange:
         calendar = self.calendar
@@ -170,15 +166,20 @@ class StoredRanges:
         return TimeRange(calendar.day_start(first), calendar.day_start(last + 1))
 
     def _start_of_last(self, high: int, last: str) -> int:
-        final = day_from_number(self.calendar.day_of(high - 1))
-        if last == "ytd":
-            return self.calendar.day_start(day_number(date(final.year, 1, 1)))
-        length = Interval.parse(f"{int(last[:-1]) * 12}mo" if _is_years(last) else last)
-        if length.intraday or length_of(length) > 2 * self.whole.length + 62 * DAY_NS:
+        length = _as_interval(last) if last != "ytd" else None
+        if length and (length.intraday or length_of(length) > 2 * self.whole.length + 62 * DAY_NS):
             return high - length_of(length)
-        before = pl.Series([final]).dt.offset_by(f"-{length}").to_physical().item()
-        return self.calendar.day_start(before + 1)
+        return self.calendar.day_start(day_before_last(self.calendar.day_of(high - 1), last) + 1)
 
 
-def _is_years(text: str) -> bool:
-    return text.endswith("y") and text[:-1].isdecimal() and len(text) < 6
+def day_before_last(final: int, last: str) -> int:
+    """The day from whose close a length such as `6mo` or `ytd` counts, if it ends on `final`."""
+    day = day_from_number(final)
+    if last == "ytd":
+        return day_number(date(day.year, 1, 1)) - 1
+    return int(pl.Series([day]).dt.offset_by(f"-{_as_interval(last)}").to_physical().item())
+
+
+def _as_interval(length: str) -> Interval:
+    is_years = length.endswith("y") and length[:-1].isdecimal() and len(length) < 6
+    return Interval.parse(f"{int(length[:-1]) * 12}mo" if is_years else length)

@@ -145,7 +145,6 @@ class Portfolio(Strict):
         "`10@2024-03-08` were counted on that day, and later splits multiply them.",
     )
     currency: Text | None = Field(None, description="That of the total.")
-    as_of: Text | None = Field(None, description="A version number, snapshot or instant.")
 
 
 @taking("explain")

@@ -13,8 +13,9 @@ from tickloft.loft import Loft
 from tickloft.loft.describing import day_of
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.views.chart import Chart
-from tickloft.views.latest import percent_change, with_changes
+from tickloft.views.latest import with_changes
 from tickloft.views.market import decimals_of
+from tickloft.views.pacing import pace, pulse
 from tickloft.views.portfolio import Holding
 from tickloft.views.zoom import length_of
 from tickloft.web import queries
@@ -26,7 +27,7 @@ _SYNC_RUNS = 50  # enough to include the last run of each job
 
 def view_routes(loft: Loft) -> APIRouter:
     router = APIRouter(tags=["views"])
-    loft._pace_live_reads()
+    paced = pace(loft._store)
 
     @router.get("/chart")
     def chart(query: Annotated[queries.Chart, Query()]) -> Response:
@@ -80,8 +81,9 @@ def view_routes(loft: Loft) -> APIRouter:
     @router.get("/portfolio")
     def portfolio(query: Annotated[queries.Portfolio, Query()]) -> Response:
         """The worth of each holding, their total in one currency, and its daily history."""
-        holdings = list(map(_parse_holding, query.holdings))
-        return send_json(vars(loft.portfolio(holdings, currency=query.currency, as_of=query.as_of)))
+        arguments = query.arguments()
+        holdings = list(map(_parse_holding, arguments.pop("holdings")))
+        return send_json(vars(loft.portfolio(holdings, **arguments)))
 
     @router.get("/facets")
     def facets() -> Response:
@@ -126,12 +128,16 @@ def view_routes(loft: Loft) -> APIRouter:
 
     @router.get("/activity")
     def activity(query: Annotated[queries.Watched, Query()]) -> Response:
-        """The newest version, and the running imports, syncs and recorders. Cheap to poll."""
+        """The newest version, and the running imports, syncs and recorders. Cheap to poll.
+
+        `again` is the seconds after which the dashboard can get newer rows of the recorders.
+        """
         facts: dict[str, Any] = {"activity": [asdict(one) for one in loft.activity()]}
         facts["recorders"] = [asdict(one) for one in loft.recorders()]
         facts |= {"version": 0, "first": None, "recorded": 0, "charted": 0, "exists": loft.exists()}
         if facts["exists"]:
-            facts |= loft._pulse(query.symbols)
+            facts |= pulse(loft._store.state(), query.symbols)
+        facts["again"] = paced.seconds_left
         return send_json(facts | {"command": shlex.join(["tickloft", "--store", str(loft.path)])})
 
     return router
@@ -146,20 +152,19 @@ def _parse_holding(text: str) -> Holding:
 def _chart_json(chart: Chart) -> dict[str, Any]:
     """Times are in milliseconds. Each series' `at` gives its bars' positions among them.
 
-    `change_percent` is from the bar before or, for one of several symbols, from its `base`.
+    `change_percent` is from the bar before, and all in `percent` from the series' `base`.
     """
-    close, several = pl.col("close"), len(chart.currencies) > 1
     series: list[dict[str, Any]] = []
     for symbol, currency in chart.currencies.items():
         bars, base = chart.of(symbol), chart.bases.get(symbol)
-        before = pl.lit(base and base.close, pl.Float64) if several else close.shift()
-        bars = bars.with_columns(change_percent=percent_change(close, before))
         features = {} if series else chart.features.to_dict(as_series=False)
         series.append(
             {"symbol": symbol, "currency": currency, "features": features}
             | {"read": chart.reads.get(symbol), "base": base and base._asdict()}
             | {"at": chart.times.searchsorted(stamps(bars)).tolist()}
-            | {name: bars[name].to_list() for name in (*BAR_VALUES, "change_percent")}
+            | {name: bars[name].to_list() for name in BAR_VALUES}
+            | {"change_percent": chart.changes(symbol).to_list()}
+            | {"percent": chart.in_percent(symbol).to_dict(as_series=False)}
         )
     unit, times = Shape.bars(chart.interval).unit_ns, chart.times.astype(np.int64)
     times = times // 1000 if chart.interval.intraday else times * (unit // _MILLISECOND_NS)

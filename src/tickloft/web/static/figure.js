@@ -54,16 +54,14 @@ class Figure {
   }
 
   /** Percentages are drawn as an index from 100, which a log scale can show too. */
-  scaled(series, values) {
-    if (!this.look.percent) return values;
-    const base = series.base?.close;
-    return values.map((value) => (value == null || !(base > 0) ? null : (100 * value) / base));
+  scaled(series, name, prices) {
+    return this.look.percent ? series.percent[name].map((change) => (change == null ? null : 100 + change)) : prices[name];
   }
 
   addPrices(series) {
     const { at } = series;
-    const [open, high, low, close] = ["open", "high", "low", "close"].map((name) =>
-      this.scaled(series, series[name].map((value, i) => value ?? series.close[i])));
+    const close = this.scaled(series, "close", series);
+    const [open, high, low] = ["open", "high", "low"].map((name) => this.scaled(series, name, series).map((value, i) => value ?? close[i]));
     const own = seriesColour(series.position);
     const meta = `prices ${series.position}`;
     if (!series.base) this.notes.push(`${series.symbol} has no bars in this range.`);
@@ -124,7 +122,7 @@ class Figure {
         const family = this.chart.panes[spec] === "volume" ? "volume" : spec.startsWith("macd") ? "macd" : spec;
         return panes.set(family, [...(panes.get(family) ?? []), { y: series.features[spec], color, meta: `feature ${at}` }]);
       }
-      const y = this.scaled(series, series.features[spec]);
+      const y = this.scaled(series, spec, series.features);
       const closesBand = spec.startsWith("bb_lower") && specs[at - 1] === spec.replace("lower", "upper");
       this.line(series.at, y, color, { meta: `feature ${at}`, ...(closesBand && { fill: "tonexty", fillcolor: faint(color, 0.08) }) });
       this.overlays.push(this.traces.at(-1));

@@ -15,7 +15,7 @@ import { drawableSymbols } from "./symbols.js";
 import { showToolbar } from "./toolbar.js";
 
 const POLL_MS = 1000;
-const LIVE_POLL_MS = 150;
+const SOONEST_POLL_MS = 50;
 const LATELY_MS = 5000;
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
@@ -50,8 +50,11 @@ function render() {
 
 let unreachable = false;
 let latelyAt = 0;
+/** While rows stream in, the server says when it will have newer ones. */
+const pause = () => (store.recorders.some(isActive) && !unreachable ? Math.max(1000 * store.again, SOONEST_POLL_MS) : POLL_MS);
+
 async function poll() {
-  await checkStore().finally(() => setTimeout(poll, store.recorders.some(isActive) && !unreachable ? LIVE_POLL_MS : POLL_MS));
+  await checkStore().finally(() => setTimeout(poll, pause()));
 }
 
 async function checkStore() {

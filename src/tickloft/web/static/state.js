@@ -30,7 +30,7 @@ export const state = {};
  * `lately` follows `recorded` every few seconds, for what is dear to load.
  */
 export const store = {
-  version: null, settled: null, recorded: 0, charted: 0, lately: 0,
+  version: null, settled: null, recorded: 0, charted: 0, lately: 0, again: 0,
   exists: false, first: null, activity: [], recorders: [], command: "",
 };
 const listeners = [];
