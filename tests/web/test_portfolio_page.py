@@ -47,6 +47,7 @@ def test_one_total_and_its_history(board, desk):
     assert number(page.inner_text("#worth-gain")) == 2335 - 1910
     page.locator("#worth-plot").press("ArrowLeft")
     assert board.fields("#worth-readout") == [{"time": "2024-06-06", "value": "1,910.00 USD"}]
+    assert "+4.66% since 2024-06-05" in board.text("#worth-readout")
 
     page.select_option("#worth-currency", "EUR")
     expect(page.locator("#worth-total")).to_have_text("1,868.00")

@@ -251,6 +251,23 @@ def test_a_holding_is_converted_at_the_newest_rate_whatever_else_is_held(loft):
     assert loft.portfolio([("EU", 10, "EUR"), ("US", 5, "USD")], currency="USD").total == 205
 
 
+def test_a_portfolio_s_change_counts_from_the_close_before_the_stretch(loft):
+    loft.write_bars(daily({-200: 1, -30: 4, -20: 5, 7: 6}), interval="1d")
+    held = [("AAA", 10, "USD")]
+    changes = {None: [0, 300, 400, 500], "ytd": [0, 300, 400, 500], "1mo": [0, 25, 50]}
+    for last, right in changes.items():
+        assert loft.portfolio(held, last=last).history["change_percent"].to_list() == right
+    assert loft.portfolio([("AAA", -10, "USD")]).history["change_percent"].count() == 0
+
+
+def test_a_chart_gives_prices_and_overlays_in_percent_from_its_base(loft):
+    loft.write_bars(daily({3: 8, 4: 10, 5: 12, 6: 16}))
+    chart = loft.chart("AAA", last="2d", features=["sma(2)", "rsi(2)"])
+    percent = chart.in_percent("AAA")
+    assert percent.columns == ["open", "high", "low", "close", "sma(2)"]
+    assert percent["close", "sma(2)"].rows() == [(-20, None), (0, -10), (20, 10), (60, 40)]
+
+
 def test_later_prices_of_a_symbol_that_is_not_held_leave_the_total_as_it_was(loft):
     loft.write_bars(pl.concat([daily({3: 9, 4: 10}, "EU"), daily({3: 1, 4: 2}, "EURUSD")]))
     loft.write_bars(daily({3: 1, 4: 1}, "LATER").with_columns(pl.col("time") + timedelta(364)))
@@ -348,7 +365,7 @@ def test_the_gain_is_the_last_step_of_the_total_whatever_was_shut(loft):
         rows = [daily({day: 1 + day / (20 + len(n)) for day in days[n]}, n) for n in names]
         loft.write_bars(pl.concat(rows), interval="1d")
         found = loft.portfolio(held, currency="EUR")
-        (since, before), (day, total) = found.history.tail(2).rows()
+        (since, before), (day, total) = found.history["time", "value"].tail(2).rows()
         assert (found.since, found.day, (day - since).days) == (since, day, 1)
         assert (found.total, found.gain) == pytest.approx((total, total - before))
 

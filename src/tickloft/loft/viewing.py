@@ -98,6 +98,7 @@ class Viewing(Finding[Frame]):
         holdings: Sequence[Held],
         *,
         currency: str | None = None,
+        last: str | None = None,
         as_of: AsOf | None = None,
     ) -> tickloft.Portfolio[Frame]:
         """The worth of each holding at its last close, their `total`, and its daily `history`.
@@ -107,6 +108,8 @@ class Viewing(Finding[Frame]):
                 A third item states the currency of prices that have none in the store. A fourth
                 is the day on which the shares were counted, so that later splits multiply them.
             currency: That of the total. By default, the one that most holdings are in.
+            last: How much `history` to give, such as `6mo`, `5y` or `ytd`. Its `change_percent`
+                counts from the close before. By default, all.
             others: As for `bars`.
 
         Example:
@@ -115,7 +118,7 @@ class Viewing(Finding[Frame]):
         from tickloft.views.portfolio import Holding, value_portfolio
 
         held = [Holding(*one) for one in holdings]
-        found = value_portfolio(self._select(None, None, None, as_of), held, currency)
+        found = value_portfolio(self._select(None, None, None, as_of), held, currency, last)
         shown: dict[str, Any] = {
             name: self._shown(value) if isinstance(value, pl.DataFrame) else value
             for name, value in vars(found).items()
@@ -231,26 +234,6 @@ class Viewing(Finding[Frame]):
         from tickloft.store.notes.activity import running
 
         return running(self._store.folder)
-
-    def _pace_live_reads(self) -> None:
-        from tickloft.views.pacing import Paced
-
-        if self._store.live and not isinstance(self._store.live, Paced):
-            self._store.live = Paced(self._store.live)
-
-    def _pulse(self, symbols: list[str]) -> dict[str, Any]:
-        """What a page polls: the version, and how many live rows all and these symbols have."""
-        from tickloft.market.futures import RollRule
-
-        state = self._store.state()
-        recorded = sum(state.unfolded.values())
-        own = (recorded if RollRule.of(one) else state.unfolded.get(one, 0) for one in symbols)
-        return {
-            "version": state.version.number,
-            "first": state.instruments.frame["symbol"].min(),
-            "recorded": recorded,
-            "charted": sum(own),
-        }
 
     def failed_imports(self) -> Frame:
         """Time, source, name and reason for each failed input of the last 20 imports that had any.

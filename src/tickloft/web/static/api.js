@@ -38,8 +38,15 @@ export async function whileBusy(work) {
   await work.finally(() => mark(-1));
 }
 
-/** Plotly takes a while to start, so only the views that draw with it wait for it. */
-export const withPlotly = async (reply) => (await Promise.all([reply, import("../plotly/plotly.min.js")]))[0];
+/**
+ * `get`, for the views that draw with Plotly, which takes most of a second to start. The request
+ * runs meanwhile, unless rows stream in: its reply would be that old by the time it is drawn.
+ */
+export async function getForPlotly(...request) {
+  const started = import("../plotly/plotly.min.js");
+  if (store.recorded) await started;
+  return (await Promise.all([get(...request), started]))[0];
+}
 
 /**
  * A function that loads and shows something, of which only the newest call counts.

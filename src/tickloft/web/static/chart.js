@@ -1,6 +1,6 @@
 // The price chart: loading what is in view, and zooming, panning and pointing.
 
-import { get, loader, withPlotly } from "./api.js";
+import { get, getForPlotly, loader } from "./api.js";
 import { Axis } from "./axis.js";
 import { badge, byId, fill, h, link } from "./dom.js";
 import { figure, ruler } from "./figure.js";
@@ -180,7 +180,7 @@ const load = loader(
     if (!asked.symbols.length) throw Object.assign(new Error("There is nothing to show."), { status: 404 });
     // New rows of the same view come too often to dim the chart for.
     plot.setAttribute("aria-busy", (loading = JSON.stringify(asked) !== shown?.asked));
-    return withPlotly(get("chart", asked, signal));
+    return getForPlotly("chart", asked, signal);
   },
   show,
   ({ message, choices, status }) => {

@@ -1,6 +1,6 @@
 // Shares held, valued at their last close: in each currency, and all in one.
 
-import { get, loader, whileBusy, withPlotly } from "./api.js";
+import { get, getForPlotly, loader, whileBusy } from "./api.js";
 import { badge, byId, choices, colour, dot, fill, h, link, options, seriesColour, warn } from "./dom.js";
 import { DAY_MS, exact, fixed, NONE, percent, signed, splitRatio, today, tone } from "./format.js";
 import { editHoldings, linkedHoldings, openChart, savedHoldings, spellHolding, state, store, update } from "./state.js";
@@ -39,10 +39,10 @@ async function withKeys(holdings, signal) {
   return holdings.map((one) => ({ ...one, instrument: one.instrument ?? keyOf(one.symbol) }));
 }
 
-async function value(signal, given, currency, linked) {
+async function value(signal, given, currency, last, linked) {
   if (!given.length) return NOTHING;
   const holdings = await withKeys(given, signal);
-  const reply = await withPlotly(get("portfolio", { holdings: holdings.map(spell), currency }, signal));
+  const reply = await getForPlotly("portfolio", { holdings: holdings.map(spell), currency, last }, signal);
   // A saved holding that names only a ticker gets its instrument as soon as the store has one.
   if (!linked && holdings.some((one, at) => one.instrument !== given[at].instrument)) {
     const named = (one) => holdings.find(({ symbol }, at) => !given[at].instrument && symbol === one.symbol)?.instrument ?? null;
@@ -180,7 +180,7 @@ function drawTotal() {
   fill(byId("worth-gain"), gain != null && onTheDay(gain));
   fill(byId("worth-notes"), notes.map((note) => h("p", { class: "notice" }, note)));
   choices(byId("periods"), PERIODS, state.period, (period) => update({ period }, { replace: true }));
-  drawWorth(history, currency, state.period);
+  drawWorth(history, currency);
 }
 
 function draw() {
@@ -215,7 +215,8 @@ export function showPortfolio() {
   byId("linked").hidden = !isLinked();
   fill(byId("linked-save"), savedHoldings().length ? "Replace my portfolio with it" : "Save it as mine");
   if (valued !== NOTHING) draw();
-  load(wanted(), state.currency, isLinked(), [store.version, store.lately]);
+  const last = Object.hasOwn(PERIODS, state.period) && state.period !== "all" ? state.period : "";
+  load(wanted(), state.currency, last, isLinked(), [store.version, store.lately]);
   byId("undo").hidden = isLinked() || !undoable.length;
 }
 

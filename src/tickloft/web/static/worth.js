@@ -1,10 +1,9 @@
 // A portfolio's pictures: its weights, and its value over time.
 
 import { asText, byId, colour, faint, fill, h } from "./dom.js";
-import { DAY_MS, fixed, isoDate, percent, tone } from "./format.js";
+import { DAY_MS, fixed, percent, tone } from "./format.js";
 
 export const PERIODS = { "1mo": "1M", "6mo": "6M", "1y": "1Y", "5y": "5Y", all: "All" };
-const MONTHS = { "1mo": 1, "6mo": 6, "1y": 12, "5y": 60 };
 const CONFIG = { displayModeBar: false, responsive: true };
 const MARGIN = { l: 4, r: 68, t: 8, b: 26 };
 const plot = byId("worth-plot");
@@ -30,26 +29,16 @@ export function drawPie(element, rows) {
 function point(at) {
   const { days, currency } = shown;
   cursor = Math.min(Math.max(at, 0), days.length - 1);
-  const [first, { time, value }] = [days[0], days[cursor]];
-  const change = first.value > 0 ? 100 * (value / first.value - 1) : null;
+  const [first, { time, value, change_percent: change }] = [days[0], days[cursor]];
   fill(byId("worth-readout"),
     h("b", { "data-field": "time" }, time), h("span", { "data-field": "value" }, `${fixed(value)} ${currency}`),
     h("span", { class: tone(change) }, `${percent(change)} since ${first.time}`),
     h("span", { class: "muted" }, "Today's shares at each day's last closes, without dividends"));
 }
 
-/** The result is only compared as text, so an impossible date such as 02-31 does no harm. */
-function monthsBefore(day, months) {
-  const month = new Date(day.slice(0, 7));
-  month.setUTCMonth(month.getUTCMonth() - months);
-  return isoDate(month).slice(0, 7) + day.slice(7);
-}
-
-export function drawWorth(history, currency, period) {
-  byId("worth-history").hidden = !history.length;
-  if (!history.length) return;
-  const since = period in MONTHS ? monthsBefore(history.at(-1).time, MONTHS[period]) : "";
-  const days = history.slice(Math.max(history.findLastIndex(({ time }) => time <= since), 0));
+export function drawWorth(days, currency) {
+  byId("worth-history").hidden = !days.length;
+  if (!days.length) return;
   const [x, y] = [days.map(({ time }) => time), days.map(({ value }) => value)];
   const [low, high] = [y.reduce((a, b) => Math.min(a, b)), y.reduce((a, b) => Math.max(a, b))];
   const room = (high - low) * 0.08 || 1;
