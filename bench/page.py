@@ -25,7 +25,7 @@ from bench.serve import market_store, run_parts, serving
 
 CONDITIONS = ["close > 5", "close > sma(200)", "rank(ret(252), by=sector) > 0.9", "rsi(14) < 30"]
 RECORDED = [f"C{number}" for number in range(50)]
-BATCH_ROWS, BATCH_SECONDS, LIVE_SECONDS = 200, 0.1, 12
+BATCH_ROWS, BATCH_SECONDS, LIVE_SECONDS = 200, 0.1, 22  # the third stretch holds a fold
 # Each price is the time of its trade, so the page can tell how old the one that it shows is.
 WATCH_AGES = """(css) => {
   window.ages = [];
@@ -90,7 +90,7 @@ def live(data):
     stop, calls = spawn.Event(), spawn.Queue()
     recorder = spawn.Process(target=_record, args=(path, stop, calls), daemon=True)
     recorder.start()
-    calls.get()
+    calls.get(timeout=120)
     with serving(path) as (server, port), sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
@@ -111,13 +111,15 @@ def live(data):
             made = np.array([calls.get() for _ in range(calls.qsize())])
             made = made[(made[:, 0] > start) & (made[:, 0] < start + LIVE_SECONDS)]
             waits = f"{median(ages):.2f}, {max(ages):.2f}" if ages else ""
-            batch = (f"{1000 * median(made[:, column]):.1f}" for column in (1, 2))
+            clock, used = (1000 * np.percentile(made[:, column], [50, 95]) for column in (1, 2))
+            batch = f"{clock[0]:.1f}, {clock[1]:.1f}", f"{used[0]:.1f}"
             rate = f"{len(made) * BATCH_ROWS / LIVE_SECONDS:,.0f}"
             rows.append([str(count), waits, rate, *batch, f"{cpu:.2f}"])
     stop.set()
     recorder.join()
     heading = ["Pages", "Longest wait of a tick, s: median, worst", "Ticks recorded a second"]
-    print(markdown_table([*heading, "A batch, ms", "Its CPU, ms", "Server's cores"], rows))
+    costs = ["A batch, ms: median, 95%", "Its CPU, ms", "Server's cores"]
+    print(markdown_table([*heading, *costs], rows))
 
 
 @contextmanager

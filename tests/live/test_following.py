@@ -16,7 +16,7 @@ import tickloft
 from tests.live.market import SECOND, fold, kill, seconds, take, trades, until
 from tests.store.backends.conftest import bucket, machine, s3, s3_process  # noqa: F401
 from tests.web.serving import serving
-from tickloft.web import live
+from tickloft.web import limits
 
 
 def ids(rows):
@@ -137,7 +137,7 @@ def test_followed_events_of_a_new_symbol_have_its_columns_and_no_future_action(l
 
 
 def test_the_server_streams_rows_to_a_bounded_number_of_followers(loft, monkeypatch):
-    monkeypatch.setattr(live, "MOST_FOLLOWERS", 1)
+    monkeypatch.setattr(limits, "MOST_FOLLOWERS", 1)
     with (
         loft.recorder() as recorder,
         serving(loft) as url,

@@ -14,6 +14,7 @@ from tickloft.read.scan.memory import allowance, memory_bytes, return_freed_memo
 HELD_BYTES = 700_000_000  # by the reads and features of all requests together
 WORKED_VALUES = 1_000_000_000  # by one request's features: bars of history, times their parts
 MOST_STREAMS = 64
+MOST_FOLLOWERS = 16  # each keeps one of the server's 40 threads
 _PEAK_PER_BYTE = 3  # a result is read, built and put in order
 _SMALL_BYTES = 8_000_000  # a request that holds less never waits
 _STREAM_BYTES = 400_000_000  # the most that a replay keeps: segments read ahead, and its batches
@@ -74,9 +75,9 @@ class _Pool:
 class Claim:
     """What one request has taken, until its reply is sent."""
 
-    def __init__(self, held: _Pool, streamed: _Pool) -> None:
-        self._held, self._streamed = held, streamed
-        self.is_large = False
+    def __init__(self, held: _Pool, streamed: _Pool, followers: threading.Semaphore) -> None:
+        self._held, self._streamed, self._followers = held, streamed, followers
+        self._is_large = self._follows = False
 
     def hold(self, size: float, what: str) -> None:
         if size > self._held.size:
@@ -85,7 +86,7 @@ class Claim:
                 f"{self._held.size / 1e6:,.0f} MB; ask for fewer symbols, features or days"
             )
         if size > _SMALL_BYTES:
-            self.is_large = True
+            self._is_large = True
             self._held.take(self, min(_PEAK_PER_BYTE * size, self._held.size))
 
     def work(self, values: float) -> None:
@@ -99,9 +100,24 @@ class Claim:
         """Wait for room for the largest stream, since only reading shows how large this one is."""
         self._streamed.take(self, min(_STREAM_BYTES, self._streamed.size))
 
+    def open_follower(self) -> None:
+        """A follower may stay for ever, so the next one is refused and does not wait."""
+        self._follows = self._followers.acquire(blocking=False)
+        if not self._follows:
+            raise BusyError(f"the server has {MOST_FOLLOWERS} followers already; try again later")
+        self.open_stream()
+
     def size_stream(self, size: float) -> None:
         whole = self._streamed.size
         self._streamed.resize(self, min(max(size, whole / MOST_STREAMS), _STREAM_BYTES, whole))
+
+    def release(self) -> None:
+        if self._is_large:
+            return_freed_memory()
+        if self._follows:
+            self._followers.release()
+        self._held.release(self)
+        self._streamed.release(self)
 
 
 def current_claim() -> Claim:
@@ -116,9 +132,10 @@ class Limits:
     def __init__(self, app: ASGIApp) -> None:
         memory = memory_bytes()
         self._app, self._pools = app, (_Pool(min(HELD_BYTES, memory / 4)), _Pool(memory / 4))
+        self._followers = threading.Semaphore(MOST_FOLLOWERS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        claim = Claim(*self._pools)
+        claim = Claim(*self._pools, self._followers)
 
         async def send_or_drop(message: Message) -> None:
             sending = asyncio.ensure_future(send(message))
@@ -136,10 +153,7 @@ class Limits:
                 await self._app(scope, receive, send_or_drop)
         finally:
             allowance.reset(token)
-            if claim.is_large:
-                return_freed_memory()
-            for pool in self._pools:
-                pool.release(claim)
+            claim.release()
 
 
 class _StalledError(Exception):

@@ -95,13 +95,10 @@ class Conditions(Strict):
     sort: str = Field("symbol", max_length=201, description=options_of("screen")["sort"].meaning)
 
 
-class Columns(Strict):
-    columns: list[Text] = Field([], max_length=200, description="Those after time and symbol.")
-
-
-class Spanned(Strict):
-    start: Text | None = Field(None, description="The first day or instant, such as `2015-01-01`.")
-    end: Text | None = Field(None, description="The last day or instant, included.")
+@taking("replay", without=["index", "currency", "as_of", "follow"])
+class Followed(Strict):
+    interval: Text = Field("ticks", description="`ticks`, `quotes`, or that of bars.")
+    format: Format = Field("json", description="`json` is a row a line.")
 
 
 @taking("market", features=MOST_COLUMNS)
@@ -144,7 +141,6 @@ class Portfolio(Strict):
         description="`shares:currency:instrument`. The currency may be empty. Shares such as "
         "`10@2024-03-08` were counted on that day, and later splits multiply them.",
     )
-    currency: Text | None = Field(None, description="That of the total.")
 
 
 @taking("explain")
