@@ -6,6 +6,7 @@ A packed value means the same wherever it stands, so the array can be sliced and
 from __future__ import annotations
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -42,6 +43,10 @@ class Packing:
         """Numbers, with NaN for null."""
         return self.unpack(values, "", pl.Float64()).to_numpy()
 
+    def plain(self, values: Array, dtype: pl.DataType) -> Array | None:
+        """The numbers behind the values. None if they are not numbers, or if any may be null."""
+        return None
+
 
 class Decimals(Packing):
     """Floats as whole multiples of `1 / divisor`. Any others, the misfits, are in `extra`."""
@@ -61,6 +66,9 @@ class Decimals(Packing):
             floats[listed] = self.extra.view(np.float64).take(values.take(listed) - _NULL)
         return floats
 
+    def plain(self, values: Array, dtype: pl.DataType) -> Array | None:
+        return None if len(self.extra) and (values == _NULL).any() else self.floats(values)
+
     def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
         column = as_column(name, self.floats(values))
         return _with_nulls(column, values == _NULL) if len(self.extra) else column
@@ -71,6 +79,9 @@ class PlainFloats(Packing):
 
     def floats(self, values: Array) -> Floats:
         return values
+
+    def plain(self, values: Array, dtype: pl.DataType) -> Array | None:
+        return None if self.settings[0] else values
 
     def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
         # A read-only array belongs to a cached copy, which must not outlive the read in a result.
@@ -95,16 +106,27 @@ class Counts(Packing):
         """The lowest count that stands for `value` or more."""
         return -((self.settings[0] - value) // self.settings[1])
 
-    def integers(self, values: Array, kind: type[np.integer[Any]] = np.int64) -> Array:
+    def integers(self, values: Array, dtype: pl.DataType | None = None) -> Array:
+        kind = np.int32 if isinstance(dtype, pl.Date) else np.int64
         integers: Array = np.multiply(values, self.step, dtype=kind, casting="unsafe")
         integers += self.base
         return integers
 
+    def plain(self, values: Array, dtype: pl.DataType) -> Array | None:
+        return None if len(self.settings) > 2 else self.integers(values, dtype)
+
     def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
-        column = as_column(name, self.integers(values, np.int32 if dtype == pl.Date else np.int64))
+        column = as_column(name, self.integers(values, dtype))
         if len(self.settings) > 2:
             column = _with_nulls(column, values == self.settings[2])
         return column.cast(dtype)
+
+
+class Nulls(Packing):
+    """A column that has no values, so that only their count matters."""
+
+    def unpack(self, values: Array, name: str, dtype: pl.DataType) -> pl.Series:
+        return pl.Series(name, [None], dtype).new_from_index(0, len(values))
 
 
 class Coded(Packing):
@@ -119,6 +141,21 @@ class Coded(Packing):
 
 
 PACKINGS = {kind.__name__: kind for kind in (Decimals, PlainFloats, Counts, Coded)}
+
+
+def unpack_joined(
+    parts: Sequence[tuple[Packing, Array]], name: str, dtype: pl.DataType
+) -> pl.Series:
+    """One column of several packed arrays. Making a column costs more than unpacking a few rows."""
+    numbers = [
+        one for packing, values in parts if (one := packing.plain(values, dtype)) is not None
+    ]
+    if len(numbers) < len(parts):
+        return pl.concat([packing.unpack(values, name, dtype) for packing, values in parts])
+    # A read-only array belongs to a cached copy, which must not outlive the read in a result.
+    alone = len(numbers) == 1 and numbers[0].flags.writeable
+    column = as_column(name, numbers[0] if alone else np.concatenate(numbers))
+    return column if isinstance(dtype, pl.Float64) else column.cast(dtype)
 
 
 def _with_nulls(column: pl.Series, missing: NDArray[np.bool_]) -> pl.Series:

@@ -55,8 +55,9 @@ class Piece(NamedTuple):
 
 def segments(folder: Folder) -> dict[str, list[int]]:
     """Each log's segments, by their first positions in order."""
-    try:
-        names = os.listdir(f"{folder.root}/{FOLDER}")  # noqa: PTH208  (on every read)
+    try:  # on every read, where `Path` or an exception would take a tenth of the time
+        place = folder.local(FOLDER)
+        names = os.listdir(place) if os.access(place, os.F_OK) else []  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
         return {}
     found: dict[str, list[int]] = {}

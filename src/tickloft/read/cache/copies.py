@@ -12,7 +12,7 @@ import polars as pl
 
 from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import Integers
-from tickloft.kernels.packing import PACKINGS, Array, Counts, Packing
+from tickloft.kernels.packing import PACKINGS, Array, Counts, Nulls, Packing
 from tickloft.read.scan.projection import PLACE, Projection
 from tickloft.read.scan.wanted import Roster, Wanted
 from tickloft.store.cache.blocks import BlockFile
@@ -75,10 +75,10 @@ class Copy:
         if self.unpacked or wanted.is_everyone:
             known, roster = self._codes_by_place, wanted.roster
             if known is None or known[0] is not roster:
-                known = self._codes_by_place = roster, self._look_up(roster.everyone.keys)
+                known = self._codes_by_place = roster, self.codes_of(roster.everyone.keys)
             codes = known[1].take(wanted.places)
         else:
-            codes = self._look_up(wanted.keys)
+            codes = self.codes_of(wanted.keys)
         held = (codes >= 0).nonzero()[0]
         return codes.take(held), held
 
@@ -107,7 +107,7 @@ class Copy:
             if stored == "symbol"
             else self.packing(stored).unpack(pick(values_of(stored)), shown, dtype)
             if stored in self.columns
-            else pl.Series(shown, [None], dtype).new_from_index(0, len(owners))
+            else Nulls().unpack(owners, shown, dtype)
             for stored, shown, dtype in projection.columns
         ]
         if projection.numbered:
@@ -115,7 +115,8 @@ class Copy:
             columns.append(as_rows(places).alias(PLACE))
         return pl.DataFrame(columns)
 
-    def _look_up(self, keys: Array) -> Integers:
+    def codes_of(self, keys: Array) -> Integers:
+        """-1 for a key that it lacks."""
         codes = self.keys.searchsorted(keys)
         return np.where(self.keys.take(codes, mode="clip") == keys, codes, -1)
 

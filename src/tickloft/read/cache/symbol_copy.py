@@ -12,10 +12,11 @@ import polars as pl
 
 from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, expand_ranges, search_runs, stable_order
-from tickloft.kernels.packing import Array, Counts, Decimals, Floats
+from tickloft.kernels.packing import Array, Counts, Decimals, Floats, Nulls, Packing, unpack_joined
 from tickloft.kernels.runs import Numbers, PackedStamps, Runs
 from tickloft.read.cache.copies import Copy
-from tickloft.read.scan.projection import Projection
+from tickloft.read.scan.memory import frame_bytes, require_room_for
+from tickloft.read.scan.projection import PLACE, Projection
 from tickloft.read.scan.wanted import Wanted
 from tickloft.store.cache.blocks import BlockFile
 from tickloft.store.cache.making import STARTS, TIME, values_of
@@ -38,12 +39,16 @@ class SymbolCopy(Copy):
     def read(
         self, wanted: Wanted, low: int, high: int, projection: Projection, in_time: bool
     ) -> pl.DataFrame | None:
+        unpacked = self.unpacked_for(wanted.roster)
+        if len(wanted.symbols) == 1 and unpacked:
+            start, stamps = self.rows_of(unpacked.code_of.get(wanted.symbols[0], -1), low, high)
+            count = len(stamps)
+            return unpacked.frame(self, projection).slice(start, count) if count else None
         if len(wanted.symbols) == 1:
-            return self._one(wanted, low, high, projection)
+            return read_one([self], wanted, low, high, projection)
         starts, stops, held = self._ranges(wanted, low, high)
         if not len(starts):
             return None
-        unpacked = self.unpacked_for(wanted.roster)
         if not (in_time or unpacked):
             return PackedRuns(self, wanted, projection, starts, stops, held).rows
         if unpacked:
@@ -87,29 +92,20 @@ class SymbolCopy(Copy):
         ranges = map(values.data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
         return np.frombuffer(bytearray().join(ranges), values.dtype)
 
-    def _one(self, wanted: Wanted, low: int, high: int, shown: Projection) -> pl.DataFrame | None:
-        unpacked = self.unpacked_for(wanted.roster)
-        if unpacked:
-            code = unpacked.code_of.get(wanted.symbols[0], -1)
-        else:
-            code = self._look_up(wanted.keys).item()
-        if code < 0:
-            return None
-        start, stop = self._starts[code], self._starts[code + 1]
+    def rows_of(self, code: int, low: int, high: int) -> tuple[int, Array]:
+        """Where one code's rows in [low, high) start, and their packed stamps."""
+        start, stop = (self._starts[code], self._starts[code + 1]) if code >= 0 else (0, 0)
         counts = self.entry.read(TIME, start, stop)
-        first = bisect_left(counts.data, self.clock.count_to(low))
-        count = bisect_left(counts.data, self.clock.count_to(high), first) - first
-        if not count:
-            return None
-        if unpacked:
-            return unpacked.frame(self, shown).slice(start + first, count)
+        first = bisect_left(listed := counts.data, self.clock.count_to(low))
+        return start + first, counts[first : bisect_left(listed, self.clock.count_to(high), first)]
 
-        def pick(array: str) -> Array:
-            if array == TIME:
-                return counts[first : first + count]
-            return self.entry.read(array, start + first, start + first + count)
-
-        return self.unpack(pick, wanted, np.zeros(count, np.uint32), shown)
+    def packed(self, column: str, start: int, stamps: Array) -> tuple[Packing, Array]:
+        """A column's values in the rows that `rows_of` found."""
+        if column == "time":
+            return self.clock, stamps
+        if column not in self.columns:
+            return Nulls(), stamps
+        return self.packing(column), self.entry.read(values_of(column), start, start + len(stamps))
 
     def _ranges(self, wanted: Wanted, low: int, high: int) -> tuple[Integers, Integers, Integers]:
         """The rows [start, stop) of each symbol that has any, and its position among the wanted."""
@@ -130,6 +126,28 @@ class SymbolCopy(Copy):
             starts, stops = found + (starts - firsts)
         filled = (stops > starts).nonzero()[0]
         return starts.take(filled), stops.take(filled), held.take(filled)
+
+
+def read_one(
+    copies: Sequence[SymbolCopy], wanted: Wanted, low: int, high: int, projection: Projection
+) -> pl.DataFrame | None:
+    """One symbol's rows from copies that follow each other in time. None if it has none."""
+    found = [(one, *one.rows_of(one.codes_of(wanted.keys).item(), low, high)) for one in copies]
+    if not (found := [part for part in found if len(part[2])]):
+        return None
+    rows = sum(len(stamps) for _, _, stamps in found)
+    require_room_for(frame_bytes(projection.no_rows, rows))
+    columns = [
+        wanted.names.new_from_index(0, rows)
+        if stored == "symbol"
+        else unpack_joined(
+            [one.packed(stored, at, times) for one, at, times in found], shown, dtype
+        )
+        for stored, shown, dtype in projection.columns
+    ]
+    if projection.numbered:
+        columns.append(as_rows(wanted.places.repeat(rows)).alias(PLACE))
+    return pl.DataFrame(columns)
 
 
 class PackedRuns(Runs):
@@ -176,8 +194,7 @@ class PackedRuns(Runs):
 
     @property
     def times(self) -> Integers:
-        kind = np.int32 if self.time_type == pl.Date else np.int64
-        return self._copy.clock.integers(self._pick(TIME), kind)
+        return self._copy.clock.integers(self._pick(TIME), self.time_type)
 
     @property
     def stamps(self) -> PackedStamps:

@@ -29,7 +29,7 @@ from tickloft.market.schema import INSTRUMENT, OPTIONS, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.cache.copies import Copy
 from tickloft.read.cache.policy import CachePolicy, find_copy, find_unpacked
-from tickloft.read.cache.symbol_copy import PackedRuns, SymbolCopy
+from tickloft.read.cache.symbol_copy import PackedRuns, SymbolCopy, read_one
 from tickloft.read.cache.time_copy import TimeCopy
 from tickloft.read.scan.decoding import DecodedRuns, decode, is_bulk
 from tickloft.read.scan.memory import (
@@ -78,7 +78,7 @@ class _ReadPart(NamedTuple):
     copy: Copy | None
     added: Sequence[DataFile] = ()  # files with rows that the copy lacks
     to_make: str | None = None  # the order of a copy to make first
-    decoded: Callable[[], pl.DataFrame] | None = None  # gives its rows, from a decoded slab
+    decoded: Callable[[], pl.DataFrame | None] | None = None  # gives rows that are in memory
 
 
 class StoredRows:
@@ -221,15 +221,13 @@ class StoredRows:
 
     def _from_memory(self, request: _Request, low: int, high: int) -> list[pl.DataFrame] | None:
         """The parts of a read whose copies are all unpacked, which needs no plan. Else None."""
-        order = self._order(request)
-        copies = [
-            find_unpacked(segment, order, self._roster)
-            for segment in self._segments.within(low, high)
-        ]
-        if not all(copies):
-            return None
+        order, copies = self._order(request), []
+        for segment in self._segments.within(low, high):
+            if not (copy := find_unpacked(segment, order, self._roster)):
+                return None
+            copies.append(copy)
         wanted, _, projection, in_time, _ = request
-        parts = [copy.read(wanted, low, high, projection, in_time) for copy in copies if copy]
+        parts = [copy.read(wanted, low, high, projection, in_time) for copy in copies]
         return [part for part in parts if part is not None]
 
     def _gathered(self, request: _Request, low: int, high: int) -> list[pl.DataFrame]:
@@ -333,13 +331,29 @@ class StoredRows:
                 for window in bounded_windows(self.table, rows, *span, keys, whole_slabs=True):
                     yield from self._sliced(request, _ReadPart(*window, first.segment, None))
                 continue
-            for piece in group:
+            own = list(group) if len(request.wanted.symbols) == 1 and not bounded else None
+            if own and (whole := self._at_once(request, own)):
+                yield whole
+                continue
+            for piece in own or group:
                 cuts = self._cuts(request, piece, bounded)
                 if not cuts:
                     yield piece
                     continue
                 edges = [piece.low, *(at for at in cuts if piece.low < at < piece.high), piece.high]
                 yield from (piece._replace(low=low, high=high) for low, high in pairwise(edges))
+
+    def _at_once(self, request: _Request, pieces: list[_ReadPart]) -> _ReadPart | None:
+        """One symbol's cached pieces as one that is read already. None if that would not pay."""
+        if any(piece.added or self._is_heavy(request, piece, packed=True) for piece in pieces):
+            return None
+        copies = cast("list[SymbolCopy]", [piece.copy for piece in pieces])
+        span = pieces[0].low, pieces[-1].high
+        try:
+            rows = read_one(copies, request.wanted, *span, request.projection)
+        except DamagedError:
+            return None  # reading them one by one finds the damaged copy
+        return pieces[0]._replace(decoded=lambda: rows)
 
     def _sliced(self, request: _Request, piece: _ReadPart) -> Iterator[_ReadPart]:
         """A piece from Parquet. One as large as a slab is decoded here, and handed on in slices."""

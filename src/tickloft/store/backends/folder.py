@@ -37,6 +37,10 @@ class Folder:
         """For Polars and deltalake. None for a local folder."""
         return None
 
+    def local(self, name: str) -> str:
+        """A path under `root`, which is on this machine even if the store is not."""
+        return self._prefix + name
+
     def locate(self, name: str) -> str:
         return self._prefix + name
 

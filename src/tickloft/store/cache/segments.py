@@ -36,13 +36,14 @@ class Segments:
         # are its files.
         spans = [DataFile("", 0, page.files, page.first, page.last) for page in pages]
         self._eras = stable_edges(spans, _ERA_FILES) if spans else []
+        self._each_era = [*range(len(self._eras) - 1)]
         self._cut: dict[int, tuple[list[int], list[Segment]]] = {}
 
     def within(self, low: int, high: int) -> list[Segment]:
         found: list[Segment] = []
-        for era in range(*_between(self._eras, low, high)) if low < high else ():
+        for era in self._each_era[_between(self._eras, low, high)] if low < high else ():
             edges, segments = self._cut.get(era) or self._cut_era(era)
-            found += segments[slice(*_between(edges, low, high))]
+            found += segments[_between(edges, low, high)]
         return found
 
     def _cut_era(self, era: int) -> tuple[list[int], list[Segment]]:
@@ -59,9 +60,9 @@ class Segments:
         return self._cut[era]
 
 
-def _between(edges: list[int], low: int, high: int) -> tuple[int, int]:
-    """The indices [first, stop) of the stretches between `edges` that meet [low, high)."""
-    return max(bisect_right(edges, low) - 1, 0), min(bisect_left(edges, high), len(edges) - 1)
+def _between(edges: list[int], low: int, high: int) -> slice:
+    """Those of the stretches between `edges` that meet [low, high)."""
+    return slice((bisect_right(edges, low) or 1) - 1, bisect_left(edges, high))
 
 
 class Segment:
