@@ -15,7 +15,7 @@ import polars as pl
 from isal.isal_zlib import crc32
 
 from tickloft.errors import StoreError
-from tickloft.market.schema import INSTRUMENT, OPTIONS, SEQUENCE, Shape
+from tickloft.market.schema import INSTRUMENT, SEQUENCE, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.backends.folder import Folder
 from tickloft.store.files.columns import TYPES, type_name
@@ -301,7 +301,8 @@ class Table:
         """Write a file that no version lists yet. Time series come sorted by (symbol, time)."""
         content, checksum = encode(rows, self.columns, series=self.ranged)
         mark = uuid.uuid4().hex
-        if self.name == OPTIONS.table:  # so that a read of one contract need not open every file
+        # The name has the range of expiries, so a read of one contract need not open every file.
+        if self.shape and self.shape.contracts:
             days = rows["expiry"].to_physical().to_numpy()
             mark += f"_{days.min()}_{days.max()}"
         name = f"part-{mark}-{checksum:08x}.parquet"

@@ -25,7 +25,7 @@ from tickloft.kernels.order import (
 )
 from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import THREADS, ahead, threads_for
-from tickloft.market.schema import INSTRUMENT, OPTIONS, Shape
+from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.cache.copies import Copy
 from tickloft.read.cache.policy import CachePolicy, find_copy, find_unpacked
@@ -246,7 +246,7 @@ class StoredRows:
     def _order(self, request: _Request) -> str:
         """The order of the copies that serve a request best: by symbol or by time."""
         count, share = len(request.wanted.symbols), request.share
-        if not request.in_time or count < 2 or self.shape is OPTIONS:
+        if not request.in_time or count < 2 or self.shape.contracts:
             return BY_SYMBOL
         many = self._filling.repeated and count > _WIDE_SYMBOLS and share > _WIDE_UNPACKED_SHARE
         return BY_TIME if many or share >= _WIDE_SHARE else BY_SYMBOL

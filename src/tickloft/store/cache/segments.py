@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 from tickloft.kernels.packing import Array
-from tickloft.market.schema import INSTRUMENT, OPTIONS
+from tickloft.market.schema import INSTRUMENT
 from tickloft.store.cache.blocks import BlockFile
 from tickloft.store.cache.folder import Cache
 from tickloft.store.files.slabs import narrowed, with_whole_slabs
@@ -71,7 +71,7 @@ class Segment:
     def __init__(self, table: Table, cache: Cache, low: int, high: int) -> None:
         self.table, self.cache, self.low, self.high = table, cache, low, high
         # Options are read by chain or by contract, and seldom replayed across the market.
-        orders = BY_SYMBOL, BY_CONTRACT if table.name == OPTIONS.table else BY_TIME
+        orders = BY_SYMBOL, BY_CONTRACT if table.shape and table.shape.contracts else BY_TIME
         self.names = {order: f"{table.name}.{low}.{order}" for order in orders}
         self._judged: dict[str, tuple[object, list[DataFile] | None]] = {}
 
