@@ -38,7 +38,7 @@ def band_count(shape: Shape | None, keys: int, columns: int) -> int:
 def band_edges(rows_of_keys: Integers) -> list[int]:
     """Positions that cut sorted keys into bands of about a file each, with both ends."""
     totals = rows_of_keys.cumsum()
-    bands = max(-(-int(totals[-1]) // FILE_ROWS), 1)
+    bands = min(max(-(-int(totals[-1]) // FILE_ROWS), 1), _MOST_BANDS)
     cuts = totals.searchsorted(np.arange(1, bands) * totals[-1] // bands, "right")
     return sorted({0, *cuts.tolist(), len(totals)})
 
