@@ -121,6 +121,7 @@ class StoreAgainstDicts(RuleBasedStateMachine):
 
 def test_the_store_agrees_with_plain_dicts(monkeypatch):
     monkeypatch.setattr("tickloft.store.cache.making._LARGE_FILES", 0)
+    monkeypatch.setattr("tickloft.store.cache.making._LARGE_DAILY_FILES", 0)
     run_state_machine_as_test(
         StoreAgainstDicts, settings=settings(max_examples=12, stateful_step_count=25)
     )

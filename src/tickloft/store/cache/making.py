@@ -39,6 +39,8 @@ ROWS = "rows"  # in a copy by contract: each contract's first row, then the coun
 
 # A smaller table is read from Parquet in a fraction of a second, so a write need not copy it.
 _LARGE_FILES = 8
+# Daily history must be longer, as one dividend in an adjusted series outdates all of its copies.
+_LARGE_DAILY_FILES = 32
 # Copying a segment whose files reach far beyond it would decode many rows for each that it keeps.
 _MOST_DECODED = 3
 
@@ -60,7 +62,8 @@ def encode_keys(keys: list[str]) -> Array:
 
 
 def is_large(table: Table) -> bool:
-    return table.rows >= _LARGE_FILES * FILE_ROWS
+    dated = table.shape is not None and table.shape.dated
+    return table.rows >= (_LARGE_DAILY_FILES if dated else _LARGE_FILES) * FILE_ROWS
 
 
 def copy_written(store: Store, before: State, after: State) -> None:
