@@ -57,6 +57,20 @@ def test_one_write_makes_slabs_that_take_corrections(loft):
     assert_other_tools_agree(loft.path)
 
 
+def test_one_write_of_ticks_makes_slabs_and_whole_bars(loft):
+    ticks = pl.concat([ROWS, ROWS.with_columns(pl.col("close") + 1)]).rename({"close": "price"})
+    loft.write_ticks(ticks.with_columns(size=1), calendar="24/7")
+    assert share_opened(loft, "ticks") < 0.2
+    assert share_opened(loft) < 0.2
+    stored = loft.ticks().select(ticks.columns)
+    assert stored.equals(ticks.sort("time", "symbol", maintain_order=True))
+    assert_reads(loft, ROWS.with_columns(pl.col("close") + 1))
+    days = ticks.group_by(pl.col("time").dt.date(), "symbol").agg(
+        open=pl.min("price"), close=pl.max("price"), volume=pl.len().cast(pl.Float64)
+    )
+    assert loft.table("bars_1d").select(days.columns).equals(days.sort("time", "symbol"))
+
+
 def test_nightly_appends_become_slabs(loft):
     for rows in DAYS:
         loft.write_bars(rows, calendar="24/7")
@@ -67,7 +81,7 @@ def test_nightly_appends_become_slabs(loft):
 
 def test_compact_makes_slabs_of_ticks_and_keeps_the_order_of_a_stamp(loft):
     ticks = pl.concat([ROWS, ROWS.with_columns(pl.col("close") + 1)]).rename({"close": "price"})
-    loft.write_ticks(ticks.with_columns(size=1), calendar="24/7")
+    loft.write_ticks(ticks.with_columns(size=1), calendar="24/7", replace=True)
     before = loft.ticks()
     assert share_opened(loft, "ticks") == 1
     assert loft.compact()

@@ -54,7 +54,7 @@ class DayBuilder:
         self._minutes: list[pl.DataFrame] = []  # built from ticks, for keys with a fixed minute
 
     def add(self, ticks: pl.DataFrame, low: int, high: int, *, only_adds: bool) -> None:
-        """Take all ticks of the window [low, high). FILE is set on the stored ones."""
+        """Take some keys' ticks of the window [low, high). FILE is set on the stored ones."""
         parts = []
         if only_adds and self._ticks.overlapping(*self.extent, self._keys):
             parts = self._extend_stored_bars(ticks)
@@ -70,7 +70,7 @@ class DayBuilder:
         if self._fixed is not None:
             theirs = ticks.filter(_KEY_AS_TEXT.is_in(self._fixed[INSTRUMENT].implode()))
             self._minutes.append(minute_bars(theirs, self._conditions).with_columns(_KEY_AS_TEXT))
-        self._parts[low] = parts
+        self._parts.setdefault(low, []).extend(parts)
 
     def finish(self) -> pl.DataFrame:
         """The daily bars, once every window of the touched minutes was added."""

@@ -14,7 +14,7 @@ from tickloft.store.state import State
 from tickloft.store.tables import FILE, ROW
 from tickloft.write.identity.keys import key_maker
 from tickloft.write.rows.overlap import Merge, add_missing, keep_both, replace_stored
-from tickloft.write.rows.spool import IncomingRows
+from tickloft.write.rows.spool import IncomingRows, in_slabs
 from tickloft.write.rows.tick_bars import BarBuilder
 from tickloft.write.rows.trade_ids import (
     HAS_ID,
@@ -77,7 +77,10 @@ class TickWrite:
         staged = Staged(extras={self._shape.table: self._columns.extras}, reach=self._reach)
         windows = self._windows()
         self._only_window = len(windows) == 1
-        for part in mapper(self._window, windows):
+        parts = [(self._rows, window) for window in windows]
+        if not self._unit.replaces_ticks:  # each band would drop the built bars of the others
+            parts = in_slabs(self._rows, self._table, windows)
+        for part in mapper(self._window, parts):
             staged.extend(part)
         if self._builder:
             staged.extend(self._builder.stage_days())
@@ -98,10 +101,10 @@ class TickWrite:
                 return windows
         return plan_windows(table, rows, self._keys, *self._extent, MINUTE_NS)
 
-    def _window(self, window: tuple[int, int]) -> Staged:
-        staged, table, write = Staged(), self._table, self._unit.write
+    def _window(self, part: tuple[IncomingRows, tuple[int, int]]) -> Staged:
+        staged, table, write, (rows, window) = Staged(), self._table, self._unit.write, part
         edit = staged.edit(self._shape.table)
-        incoming = self._columns.conform(self._rows.take(*window)).drop(LINE, strict=False)
+        incoming = self._columns.conform(rows.take(*window)).drop(LINE, strict=False)
         incoming = incoming.with_columns(
             *([write.ids] if self._keeps else []),
             *(pl.lit(None, pl.Float64).alias(n) for n in self._shape.values if n not in incoming),
