@@ -10,21 +10,22 @@ import pytest
 
 import tickloft
 from tests.builders import write_tar
+from tickloft.sources.compiled import parsing
 from tickloft.sources.discover import discover
 from tickloft.sources.tabular import ReadOptions
-from tickloft.sources.tick_archive import members
-from tickloft.sources.tick_archive.compiled import load_kernel, parse_compiled
-from tickloft.sources.tick_archive.plain import Columns, parse_with_polars
+from tickloft.sources.tick_archive import members, plain
+from tickloft.sources.tick_archive.plain import Columns, parse_compiled, parse_with_polars
 
 HEADER = "timestamp,price,volume,exchange,note\n"
 NAMES = ["time", "price", "size", "exchange", "note"]
 NOON = 1717423200000
 
 
-def outcome(tmp_path, import_bytes):
+def outcome(tmp_path, monkeypatch, kernel):
+    monkeypatch.setattr(plain, "ready_kernel", lambda: kernel)
     [day] = discover([tmp_path / "day.tar"])[0].days(tmp_path)
     try:
-        frames = members.read_members(day, ReadOptions(), lambda _: True, import_bytes).frames
+        frames = members.read_members(day, ReadOptions(), lambda _: True).frames
     except tickloft.InputError as error:
         return str(error)
     texts = dict.fromkeys(["symbol", "exchange", "note"], pl.String)
@@ -61,14 +62,15 @@ def test_an_odd_line_has_the_same_outcome(tmp_path, monkeypatch, line):
     write_tar(
         tmp_path / "day.tar", {f"2024-06-03/{s}.csv.gz": HEADER + t for s, t in texts.items()}
     )
-    by_polars, compiled = outcome(tmp_path, 0), outcome(tmp_path, 10**12)
+    by_polars = outcome(tmp_path, monkeypatch, None)
+    compiled = outcome(tmp_path, monkeypatch, parsing.load_kernel())
     monkeypatch.setattr(members, "is_plain", lambda _: False)
-    assert by_polars == compiled == outcome(tmp_path, 0)
+    assert by_polars == compiled == outcome(tmp_path, monkeypatch, None)
 
 
 def test_values_are_exact_also_with_more_texts_than_the_loop_remembers():
     chance = random.Random(1)
-    words = ["", "12345678", "X12345678", "Y12345678", "a b", "a  b"]
+    words = ["", "12345678", "X12345678", "Y12345678", "a b", "a  b", "XY12345678"]
     words += ["".join(chance.choices("AB/.09", k=chance.randrange(1, 12))) for _ in range(10_000)]
     rows = [
         (NOON + n, round(chance.uniform(1, 900), n % 9), n, chance.choice(words[:6]), word)
@@ -79,13 +81,21 @@ def test_values_are_exact_also_with_more_texts_than_the_loop_remembers():
     columns = Columns(HEADER.encode(), NAMES, NAMES, (NOON, NOON + len(rows)))
     for found, counts in (
         parse_with_polars(columns, texts),
-        parse_compiled(load_kernel(), columns, texts),
+        parse_compiled(parsing.load_kernel(), columns, texts),
     ):
         assert counts.tolist() == [5, len(rows) - 5]
         assert found.rows() == [(*row[:3], row[3] or None, row[4] or None) for row in rows]
 
 
 def test_polars_takes_over_where_numba_is_switched_off():
-    code = "from tickloft.sources.tick_archive.compiled import load_kernel; print(load_kernel())"
+    code = "from tickloft.sources.compiled.parsing import load_kernel; print(load_kernel())"
     environment = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment).strip() == b"None"
+
+
+def test_the_loop_is_loaded_once_enough_text_is_expected():
+    loader = parsing._Loader()
+    loader.expected_bytes = parsing.PAYS_FROM_BYTES - 1
+    assert loader.kernel() is None
+    loader.expected_bytes += 1
+    assert loader.kernel() is loader.kernel() is parsing.load_kernel()

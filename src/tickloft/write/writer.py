@@ -381,6 +381,6 @@ def _contents(unit: Unit, rows: int, keys: KeyMaker) -> Contents:
     if shape == TICKS and unit.makes_bars:
         kind = "trades"
     days = (day_from_number(stamp * shape.unit_ns // DAY_NS) for stamp in (low, high - 1))
-    return Contents(
-        kind, rows, frozenset(map(keys.ticker, unit.spans[INSTRUMENT].to_list())), *days
-    )
+    symbols = unit.spans[INSTRUMENT]
+    symbols = symbols.replace(keys.ticker_for) if keys.ticker_for else symbols
+    return Contents(kind, rows, frozenset(symbols.to_list()), *days)

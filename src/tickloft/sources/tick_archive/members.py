@@ -8,7 +8,6 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -22,9 +21,8 @@ from tickloft.market.schema import TICKS
 from tickloft.sources.feed import LINE
 from tickloft.sources.tabular import ReadOptions, read_bytes
 from tickloft.sources.tars import Member, mapped
-from tickloft.sources.tick_archive.compiled import PAYS_FROM_BYTES, load_kernel, parse_compiled
 from tickloft.sources.tick_archive.layout import SUFFIX, ArchiveDay, column_names
-from tickloft.sources.tick_archive.plain import Columns, PlainParser, is_plain, parse_with_polars
+from tickloft.sources.tick_archive.plain import Columns, PlainParser, is_plain
 
 MAX_INFLATED_BYTES = 512 * 2**20
 _PART_BYTES = 12 * 2**20  # compressed
@@ -51,13 +49,8 @@ def split_day(day: ArchiveDay) -> list[ArchiveDay]:
     return [replace(day, members=members) for members in parts]
 
 
-def read_members(
-    day: ArchiveDay, options: ReadOptions, wanted: Callable[[str], bool], import_bytes: int = 0
-) -> Ticks:
-    """`wanted` says which columns beyond time, price and size are worth parsing.
-
-    `import_bytes` is the size of all the archives that are being imported.
-    """
+def read_members(day: ArchiveDay, options: ReadOptions, wanted: Callable[[str], bool]) -> Ticks:
+    """`wanted` says which columns beyond time, price and size are worth parsing."""
     contents = _inflate(day, _packed(day))
     others: list[tuple[int, bytes]] = []
     frames = []
@@ -66,9 +59,7 @@ def read_members(
     names = column_names(header.rstrip(b"\n"))
     numbered = enumerate(chain([first], contents))
     if names and is_plain(names) and not (options.columns or options.where or options.price_scale):
-        kernel = load_kernel() if import_bytes >= PAYS_FROM_BYTES else None
-        parse = partial(parse_compiled, kernel) if kernel else parse_with_polars
-        parser = PlainParser(day, Columns.of(day, header, names, wanted), parse)
+        parser = PlainParser(day, Columns.of(day, header, names, wanted))
         others = parser.parse(numbered)
         frames = [frame] if len(frame := parser.frame()) else []
     skipped = 0

@@ -7,6 +7,7 @@ not plain is left to that reader, to read or to explain.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +17,21 @@ from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, stamps, symbol_order
 from tickloft.market.days import day_number
 from tickloft.market.schema import TICKS
+from tickloft.sources.compiled.parsing import expect, parse_pieces, ready_kernel
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular import type_text
 from tickloft.sources.tick_archive.layout import ArchiveDay
 
 _DAY_MS = 86_400_000
 _GROUP_BYTES = 2**23
+_SHORTEST_ROW = len("1700000000000,1\n")
 NUMBERS = ("price", "size")
 FEW_VALUES = ("exchange", "conditions")  # as codes, these are quicker to classify and write
+_TYPES: dict[str, type[pl.DataType]] = {
+    "time": pl.Int64,
+    **dict.fromkeys(NUMBERS, pl.Float64),
+    **dict.fromkeys(FEW_VALUES, pl.Categorical),
+}
 
 Content = tuple[int, bytes]  # a member's index in its day, and its text
 Parsed = tuple[pl.DataFrame, Integers]  # some members' rows, and how many each has
@@ -52,14 +60,9 @@ def is_plain(names: list[str]) -> bool:
 
 
 class PlainParser:
-    def __init__(
-        self,
-        day: ArchiveDay,
-        columns: Columns,
-        parse: Callable[[Columns, Sequence[bytes]], Parsed | None],
-    ) -> None:
+    def __init__(self, day: ArchiveDay, columns: Columns) -> None:
         self._symbols = [member.name for member in day.members]
-        self._columns, self._parse = columns, parse
+        self._columns = columns
         self._counts = np.zeros(len(self._symbols), np.int64)
         self._parts: list[pl.DataFrame] = []
 
@@ -92,7 +95,7 @@ class PlainParser:
 
     def _take(self, group: list[Content]) -> list[Content]:
         """Parse members together. If that fails, halve them until the odd ones are found."""
-        if group and (parsed := self._parse(self._columns, [text for _, text in group])):
+        if group and (parsed := _parse(self._columns, [text for _, text in group])):
             rows, self._counts[[index for index, _ in group]] = parsed
             self._parts.append(rows)
             return []
@@ -100,13 +103,24 @@ class PlainParser:
         return self._take(group[:half]) + self._take(group[half:]) if half else group
 
 
+def _parse(columns: Columns, texts: Sequence[bytes]) -> Parsed | None:
+    expect(sum(map(len, texts)))
+    kernel = ready_kernel()
+    return parse_compiled(kernel, columns, texts) if kernel else parse_with_polars(columns, texts)
+
+
+def parse_compiled(kernel: ModuleType, columns: Columns, texts: Sequence[bytes]) -> Parsed | None:
+    """Like `parse_with_polars`."""
+    lengths, text = np.fromiter(map(len, texts), np.int64, len(texts)), b"".join(texts)
+    stops = lengths.cumsum()
+    starts, most_rows = stops - lengths + len(columns.header), len(text) // _SHORTEST_ROW
+    types = {n: _TYPES.get(n, pl.String) if n in columns.kept else None for n in columns.names}
+    return parse_pieces(kernel, text, starts, stops, types, most_rows, columns.plausible_ms)
+
+
 def parse_with_polars(columns: Columns, texts: Sequence[bytes]) -> Parsed | None:
     """The members' rows, with stamps in milliseconds. None unless every row is plain."""
-    types: dict[str, type[pl.DataType]] = dict.fromkeys(FEW_VALUES, pl.Categorical)
-    types |= dict.fromkeys(NUMBERS, pl.Float64)
-    schema = {
-        name: pl.Int64 if name == "time" else types.get(name, pl.String) for name in columns.names
-    }
+    schema = {name: _TYPES.get(name, pl.String) for name in columns.names}
     # A row of zeros takes the place of each header, to show where each member begins.
     zeros = b",".join([b"0"] * len(schema)) + b"\n"
     text = zeros.join([b"", *(memoryview(text)[len(columns.header) :] for text in texts)])

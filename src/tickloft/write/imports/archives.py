@@ -49,7 +49,6 @@ class _Task:
     write: Write
     labels: Labels
     reading: ReadOptions
-    import_bytes: int
 
     def read(self, state: State) -> tuple[list[Unit], int]:
         """The part's units, and how many rows were skipped.
@@ -60,10 +59,7 @@ class _Task:
         used = {name for text in texts if text for name in ConditionTable.from_text(text).columns}
         options, units = self.write.options, []
         frames, skipped = read_members(
-            self.part,
-            self.reading,
-            lambda name: options.keep_ticks or name in used,
-            self.import_bytes,
+            self.part, self.reading, lambda name: options.keep_ticks or name in used
         )
         for frame in frames:
             keyed = Recogniser(state, TICKS, options.current_tickers).of_rows(frame)
@@ -111,7 +107,6 @@ class ArchiveImport:
         self._ahead = cluster.ahead if cluster else 2 * WORKERS
         self._running: deque[_Running] = deque()
         self._scratch = writer.scratch
-        self._bytes = 0  # of the archives begun so far
         self._replaced: dict[date, set[str]] = {}  # the keys whose ticks of a day were replaced
 
     def run(self, archives: Iterable[TickArchive]) -> None:
@@ -141,7 +136,6 @@ class ArchiveImport:
             )
             writer.fail(str(archive.path), cause)
             return
-        self._bytes += size
         listed = [day for day in listed if writer.wants(day.name)]
         for number, day in enumerate(listed):
             weight = size * (number + 1) // len(listed) - size * number // len(listed)
@@ -161,9 +155,7 @@ class ArchiveImport:
             write = Write([writer.name_of(day.name)], secrets.randbits(62), options)
             state = writer.pending.state
             state = state if self._executor is writer.pool else _around(state, day)
-            tasks = [
-                _Task(part, write, labels, self._reading, self._bytes) for part in split_day(day)
-            ]
+            tasks = [_Task(part, write, labels, self._reading) for part in split_day(day)]
             started = [(task, self._executor.submit(_work, task, state)) for task in tasks]
             self._running.append(_Running(day, fingerprint, weight, state, started))
             while sum(len(running.tasks) for running in self._running) > self._ahead:

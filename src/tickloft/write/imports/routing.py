@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tickloft.errors import ImportFailedError
 from tickloft.report import Progress, Report, printable, respelt
 from tickloft.sources.boursorama.finding import holds_page_snapshots
+from tickloft.sources.compiled.parsing import expect
 from tickloft.sources.discover import Input, discover
 from tickloft.sources.feed import Failure, Feed
 from tickloft.sources.tabular import ReadOptions, read_files
@@ -104,6 +105,7 @@ def _import_inputs(
         status = Progress(status.bytes_done + size, status.bytes_total, status.rows + rows)
         progress(status)
 
+    expect(status.bytes_total)
     writer.on_rows = lambda rows: advance(rows=rows)
     batches: Iterable[list[Input]] = [inputs]
     if any(isinstance(getattr(item, "path", None), str) for item in inputs):  # some are URLs

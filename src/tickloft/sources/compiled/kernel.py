@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import njit, types
 
 # What a column holds.
 STAMP, NUMBER, SKIP, TEXT = range(4)
-RECENT_BITS = 12  # a column's recent texts are looked up in a table of 2**12 places
+RECENT_BITS = 15  # a column's recent texts are looked up in a table of 2**15 places
 # A mantissa and a power of ten that are both exact divide to the correctly rounded double.
 _POWERS = 10.0 ** np.arange(19)
 _EXACT = 2**53
 _STAMP_DIGITS = 13  # milliseconds, from 2001 to 2286
 _PLACES = 10 ** np.arange(_STAMP_DIGITS - 1, -1, -1)
-_SHORT_TEXT = 8  # bytes, which fit in one number
+_WORD_BYTES = 8
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 _LINE_FEED, _RETURN, _QUOTE, _COMMA, _MINUS, _POINT, _ZERO = b'\n\r",-.0'
 
@@ -31,7 +31,17 @@ def _stamp(text: Any, at: np.uint64) -> np.int64:
     return number if worst < 10 else np.int64(-1)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+_SIGNATURE = (
+    types.Array(types.uint8, 1, "C", readonly=True),
+    *[types.int64[::1]] * 4,
+    types.UniTuple(types.int64, 2),
+    *(types.int64[::1], types.float64[:, ::1], types.uint32[:, ::1]),
+    *(types.int64[::1], types.uint8[:, ::1], types.uint32[:, ::1]),
+)
+
+
+# With a signature, importing this module loads the machine code, and the first call does not.
+@njit(_SIGNATURE, cache=True, nogil=True, error_model="numpy")
 def parse(
     text: Any,
     starts: Any,
@@ -46,9 +56,9 @@ def parse(
     letters: Any,
     offsets: Any,
 ) -> Any:
-    """Parse the members text[start:stop], which end in a line feed, into the last six arrays.
+    """Parse the pieces text[start:stop], which end in a line feed, into the last six arrays.
 
-    Gives each member's number of rows, or -1 if it is not plain. No bounds are checked.
+    Gives each piece's number of rows, or -1 if it is not plain. No bounds are checked.
     A text cell gets a code: 0 for null, and a new one for any text that was not seen recently.
     """
     counts = np.empty(len(starts), np.int64)
@@ -56,8 +66,8 @@ def parse(
     recent_codes = np.zeros(recent.shape, np.uint32)
     one, last_column = np.uint64(1), len(roles) - 1
     row = np.uint64(0)
-    for member in range(len(starts)):
-        at, stop, first_row = np.uint64(starts[member]), np.uint64(stops[member]), row
+    for piece in range(len(starts)):
+        at, stop, first_row = np.uint64(starts[piece]), np.uint64(stops[piece]), row
         plain = True
         while at < stop and plain:
             if text[at] == _LINE_FEED or text[at] == _RETURN:
@@ -79,17 +89,25 @@ def parse(
                         byte = text[at]
                     plain = word & 255 != 32
                     if role == TEXT:
-                        held, short = slots[column], at - begin <= _SHORT_TEXT
+                        held, length = slots[column], np.int64(at - begin)
                         place = np.uint64(word) * _SCRAMBLE >> np.uint64(64 - RECENT_BITS)
                         code = np.int64(recent_codes[held, place])
-                        if not short or recent[held, place] != word:
+                        known = recent[held, place] == word
+                        # The word holds a text's last eight bytes, so a longer one needs more.
+                        if known and length >= _WORD_BYTES:
+                            filled = np.int64(offsets[held, code])
+                            known = offsets[held, code + 1] - filled == length
+                            for letter in range(length - _WORD_BYTES if known else 0):
+                                given = text[begin + np.uint64(letter)]
+                                known &= letters[held, filled + letter] == given
+                        if not known:
                             code = last_codes[held] = last_codes[held] + 1
                             filled = np.int64(offsets[held, code])
                             for source in range(begin, at):
                                 letters[held, filled] = text[source]
                                 filled += 1
                             offsets[held, code + 1] = filled
-                            recent[held, place] = word if short else -1
+                            recent[held, place] = word
                             recent_codes[held, place] = code
                         codes[held, row] = code
                 elif role == STAMP and at + np.uint64(_STAMP_DIGITS) >= stop:
@@ -130,7 +148,7 @@ def parse(
                     break
                 at += one
             row += one
-        counts[member] = np.int64(row - first_row) if plain else -1
+        counts[piece] = np.int64(row - first_row) if plain else -1
         if not plain:
             row = first_row
     return counts
