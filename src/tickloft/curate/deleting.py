@@ -48,7 +48,8 @@ def delete(
 ) -> Deleted:
     """Delete what a read of these keys, span and tables would give."""
     before = pending.state
-    calendars = {key: _calendar(pending, key) for key in keys}
+    named = before.instruments.calendar_of
+    calendars = {key: get_calendar(named[key]) if named.get(key) else None for key in keys}
     holes = None
     # Deleting ticks rebuilds bars, so ticks go first, or deleted bars could come back.
     for shape in sorted(shapes, key=lambda shape: shape != TICKS):
@@ -106,11 +107,6 @@ def _rebuild_days_of_fixed_minutes(pending: Transaction, before: State, gone: pl
         .agg(first=stamp.min(), last=stamp.max())
     )
     rebuild_bars(pending, spans, shapes=(DAYS,))
-
-
-def _calendar(pending: Transaction, key: str) -> Calendar | None:
-    name = pending.state.instruments.calendar_of.get(key)
-    return get_calendar(name) if name else None
 
 
 def _days(span: Span, calendars: dict[str, Calendar | None]) -> list[tuple[str, date, date]]:

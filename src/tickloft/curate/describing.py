@@ -35,11 +35,8 @@ def describe(pending: Transaction, rows: pl.DataFrame) -> list[str]:
             "delisted date before the second's listed date"
         )
     notes, known = [], pending.state.instruments.key_of
-    if known and (
-        new := [
-            symbol for symbol in rows["symbol"].unique(maintain_order=True) if symbol not in known
-        ]
-    ):
+    new = [symbol for symbol in rows["symbol"].unique(maintain_order=True) if symbol not in known]
+    if known and new:
         more = f" and {len(new) - 5:,} more" if len(new) > 5 else ""
         notes.append(f"New to the store: {', '.join(new[:5])}{more}.")
     for turn in rows.sort("turn", maintain_order=True).partition_by("turn"):

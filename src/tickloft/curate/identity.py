@@ -53,8 +53,8 @@ def rename(
     if other == key:
         return []
     if old not in (instruments.symbol_of(key), instruments.retired.get(key)):
-        raise ConflictError(f"the {old} of {eve} was renamed already: it is now "
-                            f"{instruments.symbol_of(key)}")  # fmt: skip
+        now = instruments.symbol_of(key)
+        raise ConflictError(f"the {old} of {eve} was renamed already: it is now {now}")
     notes = []
     with _all_or_nothing(pending):
         if other and (ended := _delisted(pending.state, other)) and ended < on:
@@ -67,7 +67,7 @@ def rename(
             _remember_former(pending, [(old, eve, key)])
         if other:
             ended = _delisted(pending.state, other)
-            if ended and _with_rows_after(pending.state, {key: ended}):
+            if ended and with_rows_around(pending.state, {key: ended})[1]:
                 raise ConflictError(
                     f"cannot join {old} and {new}: {old} has rows after {ended}, when {new} was "
                     f"delisted; relist {new}, or delist {old} on its last day"
@@ -86,7 +86,7 @@ def delist(pending: Transaction, days: Mapping[str, date]) -> list[str]:
     """Record the last day of each key. Rows stored after it go to a new instrument."""
     state, instruments = pending.state, pending.state.instruments
     not_retired = {key: day for key, day in days.items() if key not in instruments.retired}
-    has_later_rows = _with_rows_after(state, days)
+    _, has_later_rows = with_rows_around(state, days)
     with _all_or_nothing(pending):
         for key in sorted(days.keys() - not_retired.keys()):
             if key in has_later_rows:
@@ -160,16 +160,14 @@ def hand_over(
     if not days:
         return []
     state, instruments = pending.state, pending.state.instruments
-    has_later_rows, heirs = _with_rows_after(state, days), dict[str, str]()
+    has_later_rows, heirs = with_rows_around(state, days)[1], dict[str, str]()
     own_days = dict.fromkeys(days, vacant_until) if vacant_until else days
     has_later_rows |= with_later_own_rows(state, own_days)
     taken = {*instruments.renamed, *instruments.key_of}
     ended, started, former, notes = [], [], [], []
     for row in instruments.frame.filter(_KEY.is_in(list(days))).iter_rows(named=True):
         key, ticker, day = row["instrument"], row["symbol"], days[row["instrument"]]
-        name = retired_name(ticker, day)
-        if name in instruments.key_of:
-            raise ConflictError(f"the store has a symbol {name} already; rename or delete it")
+        name = _retired_name(state, key, ticker, day)
         # If the stored listing dates lie after the last day, all the stored facts are taken to
         # describe the later company.
         later = max(row["listed"] or day, row["delisted"] or day) > day
@@ -182,7 +180,8 @@ def hand_over(
         if successors or key in has_later_rows:
             heirs[key] = free_key(ticker, taken)
             taken.add(heirs[key])
-            heir = {**row, "listed": _after(row["listed"], day)} if later else bare
+            listed = row["listed"] if (row["listed"] or day) > day else None
+            heir = {**row, "listed": listed} if later else bare
             started.append({"delisted": None, **heir, "instrument": heirs[key], "symbol": ticker})
     if heirs:
         move_own_rows(pending, heirs, own_days)
@@ -191,10 +190,6 @@ def hand_over(
     pending.upsert("instruments", rows, ["instrument"])
     _remember_former(pending, former)
     return notes
-
-
-def _after(listed: date | None, day: date) -> date | None:
-    return listed if listed and listed > day else None
 
 
 def _move_later_rows(pending: Transaction, days: Mapping[str, date], heirs: dict[str, str]) -> None:
@@ -214,26 +209,25 @@ def _move_later_rows(pending: Transaction, days: Mapping[str, date], heirs: dict
     last_day = _KEY.replace_strict(keys, last_days, default=None)
     for name in keyed_tables(pending):
         rows = pending.state.frame(name)
-        if column := next((column for column in DATE_COLUMNS if column in rows.columns), None):
+        if name == "former_tickers":  # one that was in use until the delisting is the heir's too
+            later = pl.col("until") >= last_day
+        elif column := next((column for column in DATE_COLUMNS if column in rows.columns), None):
             later = pl.col(column).cast(pl.Date) > last_day
-            pending.put(name, rows.with_columns(pl.when(later).then(inherited).otherwise(_KEY)))
-    # A former ticker that was in use until the delisting or after it belongs to the heir.
-    former = pending.state.frame("former_tickers")
-    later = pl.col("until") >= last_day
-    pending.put(
-        "former_tickers", former.with_columns(pl.when(later).then(inherited).otherwise(_KEY))
-    )
+        else:
+            continue
+        pending.put(name, rows.with_columns(pl.when(later).then(inherited).otherwise(_KEY)))
 
 
-def _with_rows_after(state: State, days: Mapping[str, date]) -> set[str]:
-    """The keys that have rows after their day."""
-    keys, found = sorted(days), set[str]()
+def with_rows_around(state: State, days: Mapping[str, date]) -> tuple[set[str], set[str]]:
+    """The keys that have rows up to their day, and those that have rows after it."""
+    keys, earlier, later = sorted(days), set[str](), set[str]()
     for shape in state.shapes if keys else ():
         ends = state.extents(shape, keys)
         last_days = pl.Series([days[key] for key in ends["instrument"]], dtype=pl.Date)
         cuts = stamps_after(state.instruments, ends["instrument"], last_days, shape)
-        found.update(ends.filter(ends["last"] >= cuts)["instrument"])
-    return found
+        earlier.update(ends.filter(ends["first"] < cuts)["instrument"])
+        later.update(ends.filter(ends["last"] >= cuts)["instrument"])
+    return earlier, later
 
 
 def _resumes_much_later(state: State, key: str, on: date) -> bool:
@@ -257,14 +251,18 @@ def _resumes_much_later(state: State, key: str, on: date) -> bool:
 
 def _correct_last_day(pending: Transaction, key: str, day: date) -> None:
     """Correct the last day of an instrument that has given up its ticker."""
-    instruments = pending.state.instruments
-    name, was = retired_name(instruments.retired[key], day), _delisted(pending.state, key)
-    if instruments.key_of.get(name, key) != key:
-        raise ConflictError(f"the store has a symbol {name} already; rename or delete it")
+    instruments, was = pending.state.instruments, _delisted(pending.state, key)
+    name = _retired_name(pending.state, key, instruments.retired[key], day)
     last = (pl.lit(key) == _KEY) & (pl.col("until") == was)
     until = pl.when(last).then(day).otherwise("until")
     pending.put("former_tickers", instruments.former.with_columns(until=until))
     _update(pending, key, symbol=name, delisted=day)
+
+
+def _retired_name(state: State, key: str, ticker: str, day: date) -> str:
+    if state.instruments.key_of.get(name := retired_name(ticker, day), key) != key:
+        raise ConflictError(f"the store has a symbol {name} already; rename or delete it")
+    return name
 
 
 def _delisted(state: State, key: str) -> date | None:

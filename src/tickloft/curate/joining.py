@@ -68,19 +68,12 @@ def _joined(name: str, rows: pl.DataFrame, earlier: str, later: str, on: date) -
     key = pl.col("instrument")
     ours = pl.concat([rows.filter(key == pl.lit(one)) for one in (earlier, later)])
     ours = ours.with_columns(instrument=pl.lit(earlier))
-    newest = pl.all().drop_nulls().last()
     if name == "instruments":
-        ours = ours.select(newest).with_columns(
+        tags = ours["tags"].explode().drop_nulls().unique(maintain_order=True)
+        ours = ours.select(pl.all().drop_nulls().last()).with_columns(
             listed=pl.lit(ours["listed"].filter(ours["listed"] < on).min(), pl.Date),
             delisted=pl.lit(ours["delisted"][-1], pl.Date),
-            tags=ours["tags"]
-            .drop_nulls()
-            .explode()
-            .drop_nulls()
-            .unique(maintain_order=True)
-            .implode()
-            if ours["tags"].count()
-            else "tags",
+            tags=tags.implode() if len(tags) else "tags",
         )
     elif name == "series":
         ours = ours.group_by("stored_in", maintain_order=True).agg(
@@ -113,10 +106,7 @@ class _Pair:
         ours = pl.col("instrument").is_in(self._keys)
         facts = self._state.frame("instruments").filter(ours)
         for name, plural in (("currency", "currencies"), ("expiry", "expiries")):
-            if (
-                name in facts
-                and (values := facts[name].drop_nulls().cast(pl.String)).n_unique() > 1
-            ):
+            if (values := facts[name].drop_nulls().cast(pl.String)).n_unique() > 1:
                 raise self._refusal(f"their {plural} are {' and '.join(values)}")
         series = self._state.frame("series").filter(ours)
         bases = series.group_by("stored_in").agg(pl.col("basis").fill_null("raw").unique().sort())
@@ -150,7 +140,8 @@ class _Pair:
         """Edits that leave one bar for each time, given that the two agree where both have one."""
         edits, shared, differ, early, has_history = [], 0, 0, False, False
         for shape in self._state.shapes:
-            extents = self._extents(shape)
+            spans = self._state.extents(shape, self._keys).select("instrument", "first", "last")
+            extents = {key: (first, last) for key, first, last in spans.rows()}
             has_history |= self._earlier in extents
             if self._later in extents:
                 eve = pl.Series([self._on - _ONE_DAY])
@@ -179,10 +170,6 @@ class _Pair:
                 f"{self._old}'s; {advice}, and otherwise give the day of {self._new}'s first row"
             )
         return edits
-
-    def _extents(self, shape: Shape) -> dict[str, tuple[int, int]]:
-        extents = self._state.extents(shape, self._keys).select("instrument", "first", "last")
-        return {key: (first, last) for key, first, last in extents.rows()}
 
     def _overlap(self, shape: Shape, low: int, high: int) -> tuple[Edit, int, int]:
         table, edit, shared, differ = self._state.table(shape.table), Edit(shape.table), 0, 0

@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from datetime import timedelta
 
-import polars as pl
-
-from tickloft.curate.identity import hand_over, rename
+from tickloft.curate.identity import hand_over, rename, with_rows_around
 from tickloft.errors import ConflictError, UsageError
 from tickloft.sources.feed import TickerChange
-from tickloft.store.lookups.days import stamps_after
-from tickloft.store.state import State
 from tickloft.write.writer import Writer
 
 
@@ -30,31 +26,15 @@ def _apply(writer: Writer, change: TickerChange) -> list[str]:
     key, other = instruments.holder(old, eve), instruments.holder(new, on)
     if key and key == other:
         return []
-    if not key or not _has_rows_around(pending.state, key, change)[0]:
+    before, after = with_rows_around(pending.state, {each: eve for each in (key, other) if each})
+    if key not in before:
         return [f"{name}: {old} has no prices before {on}, so it was not renamed to {new}"]
     # The vendor files prices under the ticker of their day, whichever company had it. So the old
     # ticker's later rows, and the new one's earlier rows, are another company's.
-    series = pending.state.frame("series")
-    from_vendor = set(series.filter(pl.col("vendor") == pl.lit(vendor))["instrument"])
-    others = {
-        each: eve
-        for each, side in ((key, 1), (other, 0))
-        if each and each in from_vendor and each not in instruments.retired
-        if _has_rows_around(pending.state, each, change)[side]
-    }
-    hand_over(pending, others, successors=False)
-    parted = [f"The {new} of before {on} is another company, and was set apart."] * (
-        other in others
-    )
+    from_vendor = set(pending.state.frame("series").filter(vendor=vendor)["instrument"])
+    others = ((after & {key}) | (before & {other})) & (from_vendor - instruments.retired.keys())
+    hand_over(pending, dict.fromkeys(others, eve), successors=False)
+    parted = []
+    if other in others:
+        parted = [f"The {new} of before {on} is another company, and was set apart."]
     return [f"{old} became {new} on {on}.", *parted, *rename(pending, old, new, on)]
-
-
-def _has_rows_around(state: State, key: str, change: TickerChange) -> tuple[bool, bool]:
-    """Whether an instrument has rows before the change, and from it on."""
-    before = after = False
-    for shape in state.shapes:
-        eve = pl.Series([change.on - timedelta(1)])
-        (cut,) = stamps_after(state.instruments, pl.Series([key]), eve, shape)
-        for first, last in state.extents(shape, [key]).select("first", "last").rows():
-            before, after = before or first < cut, after or last >= cut
-    return before, after

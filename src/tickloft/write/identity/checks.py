@@ -59,17 +59,21 @@ class Labels(NamedTuple):
 
 
 def market_conflicts(
-    state: State, claims: pl.DataFrame, names: Sequence[str], labels: Labels
+    state: State, claims: pl.DataFrame, names: Sequence[str], labels: Labels, *, synced: bool = True
 ) -> dict[int, Exception]:
     """Inputs whose currency or market differs from the stored one or an earlier input's.
 
     `claims` has SOURCE, INSTRUMENT and columns of `instruments`.
     """
-    # Vendors spell one exchange in many ways, so it is compared only when no vendor is named.
-    facts = ["currency", "calendar"] + ([] if labels.vendor else ["exchange"])
     failures: dict[int, Exception] = {}
+    # A sync reports where an instrument is listed today, so its exchange replaces the stored one.
+    facts = ["currency", "calendar"] + ([] if synced and labels.vendor else ["exchange"])
     for fact in (fact for fact in facts if fact in claims):
-        known = state.frame("instruments").select(symbol="instrument", known=fact)
+        known = state.frame("instruments")
+        if fact == "exchange" and labels.vendor:  # another vendor may spell it otherwise
+            others = state.frame("series").filter(pl.col("vendor") != labels.vendor)
+            known = known.join(others, "instrument", "anti")
+        known = known.select(symbol="instrument", known=fact)
         rows = claims.select(SOURCE, INSTRUMENT, fact).drop_nulls().sort(SOURCE)
         rows = rows.join(known, on=INSTRUMENT, how="left", maintain_order="left")
         if rows[SOURCE].n_unique() > 1:
@@ -85,7 +89,8 @@ def market_conflicts(
             symbol = key_maker(state).ticker(key)
             failures[source] = ConflictError(
                 f"{names[source]}: gives {symbol} the {fact} {value}, but it has {other}, so this "
-                "looks like another instrument; give it another `symbol=`",
+                f"looks like another instrument; give it another `symbol=`, or `describe` {symbol} "
+                "anew if that has changed",
                 choices=[REPLACE],
             )
     return failures

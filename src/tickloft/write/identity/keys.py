@@ -75,45 +75,31 @@ def free_key(ticker: str, *taken: Container[str]) -> str:
     return next(key for key in candidates if not any(key in names for names in taken))
 
 
-def _expiry_conflicts(
+def listing_conflicts(
     state: State, shape: Shape, spans: pl.DataFrame, names: Sequence[str]
 ) -> dict[int, Exception]:
-    """Inputs with rows over a year after a contract's expiry, as when ESZ3 returns in ten years."""
-    instruments = state.instruments
-    if not instruments.frame["expiry"].count():
-        return {}
-    expiring = instruments.frame.filter(pl.col("delisted").is_null())
-    contracts = expiring.select("expiry", ticker="symbol", symbol="instrument").drop_nulls()
-    late = spans.join(contracts, on=INSTRUMENT)
-    long_after = late["expiry"].dt.offset_by("1y")
-    late = late.filter(
-        late["last"] >= stamps_after(instruments, late[INSTRUMENT], long_after, shape)
-    )
-    return {
-        source: ConflictError(
+    """Inputs with rows after their instrument's end. Only the user knows whose those are."""
+    instruments, failures = state.instruments, dict[int, Exception]()
+    if not (instruments.frame["expiry"].count() or instruments.frame["delisted"].count()):
+        return failures
+
+    def rows_after(end: pl.Expr, grace: str) -> pl.DataFrame:
+        ended = instruments.frame.select(end=end, ticker="symbol", symbol="instrument")
+        both = spans.join(ended.drop_nulls(), on=INSTRUMENT)
+        cuts = stamps_after(instruments, both[INSTRUMENT], both["end"].dt.offset_by(grace), shape)
+        return both.filter(both["last"] >= cuts)
+
+    # A contract's ticker comes back, as ESZ3 does after ten years.
+    expired = rows_after(pl.when(pl.col("delisted").is_null()).then("expiry"), "1y")
+    for source, ticker, expiry in expired.select(SOURCE, "ticker", "end").rows():
+        failures[source] = ConflictError(
             f"{names[source]}: has rows for {ticker} long after its expiry on {expiry}; if they "
             f"are a later contract's, `delist` {ticker} on that day and `reuse` it, or give them "
             "another `symbol=`; if the expiry is wrong, correct it with `describe`"
         )
-        for source, ticker, expiry in late.select(SOURCE, "ticker", "expiry").rows()
-    }
-
-
-def listing_conflicts(
-    state: State, shape: Shape, spans: pl.DataFrame, names: Sequence[str]
-) -> dict[int, Exception]:
-    """Inputs with rows after their instrument's delisting. Only the user knows whose those are."""
-    instruments = state.instruments
-    failures = _expiry_conflicts(state, shape, spans, names)
-    if not instruments.frame["delisted"].count():
-        return failures
-    dead = instruments.frame.select("delisted", ticker="symbol", symbol="instrument").drop_nulls()
-    late = spans.join(dead, on=INSTRUMENT)
-    late = late.filter(
-        late["last"] >= stamps_after(instruments, late[INSTRUMENT], late["delisted"], shape)
-    )
+    late = rows_after(pl.col("delisted"), "0d")
     for (source,), rows in late.sort("ticker").partition_by(SOURCE, as_dict=True).items():
-        key, ticker, delisted = rows.select(INSTRUMENT, "ticker", "delisted").row(0)
+        key, ticker, delisted = rows.select(INSTRUMENT, "ticker", "end").row(0)
         more = f" (and so for {len(rows) - 1:,} more symbols)" if len(rows) > 1 else ""
         other = (
             f"give them the symbol {instruments.retired[key]}"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import count, pairwise
+from operator import and_
 
 import numpy as np
 import polars as pl
@@ -270,22 +271,16 @@ def _without_repeats(table: OwnTable, rows: pl.DataFrame, given: TypedRows) -> p
     if rows.select(like_previous(["time", INSTRUMENT]).any()).item():
         rows = rows.sort(table.key, maintain_order=True)
         values = rows.drop(PLACE)
-        copies = pl.DataFrame([column.eq_missing(column.shift()) for column in values]).select(
-            pl.all_horizontal(pl.all())
-        )
-        rows = rows.filter(~copies.to_series())
+        copies = pl.DataFrame([column.eq_missing(column.shift()) for column in values])
+        rows = rows.filter(~copies.fold(and_))
         clashes = rows.filter(like_previous(table.key))[PLACE]
+        key = filter(None, ["symbol" * table.has_symbols, table.period, table.known_at])
         told_apart = "" if table.period else "; if they are of different periods, give `period=`"
         given.refuse(
             given.places.is_in(clashes.implode()) if len(clashes) else pl.Series([False]),
-            f"another row has the same {' and '.join(_key_names(table))}, but other values"
-            + told_apart,
+            f"another row has the same {' and '.join(key)}, but other values{told_apart}",
         )
     return rows.drop(PLACE)
-
-
-def _key_names(table: OwnTable) -> list[str]:
-    return list(filter(None, ["symbol" * table.has_symbols, table.period, table.known_at]))
 
 
 def _stored_matches(table: OwnTable, rows: pl.DataFrame) -> tuple[pl.DataFrame | None, pl.Series]:
