@@ -37,6 +37,13 @@ def write(loft, symbol, rows, **options):
     return loft.write_bars(pl.DataFrame(bars), **options)
 
 
+def write_stepped(loft, closes, adjusted, first=3):
+    """Raw bars whose splits show only in `adj_close`."""
+    days = [date(2024, 6, first + n) for n in range(len(closes))]
+    bars = pl.DataFrame({"time": days, "close": closes, "adj_close": adjusted, "volume": 1000})
+    return loft.write_bars(bars, symbol="STEPPED", interval="1d", basis="raw")
+
+
 def anonymous(member):
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
     disposable = ("cache", "scratch", "readers", "activity", "write.lock")
@@ -48,6 +55,7 @@ def main():
         store = Path(folder, "loft")
         for symbol in FORMS:
             write(tickloft.open(store), symbol, FIRST)
+        write_stepped(tickloft.open(store), [120.0, 60, 50], [50.0, 50, 50])
         for commit in store.glob("*/_delta_log/*.json"):  # Delta notes where a table was created
             commit.write_bytes(re.sub(rb'file:[^"]*/loft/', b"file:///loft/", commit.read_bytes()))
         with tarfile.open(

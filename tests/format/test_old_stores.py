@@ -233,4 +233,16 @@ def test_adjusted_series_read_as_before_and_take_their_next_top_up(tmp_path, for
     for symbol in adjusted_store.FORMS:
         assert closes(symbol) == [49.5] * 4
         assert loft.bars(symbol)["volume"].to_list() == [2000] * 4
+
+    # A large step of `adj_close` stays a split in the old bars, and is a question in new ones.
+    def split(**asked):
+        return loft.bars("STEPPED", adjust="splits", **asked).select("close", "volume").rows()
+
+    as_before = [(60, 2000), (60, 1000), (50, 1000)]
+    assert split(as_of=len(adjusted_store.FORMS) + 1) == split() == as_before
+    adjusted_store.write_stepped(loft, [50.0, 25], [25.0, 25], first=5)
+    assert split(end=june(5)) == as_before
+    with pytest.raises(tickloft.UsageError, match=r"step of 0.5 on 2024-06-06"):
+        split()
+    assert closes("STEPPED") == [25] * 4
     assert_sound(loft.path)

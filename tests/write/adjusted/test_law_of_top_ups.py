@@ -54,7 +54,7 @@ class History:
 
 
 def save(path, rows, first, digits, lists_actions):
-    names = ["date", "open", "high", "low", "close", "volume", "dividend", "split"]
+    names = ["Date", "Open", "High", "Low", "Close", "Volume", "Dividends", "Stock Splits"]
     lines = [names] + [
         [DAYS[day], *(round(price, digits) for price in row[:4]), *row[4:]]
         for day, row in enumerate(rows)

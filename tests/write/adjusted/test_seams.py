@@ -416,8 +416,6 @@ def test_a_corrected_close_is_no_proof_against_a_list_without_actions(loft):
 @pytest.mark.parametrize(("split", "first"), [(2, "2024-05-31"), (1.05, "2024-06-05")])
 def test_rows_that_may_be_cut_from_a_later_download_are_a_question(loft, split, first):
     loft.write_bars(daily([212, 214], split=1), basis="splits", adjusted_to="2024-06-04")
-    if split == 1.05:
-        action(loft, 20, split=split)
     with pytest.raises(ConflictError, match="whether just one side holds"):
         loft.write_bars(daily([210 / split], first, split=1), basis="splits")
     prices = [price / split for price in (210, 212, 214, 210)]
@@ -430,3 +428,26 @@ def test_a_crash_on_a_real_night_is_no_question(loft):
     loft.write_bars(upcoming([100.0], -5, split=1), **options)
     loft.write_bars(upcoming([50.0], -4, split=1), **options)
     assert closes(loft) == [100, 50]
+
+
+@pytest.mark.parametrize("vendor", ["yahoo", None])
+def test_a_dividend_whose_factor_depends_on_an_unknown_formula_needs_an_overlap(loft, vendor):
+    def write_bars(prices, first, **paid):
+        rows = daily(prices, first, **paid)
+        if vendor:
+            rows = pd.DataFrame(
+                dict.fromkeys(PRICES, prices), pd.DatetimeIndex(rows["time"], name="Date")
+            )
+            rows = rows.assign(Volume=9, Dividends=paid["dividend"], **{"Stock Splits": 0})
+        loft.write_bars(rows, symbol="AAA", interval="1d", basis="all", adjusted_to="last")
+
+    write_bars([100.0, 100], "2024-06-03", dividend=0.0)
+    if vendor:
+        write_bars([84.0], "2024-06-05", dividend=20.0)
+        assert closes(loft) == [80, 80, 84]
+        return
+    with pytest.raises(ConflictError, match=r"by 0.8 or 0.807692.*`factor`"):
+        write_bars([84.0], "2024-06-05", dividend=20.0)
+    action(loft, 5, factor=84 / 104)
+    write_bars([84.0], "2024-06-05", dividend=20.0)
+    assert closes(loft) == [8400 / 104, 8400 / 104, 84]

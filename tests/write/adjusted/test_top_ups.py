@@ -124,16 +124,16 @@ def test_a_split_rescales_fixes_and_dividends_in_the_same_version(loft):
         ({}, {"append": True}, [200, 202]),
         ({}, {"adjusted_to": "last"}, [100, 101]),
         ({}, {"adjusted_to": "2024-06-06"}, [100, 101]),
-        ({"adjusted_to": "2024-06-04"}, {}, [100, 101]),
+        ({"adjusted_to": "last"}, {}, [100, 101]),
     ],
 )
 def test_the_days_decide_whether_the_stored_bars_hold_a_split(loft, first, second, expected):
     loft.write_bars(daily([200, 202]), basis="splits", **first)
-    later = [203, 204] if second else [102, 103]  # undated rows that jump are a question
+    later = [203, 204]
     loft.write_bars(daily(later, "2024-06-05", split=[1, 2]), basis="splits", **second)
     assert closes(loft) == [*expected, *later]
     day = loft.table("series")["adjusted_to"].item()
-    assert str(day) == max(first.get("adjusted_to", ""), "2024-06-06")
+    assert str(day) == ("2024-07-01" if "2024-07-01" in first.values() else "2024-06-06")
 
 
 @pytest.mark.parametrize("day", ["2024-06-03", "2204-06-04"])

@@ -12,12 +12,11 @@ from tickloft.errors import Answer, Call, UsageError
 from tickloft.kernels.adjust import cumulate, scale, shift
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers, stamps
-from tickloft.market.actions import SMALL_SPLITS, nearest_split, price_columns
+from tickloft.market.actions import nearest_split, price_columns
 from tickloft.market.calendars import Calendar, date_of
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 from tickloft.market.spans import EARLIEST, LATEST, Span
-from tickloft.read.adjust.ex_date_closes import last_days
 from tickloft.read.adjust.factors import Factors
 from tickloft.read.adjust.ratio_steps import RatioSteps
 from tickloft.read.adjust.steps import Actions, Steps
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
     from tickloft.kernels.adjust import Floats
 
 _EVERY_STEP = Answer("Adjust for every step, whatever its cause", {"adjust": "all"})
-_NEAR_A_SPLIT = 0.005  # a step this close to a usual split is shown as one in the example
+_NEAR_A_SPLIT = 0.001  # a step this close to a usual split is shown as one in the example
 
 
 def stamp_days(low: int, high: int, shape: Shape, calendar: Calendar) -> tuple[int, int]:
@@ -80,8 +79,8 @@ def route_steps(
     if adjust != "splits":
         steps = steps.joined(ratios.steps(wanted, first, last))
     elif route.basis == "raw":
+        _require_listed(factors.actions, ratios.steps(wanted, first, last, doubtful=True), choices)
         others = ratios.steps(wanted, first, last)
-        _require_listed(factors.actions, others.take(~others.is_split), selection, route, choices)
         steps = steps.joined(others.take(others.is_split))
     if adjust == "difference" and len(steps.days):
         raise UsageError(
@@ -92,30 +91,22 @@ def route_steps(
     return steps
 
 
-def _require_listed(
-    actions: Actions, steps: Steps, selection: Selection, route: Route, choices: Sequence[Answer]
-) -> None:
+def _require_listed(actions: Actions, doubtful: Steps, choices: Sequence[Answer]) -> None:
     """Refuse to adjust for splits alone across a step of `adj_close` that may be one."""
-    large = np.flatnonzero((steps.price <= SMALL_SPLITS[0]) | (steps.price >= SMALL_SPLITS[1]))
-    if not len(large):
+    if not len(doubtful.days):
         return
-    ends = selection.state.instruments.show_tickers(last_days(selection.state, route), "instrument")
-    last_of = dict(ends.rows())
-    for owner, day, price in zip(
-        *(each[large].tolist() for each in (steps.owners, steps.days, steps.price)), strict=True
-    ):
-        if day <= last_of[symbol := actions.symbols[owner]]:
-            split = nearest_split(1 / price, _NEAR_A_SPLIT)
-            step = {"split": split} if split else {"factor": round(price, 6)}
-            raise UsageError(
-                f"{symbol}'s `adj_close` has a step of {price:.4g} on {date_of(day)}, and no "
-                "stored action says whether that is a split. Store the split or factor with "
-                "`write_actions` or `fix`",
-                example=Call(
-                    {**step, "note": "from adj_close"}, "fix", (symbol, str(date_of(day)))
-                ),
-                choices=choices,
-            )
+    symbol, day = actions.symbols[int(doubtful.owners[0])], date_of(int(doubtful.days[0]))
+    price = float(doubtful.price[0])
+    split = nearest_split(1 / price, _NEAR_A_SPLIT) or round(1 / price, 2)
+    step = (
+        {"split": split} if abs(split * price - 1) <= _NEAR_A_SPLIT else {"factor": round(price, 6)}
+    )
+    raise UsageError(
+        f"{symbol}'s `adj_close` has a step of {price:.4g} on {day}, and no stored action says "
+        "whether that is a split. Store its action with `write_actions` or `fix`",
+        example=Call({**step, "note": "from adj_close"}, "fix", (symbol, str(day))),
+        choices=choices,
+    )
 
 
 class Scaler:

@@ -122,32 +122,18 @@ class Factors:
         # are worked out at once.
         few = len(np.unique(actions.owners[pending])) <= _FEW_SYMBOLS
         whole = few and self._asked_before and self._route.sources == (_DAILY,)
-        related, self._asked_before = owned & np.isnan(steps.price) & whole, True
-        related[pending] = True
-        # A factor may be another source's report of the split or dividend of the same day.
-        for factor in np.flatnonzero(related & (actions.kinds == KINDS.index("factor"))).tolist():
-            that_day = slice(*actions.days.searchsorted(actions.days[factor] + np.arange(2)))
-            related[that_day] |= actions.owners[that_day] == actions.owners[factor]
-        for split in np.flatnonzero(related & actions.is_split).tolist():
-            that_day = slice(*actions.days.searchsorted(actions.days[split] + np.arange(2)))
-            is_factor = actions.kinds[that_day] == KINDS.index("factor")
-            related[that_day] |= is_factor & (actions.owners[that_day] == actions.owners[split])
-        # Two splits with no bar between them show as one step.
-        for split in np.flatnonzero(related & actions.is_split).tolist():
-            days = actions.days[split] + np.array([-STEP_DAYS, STEP_DAYS])
-            close_by = slice(*actions.days.searchsorted(days))
-            same = actions.owners[close_by] == actions.owners[split]
-            related[close_by] |= same & actions.is_split[close_by] & self._within[close_by]
-        frame = actions.rows(np.flatnonzero(related))
+        due, self._asked_before = owned & np.isnan(steps.price) & whole, True
+        due[pending] = True
+        frame = actions.rows(self._with_related(np.flatnonzero(due), np.flatnonzero(owned)))
         frame = with_neighbours(frame.rename({"close": "own_close"}), self._days_around(frame))
         # A spin-off on a split's day moves the prices too, and may hide the split's step.
         spun_off = _AMOUNT.filter(_KIND == "factor").product().over("symbol", "day")
         splits = frame.with_columns(spun_off=spun_off).filter(_KIND == "split")
-        price = np.ones(len(steps.price))
+        volume = np.ones(len(due))
         if len(splits):
-            applied = self._applied_splits(splits)
-            steps.volume[applied["action"].to_numpy()] = applied["amount"].to_numpy()
-            price /= steps.volume
+            applied = self._applied_splits(splits.with_columns(due=due[splits["action"]]))
+            volume[applied["action"].to_numpy()] = applied["amount"].to_numpy()
+        price = 1 / volume
         factors = frame.filter(_KIND == "factor", pl.col("bar_day").is_not_null())
         price[factors["action"].to_numpy()] = factors["amount"].to_numpy()
         if len(dividends := frame.filter(_KIND == "dividend")):
@@ -167,7 +153,20 @@ class Factors:
             price[found["action"].to_numpy()] = found["price"].to_numpy()
         if len(factors):
             price[_repeating_factors(frame, price)] = 1.0
-        steps.price[related] = price[related]
+        steps.volume[due], steps.price[due] = volume[due], price[due]
+
+    def _with_related(self, due: Integers, owned: Integers) -> Integers:
+        """These actions, and those of their owners' others that bear on their steps.
+
+        A factor may repeat or hide its day's other actions, and two splits with no bar between
+        them show as one step.
+        """
+        actions = self.actions
+        steps = due[actions.kinds[due] != KINDS.index("dividend")]
+        places, own = (actions.owners[at] * 2**32 + actions.days[at] for at in (steps, owned))
+        close_by = np.isin(own, places[:, None] + np.arange(-STEP_DAYS, STEP_DAYS))
+        close_by &= actions.is_split[owned] & self._within[owned]
+        return np.union1d(due, owned[np.isin(own, places) | close_by])
 
     def _converted(self, dividends: pl.DataFrame) -> pl.DataFrame:
         """The dividends in the currency of their prices.
@@ -201,7 +200,7 @@ class Factors:
             return splits.filter("fixed", "shown")
         # A split that the prices do not show is marked. Prices declared raw are trusted more: only
         # a large split with bars close on both sides counts against them.
-        if (absent := splits.filter(~pl.col("shown"))).is_empty():
+        if (absent := splits.filter("due", ~pl.col("shown"))).is_empty():
             return splits
         series = pl.concat(map(self._state.series, self._route.sources)).filter(basis="raw")
         raw = self._state.instruments.show_tickers(series, "instrument")["instrument"]

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.adjust import dividend_factor
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import by_symbol, run_starts, stamps
 from tickloft.market.actions import (
     DIVIDEND_SLIP_DAYS,
     SMALL_SPLITS,
     STEP_DAYS,
+    nearest_split,
     shows_step,
 )
 from tickloft.market.intervals import DAY
@@ -22,19 +25,24 @@ from tickloft.read.adjust.ex_date_closes import last_days
 from tickloft.read.adjust.steps import Actions, Steps, between
 from tickloft.read.bars.derive import day_stamp, trading_days
 from tickloft.read.bars.routes import Route
+from tickloft.store.lookups.adjusted import split_steps_to
 from tickloft.store.state import State
 
 _DAILY = Shape.bars(DAY)
 _ROWS_PER_READ = 4_000_000
 _FLOAT_NOISE = 1e-6  # vendors pass prices through 32-bit floats
 _SPLIT_ROUNDING = 1e-4  # what is left of a step when its split is taken out
+_LEAST_STOCK_DIVIDEND = 0.015  # smaller steps are everyday cash dividends, and raise no question
+_NEAR_A_SPLIT = 0.001, 0.06  # by itself, and beside a listed dividend
 _NO_END = 2**31
 _NO_STEPS = pl.DataFrame(
     schema={"owner": pl.Int64, "day": pl.Int64, "kind": pl.String}
-    | {"price": pl.Float64, "volume": pl.Float64}
+    | {"price": pl.Float64, "volume": pl.Float64, "doubtful": pl.Boolean}
 )
 
 _PRICE, _KIND = pl.col("price"), pl.col("kind")
+_IS_STEP = (_PRICE - 1).abs() > _FLOAT_NOISE
+_IS_LARGE = ~_PRICE.is_between(*SMALL_SPLITS, closed="none")
 
 
 class RatioSteps:
@@ -42,7 +50,8 @@ class RatioSteps:
 
     def __init__(self, state: State, route: Route) -> None:
         self._state, self._route, self._actions = state, route, Actions.of(state)
-        self._steps = Steps.of(_NO_STEPS)
+        self._found = _NO_STEPS
+        self._steps = self._doubtful = Steps.of(_NO_STEPS)
         self._lock = threading.Lock()
         # Daily bars place a step most exactly, so intraday bars use the daily series' steps.
         dated = [shape for shape in route.sources if shape.dated]
@@ -58,37 +67,38 @@ class RatioSteps:
                 )
                 self._source[self._owners(series["instrument"])] = index
 
-    def steps(self, wanted: np.ndarray, first_day: int, last_day: int) -> Steps:
-        """The steps of the `wanted` owners after `first_day` and up to `last_day`.
+    def steps(self, wanted: np.ndarray, first: int, last: int, *, doubtful: bool = False) -> Steps:
+        """The steps of the `wanted` owners after day `first` and up to day `last`.
 
-        A step does not say what caused it, so it is no split unless its source lists only those.
+        With `doubtful`, only those that may be splits which nobody has listed.
         """
         with self._lock:
-            lacking = wanted & (self._source >= 0) & (first_day < self._since)
+            lacking = wanted & (self._source >= 0) & (first < self._since)
             for index in np.unique(self._source[lacking]).tolist():
                 due = lacking & (self._source == index)
                 # A second request for earlier days is likely to be followed by more, so it reads
                 # the whole history.
-                since = first_day if (self._since[due] == LATEST).all() else EARLIEST
-                found = self._find(self._shapes[index], np.flatnonzero(due), since)
-                self._steps = self._steps.take(~due[self._steps.owners]).joined(found)
+                since = first if (self._since[due] == LATEST).all() else EARLIEST
+                kept = self._found.filter(~due[self._found["owner"]])
+                self._found = pl.concat([kept, *self._find(self._shapes[index], due, since)])
+                self._steps = Steps.of(self._found)
+                self._doubtful = Steps.of(self._found.filter("doubtful"))
                 self._since[due] = since
-            steps = self._steps
-        return steps.take(between(steps.days, steps.owners, wanted, first_day, last_day))
+            steps = self._doubtful if doubtful else self._steps
+        return steps.take(between(steps.days, steps.owners, wanted, first, last))
 
     def _owners(self, keys: pl.Series) -> np.ndarray:
         shown = self._state.instruments.show_tickers(keys.to_frame(INSTRUMENT))
         return self._actions.owners_of(shown["symbol"])
 
-    def _find(self, shape: Shape, owners: np.ndarray, since: int) -> Steps:
+    def _find(self, shape: Shape, due: np.ndarray, since: int) -> Iterator[pl.DataFrame]:
+        """Frames like `_NO_STEPS`, each for as many of the `due` owners as one read can hold."""
         state, table = self._state, self._state.table(shape.table)
-        keys = state.instruments.keys(self._actions.symbols.gather(owners).to_list()) or []
-        rows = max(table.rows, 1)
-        together = max(_ROWS_PER_READ * len(state.series(shape)) // rows, 1)
+        keys = state.instruments.keys(self._actions.symbols.filter(due[:-1]).to_list()) or []
+        together = max(_ROWS_PER_READ * len(state.series(shape)) // max(table.rows, 1), 1)
         ratio = pl.col("adj_close").cast(pl.Float64, strict=False) / pl.col("close")
         usable = pl.when(ratio.is_finite() & (ratio > 0)).then(ratio)
-        stored = state.frame("actions").with_columns(at=pl.col("ex_date").cast(pl.Int64))
-        found, low = [_NO_STEPS], EARLIEST
+        low = EARLIEST
         if since > 0:  # the margin holds the bar before, of a week or month too
             low = day_stamp(since - 2 * STEP_DAYS, shape, self._route.days)
         for at in range(0, len(keys), together):
@@ -96,10 +106,9 @@ class RatioSteps:
             scan = table.scan(low, keys=some).select(INSTRUMENT, "time", "close", ratio=usable)
             bars = by_symbol(table.collect(scan))
             if bars["ratio"].count():
-                actions = stored.filter(pl.col("instrument").is_in(some))
+                actions = state.frame("actions").filter(pl.col("instrument").is_in(some))
                 changes = self._changes(bars, shape, actions.filter(kind="dividend")["instrument"])
-                found.append(self._unexplained(changes, shape, actions))
-        return Steps.of(pl.concat(found))
+                yield self._unexplained(changes, shape, actions)
 
     def _changes(self, bars: pl.DataFrame, shape: Shape, paying: pl.Series) -> pl.DataFrame:
         """Where the ratio changes: instrument, day and price, and the days it lies between.
@@ -150,33 +159,62 @@ class RatioSteps:
                 "until": np.where(final, _NO_END, ends[later]),
                 "last_day": ends[np.append(starts[1:], len(bars)) - 1][owner[at]],
             }
-        ).filter((_PRICE - 1).abs() > _FLOAT_NOISE)
+        ).filter(_IS_STEP)
 
     def _unexplained(
         self, changes: pl.DataFrame, shape: Shape, actions: pl.DataFrame
     ) -> pl.DataFrame:
         """What is left of the changes once the stored actions are taken out, as steps."""
-        raw = self._state.series(shape).filter(pl.col("basis").fill_null("raw") == "raw")
+        series = self._state.series(shape).select(
+            "instrument",
+            raw=pl.col("basis").fill_null("raw") == "raw",
+            # CRSP's weeks and months get their `adj_close` from its factor of splits.
+            only_splits=pl.col("vendor").eq_missing("crsp") & (shape != _DAILY),
+            split_steps_to=split_steps_to(),
+        )
         reach = last_days(self._state, self._route).rename({"last_day": "reach"})
-        changes = changes.with_columns(raw=pl.col("instrument").is_in(raw["instrument"].implode()))
-        changes = changes.join(reach, "instrument").with_row_index("change")
+        changes = changes.join(series, "instrument").join(reach, "instrument")
         # As with actions, a step needs a bar after it. The last ratio stands for later actions.
-        final = pl.col("until") == _NO_END
-        changes = changes.filter(
-            pl.when(final).then(pl.col("since")).otherwise("day") <= pl.col("reach")
-        )
+        is_reached, final = pl.col("day") <= pl.col("reach"), pl.col("until") == _NO_END
+        changes = changes.filter(is_reached | (final & (pl.col("since") <= pl.col("reach"))))
+        changes = changes.with_columns(paid=False, has_split=False)
         if len(actions):
-            changes = _without(changes, actions)
-        # CRSP's weeks and months get their `adj_close` from its factor of splits.
-        of_splits = raw.filter(vendor="crsp")["instrument"].implode()
-        is_split = pl.col("instrument").is_in(of_splits) & (shape != _DAILY)
-        found = changes.filter((_PRICE - 1).abs() > _FLOAT_NOISE)
-        found = found.filter(~is_split | (self._route.basis == "raw")).with_columns(
-            kind=pl.when(is_split).then(pl.lit("split")).otherwise(pl.lit("adj_close")),
-            volume=pl.when(is_split).then(1 / _PRICE).otherwise(1.0),
+            changes = _without(changes, actions).filter(_IS_STEP)
+        is_old = (pl.col("day") <= pl.col("split_steps_to")).fill_null(False)
+        was_split = is_old & _IS_LARGE
+        changes = changes.with_columns(is_split=pl.col("raw") & (pl.col("only_splits") | was_split))
+        found = changes.filter(~pl.col("is_split")).select(
+            "instrument",
+            "day",
+            "price",
+            kind=pl.lit("adj_close"),
+            volume=1.0,
+            doubtful=pl.col("raw") & is_reached & ~is_old & _may_be_split(),
         )
-        owners = pl.Series("owner", self._owners(found["instrument"]))
-        return found.with_columns(owners).select(_NO_STEPS.columns)
+        if len(splits := changes.filter("is_split")):
+            implied = pl.DataFrame(self._as_splits(splits), found.schema, orient="row")
+            found = pl.concat([found, implied.filter(_IS_STEP)])
+        return found.with_columns(owner=self._owners(found["instrument"])).select(_NO_STEPS.columns)
+
+    def _as_splits(self, changes: pl.DataFrame) -> Iterator[tuple[object, ...]]:
+        """Each change as a split, and as a step for what the nearest usual split leaves of it."""
+        for key, day, price, paid in changes.select("instrument", "day", "price", "paid").rows():
+            split = nearest_split(1 / price, _NEAR_A_SPLIT[paid]) or 1 / price
+            if self._route.basis == "raw":
+                yield key, day, 1 / split, "split", split, False
+            if not paid:
+                yield key, day, price * split, "adj_close", 1.0, False
+
+
+def _may_be_split() -> pl.Expr:
+    """Whether a step is no ordinary dividend: it is large, rises, or has a split's round ratio."""
+    extra, rounding = 1 / _PRICE - 1, pl.col("rounding")  # new shares for each old one
+    usual = extra.round(2), 1 / (1 / extra).round().clip(1, 16)  # such as 5%, or one for six
+    miss = pl.min_horizontal((_PRICE * (1 + one) - 1).abs() for one in usual)
+    is_round = miss <= rounding / 2 + _FLOAT_NOISE
+    # What is left beside a listed dividend is known too roughly to tell.
+    is_odd = (is_round | (extra < 0) | pl.col("paid")) & ~pl.col("has_split")
+    return _IS_LARGE | (is_odd & (extra.abs() > pl.max_horizontal(rounding, _LEAST_STOCK_DIVIDEND)))
 
 
 def _last_digit(prices: np.ndarray) -> np.ndarray:
@@ -188,84 +226,91 @@ def _last_digit(prices: np.ndarray) -> np.ndarray:
     return unit
 
 
-def _without(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
-    """The changes, less what these actions explain. An action has priority: it may be a fix."""
-    at, amount, until = pl.col("at"), pl.col("amount"), pl.col("until")
-    # A source that lists its actions is adjusted up to its last bar, like any series with actions.
-    listed = actions.filter(pl.col("came_with").is_not_null() | pl.col("source").is_null())
-    beyond = (until == _NO_END) & (pl.col("last_day") == pl.col("since"))
-    changes = changes.filter(~(beyond & pl.col("instrument").is_in(listed["instrument"].implode())))
+def _paired(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
+    """Each action with the change that it accounts for, and by how many days that is `off`.
 
-    changes = changes.sort("since")
+    That is the change of its day. An action whose day has none was dated otherwise by the vendor,
+    if a change of its size lies within a few days. It never accounts for two changes.
+    """
+    at, amount = pl.col("at"), pl.col("amount")
     actions = actions.select(
-        "instrument", "at", "kind", "amount", "fixed", "basis", "currency", paid_on="close"
+        "instrument",
+        "kind",
+        "amount",
+        "fixed",
+        "basis",
+        "currency",
+        paid_on="close",
+        at=pl.col("ex_date").cast(pl.Int64),
     ).sort("at")
-
-    def nearest(strategy: str) -> pl.DataFrame:
-        return actions.join_asof(
-            changes,
+    before, after = (
+        actions.join_asof(
+            changes.sort("since"),
             left_on="at",
             right_on="since",
             by="instrument",
-            strategy=strategy,  # type: ignore[arg-type]
+            strategy=strategy,
             allow_exact_matches=strategy == "forward",
             check_sortedness=False,
         )
-
-    # An action accounts for the change on its day, else for one of its size within a few days.
+        for strategy in ("backward", "forward")
+    )
+    off = pl.max_horizontal(pl.col("since") + 1 - at, at - pl.col("until"), 0)
     drop = pl.when(kind="dividend").then(amount / pl.col("close")).otherwise(1 - amount)
     alike = (_KIND == "split") | (drop / (1 - _PRICE)).is_between(0.5, 2)
-    off = pl.max_horizontal(pl.col("since") + 1 - at, at - until, 0)
-    pairs = (
-        pl.concat([nearest("backward"), nearest("forward")])
+    return (
+        pl.concat([before, after])
         .drop_nulls("change")
         .filter(at <= pl.col("reach"), (off == 0) | ((off <= DIVIDEND_SLIP_DAYS) & alike))
-        .sort(off)
+        .with_columns(off=off)
+        .sort("off")
         .unique(["instrument", "at", "kind"], keep="first")
     )
-    is_split = _KIND == "split"
+
+
+def _without(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
+    """The changes, less what these actions explain. An action has priority: it may be a fix."""
+    # A source that lists its actions is adjusted up to its last bar, like any series with actions.
+    listed = actions.filter(pl.col("came_with").is_not_null() | pl.col("source").is_null())
+    beyond = (pl.col("until") == _NO_END) & (pl.col("last_day") == pl.col("since"))
+    changes = changes.filter(~(beyond & pl.col("instrument").is_in(listed["instrument"].implode())))
+    changes = changes.drop("paid", "has_split").with_row_index("change")
+
+    is_split, amount = _KIND == "split", pl.col("amount")
     as_traded = pl.col("raw") & (pl.col("basis") == "raw") & pl.col("currency").is_null()
     close = pl.coalesce("paid_on", pl.when(as_traded).then("close_after"))
-    # A fix, a factor, or a dividend of another day or an unknown unit has the say on a whole step.
-    is_measured = (_KIND == "dividend") & ~pl.col("fixed") & (off == 0) & (close > 0)
-    known = pairs.group_by("change").agg(
-        split=amount.filter(is_split).product(),
-        dividends=pl.when((is_split | is_measured.fill_null(False)).all()).then(
-            (amount / close).filter(~is_split).sum()
-        ),
-        paid=(~is_split).any(),
-        fixed=(is_split & pl.col("fixed")).any(),
+    # Only a dividend of that very day and of a known unit can be measured against its change. A
+    # fix, a factor or any other dividend replaces the whole of it.
+    is_measured = (_KIND == "dividend") & ~pl.col("fixed") & (pl.col("off") == 0) & (close > 0)
+    known = (
+        _paired(changes, actions)
+        .group_by("change")
+        .agg(
+            split=amount.filter(is_split).product(),
+            dividends=pl.when((is_split | is_measured.fill_null(False)).all()).then(
+                (amount / close).filter(~is_split).sum()
+            ),
+            paid=(~is_split).any(),
+            has_split=is_split.any(),
+            fixed=(is_split & pl.col("fixed")).any(),
+        )
     )
-    # When a dividend's date was moved, vendors have put a step on both days. Drop such changes.
-    doubled = changes.join_asof(
-        actions.filter(_KIND == "dividend").select("instrument", "at", "kind", "amount"),
-        left_on="since",
-        right_on="at",
-        by="instrument",
-        strategy="nearest",
-        tolerance=DIVIDEND_SLIP_DAYS,
-        check_sortedness=False,
-    ).select(((at <= pl.col("reach")) & alike).fill_null(False))
-    changes = changes.filter(~doubled.to_series()).join(known, "change", "left")
-    split = pl.col("split")
+    changes = changes.join(known, "change", "left")
+    split, yields = pl.col("split"), pl.col("dividends")
     shown = pl.col("raw") & (split != 1) & shows_step(pl.lit(1.0), _PRICE, split)
-    changes = changes.with_columns(price=pl.when(shown).then(_PRICE * split).otherwise(_PRICE))
-    small = _PRICE.is_between(*SMALL_SPLITS)
-    # Vendors divide a dividend by the close before it or after it. A step that is larger than
-    # either gives has another cause as well, such as a spin-off.
-    paid = pl.col("dividends")
+    rest = _PRICE * pl.when(shown).then(split).otherwise(1)
+    # Vendors measure a dividend against the close before it or after it. A step that is larger
+    # than either gives has another cause as well, such as a spin-off.
     before = pl.col("close") / pl.when(shown).then(split).otherwise(1)
-    least = pl.min_horizontal(1 / (1 + paid), 1 - paid * pl.col("close_after") / before)
-    has_other_cause = least - pl.col("rounding") > _PRICE
+    by_ex_close = dividend_factor(pl.lit(1.0), yields)
+    least = pl.min_horizontal(by_ex_close, 1 - yields * pl.col("close_after") / before)
     left = (
-        pl.when(pl.col("fixed") & ~small)
+        pl.when(pl.col("fixed") & ~rest.is_between(*SMALL_SPLITS))
         .then(1.0)
-        .when(pl.col("paid") & has_other_cause)
-        .then(_PRICE * (1 + paid))
-        .when("paid")
+        .when(pl.col("paid") & (rest < least - pl.col("rounding")))
+        .then(rest / by_ex_close)
+        .when(pl.col("paid") | (shown & ((rest - 1).abs() < _SPLIT_ROUNDING)))
         .then(1.0)
-        .when(shown & ((_PRICE - 1).abs() < _SPLIT_ROUNDING))
-        .then(1.0)
-        .otherwise(_PRICE)
+        .otherwise(rest)
     )
-    return changes.with_columns(price=left.fill_null(1.0)).drop(known.columns[1:])
+    return changes.with_columns(pl.col("paid", "has_split").fill_null(False), price=left)

@@ -15,6 +15,8 @@ from tickloft.store.state import State, per_state
 
 KINDS = ("split", "dividend", "factor", "adj_close", "roll")
 KIND = pl.Enum(KINDS)
+_FACTS = "kind", "amount", "fixed", "came_with", WRITE
+_UNIT = "basis", "close", "currency", "adjusted_to"  # of a dividend's amount
 _FEW_ROWS = 8000  # for fewer, a dict is quicker than building an Enum
 
 
@@ -94,18 +96,7 @@ class Actions:
 
     def rows(self, actions: Integers) -> pl.DataFrame:
         """The actions at these positions, which become the column `action`."""
-        facts = (
-            "kind",
-            "amount",
-            "basis",
-            "close",
-            "fixed",
-            "currency",
-            "came_with",
-            "adjusted_to",
-            WRITE,
-        )
-        rows = self._stored.select(pl.col("instrument").alias("symbol"), *facts)
+        rows = self._stored.select(pl.col("instrument").alias("symbol"), *_FACTS, *_UNIT)
         return rows.select(pl.all().gather(self._order[actions])).with_columns(
             action=pl.Series(actions), day=pl.Series(self.days[actions])
         )

@@ -10,8 +10,8 @@ from typing import Any
 import polars as pl
 
 from tickloft.errors import ConflictError, InputError, UsageError
-from tickloft.kernels.disputes import SAME, near, slipped_splits
-from tickloft.market.actions import DIVIDEND_SLIP_DAYS, NO_ACTION, changes_nothing
+from tickloft.kernels.disputes import SAME, near
+from tickloft.market.actions import NO_ACTION, changes_nothing
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
@@ -26,8 +26,6 @@ from tickloft.write.unit import Unit
 _KEY = ["instrument", "ex_date", "kind"]
 _DAILY = Shape.bars(DAY)
 _SAME_WHEN_CONVERTED = 5e-3  # a split-adjusted dividend has few digits left
-_DAILY_YIELD = 5e-4  # a fund that pays no more than this may well pay the same again tomorrow
-_ROUNDED_AT_MOST = 0.03
 _NOTES = 10
 # What a source may say of an action, beside its amount.
 _STATED = {
@@ -178,9 +176,7 @@ def add_actions(pending: Transaction, unit: Unit, actions: pl.DataFrame) -> list
     for kind in NO_ACTION:  # splits go first, since dividends are compared through them
         reports = rows.filter(kind == _KIND).sort(WRITE).with_columns(turn=turn)
         for part in reports.sort("turn").partition_by("turn", include_key=False):
-            fresh = _follow_moves(pending, part, notes) if unit.write.options.synced else part
-            notes += _merge(pending, fresh)
-    notes += _slipped_splits(pending.state, rows)
+            notes += _merge(pending, part)
     if len(notes) > _NOTES:
         notes[_NOTES:] = [f"sources disagree on {len(notes) - _NOTES:,} more actions"]
     return notes
@@ -221,10 +217,10 @@ def _with_closes(state: State, rows: pl.DataFrame, labels: Labels) -> pl.DataFra
     return rows.join(closes, _KEY, "left").with_columns(pl.coalesce("close", "found")).drop("found")
 
 
-def _compared(state: State, both: pl.DataFrame) -> pl.DataFrame:
-    """Reports beside stored actions, with whether the two `agree` and whether the report `wins`."""
+def with_agreement(state: State, both: pl.DataFrame) -> pl.DataFrame:
+    """Reports beside stored actions, with whether the two `agree` once they are in one unit."""
     amount, known = _AMOUNT, pl.col("amount_stored")
-    alike = pl.col("basis") == pl.col("basis_stored")
+    as_paid = (pl.col("basis") == "raw") & (pl.col("basis_stored") == "raw")
     both = both.with_row_index()
 
     # A split-adjusted amount holds the splits up to the day on which it was published.
@@ -242,90 +238,9 @@ def _compared(state: State, both: pl.DataFrame) -> pl.DataFrame:
         near(amount, known, _SAME_WHEN_CONVERTED),
         near(*yields, _SAME_WHEN_CONVERTED).fill_null(False),
     )
-    agree = pl.when(alike & (pl.col("basis") == "raw")).then(near(amount, known, SAME))
-
-    # Only the vendor of the daily bars overrules another, or two would take turns every night.
-    homes = state.series(_DAILY).select("instrument", home="vendor")
-    vendor = pl.col("vendor")
-    outranked = (vendor != pl.col("vendor_stored")) & vendor.ne_missing(pl.col("home"))
-    fixed = pl.col("fixed_stored").fill_null(False) & ~pl.col("fixed")
-    return both.join(homes, "instrument", "left", maintain_order="left").with_columns(
-        agree=agree.otherwise(roughly), wins=~fixed & ~outranked.fill_null(False)
+    return both.with_columns(
+        agree=pl.when(as_paid).then(near(amount, known, SAME)).otherwise(roughly)
     )
-
-
-def _follow_moves(pending: Transaction, reports: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
-    """The reports still to merge, once each pair of `twins` has one day. A sync cannot ask."""
-    pairs = twins(pending.state, reports).filter(_IS_DIVIDEND | ~from_one_vendors_bars())
-    if pairs.is_empty():
-        return reports
-    moved = _compared(pending.state, pairs)
-    left = moved.filter("wins").select("instrument", "kind", ex_date="stored_date")
-    kept = pending.state.frame("actions").join(left, _KEY, "anti", maintain_order="left")
-    pending.put("actions", kept)
-    shown = pending.state.instruments.show_tickers(moved.sort(_KEY), "instrument")
-    for symbol, day, kind, was, wins in shown.select(*_KEY, "stored_date", "wins").rows():
-        outcome = "which replaces it" if wins else "and the stored day stays"
-        notes.append(f"{symbol}'s {kind} of {was} is reported for {day}, {outcome}")
-    return reports.join(moved.filter(~pl.col("wins")), _KEY, "anti")
-
-
-def twins(
-    state: State,
-    reports: pl.DataFrame,
-    days: int = DIVIDEND_SLIP_DAYS,
-    *,
-    among: pl.DataFrame | None = None,
-) -> pl.DataFrame:
-    """New reports, each beside a stored action of about its size within so many days.
-
-    Such a pair may be one action that a source misdated. `among` limits the stored actions.
-    """
-    stored = stored_actions(state).filter(~changes_nothing())
-    new = reports.join(state.frame("actions"), _KEY, "anti")
-    # An instrument that is known to have actions so close together raises no more doubt.
-    gap = pl.col("ex_date").diff().over("instrument", "kind", order_by="ex_date").dt.total_days()
-    stored = stored.join(new, ["instrument", "kind"], "semi")
-    stored = stored.filter(~(gap <= DIVIDEND_SLIP_DAYS).any().over("instrument", "kind"))
-    unlisted = stored.join(reports, _KEY, "anti")
-    unlisted = unlisted if among is None else unlisted.join(among, _KEY, "semi")
-    both = new.sort("ex_date").join_asof(
-        unlisted.with_columns(stored_date="ex_date").sort("ex_date"),
-        on="ex_date",
-        by=["instrument", "kind"],
-        strategy="nearest",
-        tolerance=f"{days}d",
-        suffix="_stored",
-        check_sortedness=False,
-    )
-    both = both.drop_nulls("stored_date")
-    if both.is_empty():
-        return both
-    pays_daily = pl.col("came_with").is_not_null() & (
-        pl.col("close_stored") * _DAILY_YIELD > _AMOUNT
-    )
-    amounts = _AMOUNT, pl.col("amount_stored")
-    equal = pl.col("agree") & (near(*amounts, SAME) | (pl.col("basis") != pl.col("basis_stored")))
-    rounded = _IS_DIVIDEND & (_is_rounded(*amounts) | _is_rounded(*amounts[::-1]))
-    is_twin = _compared(state, both).select(
-        (equal | rounded) & ~(pays_daily & _IS_DIVIDEND).fill_null(False)
-    )
-    return both.filter(is_twin.to_series())
-
-
-def from_one_vendors_bars() -> pl.Expr:
-    """Whether both of two `twins` came with one vendor's bars, each with that of its own day."""
-    one_vendor = pl.col("vendor").eq_missing(pl.col("vendor_stored"))
-    return (one_vendor & (pl.col("came_with") == pl.col("came_with_stored"))).fill_null(False)
-
-
-def _is_rounded(short: pl.Expr, exact: pl.Expr) -> pl.Expr:
-    """Whether one dividend is another in fewer digits, as 0.21 is 0.205."""
-    fits = (
-        (short == short.round(digits)) & ((short - exact).abs() <= 0.5001 * 10.0**-digits)
-        for digits in (2, 3, 4)
-    )
-    return pl.any_horizontal(fits) & near(short, exact, _ROUNDED_AT_MOST)
 
 
 def _merge(pending: Transaction, reports: pl.DataFrame) -> list[str]:
@@ -338,7 +253,13 @@ def _merge(pending: Transaction, reports: pl.DataFrame) -> list[str]:
     if both.is_empty():
         pending.upsert("actions", new.sort(_KEY), _KEY)
         return []
-    both = _compared(pending.state, both)
+    # Only the vendor of the daily bars overrules another, or two would take turns every night.
+    homes = pending.state.series(_DAILY).select("instrument", home="vendor")
+    vendor = pl.col("vendor")
+    outranked = (vendor != pl.col("vendor_stored")) & vendor.ne_missing(pl.col("home"))
+    fixed = pl.col("fixed_stored").fill_null(False) & ~pl.col("fixed")
+    both = with_agreement(pending.state, both.join(homes, "instrument", "left"))
+    both = both.with_columns(wins=~fixed & ~outranked.fill_null(False))
     certainty, stored_certainty = (
         2 * pl.col(f"close{side}").is_not_null() + (pl.col(f"basis{side}") == "raw")
         for side in ("", "_stored")
@@ -351,7 +272,7 @@ def _merge(pending: Transaction, reports: pl.DataFrame) -> list[str]:
     )
     pending.upsert("actions", pl.concat([new, replacing.select(new.columns)]).sort(_KEY), _KEY)
     # A vendor that revises its own report disputes nobody.
-    revised = (pl.col("vendor") == pl.col("vendor_stored")).fill_null(False)
+    revised = (vendor == pl.col("vendor_stored")).fill_null(False)
     overruled = replacing.filter(~pl.col("agree"), ~revised)
     pending.upsert("actions", overruled.select(*_KEY, disputed="amount_stored"), _KEY)
     disputed = pending.state.instruments.show_tickers(both.filter(~pl.col("agree")), "instrument")
@@ -369,11 +290,3 @@ def _disagreement(row: dict[str, Any]) -> str:
         f"sources disagree on {row['instrument']}'s {row['kind']} of {row['ex_date']}: "
         f"this one gives {new}, and {outcome}"
     )
-
-
-def _slipped_splits(state: State, reports: pl.DataFrame) -> list[str]:
-    pairs = slipped_splits(reports, state.frame("actions"))
-    return [
-        f"sources disagree on the day of {symbol}'s split, {first} or {last}; fix the wrong one"
-        for symbol, first, last in state.instruments.show_tickers(pairs, "instrument").rows()
-    ]

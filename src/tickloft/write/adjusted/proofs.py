@@ -69,7 +69,9 @@ class Action(NamedTuple):
     day: int
     kind: str
     amount: float
-    close_before: float | None = None  # in the download that lists it
+    # The closes before the ex-date and of it, in the download that lists the action.
+    close_before: float | None = None
+    close: float | None = None
 
 
 class SharedBar(NamedTuple):
@@ -205,10 +207,9 @@ def adj_ratio_across(left: Bar, right: Bar, between: Sequence[Action], basis: st
     """
     step = dividends = 1.0
     for action in between:
-        if action.kind == "dividend" and basis == "raw":
-            dividends *= dividend_factor(right.close, action.amount)
-        elif action.kind == "dividend":
-            dividends *= max(1 - action.amount / left.close, 0.01)
+        if action.kind == "dividend":
+            net = right.close if basis == "raw" else left.close - action.amount
+            dividends *= dividend_factor(net, action.amount) if net > 0 else 1.0
         elif action.kind == "factor":
             step *= action.amount
         elif basis == "raw":
@@ -223,21 +224,23 @@ def split_of(actions: Sequence[Action]) -> float:
     return math.prod(action.amount for action in actions if action.kind == "split")
 
 
-def price_factor(actions: Sequence[Action], basis: str, last_close: float) -> float:
+def price_factor(
+    actions: Sequence[Action], basis: str, last_close: float, *, by_ex_close: bool = False
+) -> float:
     """What a download's actions multiply earlier prices by.
 
-    Vendors take a dividend as a share of the close before it. Where the download has no such
-    close, it is `last_close`, from a download that holds none of these actions.
+    Yahoo measures a dividend against the close before it, less the dividend. Where the download
+    has no such close, it is `last_close`, from one that holds none of these actions. With
+    `by_ex_close` it is measured against the ex-date's close, as other vendors do.
     """
     split, factor = split_of(actions), 1.0
     for action in reversed(actions) if basis == "all" else ():
         if action.kind == "factor":
             factor *= action.amount
-        elif action.kind == "dividend" and action.close_before and action.close_before > 0:
-            net = action.close_before / factor  # the dividend is off this close already
-            factor *= dividend_factor(net, action.amount)
-        elif action.kind == "dividend" and last_close / split > action.amount:
-            factor *= 1 - action.amount * split / last_close
+        elif action.kind == "dividend":
+            close = (by_ex_close and action.close) or action.close_before
+            net = close / factor if close else last_close / split - action.amount
+            factor *= dividend_factor(net, action.amount) if net > 0 else 1.0
     return 1.0 if basis == "raw" else factor / split
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -32,7 +31,7 @@ from tickloft.write.adjusted.dividend_units import (
 from tickloft.write.adjusted.proofs import SAME, Proof, Scale, shared_proof
 from tickloft.write.adjusted.stored import DAY_STATED, SYNC, StoredSeries, stated_by, stated_day
 from tickloft.write.adjusted.top_up import TopUp, UnprovenError
-from tickloft.write.identity.checks import BASIS_ANSWERS
+from tickloft.write.identity.checks import BASIS_ANSWERS, Labels
 from tickloft.write.rows.bars import OLDER
 from tickloft.write.rows.spool import IncomingRows, SortedRows
 from tickloft.write.staging import STAMP, as_text
@@ -110,8 +109,7 @@ def rebase(state: State, unit: Unit, rows: IncomingRows, mapper: Mapper = map) -
         return done
     stored, incoming = [], []
     for key, pieces in series.sampler.pieces(rows, spans, unit.actions, unit.lists_actions).items():
-        calendar = unit.labels.calendar or series.calendar(key)
-        top_up = TopUp(series, key, pieces, (stated, stated_by(write.options)), calendar)
+        top_up = TopUp(series, key, pieces, (stated, stated_by(write.options)), unit.labels)
         try:
             found = top_up.rescaling()
         except UnprovenError as error:
@@ -163,8 +161,9 @@ def rebase_pair(
     Raises `UnprovenError` if they come from two downloads whose scales cannot be compared.
     `answer` is the user's APPEND or LAST.
     """
-    bases = state.series(shape).filter(pl.col("instrument").is_in([earlier, later]))["basis"]
-    basis, table = next(iter(bases), None) or "raw", state.table(shape.table)
+    labels = state.series(shape).filter(instrument=later).select("basis", "vendor")
+    basis, vendor = labels.row(0) if len(labels) else (None, None)
+    basis, table = basis or "raw", state.table(shape.table)
     if not {earlier, later} <= _adjusted_keys(state, shape, basis):
         return state
     series = StoredSeries(state, shape, basis, sorted([earlier, later]))
@@ -179,7 +178,7 @@ def rebase_pair(
     stated = own.adjusted_to if own.adjusted_by in (DAY_STATED, SYNC) else None, own.adjusted_by
     if answer:
         stated = None, answer
-    found = TopUp(series, earlier, pieces[earlier], stated, series.calendar(earlier)).rescaling()
+    found = TopUp(series, earlier, pieces[earlier], stated, Labels(vendor=vendor)).rescaling()
     both = (earlier, found.until, found.stored), (later, LATEST, found.inputs[0])
     due = [
         (key, until, None, found.day, *scale) for key, until, scale in both if scale.changes_prices
@@ -300,15 +299,10 @@ def _with_series_rescaled(
 
 
 def _note(what: str, state: State, scales: pl.DataFrame) -> str:
-    factors: dict[str, list[str]] = defaultdict(list)
-    for key, price, adj in (
-        scales.unique("symbol", keep="first", maintain_order=True)
-        .select("symbol", "_price", "_adj")
-        .rows()
-    ):
-        changes = factors[state.instruments.symbol_of(key)]
-        changes += [f"prices x {price:.8g}"] if price != 1 else []
+    named = []
+    for key, price, adj in scales.unique("symbol", keep="first")["symbol", "_price", "_adj"].rows():
+        changes = [f"prices x {price:.8g}"] if price != 1 else []
         changes += [f"adj_close x {adj:.8g}"] if adj != price else []
-    named = [f"{symbol} ({', '.join(changes)})" for symbol, changes in sorted(factors.items())]
+        named.append(f"{state.instruments.symbol_of(key)} ({', '.join(changes)})")
     more = f" and {len(named) - _NAMED_IN_NOTES:,} more" if named[_NAMED_IN_NOTES:] else ""
-    return f"{what}: {', '.join(named[:_NAMED_IN_NOTES])}{more}."
+    return f"{what}: {', '.join(sorted(named)[:_NAMED_IN_NOTES])}{more}."

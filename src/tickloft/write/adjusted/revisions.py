@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from datetime import date
 from functools import cached_property
 
 import polars as pl
 
 from tickloft.errors import Answer, ConflictError
+from tickloft.kernels.disputes import near
+from tickloft.market.actions import DIVIDEND_SLIP_DAYS, NO_ACTION, changes_nothing
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE
@@ -14,17 +17,19 @@ from tickloft.store.state import State
 from tickloft.store.transaction import Transaction
 from tickloft.write.adjusted.actions import (
     add_actions,
-    from_one_vendors_bars,
     one_per_row,
     reports_of,
-    twins,
+    stored_actions,
+    with_agreement,
 )
 from tickloft.write.unit import Unit
 
 _KEY = ["instrument", "ex_date", "kind"]
 _INPUT = [SOURCE, "instrument"]
 _DAILY = Shape.bars(DAY)
-_HALF_A_QUARTER = 45  # days; an equal dividend that is further away is most likely the next one
+_HALF_A_QUARTER = 45  # days; an equal action that is further away is most likely the next one
+_DAILY_YIELD = 5e-4  # a fund that pays no more than this may well pay the same again tomorrow
+_ROUNDED_AT_MOST = 0.03  # as when a dividend of 0.205 is reported as 0.21
 _NOTES = 10
 _BOTH_REAL = Answer("These are two actions, and both count", {"append": True})
 
@@ -43,59 +48,91 @@ class Revision:
 
     def questions(self) -> dict[int, Exception]:
         """The inputs with a new action that may be a stored one on another day, by SOURCE."""
-        options, state, current = self._unit.write.options, self._state, self._current
-        if current is None or current.is_empty() or options.append or options.synced or options.fix:
+        options, current = self._unit.write.options, self._current
+        if current is None or options.append or options.fix:
             return {}
-        if len(withdrawn := self._unlisted.filter("is_newer")):
-            state = state.with_frame(
-                "actions", state.frame("actions").join(withdrawn, _KEY, "anti")
+        if current.is_empty() or self._state.frame("actions").is_empty():
+            return {}
+        failures: dict[int, Exception] = {}
+        for source, key, day, kind, amount, stored in self._twins(current).rows():
+            symbol = self._state.instruments.symbol_of(key)
+            message = (
+                f"{self._unit.write.names[source]}: gives {symbol} a {kind} of {amount:g} on "
+                f"{day}, but one like it is stored for {stored}"
             )
-        if state.frame("actions").is_empty():
-            return {}
+            if options.synced:
+                choices = _settlements(symbol, kind, amount, day, stored)
+            else:
+                message += "; if they are one action, cancel it on the wrong day with `fix`"
+                choices = [_BOTH_REAL]
+            failures[source] = ConflictError(message, choices=choices)
+        return failures
+
+    def _twins(self, current: pl.DataFrame) -> pl.DataFrame:
+        """SOURCE, key and amount of each new report that is like a stored action, and its day."""
+        options, amount = self._unit.write.options, pl.col("amount")
         reports = reports_of(
             current.filter(pl.col("fixed").ne_missing(True)), self._unit.labels, SOURCE
         )
+        new = reports.join(self._state.frame("actions"), _KEY, "anti")
+        stored = stored_actions(self._state).join(new, ["instrument", "kind"], "semi")
+        stored = stored.join(self._unlisted.select(*_KEY, "is_newer"), _KEY, "left")
+        stored = stored.filter(~changes_nothing(), pl.col("is_newer").ne_missing(True))
+        is_dividend = pl.col("kind") == "dividend"
+        slip = pl.duration(
+            days=pl.when(is_dividend).then(DIVIDEND_SLIP_DAYS).otherwise(_HALF_A_QUARTER)
+        )
+        # An instrument that is known to have actions so close together raises no more doubt.
+        gap = pl.col("ex_date").diff().over("instrument", "kind", order_by="ex_date")
+        stored = stored.filter(~(gap <= slip).any().over("instrument", "kind"))
+        pairs = new.sort("ex_date").join_asof(
+            stored.join(reports, _KEY, "anti").with_columns(stored_date="ex_date").sort("ex_date"),
+            on="ex_date",
+            by=["instrument", "kind"],
+            strategy="nearest",
+            tolerance=f"{_HALF_A_QUARTER}d",
+            suffix="_stored",
+            check_sortedness=False,
+        )
+        one_vendors_bars = pl.col("vendor").eq_missing(pl.col("vendor_stored")) & (
+            pl.col("came_with") == pl.col("came_with_stored")
+        )
         # A vendor's prices show each of its splits, and a dated download answers for its own days.
-        in_doubt = (pl.col("kind") == "dividend") & (options.adjusted_to is None)
-        found = [twins(state, reports).filter(in_doubt | ~from_one_vendors_bars())]
-        if len(self._unlisted) > len(withdrawn):
-            found.append(twins(state, reports, _HALF_A_QUARTER, among=self._unlisted))
-        return {
-            source: ConflictError(
-                f"{self._unit.write.names[source]}: gives {state.instruments.symbol_of(key)} a "
-                f"{kind} of {amount:g} on {day}, but one like it is stored for {stored}; if they "
-                "are one action, cancel it on the wrong day with `fix`",
-                choices=[_BOTH_REAL],
-            )
-            for pairs in found
-            for source, key, day, kind, amount, stored in pairs.select(
-                SOURCE, *_KEY, "amount", "stored_date"
-            ).rows()
-        }
+        is_dated = options.adjusted_to is not None and not options.synced
+        is_vouched = (one_vendors_bars & (~is_dividend | is_dated)).fill_null(False)
+        is_close = (pl.col("ex_date") - pl.col("stored_date")).abs() <= slip
+        # An older download that lacks a stored action may have it on another day, however far off.
+        is_lacked = pl.col("is_newer").is_not_null()
+        pays_daily = is_dividend & (pl.col("close_stored") * _DAILY_YIELD > amount)
+        pays_daily &= pl.col("came_with").is_not_null()
+        pairs = pairs.filter((is_close & ~is_vouched) | is_lacked, ~pays_daily.fill_null(False))
+        if len(pairs):
+            is_rounded = is_dividend & near(amount, pl.col("amount_stored"), _ROUNDED_AT_MOST)
+            pairs = with_agreement(self._state, pairs).filter(pl.col("agree") | is_rounded)
+        return pairs.select(SOURCE, *_KEY, "amount", "stored_date")
 
     def apply(self, pending: Transaction) -> list[str]:
         """Withdraw what the unit no longer lists, and store what it does. Gives notes."""
-        notes, shown = [], pending.state.instruments.show_tickers
+
+        def noted(actions: pl.DataFrame, what: str) -> list[str]:
+            shown = pending.state.instruments.show_tickers(actions.head(_NOTES), "instrument")
+            return [f"{name}'s {kind} of {day} {what}" for name, day, kind in shown[_KEY].rows()]
+
+        notes = []
         if len(gone := self._unlisted.filter("is_newer").sort(_KEY)):
             kept = pending.state.frame("actions").join(gone, _KEY, "anti", maintain_order="left")
             pending.put("actions", kept)
             pending.upsert("withdrawn_actions", gone.select(*_KEY, until=_as_day("last")), _KEY)
-            notes += [
-                f"{symbol}'s {kind} of {day} is no longer listed"
-                for symbol, day, kind in shown(gone, "instrument").select(_KEY).rows()[:_NOTES]
-            ]
+            notes += noted(gone, "is no longer listed")
         if self._current is not None and len(self._current):
             notes += add_actions(pending, self._unit, self._current)
         if self._outdated is not None:
-            notes += [
-                f"{symbol}'s {kind} of {day} is left out, since a newer download withdrew it"
-                for symbol, day, kind in shown(self._outdated, "instrument").select(_KEY).rows()
-            ][:_NOTES]
+            notes += noted(self._outdated, "is left out, since a newer download withdrew it")
         return notes
 
     @cached_property
     def _outdated(self) -> pl.DataFrame | None:
-        """The reports of actions that a download has withdrawn which ends no earlier."""
+        """The reports of actions that a download as new as theirs, or newer, has withdrawn."""
         withdrawn = self._state.frame("withdrawn_actions")
         if self._reports is None or not self._revises or withdrawn.is_empty():
             return None
@@ -156,6 +193,18 @@ class Revision:
             .join(ends.select("instrument", end="last"), "instrument")
             .select(*_KEY, "last", is_newer=pl.col("last") >= pl.col("end"))
         )
+
+
+def _settlements(symbol: str, kind: str, amount: float, day: date, stored: date) -> list[Answer]:
+    """A sync's answers, each of which fixes the action of one day."""
+    return [
+        Answer(text, {"settle": f"{symbol} {fixed} {kind}={to:.12g}"})
+        for text, fixed, to in (
+            (f"it is one action, of {stored}", day, NO_ACTION[kind]),
+            (f"it is one action, of {day}", stored, NO_ACTION[kind]),
+            ("these are two actions", day, amount),
+        )
+    ]
 
 
 def _as_day(stamp: str) -> pl.Expr:

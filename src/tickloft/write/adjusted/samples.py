@@ -127,7 +127,7 @@ class Sampler:
     def _compared(
         self, rows: IncomingRows, spans: pl.DataFrame, listed: pl.DataFrame
     ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-        """Each piece's outer bars, its first shared bars, and its closes before its ex-dates."""
+        """Each piece's outer bars, its first shared bars, and its closes around its ex-dates."""
         keys = sorted_keys(spans)
         overlaps = (
             pl.col("first") <= pl.col("stored_last"),
@@ -148,17 +148,20 @@ class Sampler:
             old_bars = self._table.collect(old.drop(ORIGIN))
             both = new.join(old_bars, ["symbol", "stamp"], maintain_order="left")
             shared.append(both.filter(is_early))
-            closes.append(
-                ex_dates.join_asof(
-                    new.select(*_PIECE, "stamp", "close"),
+            around = ex_dates
+            for strategy, name in (("backward", "close_before"), ("forward", "close")):
+                around = around.join_asof(
+                    new.select(*_PIECE, "stamp", pl.col("close").alias(name)),
                     on="stamp",
                     by=_PIECE,
-                    allow_exact_matches=False,
+                    strategy=strategy,  # type: ignore[arg-type]
+                    allow_exact_matches=strategy == "forward",
                     check_sortedness=False,
-                ).drop_nulls("close")
-            )
-        before = pl.concat(closes).unique([*_PIECE, "day"], keep="last").drop("stamp")
-        return pl.concat(ends).filter(is_outer), pl.concat(shared).filter(is_early), before
+                )
+            closes.append(around.filter(pl.coalesce("close_before", "close").is_not_null()))
+        nearest = pl.col("close_before").drop_nulls().last(), pl.col("close").drop_nulls().first()
+        around = pl.concat(closes).group_by(*_PIECE, "day").agg(nearest)
+        return pl.concat(ends).filter(is_outer), pl.concat(shared).filter(is_early), around
 
     def _neighbours(self, spans: pl.DataFrame, shared: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
         """SOURCE, key and the values of the stored bar next to each span that shares none."""

@@ -14,8 +14,8 @@ from tickloft.market.actions import changes_nothing
 from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
-from tickloft.store.catalog import upsert
-from tickloft.store.lookups.adjusted import adjusted_days, bar_day
+from tickloft.store.catalog import SCHEMAS, upsert
+from tickloft.store.lookups.adjusted import adjusted_days, bar_day, split_steps_to
 from tickloft.store.state import State
 from tickloft.store.versions import VersionLog
 from tickloft.write.adjusted.proofs import Action
@@ -53,6 +53,7 @@ class Series(NamedTuple):
     adjusted_to: int
     adjusted_by: str | None
     lists_actions: bool  # whether all its bars came with columns for actions
+    split_steps_to: int | None
 
 
 class StoredSeries:
@@ -70,14 +71,17 @@ class StoredSeries:
         self.sampler = Sampler(state, shape, basis)
         self.extents = state.extents(shape, keys).select("instrument", "first", "last")
         self._uncommitted = uncommitted
-        facts = state.series(shape).select("instrument", "adjusted_by", "lists_actions")
+        facts = state.series(shape).select(
+            "instrument", "adjusted_by", "lists_actions", split_steps_to()
+        )
         days = adjusted_days(state, shape) if keys else {}
         self.of: dict[str, Series] = {}
-        for key, first, last, by, lists in self.extents.join(facts, "instrument").rows():
+        for key, first, last, by, lists, steps_to in self.extents.join(facts, "instrument").rows():
             if lists is None:  # older stores show it only by the actions that came with the bars
                 lists = key in self._with_own_actions
             first_day, last_day = (bar_day(state, shape, key, stamp) for stamp in (first, last))
-            self.of[key] = Series(first_day, last_day, last, days[key], by, lists)
+            steps_to = None if steps_to is None else min(steps_to, last_day)
+            self.of[key] = Series(first_day, last_day, last, days[key], by, lists, steps_to)
 
     @cached_property
     def _with_own_actions(self) -> set[str]:
@@ -161,10 +165,16 @@ def remember_adjustment(
             day = max(day, old.adjusted_to)
         if key in learnt:
             known_by = APPEND if learnt[key] == APPEND else None
-        rows.append((key, shape.table, day, known_by, listing))
-    schema = {"instrument": pl.String, "stored_in": pl.String, "adjusted_to": pl.Int32}
-    schema |= {"adjusted_by": pl.String, "lists_actions": pl.Boolean}
-    facts = pl.DataFrame(rows, schema, orient="row").cast({"adjusted_to": pl.Date})
+        rows.append((key, shape.table, day, known_by, listing, old and old.split_steps_to))
+    names = (
+        "instrument",
+        "stored_in",
+        "adjusted_to",
+        "adjusted_by",
+        "lists_actions",
+        "split_steps_to",
+    )
+    facts = pl.DataFrame(rows, {name: SCHEMAS["series"][name] for name in names}, orient="row")
     return state.with_frame(
         "series", upsert(state.frame("series"), facts, ["instrument", "stored_in"])
     )

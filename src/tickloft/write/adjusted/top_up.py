@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tickloft.errors import Answer, ConflictError
-from tickloft.market.actions import DIVIDEND_SLIP_DAYS, SMALL_SPLITS
+from tickloft.market.actions import DIVIDEND_SLIP_DAYS
 from tickloft.market.calendars import date_of, get_calendar
 from tickloft.market.spans import LATEST
 from tickloft.write.adjusted import proofs
@@ -24,6 +25,7 @@ from tickloft.write.adjusted.stored import (
     UNDATED,
     StoredSeries,
 )
+from tickloft.write.identity.checks import Labels
 
 ONE_DOWNLOAD = Answer("They are on one scale, as parts of one download are", {"append": True})
 SEPARATE = Answer(
@@ -31,6 +33,7 @@ SEPARATE = Answer(
 )
 _CORRECTED = Answer("That bar was corrected, and the scale is the same", {"append": True})
 _HELD_BY = {"raw": (), "splits": ("split",), "all": ("split", "dividend", "factor")}
+_FORMULAS_DIFFER = 5e-4  # by less, it does not matter which formula a vendor has for dividends
 
 
 class UnprovenError(ConflictError):
@@ -66,10 +69,11 @@ class TopUp:
         key: str,
         pieces: Sequence[Piece],
         stated: tuple[int | None, str | None],
-        calendar: str | None,
+        labels: Labels,
     ) -> None:
         """`stated` is the day up to which the pieces are adjusted, and how that is known."""
-        self._stored, self._key, self._pieces, self._calendar = stored, key, pieces, calendar
+        self._stored, self._key, self._pieces = stored, key, pieces
+        self._calendar, self._vendor = labels.calendar or stored.calendar(key), labels.vendor
         self._basis, self._series = stored.basis, stored.of.get(key)
         self._stated_day, self._by = stated
         self._remembered = self._series.adjusted_by if self._series else None
@@ -222,16 +226,15 @@ class TopUp:
             return None
         if not (before := self._stored.sampler.bar_before(self._key, day)):
             return None
+        self.blamed = [piece]
         if self._by is None and self._remembered != LAST and day != series.last_day:
-            self.blamed = [piece]
             raise UnprovenError(
                 f"it lists a {late[0].kind} on {date_of(day)} that the stored bars did not, and "
                 "nothing shows whether those before it hold it; let the download start before then",
                 choices=[ONE_DOWNLOAD, SEPARATE],
             )
         since = proofs.split_of([one for one in piece.actions if one.day > day])
-        price = proofs.price_factor(late, self._basis, before.close / since)
-        return Scale(price, price, proofs.split_of(late), proofs.split_of(late))
+        return self._scale_of(late, before.close / since)
 
     def _check_hole(self, piece: Piece, scale: Scale) -> None:
         """Ask if a piece fills a hole with an action that the bars before the hole may lack."""
@@ -260,7 +263,7 @@ class TopUp:
     # Listed actions
 
     def _side(self, piece: Piece | None, bar: Bar) -> _Side:
-        # An answer that is remembered is about top-ups. Earlier bars are mostly fetched later.
+        # A remembered answer covers top-ups only, since a backfill is usually downloaded later.
         says_last = self._by == LAST or (piece or self._pieces[-1]).tail.day == self._stated_day
         if piece is None:
             assert self._series
@@ -284,7 +287,7 @@ class TopUp:
         ratios = left.bar.adj_ratio, right.bar.adj_ratio
         # Within a day, vendors fill `adj_close` with the close.
         has_ratio = all(ratios) and (self._stored.shape.dated or ratios[0] != 1)
-        if left.day == right.day and ((left.is_dated and right.is_dated) or not has_ratio):
+        if left.day == right.day and left.is_dated and right.is_dated:
             return SAME
         try:
             scale = SAME
@@ -292,7 +295,7 @@ class TopUp:
                 older, newer = (left, right) if left.day <= right.day else (right, left)
                 scale = self._between_days(older, newer)
                 scale = scale if older is left else SAME.over(scale)
-                self._check_later_actions(left, right, scale)
+                self._check_later_actions(left, right)
             if not has_ratio:
                 return scale
             between = self._listed(left.bar.day, right.bar.day, right, needs_closes=False)
@@ -311,31 +314,24 @@ class TopUp:
             scale = scale._replace(shares=proofs.split_of(right.piece.actions))
         return scale._replace(adj=scale.price * moved)
 
-    def _check_later_actions(self, left: _Side, right: _Side, scale: Scale) -> None:
-        """Ask if a side may be cut from a later download, and an action came after both."""
-        day, today = max(left.day, right.day), (datetime.now(UTC).date() - date_of(0)).days
-        held = _HELD_BY[self._basis]
-        later = [one for one in self._known if day < one.day <= today and one.kind in held]
-        step = right.bar.close / (left.bar.close * scale.price)
-        is_ordinary = step < 0 or SMALL_SPLITS[0] < step < SMALL_SPLITS[1]
-        if self._by == SYNC or (is_ordinary and not later):
+    def _check_later_actions(self, left: _Side, right: _Side) -> None:
+        """Ask if a side may be cut from a later download, which holds actions that it cannot list.
+
+        That is ruled out if its day is known, or if it was written before the next session.
+        """
+        day = max(left.day, right.day)
+        today = get_calendar(self._calendar or ASSUMED_CALENDAR).day_of(time.time_ns())
+        # An action of today is met by the next top-up, which lists it and so asks.
+        if self._by == SYNC or not self._first_unlisted_session(day, today, (today, today)):
             return
-
-        def may_hold_more(side: _Side) -> bool:
-            if side.is_dated or not self._first_unlisted_session(day, today, (today, today)):
-                return False
-            return bool(side.piece) or not self._stored.was_written_before(self._key, day + 1)
-
-        if may_hold_more(left) or may_hold_more(right):
-            action = "a later split, as the step in prices suggests"
-            if later:
-                action = f"the {later[0].kind} of {date_of(later[0].day)}"
-            raise UnprovenError(
-                f"it shares no bar with the bars that it meets at {date_of(left.bar.day)}, so "
-                f"nothing shows whether just one side holds {action}; if it may, let the download "
-                "overlap them by one finished bar",
-                choices=[ONE_DOWNLOAD, SEPARATE],
-            )
+        for side in (side for side in (left, right) if not side.is_dated):
+            if side.piece or not self._stored.was_written_before(self._key, day + 1):
+                raise UnprovenError(
+                    f"it shares no bar with the bars that it meets at {date_of(left.bar.day)}, so "
+                    f"nothing shows whether just one side holds an action after {date_of(day)}; "
+                    "if it may, let the download overlap them by one finished bar",
+                    choices=[ONE_DOWNLOAD, SEPARATE],
+                )
 
     def _is_still_one_download(self, right: _Side) -> bool:
         """Whether the user's earlier answer can hold. No download has bars of a later day."""
@@ -359,7 +355,7 @@ class TopUp:
                 f"{date_of(first.day)}",
                 choices=[ONE_DOWNLOAD, SEPARATE],
             )
-        for day, kind, _, close_before in actions if self._by != SYNC else ():
+        for day, kind, _, close_before, _ in actions if self._by != SYNC else ():
             unpriced = kind == "dividend" and close_before is None
             if unpriced and self._first_unlisted_session(older.bar.day, day, (day, day)):
                 raise UnprovenError(
@@ -367,7 +363,24 @@ class TopUp:
                     "size; write that day first, or let the download overlap by one finished bar",
                     choices=[ONE_DOWNLOAD],
                 )
-        price = proofs.price_factor(actions, self._basis, older.bar.close)
+        return self._scale_of(actions, older.bar.close)
+
+    def _scale_of(self, actions: list[Action], last_close: float) -> Scale:
+        """What these actions did to the bars before them, of which `last_close` is the last."""
+        factor_of = partial(proofs.price_factor, basis=self._basis, last_close=last_close)
+        price, other = factor_of(actions), factor_of(actions, by_ex_close=True)
+        if self._vendor != "yahoo" and abs(other / price - 1) > _FORMULAS_DIFFER:
+            # The user may have said what a dividend did, by storing a factor for its day.
+            said = {one.day: one for one in self._known if one.kind == "factor"}
+            told = [said.get(one.day, one) if one.kind == "dividend" else one for one in actions]
+            stated = factor_of(told)
+            if told == actions or min(abs(stated - price), abs(stated - other)) > _FORMULAS_DIFFER:
+                raise UnprovenError(
+                    f"its actions from {date_of(actions[0].day)} on multiply earlier prices by "
+                    f"{price:.6g} or {other:.6g}, by its vendor's formula for dividends; let the "
+                    "download overlap by one finished bar, or first store the dividend's `factor`"
+                )
+            price = stated
         split = proofs.split_of(actions)
         return Scale(price, price, split, split)
 
@@ -380,7 +393,7 @@ class TopUp:
             span = (piece.head.day, piece.tail.day) if piece.lists_actions else None
         else:
             assert series
-            actions = [self._with_close(one, lister) for one in stored] if needs_closes else stored
+            actions = [self._with_closes(one, lister) for one in stored] if needs_closes else stored
             span = (min(lister.bar.day, until), series.last_day) if series.lists_actions else None
         missed = self._first_unlisted_session(since, until, span)
         if missed is None:
@@ -399,10 +412,10 @@ class TopUp:
             choices=[ONE_DOWNLOAD],
         )
 
-    def _with_close(self, action: Action, lister: _Side) -> Action:
-        before = self._stored.sampler.bar_before(self._key, action.day)
-        is_own = before and before.day >= lister.bar.day
-        return action._replace(close_before=before.close if before and is_own else None)
+    def _with_closes(self, action: Action, lister: _Side) -> Action:
+        bars = (self._stored.sampler.bar_before(self._key, action.day + n) for n in (0, 1))
+        before, on = (bar.close if bar and bar.day >= lister.bar.day else None for bar in bars)
+        return action._replace(close_before=before, close=on)
 
     def _first_unlisted_session(
         self, since: int, until: int, span: tuple[int, int] | None
