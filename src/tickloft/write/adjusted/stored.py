@@ -138,12 +138,14 @@ def remember_adjustment(
     stated, by = stated_day(options), stated_by(options)
     if not (gained_rows or by or learnt):
         return state
+    series = state.series(shape).filter(
+        pl.col("basis").is_in(["splits", "all"]) | pl.col("columns").list.contains("adj_close")
+    )
+    if series.is_empty():
+        return state
     lists = pl.col(SOURCE).is_in(list(unit.lists_actions))
     spans = unit.spans.group_by(instrument="symbol").agg(
         pl.min("first"), pl.max("last"), lists=lists.all()
-    )
-    series = state.series(shape).filter(
-        pl.col("basis").is_in(["splits", "all"]) | pl.col("columns").list.contains("adj_close")
     )
     spans = spans.join(series, "instrument", "semi")
     if spans.is_empty():
