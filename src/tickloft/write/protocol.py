@@ -52,7 +52,7 @@ def check(state: State, unit: Unit) -> dict[int, Exception]:
     if not unit.shape.interval:
         failures |= basis_conflicts(state, unit.shape, unit.spans, None, names, unit.labels.basis)
     if not options.replace:
-        failures |= market_conflicts(state, unit.claims, names, unit.labels)
+        failures |= market_conflicts(state, unit.claims, names, unit.labels, synced=options.synced)
     return failures | listing_conflicts(state, unit.shape, unit.spans, names)
 
 
