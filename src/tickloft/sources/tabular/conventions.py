@@ -15,9 +15,8 @@ from tickloft.sources.tabular.columns.markers import without_markers
 from tickloft.sources.tabular.columns.roles import PRICED, VALUES
 from tickloft.sources.tabular.columns.sequence import runs_backwards
 from tickloft.sources.tabular.options import Kind
-from tickloft.sources.tabular.times.questions import DoubtError
-from tickloft.sources.tabular.times.session_fit import StampVolumes, check_starts, check_stated_utc
-from tickloft.sources.tabular.times.trading_days import DayStamps
+from tickloft.sources.tabular.times.session_fit import Activity, looks_local, proves_ends
+from tickloft.sources.tabular.times.trading_days import proves_a_day_later
 
 
 class Vetted(NamedTuple):
@@ -58,22 +57,11 @@ def vet(rows: pl.DataFrame, shape: Shape, calendar: str | None, name: str) -> Ve
 def _misfit(rows: pl.DataFrame, shape: Shape, calendar: Calendar) -> str | None:
     """How the stamps would have to be read to fit the calendar; None if nothing is amiss."""
     stamps = rows["time"].to_physical().cast(pl.Int64) * shape.unit_ns
-    if shape.interval == DAY:
-        days = DayStamps(np.unique(stamps), None, DAY, calendar, dated=True)
-        try:
-            return "a day later" if days.shift() >= DAY_NS else None
-        except DoubtError:
-            return None
+    if shape.interval == DAY and proves_a_day_later(np.unique(stamps) // DAY_NS, calendar):
+        return "a day later"
     if shape.dated or calendar.name == "24/7":
         return None
-    activity = StampVolumes.of(stamps, None, shape.interval.nanoseconds if shape.interval else None)
-    try:
-        check_stated_utc(activity, calendar)
-    except DoubtError:
+    activity = Activity.of(stamps, rows, shape.interval.nanoseconds if shape.interval else None)
+    if looks_local(activity, calendar):
         return f"if their UTC clocks are read as {calendar.zone} time"
-    try:
-        if shape.interval:
-            check_starts(activity, calendar)
-    except DoubtError as doubt:
-        return "as the ends of bars" if doubt.proven else None
-    return None
+    return "as the ends of bars" if shape.interval and proves_ends(activity, calendar) else None

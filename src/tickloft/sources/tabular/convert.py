@@ -16,6 +16,7 @@ from tickloft.sources.tabular.columns.cleaning import SIGNED_SIZE, Cleaner, rema
 from tickloft.sources.tabular.columns.names import name_key, names_end
 from tickloft.sources.tabular.columns.roles import PRICED, TEXTS, VALUES
 from tickloft.sources.tabular.columns.sequence import SERIAL_NAMES, RunningTotal, TieOrder
+from tickloft.sources.tabular.containers.filenames import named_parts
 from tickloft.sources.tabular.layouts.crsp import SHARE_COUNTS
 from tickloft.sources.tabular.layouts.known import download_market
 from tickloft.sources.tabular.layouts.rewrites import rewritten
@@ -44,9 +45,11 @@ class TableConversion:
     def __init__(self, table: RawTable, options: ReadOptions, kind: Kind | None = None) -> None:
         table = on_given_day(rewritten(table, options), options)
         self.table, self._options, layout = table, options, table.layout
-        if layout.exchange and not options.symbol:
-            table.facts = pl.DataFrame({"exchange": [layout.exchange] * len(table.names)})
-            table.facts = table.facts.with_row_index(SOURCE)
+        venues = [
+            named_parts(n, layout).get("exchange") or layout.exchange for n in table.file_names
+        ]
+        if any(venues) and not options.symbol:
+            table.facts = pl.DataFrame({"exchange": venues}).with_row_index(SOURCE)
         like_an_export = layout.name == "tickloft" and bool(table.file_names)
         self.feed = Feed(
             table.names,
@@ -201,7 +204,7 @@ class TableConversion:
                 if shape.interval:
                     self._spacing.confirm(rows, shape.interval)
                 if not shape.dated:
-                    self.timeline.check_seasons(rows, shape.interval)
+                    self.timeline.check_seasons(rows)
             yield self._finish(plan, rows)
             self._conclude()
 
@@ -216,14 +219,20 @@ class TableConversion:
             rows = self.timeline.with_instants(rows, shape, self._cleaner.reject)
             if self.timeline.has_auctions:
                 rows = self._with_auctions_folded(plan, rows)
-            rows = rows if shape.interval else self._ties.oldest_first(rows)
+            if not shape.interval:
+                rows = self._ties.oldest_first(rows)
         kept = {name: rows[f"_{at}"] for at, name in enumerate(plan.extras)}
         if self._cleaner.keeps_signs:
             kept["signed_size"] = rows[SIGNED_SIZE]
         if self._total:
-            totals, rows = rows[self._total.name], self._total.steps(rows)
+            totals = rows[self._total.name]
+            rows = self._total.steps(rows, self._reading.trading_days(rows))
             kept.setdefault("running_volume", totals)
             remark(self.feed, "the volumes are running totals, so each row got its own part")
+            if rows[self._total.name].null_count() > totals.null_count():
+                remark(
+                    self.feed, "where the totals do not show a row's own part, it was left empty"
+                )
         if "volume" in rows and str(shape.interval) == "1mo":
             rows = rows.with_columns(pl.col("volume") * self.table.layout.monthly_lots)
         kept |= self._apply_share_factors(plan, rows, kept)
@@ -290,6 +299,10 @@ class TableConversion:
         for sources in self._rows.left_out:
             self._cleaner.count_skipped(sources)
         self._cleaner.report_bad_rows()
+        if self._ties.backwards:
+            remark(
+                self.feed, "the rows run newest first, so those that share a stamp were reversed"
+            )
         if reused := self._reference.reused_tickers():
             remark(
                 self.feed,

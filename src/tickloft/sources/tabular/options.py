@@ -114,18 +114,11 @@ def zone_and_offset(clock: str) -> tuple[str, int]:
 
     Many brokers' clocks are America/New_York+07:00, which is no country's zone.
     """
-    offset = _seconds(clock[-6:])
-    return (clock, 0) if offset is None else (clock[:-6] or "UTC", offset)
-
-
-def _seconds(zone: str) -> int | None:
-    """Seconds east of UTC, for a zone spelt like +05:30."""
-    hours, colon, minutes = zone[1:3], zone[3:4], zone[4:]
-    if zone[:1] in ("+", "-") and colon == ":" and len(minutes) == 2:
-        digits = hours + minutes
-        if digits.isascii() and digits.isdigit() and int(hours) < 24 and int(minutes) < 60:
-            return (int(hours) * 3600 + int(minutes) * 60) * (1 if zone[0] == "+" else -1)
-    return None
+    match = re.fullmatch(r"(.*)([-+])([01][0-9]|2[0-3]):([0-5][0-9])", clock)
+    if not match:
+        return clock, 0
+    zone, sign, hours, minutes = match.groups()
+    return zone or "UTC", 3600 * int(sign + hours) + 60 * int(sign + minutes)
 
 
 def is_zone(name: str) -> bool:

@@ -9,14 +9,14 @@ from itertools import islice
 
 import polars as pl
 
-from tickloft.errors import Answer, Call, InputError
+from tickloft.errors import Call, InputError
 from tickloft.market.intervals import DAY_NS, SECOND_NS, Interval
 from tickloft.market.schema import BAR_VALUES, PRICES
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.columns.doubts import (
     check_not_snapshots,
-    check_one_currency,
     check_one_instrument,
+    check_one_listing,
     left_empty,
 )
 from tickloft.sources.tabular.columns.names import names_date
@@ -57,14 +57,13 @@ from tickloft.sources.tabular.times.stamps import (
     Notation,
     add_clock,
     as_nanoseconds,
+    epoch_answers,
     first_value,
     holds_dates,
     is_clock,
     read_stamps,
     settle_notation,
 )
-
-_EPOCH_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 @dataclass
@@ -191,7 +190,7 @@ def make_plan(
     if (first := rows.first) is None:
         return None
     columns = find_columns(table, options, kind)
-    if kind is None and columns.kind != "ticks" and "symbol" in columns.roles:
+    if kind is None and "symbol" in columns.roles:
         refuse_contracts(table, options, first[cell(columns.roles["symbol"])])
     at, clock = _time_columns(table, columns, first)
     before = options.before.get("date_format")
@@ -213,10 +212,7 @@ def make_plan(
         raise table.error(
             f"its times, such as {show(first_value(written))}, have no date (if they are a "
             "spreadsheet's days, name the column date)",
-            choices=[
-                Answer(f"They count {name} from 1970", {"date_format": unit})
-                for unit, name in _EPOCH_UNITS.items()
-            ],
+            choices=epoch_answers(),
         )
 
     roles = {**columns.roles, "time": at, **({} if clock is None else {"clock": clock})}
@@ -281,8 +277,9 @@ def make_plan(
     numbers = [index for index in spare if index not in roles.values()]
     numbers = [index for index in numbers if types.get(cell(index), pl.String()).is_numeric()]
     notes += left_empty(table, columns.kind, roles, numbers)
-    if "currency" in roles and not roles.keys().isdisjoint(PRICED[columns.kind]):
-        check_one_currency(table, rows.survey(), roles, options)
+    for role in ("currency", "exchange") if columns.kind == "bars" else ("currency",):
+        if role in roles and not roles.keys().isdisjoint(PRICED[columns.kind]):
+            check_one_listing(table, rows.survey(), roles, options, role)
     priced = next((roles[role] for role in PRICED[columns.kind] if role in roles), None)
     return TablePlan(
         columns.kind,

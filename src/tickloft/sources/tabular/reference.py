@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import polars as pl
 
+from tickloft.errors import Answer
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.columns.roles import ACTIONS
 from tickloft.sources.tabular.layouts.crsp import actions_of
+from tickloft.sources.tabular.times.questions import DoubtError
 
 _NO_ACTION = {"split": [0.0, 1.0], "dividend": [0.0], "factor": [1.0]}
 _SERIES = (SOURCE, "symbol")
@@ -90,6 +92,17 @@ class Reference:
         if moves is not None or self.payouts:
             self._actions.clear()
             days = actions_of(moves, self.payouts)
+            if unclear := days.filter("in_doubt").select("symbol", "ex_date").head(1).rows():
+                raise DoubtError(
+                    f"the payout of {unclear[0][0]} on {unclear[0][1]} may be a dividend, a "
+                    "spin-off or the price paid in a merger; DISTCD, FACPR and CFACSHR would tell",
+                    choices=[
+                        Answer(
+                            "Payouts are cash dividends, unless the day's factor equals them",
+                            {"columns": {"dividend": "DIVAMT"}},
+                        )
+                    ],
+                )
             self.add_actions(days, days["ex_date"])
         if not self._actions:
             return None

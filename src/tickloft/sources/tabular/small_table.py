@@ -14,7 +14,7 @@ import polars as pl
 
 from tickloft.errors import InputError
 from tickloft.sources.feed import LINE, SOURCE, Failure
-from tickloft.sources.tabular.columns.names import name_key, role_of
+from tickloft.sources.tabular.columns.names import implies_day_first, name_key, role_of
 from tickloft.sources.tabular.columns.roles import listing
 from tickloft.sources.tabular.containers.documents import (
     is_json,
@@ -191,7 +191,11 @@ def _decimal_mark(
             if (cells[name].str.contains(looks_numeric) | is_missing(cells[name])).all()
             and not is_date(str(first_value(cells[name])))
         ]
-    return settle_mark(table, [cells], numeric, [])
+    # Most verbs that read these tables take no `decimal=`, so commas between cells have to tell.
+    european = any(map(implies_day_first, table.header))
+    return settle_mark(
+        table, [cells], numeric, [], "." if table.separator == "," and not european else None
+    )
 
 
 def _not_too_early(

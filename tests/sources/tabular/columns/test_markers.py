@@ -18,6 +18,7 @@ def test_halted_days_and_unknown_volumes(read):
         (None, 3, 2, 3, 5),
     ]
     assert read.feed.skipped == {0: 2}
+    assert "taken as missing" in read.feed.notes[0]
 
 
 def test_zero_and_less_that_traded_stay(read):
@@ -56,8 +57,22 @@ def test_running_totals(read, order):
     totals = [(0, "A", 10), (1, "B", 7), (2, "A", 15), (3, "B", 9), (4, "A", 30), (86400, "A", 40)]
     lines = [f"{T + at},{symbol},1,{total}\n" for at, symbol, total in totals]
     rows = read("time,symbol,last,total_volume\n" + "".join(lines[::order])).sort("time")
-    assert rows["size"].to_list() == [10, 7, 5, 2, 15, 40]
+    assert rows["size"].to_list() == [10, 7, 5, 2, 15, None]
     assert rows["running_volume"].to_list() == [total for *_, total in totals]
+
+
+@pytest.mark.parametrize(
+    ("calendar", "sizes"), [("XNYS", [5, 5, 2, 20, 3]), (None, [5, 5, None, None, 3])]
+)
+def test_a_total_restarts_with_the_trading_day(read, calendar, sizes):
+    # New York's evening runs past midnight UTC.
+    stamps = ["03T23:58", "03T23:59", "04T00:01", "05T14:00", "06T14:00"]
+    lines = (
+        f"2024-01-{at}Z,1,{total}\n" for at, total in zip(stamps, (5, 10, 12, 20, 3), strict=True)
+    )
+    rows = read("time,last,cum_volume\n" + "".join(lines), calendar=calendar)
+    assert rows["size"].to_list() == sizes
+    assert ("left empty" in str(read.feed.notes)) == (None in sizes)
 
 
 def test_running_totals_across_blocks_from_mid_session(read, tiny_blocks):
@@ -79,12 +94,12 @@ def test_overlapping_files_of_totals_give_the_sizes_of_one(loft, write):
     assert loft.ticks()["size"].to_list() == [100, 10, 20, 10, 20, 40]
 
 
-def test_a_total_that_dips_is_not_counted_again_and_one_that_restarts_is(read):
+def test_a_fall_within_a_day_hides_the_rows_own_volume(read):
     totals = [100, 200, 300, 250, 400, 500, 600, 700, 800, 900, 1000, 30, 50]
     rows = read(
         "time,last,total_volume\n" + "".join(f"{T + n},1,{v}\n" for n, v in enumerate(totals))
     )
-    assert rows["size"].to_list() == [100, 100, 100, None, 150, *[100] * 6, 30, 20]
+    assert rows["size"].to_list() == [100, 100, 100, None, 150, *[100] * 6, None, 20]
 
 
 @pytest.mark.parametrize(("closes", "volume"), [([0.25, 0, -1], ""), ([-0.5, 0, -1], 0)])

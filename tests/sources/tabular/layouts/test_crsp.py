@@ -2,6 +2,8 @@
 
 import pytest
 
+from tickloft import ImportFailedError
+
 OLD = "PERMNO,date,PRC,VOL,CFACPR,DIVAMT"
 NEW = "PERMNO,DlyCalDt,DlyPrc,DlyVol,DlyCumFacPr,DlyOrdDivAmt,DlyNonOrdDivAmt"
 
@@ -34,6 +36,20 @@ def test_each_distribution_counts_once(loft, write, header, before, on_the_day, 
     bars = loft.bars(adjust="all")
     assert len(bars) == 2
     assert bars.select("close", "volume").row(0) == pytest.approx((close, volume))
+
+
+@pytest.mark.parametrize(
+    ("factor", "on_the_day"),
+    [("1", "100,10,1,100"), ("2.5", "40,10,1,20")],
+    ids=["a merger's payment", "a split and a spin-off"],
+)
+def test_a_payout_that_the_columns_do_not_explain_is_a_question(loft, write, factor, on_the_day):
+    path = write(f"{OLD}\n1,20240603,100,10,{factor},\n1,20240604,{on_the_day}\n")
+    with pytest.raises(ImportFailedError, match="2024-06-04 may be a dividend") as failed:
+        loft.import_files(path)
+    (error,) = failed.value.report.failures.values()
+    loft.import_files(path, **error.choices[0].options)
+    assert "dividend" in loft.table("actions")["kind"]
 
 
 def test_a_day_is_repeated_across_blocks(read, tiny_blocks):

@@ -295,3 +295,17 @@ def test_a_crsp_download_cut_anywhere_keeps_its_splits(loft, tmp_path, seed):
     for group in filter(None, (paths[: seed % 4], paths[seed % 4 :])):
         loft.import_files(*group)
     assert loft.bars("A", adjust="splits")["close"].to_list() == pytest.approx([80] * 7)
+
+
+@pytest.mark.parametrize("vendor", ["tradingview", "bhavcopy"])
+def test_one_ticker_on_two_exchanges_is_not_merged(loft, write, vendor):
+    def file(exchange, day):
+        if vendor == "tradingview":
+            return write(f"time,open,high,low,close\n{day},2,4,1,3\n", f"{exchange}_ABB, 1D.csv")
+        return write(f"TradDt,Src,TckrSymb,SctySrs,ClsPric\n{day},{exchange},ABB,EQ,3\n")
+
+    loft.import_files(file("NSE", "2024-07-08"))
+    with pytest.raises(TickloftError, match="exchange BSE"):
+        loft.import_files(file("BSE", "2024-07-09"))
+    loft.import_files(file("NSE", "2024-07-10"))
+    assert len(loft.bars("ABB")) == 2

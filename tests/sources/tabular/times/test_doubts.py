@@ -52,3 +52,45 @@ def test_bars_that_a_column_gives_two_intervals(read):
     with pytest.raises(InputError, match="several intervals"):
         read(text)
     assert len(read(text, where={"interval": "5m"}, interval="5m")) == 2
+
+
+def morning(late, columns):
+    """Five-minute bars from 09:00 to 11:00. Those of regular hours have the wider range."""
+    starts = [datetime(2024, 3, 14, 9) + timedelta(minutes=5 * n) for n in range(24)]
+    rows = [(at + timedelta(minutes=late), 10.9 if n >= 6 else 10.1) for n, at in enumerate(starts)]
+    if columns == "close":
+        return "time,close\n" + "".join(f"{at},10\n" for at, _ in rows[6:])
+    return "time,high,low,close\n" + "".join(f"{at},{high},10,10\n" for at, high in rows)
+
+
+@pytest.mark.parametrize("columns", ["close", "range"])
+def test_ends_in_one_morning_with_no_volume_are_asked_about(read, columns):
+    starts = read(morning(0, columns), calendar="XNYS")["time"]
+    assert starts[-1] == utc(2024, 3, 14, 14, 55)
+    with pytest.raises(InputError, match="ends of bars"):
+        read(morning(5, columns), calendar="XNYS")
+    assert read(morning(5, columns), calendar="XNYS", stamped="end")["time"].equals(starts)
+
+
+def test_a_top_up_may_begin_just_after_the_open(loft, write):
+    loft.import_files(write(morning(0, "close")), calendar="XNYS")
+    loft.import_files(write(morning(5, "close")))
+    assert loft.bars(interval="5m")["time"][-1] == utc(2024, 3, 14, 15)
+
+
+def test_a_few_stamps_at_second_59_prove_nothing(read):
+    with pytest.raises(InputError, match="second 59"):
+        read("time,close\n2024-03-14T14:30:59Z,1\n2024-03-14T14:31:59Z,1\n")
+
+
+@pytest.mark.parametrize("days", [["03.04.2024"], ["03.04.2024", "03.05.2024", "03.06.2024"]])
+def test_dots_alone_do_not_put_the_day_first(read, days):
+    with pytest.raises(InputError, match="day or the month"):
+        read("date,close\n" + "".join(f"{day},1\n" for day in days))
+    assert read("date,close\n03.04.2024,1\n04.04.2024,1\n")["time"][0] == date(2024, 4, 3)
+
+
+@pytest.mark.parametrize("since_midnight", [34_200 * 10**6, 34_200 * 10**9])
+def test_a_count_from_midnight_is_no_epoch(read, since_midnight):
+    with pytest.raises(InputError, match="is not a date"):
+        read(f"time,price\n{since_midnight},1\n")

@@ -75,8 +75,13 @@ class Cleaner:
         self._bad_rows, self._first_bad = 0, ""
         self.keeps_signs: bool | None = None  # whether chunks have `SIGNED_SIZE`
         feed.notes += plan.notes
-        self._distributions = Distributions(list(plan.extras)) if table.layout.midpoints else None
-        if self._distributions:
+        self._distributions = None
+        if table.layout.midpoints:
+            told = (
+                "dividend" in (options.columns or {})
+                or table.layout.roles.get("dividend") != "divamt"
+            )
+            self._distributions = Distributions(list(plan.extras), told=told)
             reference.payouts = self._distributions.payouts
 
     def report_bad_rows(self) -> None:
@@ -167,9 +172,13 @@ class Cleaner:
             return values
         if self.keeps_signs is None:
             self.keeps_signs = self._has_signs(chunk, values)
+        written, midpoints = values, self._table.layout.midpoints
         values = without_markers(
-            values, self._plan.kind, (chunk[SOURCE], symbol), midpoints=self._table.layout.midpoints
+            values, self._plan.kind, (chunk[SOURCE], symbol), midpoints=midpoints
         )
+        priced = (role for role in PRICED[self._plan.kind] if role in values and not midpoints)
+        if any(values[role].null_count() > written[role].null_count() for role in priced):
+            remark(self._feed, "prices of 0 or -1 at which nothing traded were taken as missing")
         for name, at in self._plan.extras.items() if self._plan.kind == "ticks" else ():
             if marks := CANCELLED.get(name_key(name)):
                 cancelled = are_cancelled(chunk[cell(at)], marks)

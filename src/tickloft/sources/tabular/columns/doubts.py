@@ -65,38 +65,36 @@ def check_not_snapshots(
         )
 
 
-def check_one_currency(
-    table: RawTable, chunks: Iterable[pl.DataFrame], roles: dict[str, int], options: ReadOptions
+def check_one_listing(
+    table: RawTable,
+    chunks: Iterable[pl.DataFrame],
+    roles: dict[str, int],
+    options: ReadOptions,
+    role: str,
 ) -> None:
-    """Rows that go back and forth between currencies are two listings, and not one history.
+    """Rows that go back and forth between currencies, or exchanges, are two listings.
 
-    A currency that gives way to another for good stays in its column, by which reads convert.
+    One that gives way to another for good is a change in one history, and stays in its column.
     """
-    if table.is_export or "currency" in (options.columns or {}):
+    if table.is_export or role in (options.columns or {}):
         return
-    series = [SOURCE, *(cell(roles[role]) for role in ("symbol",) if role in roles)]
-    code = pl.col(cell(roles["currency"])).cast(pl.String).str.strip_chars().alias("code")
+    series = [SOURCE, *([cell(roles["symbol"])] if "symbol" in roles else [])]
+    code = pl.col(cell(roles[role])).cast(pl.String).str.strip_chars().alias("code")
     changed = pl.col("code").ne_missing(pl.col("code").shift().over(series))
     runs = pl.concat(chunk.select(*series, code).filter(changed) for chunk in chunks)
     runs = runs.filter(~is_missing(runs["code"])).filter(changed)
     mixed = runs.filter((pl.len() > pl.col("code").n_unique()).over(series))
     if codes := sorted(set(mixed["code"])):
-        name = table.header[roles["currency"]]
+        name, where, told = table.header[roles[role]], options.where or {}, options.columns or {}
+        picks = (
+            Answer(f"Keep only the {c} rows", {"where": {**where, name: c}}) for c in codes[:8]
+        )
+        whole = Answer(
+            "Store the numbers as they are, as one series", {"columns": {**told, role: name}}
+        )
         raise table.error(
-            f"a symbol's prices are in more than one currency ({', '.join(codes[:8])})",
-            choices=[
-                *(
-                    Answer(
-                        f"Keep only the rows in {each}",
-                        {"where": {**(options.where or {}), name: each}},
-                    )
-                    for each in codes[:8]
-                ),
-                Answer(
-                    "Store the numbers unconverted",
-                    {"columns": {**(options.columns or {}), "currency": name}},
-                ),
-            ],
+            f"a symbol's prices have more than one {role} ({', '.join(codes[:8])})",
+            choices=[*picks, whole],
         )
 
 

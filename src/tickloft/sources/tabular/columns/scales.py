@@ -33,7 +33,8 @@ def settle_divisor(
     if not alike(files["whole"]):
         return 1
     large, integers = alike(files["large"]), bool(parts) and _written_as_integers(table, at)
-    # A spreadsheet drops the zeros of 5000.000000000, but no epoch in nanoseconds survives it.
+    # The layout says what integers mean, and their size only raises the question. A spreadsheet
+    # drops the zeros of 5000.000000000, but no epoch in nanoseconds survives it.
     if integers and (epoch or large):
         return parts
     if not (integers or large):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import Answer
-from tickloft.market.intervals import DAY_NS, HOUR_NS
+from tickloft.market.intervals import DAY_NS
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.columns.names import (
     name_key,
@@ -27,7 +27,7 @@ SERIAL_NAMES = ("id", "tradeid", "tid", "aggtradeid", "seq", "sequence", "sequen
 
 
 def runs_backwards(times: pl.Series, symbols: pl.Series | None, serials: pl.Series | None) -> bool:
-    """Whether ticks are listed newest first, those that share a stamp included."""
+    """Whether ticks that share a stamp are listed newest first: stamps fall, and none rises."""
     if times.is_sorted():
         return False
     steps = np.diff(times.to_physical().to_numpy())
@@ -44,10 +44,9 @@ def runs_backwards(times: pl.Series, symbols: pl.Series | None, serials: pl.Seri
         ties=(step == 0).sum(),
         trend=serial_step.filter(step == 0).sign().sum(),
     ).row(0)
-    if rises or not falls:
-        return False
     # A step back or two may be late reports in a list that is otherwise in order.
-    return bool(serial_trend < 0 if serial_trend else falls > 2 or (falls == 2 and ties > 1))
+    by_stamps = falls > 2 or (falls == 2 and ties > 1)
+    return bool(falls and not rises and (serial_trend < 0 if serial_trend else by_stamps))
 
 
 class TieOrder:
@@ -55,7 +54,7 @@ class TieOrder:
 
     def __init__(self, serial: str | None) -> None:
         self._serial = serial
-        self._backwards: set[int] = set()
+        self.backwards: set[int] = set()
 
     def unfinished_tail(self, rows: pl.DataFrame) -> int:
         """How many last rows of a falling list share a stamp, which the next chunk may repeat."""
@@ -65,15 +64,15 @@ class TieOrder:
         return len(recent) - 1 - int((recent != recent[-1]).arg_true()[-1])
 
     def oldest_first(self, rows: pl.DataFrame) -> pl.DataFrame:
-        if rows["time"].is_sorted() and not self._backwards:
+        if rows["time"].is_sorted() and not self.backwards:
             return rows
         parts = {source: rows[part] for source, part in files_of(rows)}
         for source, part in parts.items():
             serials = part[self._serial] if self._serial else None
-            if source in self._backwards or runs_backwards(part["time"], part["symbol"], serials):
-                self._backwards.add(source)
+            if source in self.backwards or runs_backwards(part["time"], part["symbol"], serials):
+                self.backwards.add(source)
                 parts[source] = part.reverse()
-        return pl.concat(parts.values()) if self._backwards & parts.keys() else rows
+        return pl.concat(parts.values()) if self.backwards & parts.keys() else rows
 
 
 def holds_running_total(
@@ -126,12 +125,16 @@ class RunningTotal:
         self.name = name
         self._last: pl.DataFrame | None = None  # each symbol's latest row so far
 
-    def steps(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows with their own volumes, which are null where the totals do not show them."""
+    def steps(self, rows: pl.DataFrame, trading_days: pl.Series) -> pl.DataFrame:
+        """The rows with their own volumes, which are null where the totals do not show them.
+
+        `trading_days` are null for rows whose market is not known.
+        """
         if rows.is_empty():
             return rows
         series, total = (SOURCE, "symbol"), pl.col("total")
-        own = rows.select(*series, "time", wall=as_nanoseconds(rows[WALL]), total=self.name)
+        dates = as_nanoseconds(rows[WALL]) // DAY_NS
+        own = rows.select(*series, "time", day=trading_days, date=dates, total=self.name)
         own = own.with_row_index("at").drop_nulls("total")
         if self._last is not None:
             own = pl.concat([self._last, own], how="diagonal")
@@ -142,22 +145,20 @@ class RunningTotal:
         own = own.with_columns(total=pl.when(~missing).then(total))
         unknown, own = own.filter(total.is_null())["at"], own.drop_nulls("total")
         self._last = own.drop("at").group_by(series).last()
-        before, wall = pl.col("wall").shift().over(series), pl.col("wall")
-        # A night session, which ends after 20:00, counts on into the next morning.
-        new_day = (wall // DAY_NS > before // DAY_NS) & (wall - before > 6 * HOUR_NS)
-        new_day &= before % DAY_NS <= 21 * HOUR_NS
-        own = own.with_columns(step=total.diff().over(series), new_day=new_day.fill_null(False))
-        step = pl.col("step")
+        own = own.with_columns(
+            pl.col("day", "date").diff().over(series), step=total.diff().over(series)
+        )
+        step, new_day, new_date = pl.col("step"), pl.col("day") > 0, pl.col("date") > 0
         # A file that begins in mid-session has the whole morning in its first total.
         opening = pl.when(total <= 10 * step.filter(step > 0).median().over(series)).then(total)
-        # A total that is nearer to zero than to the one before has started again. A smaller fall
-        # is a cancelled trade, which hides the row's own volume.
+        # A total starts again with each trading day. With no calendar, a session may run past
+        # midnight, so only a fall shows that. Any other fall hides the row's own volume.
         size = (
             pl.when(step.is_null())
             .then(opening)
-            .when((total < -step) | pl.col("new_day"))
+            .when(new_day.fill_null(new_date & (step < 0)))
             .then(total)
-            .when(step >= 0)
+            .when((step >= 0) & (new_day.is_not_null() | ~new_date))
             .then(step)
         )
         own = own.select("at", size=size).drop_nulls("at")

@@ -134,9 +134,14 @@ def folder_symbol(path: str, layout: Layout) -> str | None:
     return unquote(match[1]) if match else None
 
 
-def interval_in(file_name: str, layout: Layout) -> Interval | None:
+def named_parts(file_name: str, layout: Layout) -> dict[str, str]:
+    """The groups that the layout's `naming` finds in a file's name."""
     match = re.fullmatch(layout.naming, stem_of(file_name)) if layout.naming else None
-    found = match.groupdict() if match else {}
+    return match.groupdict("") if match else {}
+
+
+def interval_in(file_name: str, layout: Layout) -> Interval | None:
+    found = named_parts(file_name, layout)
     if period := found.get("period"):
         spelt = _PERIODS.get(period, period[1:] + period[0].lower())
     elif every := found.get("every"):

@@ -16,7 +16,8 @@ _DAY = (SOURCE, "symbol", "ex_date")
 class Distributions:
     """Collects payouts, and leaves one row for each security and day."""
 
-    def __init__(self, extras: list[str]) -> None:
+    def __init__(self, extras: list[str], *, told: bool) -> None:
+        """`told` says that the column of dividends is known to hold no merger's payment."""
         place = {name: pl.col(f"_{at}") for at, name in enumerate(extras)}
         nothing = pl.lit(None, pl.Float64)
 
@@ -30,6 +31,9 @@ class Distributions:
         self._is_final = column("facpr", "disfacpr").eq_missing(-1)
         total, price = column("ret", "dlyret"), column("retx", "dlyretx")
         self._yield = (total - price) / (1 + price)  # of the day's cash, on its close
+        # The newer format lists ordinary dividends apart, and returns show them in any format.
+        self._is_ordinary = pl.lit(told) | (self._yield > 1e-5) | (self._code // 1000 == 1)
+        self._marks_mergers = not place.keys().isdisjoint(("facpr", "disfacpr"))
         self._applies = not place.keys().isdisjoint(("dlynonorddivamt", "distcd", "disexdt"))
         self._last: pl.DataFrame | None = None
         self.payouts: list[pl.DataFrame] = []
@@ -46,9 +50,21 @@ class Distributions:
         good = pl.lit(True) if bad is None else ~bad
         # A code's first digit is 2 for a liquidation, 3 for a spin-off and 4 for rights.
         coded = self._code.is_between(2000, 4999).fill_null(False)
+        unsure = ~self._is_ordinary.fill_null(False)
+        as_much_as_a_share = (2 * paid > pl.col("close")).fill_null(True)
+        doubts = {
+            "may_be_spun": unsure & self._code.is_null(),
+            "may_be_merger": unsure & as_much_as_a_share & (not self._marks_mergers),
+        }
         for amount, code, special in ((paid, self._code, coded), (self._other, pl.lit(0.0), False)):
             listed = days.select(
-                *_DAY, "close", amount=amount, code=code, special=special, earned=self._yield
+                *_DAY,
+                "close",
+                amount=amount,
+                code=code,
+                special=special,
+                earned=self._yield,
+                **doubts,
             )
             self.payouts.append(listed.filter(pl.col("amount") > 0, good).drop_nulls(_DAY))
         keys = days.select(*_DAY, "close", security=self._security)
@@ -65,15 +81,14 @@ class Distributions:
 def actions_of(moves: pl.DataFrame | None, payouts: list[pl.DataFrame]) -> pl.DataFrame:
     """Splits, dividends and other factors, with each distribution counted once.
 
-    `moves` has the ratios by which the factors for `prices` and for `shares` fell on a day.
+    `moves` has the ratios by which the factors for `prices` and for `shares` fell on a day. A day
+    is `in_doubt` if the file's columns do not tell whether its payout was a cash dividend.
     """
     if moves is None:
         moves = payouts[0].clear().select(*_DAY, prices="amount", shares="amount")
-    paid = pl.concat(payouts) if payouts else None
-    if paid is None:
-        paid = moves.clear().select(
-            *_DAY, close="prices", amount="prices", special=False, earned="prices"
-        )
+    numbers = dict.fromkeys(("close", "amount", "earned"), "prices")
+    flags = dict.fromkeys(("special", "may_be_spun", "may_be_merger"), False)
+    paid = pl.concat(payouts) if payouts else moves.clear().select(*_DAY, **numbers, **flags)
     paid = paid.group_by(paid.columns, maintain_order=True).len("listings")
     prices, shares, amount = pl.col("prices"), pl.col("shares"), pl.col("amount")
     beyond = (prices / shares.fill_null(1) - 1).round(5)
@@ -89,6 +104,9 @@ def actions_of(moves: pl.DataFrame | None, payouts: list[pl.DataFrame]) -> pl.Da
             dividend=amount.filter(~in_factor).sum(),
             repeated=(amount * pl.col("listings")).filter(~in_factor).sum(),
             spun=in_factor.any(),
+            in_doubt=(
+                ~in_factor & (pl.col("may_be_merger") | (pl.col("may_be_spun") & (beyond != 0)))
+            ).any(),
             cash=(pl.col("earned") * pl.col("close")).first(),
         )
     )
@@ -100,4 +118,6 @@ def actions_of(moves: pl.DataFrame | None, payouts: list[pl.DataFrame]) -> pl.Da
     for other in pl.col("dividend"), pl.col("repeated"):
         nearer = (cash - other).abs() < (cash - dividend).abs()
         dividend = pl.when(nearer).then(other).otherwise(dividend)
-    return days.select(*_DAY, dividend=dividend, split=split.round_sig_figs(6), factor=factor)
+    return days.select(
+        *_DAY, "in_doubt", dividend=dividend, split=split.round_sig_figs(6), factor=factor
+    )

@@ -105,7 +105,15 @@ _HISTDATA = Layout(
     decimal=".",
     vendor="histdata",
 )
-_NSE = Layout("nse", interval="1d", basis="raw", date_order="dmy", series="series", vendor="nse")
+_NSE = Layout(
+    "nse",
+    interval="1d",
+    basis="raw",
+    date_order="dmy",
+    series="series",
+    exchange="NSE",
+    vendor="nse",
+)
 _DATABENTO = Layout(
     "databento",
     naming=r".*\.ohlcv-(?P<every>1[smhd])(?:\.(?P<symbol>.+))?|.*\.(?:trades|tbbo|mb[op].*|bbo.*)",
@@ -418,12 +426,21 @@ LAYOUTS = (
         "tradingview",
         f"^,time,{_OHLC},",
         stem=r".+, \d*[SDWM]?(?:[ _(].*)?",
-        naming=r"(?:(?:FX_IDC|(?:CME|CBOT|COMEX|NYMEX)_MINI|[A-Z0-9]+)_(?:DLY?_|EOD_)?)?"
-        r"(?P<symbol>.+), (?P<every>\d*[SDWM]?).*",
+        # BATS stands for the free feed of any US share, and not for where it is listed.
+        naming=r"(?:(?:BATS|(?P<exchange>FX_IDC|(?:CME|CBOT|COMEX|NYMEX)_MINI|[A-Z0-9]+))_"
+        r"(?:DLY?_|EOD_)?)?(?P<symbol>.+), (?P<every>\d*[SDWM]?).*",
         stamped="start",
+        vendor="tradingview",
     ),
     replace(_NSE, header=_has("symbol", "series", "tottrdqty|ttl_trd_qnty|total traded quantity")),
-    replace(_NSE, header=_has("tckrsymb", "sctysrs"), series="sctysrs"),
+    # The BSE writes this form too, and a column says whose it is.
+    replace(
+        _NSE,
+        header=_has("tckrsymb", "sctysrs"),
+        series="sctysrs",
+        roles={"exchange": "src"},
+        exchange=None,
+    ),
     replace(
         _NSE,
         header=_has("series", r"prev\.? close"),

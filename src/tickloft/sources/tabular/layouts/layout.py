@@ -34,8 +34,8 @@ class Layout:
     stem: str | None = None  # matches the file's name less its suffixes
     path: str | None = None  # searched in the file's whole path, spelt with slashes
 
-    # Finds `symbol` and the interval, `every`, in the stem, if they are there. A group whose
-    # name ends in `suffix` extends the symbol.
+    # Finds `symbol`, `exchange` and the interval, `every`, in the stem, if they are there. A group
+    # whose name ends in `suffix` extends the symbol.
     naming: str | None = None
     symbol_folder: str | None = None  # searched in the path; its group is the symbol
     suffix: str = ""  # extends every symbol that comes from a file's name

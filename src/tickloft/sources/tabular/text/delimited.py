@@ -35,7 +35,6 @@ from tickloft.sources.tabular.text.heading import (
 from tickloft.sources.tabular.text.splitter import Part, Splitter, check_lines, count_byte
 
 BLOCK_BYTES = 24 << 20
-_USUAL_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _SCRIPTS = {
     "gb18030": "Simplified Chinese",
     "cp932": "Japanese",
@@ -43,8 +42,7 @@ _SCRIPTS = {
     "cp950": "Traditional Chinese",
     "cp1251": "Cyrillic",
 }
-_ENCODINGS = [*_USUAL_ENCODINGS, *_SCRIPTS]
-_HEADER_CHARACTERS = 2000
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", *_SCRIPTS]
 
 _AS_SPACES = str.maketrans(dict.fromkeys(BREAKS.values(), " "))
 
@@ -53,12 +51,7 @@ class Text:
     """A CSV file whose heading has been found, and the small files joined to it."""
 
     def __init__(
-        self,
-        item: Input,
-        options: ReadOptions,
-        find: Callable[..., Heading] = find_heading,
-        *,
-        quickly: bool = False,
+        self, item: Input, options: ReadOptions, find: Callable[..., Heading] = find_heading
     ) -> None:
         self.item = item
         self._encoding = _encoding(item, options.encoding)
@@ -175,34 +168,25 @@ def _encoding(item: Input, given: str | None) -> str:
     # A head may stop inside a character, so it is cut after a line of UTF-8 or of UTF-16.
     end = len(item.head) if item.whole or b"\0" in item.head else item.head.rfind(b"\n") + 1
     fits = from_bytes(item.head[:end], cp_isolation=_ENCODINGS, threshold=math.inf)
-    # charset_normalizer's scores mean little for a few words among numbers, so the encoding that
-    # gives the most known column names wins.
-    best = max(
-        fits,
-        key=lambda fit: (_known_names(str(fit)), -_ENCODINGS.index(fit.encoding)),
-        default=None,
-    )
-    if best is None or not _is_plausible(best.encoding, str(best)):
+    # A few words among numbers fit several encodings, and the columns' names show which is meant.
+    texts = {fit.encoding: str(fit) for fit in fits}
+    best = max(_ENCODINGS, key=lambda name: (_known_names(texts.get(name, "")), name in texts))
+    # Nearly any bytes are Windows-1252, but no Western word has four accents in a row.
+    western = best == "cp1252" and not re.search(r"[^\x00-\x7f]{4}", texts[best])
+    if not (best in texts and (best.startswith("utf") or western or _known_names(texts[best]))):
         raise InputError(
             f"{item.name} is not text in UTF-8, UTF-16 or Windows-1252",
             choices=[
                 Answer(f"It is {text}", {"encoding": name}) for name, text in _SCRIPTS.items()
             ],
         )
-    return best.encoding
+    return best
 
 
 def _known_names(text: str) -> int:
-    cells = re.split(r'[,;\t|\r\n"]', text[:_HEADER_CHARACTERS])
-    return len({role_of(each) for each in cells} - {None})
-
-
-def _is_plausible(encoding: str, text: str) -> bool:
-    """Nearly any bytes are Windows-1252, but no Western word has four accents in a row."""
-    if encoding == "cp1252":
-        return not re.search(r"[^\x00-\x7f]{4}", text)
-    ascii_only = text[:_HEADER_CHARACTERS].encode("ascii", "replace").decode()
-    return encoding in _USUAL_ENCODINGS or _known_names(text) > _known_names(ascii_only)
+    """How many known names of columns have letters that only the right encoding gives."""
+    cells = re.split(r'[,;\t|\r\n"]', text[:2000])
+    return len({role_of(each) for each in cells if not each.isascii()} - {None})
 
 
 def _with_breaks(chunk: pl.DataFrame) -> pl.DataFrame:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from tickloft.errors import Answer, Call, InputError, UsageError
 from tickloft.market.schema import PRICES
 from tickloft.sources.tabular.columns.names import TICKER_NAME, name_key, role_of, split_affix
+from tickloft.sources.tabular.columns.other_shapes import STRIKE
 from tickloft.sources.tabular.containers.filenames import stem_of
 from tickloft.sources.tabular.layouts.known import (
     LAYOUT_CLOSES,
@@ -171,8 +172,9 @@ def _best_header(lines: list[str], named: set[str]) -> tuple[int, str] | None:
                 continue
             roles = {_role_in(each) for each in cells} - {None}
             given = named.intersection(map(name_key, cells)) if named else set()
-            priced = given or roles & _PRICED or _names_actions(cells)
-            score = len(roles) + 2 * len(given)
+            struck = any(STRIKE.fullmatch(name_key(each)) for each in cells)
+            priced = given or struck or roles & _PRICED or _names_actions(cells)
+            score = len(roles) + struck + 2 * len(given)
             # C, L and P are also tickers and venues, so a line that has numbers needs more known
             # names to count as a header.
             enough = 3 if any(_kind(each) in "DSEN8" for each in cells[:12]) else 1

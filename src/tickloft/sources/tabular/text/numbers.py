@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import cast
 
@@ -10,7 +11,7 @@ import polars as pl
 
 from tickloft.errors import Answer
 from tickloft.sources.feed import LINE, SOURCE
-from tickloft.sources.tabular.columns.names import implies_day_first
+from tickloft.sources.tabular.columns.names import implies_day_first, role_of
 from tickloft.sources.tabular.table import RawTable, alike, show
 
 _MISSING = ["", "null", "nan", "n/a", "na", "#n/a", "#na", "none", "<na>", "nat", r"\n", "."]
@@ -171,12 +172,11 @@ def settle_mark(
 
 def _has_point(table: RawTable, text: str) -> bool:
     """Whether a file's layout, separator or language says that its decimal mark is a point."""
-    if "," not in text and table.layout.decimal:
-        return True
+    if "," in text:  # only China, Japan and Korea surely group thousands with it
+        return any(role_of(name) and re.search("[\u3040-\ud7af]", name) for name in table.header)
     # The languages that put the day first also write decimal commas.
-    if table.separator == ";" or any(map(implies_day_first, table.header)):
-        return False
-    return table.separator == "," or "," not in text
+    european = table.separator == ";" or any(map(implies_day_first, table.header))
+    return bool(table.layout.decimal) or not european
 
 
 def settle_types(

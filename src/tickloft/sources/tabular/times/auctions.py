@@ -24,7 +24,7 @@ def at_opens(ends: pl.Series, calendar: Calendar) -> pl.Series:
 
 def has_auction_bars(ends: pl.Series, calendar: Calendar, length: int) -> bool:
     """Whether some bars end at an open, and none has a bar of early trading before it."""
-    if calendar.name == "XNYS":  # its shares trade up to the open, and its auction comes after
+    if calendar.name in ("XNYS", "24/7"):  # New York's shares trade right up to the open
         return False
     opening = ends.filter(at_opens(ends, calendar))
     return len(opening) > 0 and not np.isin(opening - length, ends).any()

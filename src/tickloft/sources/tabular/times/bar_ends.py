@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import polars as pl
 
-from tickloft.market.intervals import MINUTE_NS, SECOND_NS, Interval
+from tickloft.market.intervals import MINUTE_NS, SECOND_NS
 from tickloft.sources.feed import SOURCE
 
 
-def end_a_moment_early(wall: pl.Series, interval: Interval) -> bool:
-    """Whether each bar is stamped within its last second, as in 09:30:59.999."""
-    if wall.dtype == pl.Date or wall.is_empty() or interval.nanoseconds % MINUTE_NS:
-        return False
-    return bool((wall.head(1000) % MINUTE_NS >= MINUTE_NS - SECOND_NS).all())
+def end_a_moment_early(wall: pl.Series) -> bool:
+    """Whether every stamp lies within the last second of a minute, as 09:30:59.999 does."""
+    samples = (wall.head(1), wall)  # the first stamp spares most inputs a pass
+    return wall.dtype != pl.Date and all(
+        (each % MINUTE_NS >= MINUTE_NS - SECOND_NS).all() for each in samples
+    )
 
 
 def bar_starts(ends: pl.Series, rows: pl.DataFrame, length: int) -> pl.Series:

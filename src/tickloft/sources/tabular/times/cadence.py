@@ -1,10 +1,15 @@
-"""Infers the length of bars from the steps between each symbol's stamps."""
+"""Finds the length of bars from the steps between each symbol's stamps.
+
+It is the commonest step, provided that no two stamps then fall within one bar. Where the steps
+leave a doubt, these functions give None, and the user is asked.
+"""
 
 from __future__ import annotations
 
 import math
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from tickloft.market.intervals import DAY, DAY_NS, HOUR_NS, MINUTE_NS, SECOND_NS, Interval
@@ -40,32 +45,36 @@ def steps_of(times: Integers, symbols: Integers | None) -> tuple[Integers, Integ
     return steps[steps > 0], owners[1:][same][steps > 0]
 
 
+def commonest(values: Integers) -> int:
+    """The value that occurs most often; of several, the least."""
+    if 2 * np.count_nonzero(values == (least := values.min())) > values.size:  # spares a sort
+        return int(least)
+    distinct, counts = np.unique(values, return_counts=True)
+    return int(distinct[counts.argmax()])
+
+
 def infer_from_dates(days: Integers, symbols: Integers | None) -> Interval | None:
-    """The interval of bars on these day numbers; None if they leave it in doubt."""
+    """The interval of bars on these day numbers."""
     steps, owners = steps_of(days, symbols)
     if not steps.size:
         return DAY
-    if 2 * np.count_nonzero(steps <= 4) > steps.size:
+    if (usual := commonest(steps)) <= 4:  # a day, or a long weekend
         every_few_days = steps.size >= 5 and steps.min() > 1
         return None if every_few_days or _has_coarser_symbols(steps, owners, 5) else DAY
-    if 2 * np.count_nonzero(steps == 7) > steps.size:
-        return (
-            WEEK
-            if steps.size > 1 and _one_per_period((days + 3) // 7, symbols, steps.size)
-            else None
-        )
-    months = days.astype("M8[D]").astype("M8[M]")
-    day_of_month = days - months.astype("M8[D]").astype(np.int64) + 1
-    on_edges = bool((day_of_month <= 5).mean() > 0.8 or (day_of_month >= 25).mean() > 0.8)
-    for count in (1, 3, 6, 12):
-        if 2 * np.count_nonzero(np.abs(steps - 30.4 * count) < 5) > steps.size:
-            distinct = _one_per_period(months.astype(np.int64), symbols, steps.size)
-            if on_edges or steps.size > 2:
-                sure = distinct and on_edges and steps.size > 1
-                return Interval(count, "mo") if sure else None
+    if usual == 7:
+        repeated = np.count_nonzero(steps == 7) > 1
+        return WEEK if repeated and _one_per_period((days + 3) // 7, symbols, steps.size) else None
+    # A long history may begin and end in mid-month.
+    dates = np.unique(days)
+    day_of_month = pl.Series(dates[1:-1] if dates.size > 5 else dates).cast(pl.Date).dt.day()
+    on_edges = (day_of_month <= 7).all() or (day_of_month >= 22).all()
+    count = round(usual / 30.4)
+    if count in (1, 3, 6, 12) and abs(usual - 30.4 * count) < 5 and (on_edges or steps.size > 2):
+        months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
+        sure = on_edges and steps.size > 1 and _one_per_period(months, symbols, steps.size)
+        return Interval(count, "mo") if sure else None
     # Scattered dates are days, unless enough of them could be weeks or months with holes.
-    coarse = steps.min() > 4 and (on_edges or not (steps % 7).any())
-    return None if coarse and np.unique(days).size > 3 else DAY
+    return None if dates.size > 3 and (on_edges or not (steps % 7).any()) else DAY
 
 
 def could_be(interval: Interval, stamps: Integers, symbols: Integers | None) -> bool:
@@ -102,20 +111,14 @@ def days_apart(wall: Integers, symbols: Integers | None) -> Integers | None:
     if not clocks.any():
         return wall // DAY_NS
     steps, _ = steps_of(wall, symbols)
-    if not steps.size or np.count_nonzero(steps < 22 * HOUR_NS) > steps.size // 20:
+    # A half day, summer time or a last row that is under way may shorten a step, but not halve it.
+    if not steps.size or steps.min() <= 12 * HOUR_NS or commonest(steps % DAY_NS):
         return None
-    # Each symbol keeps its own market's time. A rare step is a half day or a live last row.
-    drift = (steps + HOUR_NS) % DAY_NS
-    steady = (drift == HOUR_NS) if steps.size < 4 else np.isin(drift, (0, HOUR_NS, 2 * HOUR_NS))
-    if steady.mean() < 0.9 or (drift == HOUR_NS).mean() < 0.5:
-        return None
-    usual = int(np.median(clocks)) if symbols is None else 12 * HOUR_NS
-    days = (wall - usual + 12 * HOUR_NS) // DAY_NS
-    return days if _one_per_period(days, symbols, steps.size) else None
+    return (wall - commonest(clocks) + 12 * HOUR_NS) // DAY_NS
 
 
 def infer_from_instants(times: Integers, symbols: Integers | None) -> Interval | None:
-    """The interval of intraday bars with these stamps; None if they leave it in doubt."""
+    """The interval of intraday bars with these stamps."""
     steps, owners = steps_of(times, symbols)
     within_day = steps[steps < 22 * HOUR_NS]
     if not within_day.size:

@@ -89,7 +89,6 @@ class Dating:
             layout.stamped,
             epoch=reading.epoch,
             dated=dated,
-            interval_given=bool(reading.options.interval or layout.interval),
             stored_days=before,
         ).shift()
         days = (wall[0] + shift) // DAY_NS - wall[0] // DAY_NS

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
-from tickloft.errors import Answer, Call, InputError
+from tickloft.errors import Answer, InputError
 from tickloft.market.intervals import MINUTE_NS
 
 # Another reading of the stamps is taken unasked only if this many days prove it.
@@ -17,20 +17,10 @@ ENDS = Answer("Each stamp is the end of its bar", {"stamped": "end"})
 class DoubtError(InputError):
     """The stamps can be read in several ways. The message does not yet name the input."""
 
-    def __init__(
-        self,
-        message: str,
-        *,
-        choices: Iterable[Answer] = (),
-        proven: Answer | None = None,
-        example: Call | None = None,
-    ) -> None:
-        super().__init__(message, choices=choices, example=example)
-        self.proven = proven  # the choice that the calendar proves, if there is one
-        self.sources: Collection[int] = ()  # the files that it concerns, of several read as one
+    sources: Collection[int] = ()  # the files that it concerns, of several read as one
 
     def about(self, name: str) -> InputError:
-        return InputError(f"{name}: {self.message}", choices=self.choices, example=self.example)
+        return InputError(f"{name}: {self.message}", choices=self.choices)
 
 
 def zone_answers(*zones: str) -> list[Answer]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import polars as pl
 
 from tickloft.market.calendars import Calendar, get_calendar
@@ -70,6 +71,14 @@ class Reading:
             market: written.is_in(each).arg_true().to_numpy() for market, each in symbols.items()
         }
 
+    def trading_days(self, rows: pl.DataFrame) -> pl.Series:
+        """The trading day of each row's `time`, or null where its market is not known."""
+        instants, days = rows["time"].dt.epoch("ns").to_numpy(), np.full(rows.height, np.nan)
+        for calendar, positions in self.calendars(rows).items():
+            if calendar:
+                days[positions] = calendar.days_of(instants[positions])
+        return pl.Series(days, nan_to_null=True)
+
     def groups(self, rows: pl.DataFrame) -> Iterator[tuple[int, Calendar | None, Positions]]:
         """The rows of each market in each file. One decision holds for each such group."""
         for calendar, positions in self.calendars(rows).items():
@@ -114,6 +123,10 @@ class Reading:
                     choices=[STARTS, ENDS],
                 )
             self.remark("the stamps were read as the ends of bars, like those before them")
+
+    def take_as_ends(self, proof: str) -> None:
+        self.stamped = "end"
+        self.remark(f"the stamps fit {proof} only as the ends of bars, and were read so")
 
     def take_stated_zone(self, rows: pl.DataFrame) -> None:
         """Take the zone from a column that names it, unless the user or the layout has."""

@@ -10,7 +10,7 @@ import polars as pl
 
 from tickloft.errors import Answer, UsageError
 from tickloft.market.calendars import get_calendar
-from tickloft.market.intervals import DAY, DAY_NS, HOUR_NS, MINUTE, MINUTE_NS, Interval
+from tickloft.market.intervals import DAY, DAY_NS, HOUR_NS, MINUTE_NS, Interval
 from tickloft.sources.feed import LINE
 from tickloft.sources.tabular.containers.filenames import interval_in
 from tickloft.sources.tabular.options import ReadOptions
@@ -18,6 +18,7 @@ from tickloft.sources.tabular.table import UTC, WALL, RawTable, alike, files_of
 from tickloft.sources.tabular.times.bar_ends import end_a_moment_early
 from tickloft.sources.tabular.times.cadence import (
     Integers,
+    commonest,
     could_be,
     days_apart,
     infer_from_dates,
@@ -57,12 +58,13 @@ class _Stamps(NamedTuple):
     @property
     def usual_step(self) -> float:
         steps = steps_of(self.stamps, self.symbols)[0]
-        return np.median(steps) * (DAY_NS if self.instants is None else 1) if steps.size else np.inf
+        return commonest(steps) * (DAY_NS if self.instants is None else 1) if steps.size else np.inf
 
     def allow(self, interval: Interval) -> bool:
-        """Whether they lie far enough apart, give or take holidays and short last bars."""
-        timed = self.instants is not None or not interval.intraday
-        return timed and self.usual_step >= 0.8 * _length(interval)
+        """Whether they lie far enough apart for bars of this interval."""
+        if interval.intraday:
+            return self.instants is not None and self.usual_step >= _length(interval)
+        return self.usual_step >= _length(interval) or self.fit(interval)
 
     def fit(self, interval: Interval) -> bool:
         """Whether they could belong to a series of this interval."""
@@ -167,7 +169,7 @@ class Spacing:
         one_date = dated and wall.min() == wall.max()
         codes = None if one_date else self._symbols(rows)
         times = wall if dated else self._instants_or_wall(rows)
-        if end_a_moment_early(rows[WALL], MINUTE):
+        if end_a_moment_early(rows[WALL]):
             times = (times // MINUTE_NS + 1) * MINUTE_NS
         for source, part in files_of(rows):
             symbols = None if codes is None else codes[part]

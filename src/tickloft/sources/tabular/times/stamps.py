@@ -35,6 +35,7 @@ from tickloft.sources.tabular.times.zones import to_utc
 
 _EPOCH_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _LIMIT_NS = 9 * 10**18  # 1684 to 2255, which nanoseconds can hold with room for any offset
+_EPOCHS_FROM_NS = 10**17  # an earlier epoch number may as well count from midnight
 _SERIAL_1970 = 25_569
 _MAX_SPELLINGS = 400
 _ORDERS: dict[str, Order] = {"d": "dmy", "m": "mdy"}
@@ -211,7 +212,9 @@ def _settle_order(
                 return Notation(order=cast(Order, order))
     # A spreadsheet set up for the US writes 01/02 and 01/03 for two days, under any header.
     one_day_of_each_month = len(set(first)) == 1 < len(set(second))
-    if hint or mark == "." or (first == second).all() or (foreign and not one_day_of_each_month):
+    # No country writes the month first with dots, but a lone date may have been typed so.
+    day_first_locale = foreign or (mark == "." and (len(dates) > 1 or table.separator == ";"))
+    if hint or (first == second).all() or (day_first_locale and not one_day_of_each_month):
         return Notation(order=hint or "dmy")
     raise table.error(
         f"dates such as {example} may have the day or the month first", line, [day, month]
@@ -237,23 +240,28 @@ def _settle_unit(table: RawTable, chunk: pl.DataFrame, name: str) -> Notation:
             return Notation()
         if 10_000 <= size < 80_000:
             return Notation(unit="serial")
-        # From 1973 on, a count since 1970 is a date in one unit only. Smaller ones may be anything.
-        if size < 1e8:
-            readings = [Answer("The times are seconds since 1970", {"date_format": "s"})]
-            if 10_000 <= size < 1e6 and is_date(f"20{packed:0>6}"):
-                readings.insert(0, Answer("They are YYMMDD", {"date_format": "%y%m%d"}))
-            raise table.error(
-                f"the time {size:.15g} is not a date; `date_format=` takes a pattern, or a unit "
-                "since 1970 (s, ms, us or ns)",
-                line,
-                readings,
-            )
-        unit = next((u for u, ns in _EPOCH_NS.items() if size * ns < _LIMIT_NS), "ns")
-        return Notation(unit, near_1970=unit == "s" or least < 0)
+        # From March 1973 on, a count since 1970 is a date in one unit at most.
+        for unit, scale in _EPOCH_NS.items():
+            if _EPOCHS_FROM_NS <= size * scale < _LIMIT_NS:
+                return Notation(unit, near_1970=unit == "s" or least < 0)
+        readings = epoch_answers(u for u, scale in _EPOCH_NS.items() if size * scale < _LIMIT_NS)
+        if 10_000 <= size < 1e6 and is_date(f"20{packed:0>6}"):
+            readings.insert(0, Answer("They are YYMMDD", {"date_format": "%y%m%d"}))
+        raise table.error(
+            f"the time {size:.15g} is not a date; `date_format=` takes a pattern, or a unit "
+            "since 1970 (s, ms, us or ns)",
+            line,
+            readings,
+        )
 
     if files.is_empty():
         return Notation()
     return alike(notation(*row) for row in files.drop(SOURCE).iter_rows())
+
+
+def epoch_answers(units: Iterable[str] = _EPOCH_NS) -> list[Answer]:
+    words = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+    return [Answer(f"They count {words[unit]} from 1970", {"date_format": unit}) for unit in units]
 
 
 def read_stamps(column: pl.Series, notation: Notation) -> Stamps:

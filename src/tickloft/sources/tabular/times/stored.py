@@ -67,9 +67,9 @@ class StoredFacts:
                 by_key.setdefault(key, note)
         return {each: by_key[key] for each in symbols if (key := self._key_of.get(each)) in by_key}
 
-    def others_have(self, mark: str, name: str, value: str) -> bool:
-        """Whether any series has this habit for this kind of input."""
-        pattern = rf"(^|;){mark} ([^;]* )?{name}={value}( |;|$)"
+    def others_have(self, mark: str, habit: str) -> bool:
+        """Whether any series has this habit, such as `tz=UTC`, for this kind of input."""
+        pattern = rf"(^|;){mark} ([^;]* )?{habit}( |;|$)"
         return self.has_notes and bool(self._series["restamped"].str.contains(pattern).any())
 
     def _of(self, symbols: Iterable[str]) -> pl.DataFrame:

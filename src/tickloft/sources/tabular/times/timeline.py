@@ -18,6 +18,9 @@ from tickloft.sources.tabular.times.bar_ends import bar_starts, end_a_moment_ear
 from tickloft.sources.tabular.times.nights import dated_by_session, has_evenings, on_their_evenings
 from tickloft.sources.tabular.times.proving import SessionTests
 from tickloft.sources.tabular.times.questions import (
+    ENDS,
+    PROVING_DAYS,
+    STARTS,
     DoubtError,
     zone_answers,
 )
@@ -35,7 +38,7 @@ class Timeline:
     """Places one table's stamps. Chunks have `WALL`, `symbol`, `SOURCE`, `LINE`, maybe `UTC`."""
 
     def __init__(self, reading: Reading) -> None:
-        self._reading, self._tests = reading, SessionTests(reading)
+        self._reading, self._tests = reading, SessionTests(reading, None)
         self._nights_of: set[Calendar] = set()  # the markets whose nights are dated by session
         self._auctions_of: set[Calendar] = set()  # the markets whose auctions have their own bars
         self._at_end = False
@@ -65,29 +68,43 @@ class Timeline:
 
     def settle(self, rows: pl.DataFrame, shape: Shape) -> None:
         """Decide from the first chunk the zone of the stamps, and which side of a bar they mark."""
-        layout, interval = self._reading.table.layout, shape.interval
-        if interval and interval.intraday and not self._reading.stamped:
-            usual_end = re.fullmatch(layout.stamped_at_end or "", str(interval))
-            if usual_end or end_a_moment_early(rows[WALL], interval):
-                self._reading.stamped = "end"
-            elif layout.stamped == "start":
-                self._reading.stamped = "start"
-        if rows.height and not self._reading.table.is_export:
-            self._reading.recall(rows, shape)
-            if not shape.dated and rows[WALL].dtype != pl.Date:
-                self._reading.take_stated_zone(rows)
-                self._settle_nights(rows)
-                self._tests.first(self._with_nights_dated(rows), interval)
-        self._at_end = bool(interval) and not shape.dated and self._reading.stamped == "end"
-        if interval and self._at_end and rows.height and not self._reading.table.is_export:
-            for calendar, positions in self._reading.calendars(rows).items():
-                if calendar and calendar.name != "24/7":
-                    ends = self._instants(self._with_nights_dated(rows[positions]), calendar)
-                    if has_auction_bars(ends, calendar, interval.nanoseconds):
-                        self._auctions_of.add(calendar)
+        reading, layout, interval = self._reading, self._reading.table.layout, shape.interval
+        length = interval.nanoseconds if interval and interval.intraday else None
+        if length and not reading.stamped:
+            if re.fullmatch(layout.stamped_at_end or "", str(interval)):
+                reading.stamped = "end"
+            elif layout.stamped == "start" and not end_a_moment_early(rows[WALL]):
+                reading.stamped = "start"
+        tested = rows.height and not reading.table.is_export
+        if tested:
+            reading.recall(rows, shape)
+        if tested and not shape.dated and rows[WALL].dtype != pl.Date:
+            if length and not (length % MINUTE_NS or reading.stamped):
+                self._settle_last_seconds(rows[WALL])
+            reading.take_stated_zone(rows)
+            self._settle_nights(rows)
+            self._tests = SessionTests(reading, length)
+            self._tests.first(rows := self._with_nights_dated(rows))
+        self._at_end = bool(length) and reading.stamped == "end"
+        if length and self._at_end and tested:
+            for calendar, positions in reading.calendars(rows).items():
+                if calendar and has_auction_bars(
+                    self._instants(rows[positions], calendar), calendar, length
+                ):
+                    self._auctions_of.add(calendar)
 
-    def check_seasons(self, rows: pl.DataFrame, interval: Interval | None) -> None:
-        self._tests.later(self._with_nights_dated(rows), interval)
+    def _settle_last_seconds(self, wall: pl.Series) -> None:
+        """No bar of whole minutes starts at second 59, but a stray stamp may lie there."""
+        if not end_a_moment_early(wall):
+            return
+        if wall.n_unique() < PROVING_DAYS:
+            raise DoubtError(
+                "its stamps lie at second 59, as ends of bars do", choices=[ENDS, STARTS]
+            )
+        self._reading.take_as_ends("whole minutes")
+
+    def check_seasons(self, rows: pl.DataFrame) -> None:
+        self._tests.later(self._with_nights_dated(rows))
 
     def _instants(self, rows: pl.DataFrame, calendar: Calendar) -> pl.Series:
         """Good enough for a test: a time that the clocks skipped or repeated may be an hour off."""

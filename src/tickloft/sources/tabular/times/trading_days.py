@@ -10,19 +10,19 @@ import polars as pl
 from tickloft.errors import Answer
 from tickloft.market.calendars import Calendar, calendar_label
 from tickloft.market.intervals import DAY, DAY_NS, HOUR_NS, MINUTE_NS, Interval
-from tickloft.sources.tabular.times.cadence import Integers, weekday
+from tickloft.sources.tabular.times.cadence import Integers, commonest, weekday
 from tickloft.sources.tabular.times.questions import (
     ENDS,
     PROVING_DAYS,
     STARTS,
     DoubtError,
-    offset_text,
 )
 from tickloft.sources.tabular.times.zones import to_utc, to_wall
 
-_FRIDAY, _SATURDAY, _SUNDAY = 4, 5, 6
+_FRIDAY = 4
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_HALF_HOUR = 30 * MINUTE_NS
+_FIRST_MIDNIGHT = 11 * HOUR_NS  # in UTC: that of New Zealand, whose day begins first
+_AFTER_ALL_OPENS = 15 * HOUR_NS  # no market's day session opens so late, on its own clock or UTC's
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,6 @@ class DayStamps:
     usually_stamped: str | None = None  # from the layout
     epoch: bool = False
     dated: bool = False  # whether the stamps are dates, and not midnights
-    interval_given: bool = False
     stored_days: int = 0  # by how many days the series' earlier inputs were moved
 
     def shift(self) -> int:
@@ -51,19 +50,10 @@ class DayStamps:
             return self._of_dates()
         if self.stamped == "end":
             return -1
-        wall = self.wall[clocked]
-        clock = int(np.median(wall % DAY_NS))
-        if clock < 11 * HOUR_NS:  # no market's day begins so early on its eve
-            return 0
+        clock = commonest(self.wall[clocked] % DAY_NS)
         # Move the usual stamp to 03:00 on the next day. The three hours allow for summer time.
         onward = DAY_NS + 3 * HOUR_NS - clock
-        instants = self._instants(clocked)
-        zone = self.calendar.zone if self.calendar else self.zone
-        if instants is not None and zone and _are_midnights(instants, zone):
-            return onward
-        if self.calendar:
-            return onward * self._calendar_rolls(self.calendar, wall, instants, onward)
-        return onward * self._weekdays_roll(wall, clock)
+        return onward if clock >= _FIRST_MIDNIGHT and self._are_eves(clocked, clock, onward) else 0
 
     def _instants(self, which: np.ndarray) -> Integers | None:
         if self.utc is not None:
@@ -92,10 +82,7 @@ class DayStamps:
                 )
             if days.size < PROVING_DAYS or closed <= 10 * moved:
                 continue
-            # Where the day begins before UTC's does, dates cut from UTC stamps are a day early.
-            # Elsewhere nothing explains such dates, and the calendar itself may be the wrong one.
-            explained = step == 1 and _begins_before_utc(calendar, days)
-            if self.stamped or (explained and not moved and closed >= PROVING_DAYS):
+            if self.stamped or (step == 1 and proves_a_day_later(days, calendar)):
                 return as_written + step * DAY_NS
             moves = Answer(f"Each bar's trading day is a day {way}", {"stamped": side})
             raise DoubtError(
@@ -105,68 +92,45 @@ class DayStamps:
             )
         return as_written
 
-    def _calendar_rolls(
-        self, calendar: Calendar, wall: Integers, instants: Integers | None, onward: int
-    ) -> bool:
-        """Whether, by the calendar, these afternoon or evening stamps belong to the next day."""
-        days = wall // DAY_NS
-        instants = _placed(wall, calendar.zone) if instants is None else instants
-        in_next_day = bool(np.median(calendar.days_of(instants.astype(np.int64)) - days) > 0)
-        # A date that was held as UTC midnight reads as the evening before in the Americas.
-        in_next_day |= _are_midnights(instants, "UTC") and bool((instants > wall).all())
+    def _are_eves(self, which: np.ndarray, clock: int, onward: int) -> bool:
+        """Whether these stamps, which lie late in their dates, begin the next day."""
+        calendar, wall, instants = self.calendar, self.wall[which], self._instants(which)
+        zone = calendar.zone if calendar else self.zone
+        if instants is not None and zone and _are_midnights(instants, zone):
+            return True
+        days, side = wall // DAY_NS, self.stamped or self.usually_stamped
         closed = moved = 0
         if self.interval.unit != "mo":
             closed, moved = (closed_days(d, calendar) for d in (days, (wall + onward) // DAY_NS))
-        # Clock times without a zone may be the midnights of an eastern market, shown in UTC.
-        in_next_day |= _begins_before_utc(calendar, days) and (
-            (2 * moved < closed and days.size >= PROVING_DAYS) or self.stored_days == 1
-        )
-        if not in_next_day:
+        if calendar:
+            instants = _placed(wall, calendar.zone) if instants is None else instants
+            possible = (
+                commonest(calendar.days_of(instants.astype(np.int64)) - days) > 0
+                # A date that was held as UTC midnight reads as the evening before in the Americas.
+                or (_are_midnights(instants, "UTC") and (instants > wall).all())
+                # Clock times without a zone may be the midnights of an eastern market, in UTC.
+                or (
+                    _begins_before_utc(calendar, days) and (closed > moved or self.stored_days == 1)
+                )
+            )
+        else:
+            may_start = side == "start" or (self.epoch and not zone)
+            possible = (closed and not moved) or (may_start and clock >= _AFTER_ALL_OPENS)
+        if not possible:
             return False
-        fits_only_moved = not moved and days.size >= PROVING_DAYS
-        if self.stamped or (closed and (fits_only_moved or _lack_last_days(days, calendar))):
+        if self.stamped or (calendar and closed and _prove_eves(days, moved, calendar)):
             return True
         # Friday's close ends one week, and some vendors begin the next with it.
-        if moved and not closed and self.interval.unit != "w" and not self.stored_days:
+        weekly = calendar and self.interval.unit == "w"
+        if moved and not (closed or weekly or self.stored_days):
             return False
-        if self.usually_stamped or (self.stored_days == 1 and moved <= closed):
-            return self.usually_stamped != "end"
+        if side or (self.stored_days == 1 and moved <= closed):
+            return side != "end"
         raise DoubtError(
-            f"its stamps lie where one day of {calendar_label(calendar.name)} ends and the next "
-            "begins",
+            "its stamps lie late in their days, so each may end its day or begin the next"
+            + "; `calendar=` names the market, and `tz=` its zone" * (not calendar),
             choices=[STARTS, ENDS],
         )
-
-    def _weekdays_roll(self, wall: Integers, clock: int) -> bool:
-        """Whether the stamps belong to the next day, where no calendar tells."""
-        weekdays = set(np.unique(weekday(wall // DAY_NS)).tolist())
-        from_sunday = _SUNDAY in weekdays and not weekdays & {_FRIDAY, _SATURDAY}
-        from_sunday &= self.interval.unit != "mo" and clock >= 12 * HOUR_NS
-        evening = clock > (15 if self.epoch or self.stamped else 16) * HOUR_NS
-        if (self.stamped or self.usually_stamped) == "start" and (from_sunday or evening):
-            return True
-        settled = self.interval_given or (_FRIDAY in weekdays and _SUNDAY not in weekdays)
-        if (
-            self.epoch
-            and not self.zone
-            and (from_sunday or (clock >= 15 * HOUR_NS and not settled))
-        ):
-            east = offset_text(DAY_NS - int((wall % DAY_NS).min()))
-            raise DoubtError(
-                "its daily stamps fall late in the UTC day, which is the next day in Asia; "
-                "`calendar=` names the market",
-                choices=[
-                    Answer(f"They are midnights at {east}, and begin the next day", {"tz": east}),
-                    Answer("Each bar belongs to the UTC day of its stamp", {"stamped": "end"}),
-                ],
-            )
-        if from_sunday and self.interval == DAY and len(weekdays) > 2 and not clock % _HALF_HOUR:
-            raise DoubtError(
-                "its days run from Sunday to Thursday, so each stamp may be the evening before its "
-                "day; `calendar=` names the market",
-                choices=[STARTS, ENDS],
-            )
-        return False
 
     def _round_the_clock(self) -> int:
         """The shift for 24/7. A bar goes under the UTC day of its end, so it is not seen early."""
@@ -174,7 +138,7 @@ class DayStamps:
         dates = not (self.wall % DAY_NS).any()
         instants = self.utc if dates else self._instants(everything)
         instants = self.wall if instants is None else instants
-        offset, clock = (int(np.median(each)) for each in (instants - self.wall, instants % DAY_NS))
+        offset, clock = commonest(instants - self.wall), commonest(instants % DAY_NS)
         if self.stamped == "end":
             return offset - 1
         if dates and offset <= 0:
@@ -190,8 +154,22 @@ class DayStamps:
         )
 
 
-def closed_days(days: Integers, calendar: Calendar) -> int:
-    """On how many of these days the calendar has no session, in the years that it knows."""
+def proves_a_day_later(days: Integers, calendar: Calendar) -> bool:
+    """Whether these dates were cut from UTC stamps, on a market whose day begins before UTC's.
+
+    Elsewhere nothing explains dates that are a day early, and the calendar may be the wrong one.
+    """
+    return (
+        closed_days(days, calendar) >= PROVING_DAYS
+        and not closed_days(days + 1, calendar)
+        and _begins_before_utc(calendar, days)
+    )
+
+
+def closed_days(days: Integers, calendar: Calendar | None) -> int:
+    """How many of these days have no session, in the calendar's years. With none, the weekends."""
+    if calendar is None:
+        return int(np.count_nonzero(weekday(days) > _FRIDAY))
     known = days[(days >= calendar.first_day) & (days <= calendar.last_day)]
     return int(np.count_nonzero(~calendar.has_session(known)))
 
@@ -201,7 +179,7 @@ def week_shift(
 ) -> int:
     """How many days to add to weekly stamps, so that each falls in the week in which it ends."""
     side = stamped or usually_stamped
-    usual = int(np.bincount(weekday(days)).argmax())
+    usual = commonest(weekday(days))
     into_week = (usual - (calendar.week_start if calendar else 0)) % 7
     always_open = calendar is not None and calendar.name == "24/7"
     if side == "end" or into_week == 0:
@@ -210,7 +188,7 @@ def week_shift(
         # A holiday moves a week's first or last session, and its stamp with it.
         before, after = range(-into_week, 0), range(1, 7 - into_week)
         for others in [before] if side else [before, after]:
-            if sum(calendar.has_session(days + step).sum() for step in others) < days.size / 2:
+            if not calendar.has_session(np.add.outer(days[weekday(days) == usual], others)).any():
                 return 0
     if stamped or (side and into_week == 6):
         return 7 - into_week
@@ -224,13 +202,14 @@ def week_shift(
     )
 
 
-def _lack_last_days(days: Integers, calendar: Calendar) -> bool:
-    """Whether no week's last session has a bar as written, and many have one a day later."""
+def _prove_eves(days: Integers, moved_closed: int, calendar: Calendar) -> bool:
+    """Whether days fit the sessions when moved, or at least give each week its last session."""
     as_written, moved = (
         np.count_nonzero(calendar.has_session(each) & ~calendar.has_session(each + 1))
         for each in (days, days + 1)
     )
-    return not as_written and int(moved) >= PROVING_DAYS
+    fit = not moved_closed and days.size >= PROVING_DAYS
+    return fit or (not as_written and int(moved) >= PROVING_DAYS)
 
 
 def _begins_before_utc(calendar: Calendar, days: Integers) -> bool:
@@ -242,4 +221,4 @@ def _placed(wall: Integers, zone: str) -> Integers:
 
 
 def _are_midnights(instants: Integers, zone: str) -> bool:
-    return not np.median(to_wall(pl.Series(instants), zone).to_numpy() % DAY_NS)
+    return not commonest(to_wall(pl.Series(instants), zone).to_numpy() % DAY_NS)
