@@ -15,14 +15,13 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from tickloft.errors import InputError, TickloftError
 from tickloft.store.files.columns import TYPES
 
 _BATCH_ROWS = 2**18
-_FOREIGN = "is not an HDF5 file that Tickloft exported; save its table as Parquet or CSV"
+_FOREIGN = "it is not an HDF5 file that Tickloft exported; save its table as Parquet or CSV"
 
 
-def import_h5py(error: type[TickloftError]) -> Any:
+def import_h5py(error: type[Exception]) -> Any:
     try:
         import h5py
     except ImportError:
@@ -30,33 +29,20 @@ def import_h5py(error: type[TickloftError]) -> Any:
     return h5py
 
 
-def read_hdf5(source: Path | IO[bytes]) -> tuple[dict[str, Any], Iterator[pl.DataFrame]]:
-    """The export's metadata, and its rows as one frame or more."""
-    parts = _read(source)
-    return next(parts), parts
-
-
-def _read(source: Path | IO[bytes]) -> Iterator[Any]:
-    h5py = import_h5py(InputError)
-    try:
-        with h5py.File(source, "r") as root:
-            if "types" not in root.attrs or "tickloft" not in root.attrs:
-                raise InputError(_FOREIGN)
-            types = {
-                name: TYPES[kind].shown for name, kind in json.loads(root.attrs["types"]).items()
-            }
-            rows = _own_dataset(h5py, root, "rows")
-            missing = _own_dataset(h5py, root, "missing") if "missing" in list(root) else None
-            yield dict(json.loads(root.attrs["tickloft"]))
-            for start in range(0, max(len(rows), 1), _BATCH_ROWS):
-                records = rows[start : start + _BATCH_ROWS]
-                marks = None if missing is None else missing[start : start + _BATCH_ROWS]
-                yield pl.DataFrame([_column(n, kind, records, marks) for n, kind in types.items()])
-    except (
-        *(OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError),
-        pl.exceptions.PolarsError,
-    ) as error:
-        raise InputError(f"is a damaged HDF5 file ({error})") from None
+def read_hdf5(source: Path | IO[bytes], metadata: dict[str, Any]) -> Iterator[pl.DataFrame]:
+    """The export's rows, as one frame or more. `metadata` is filled before the first."""
+    h5py = import_h5py(ValueError)  # the caller names the file in any such error
+    with h5py.File(source, "r") as root:
+        if "types" not in root.attrs or "tickloft" not in root.attrs:
+            raise ValueError(_FOREIGN)
+        types = {name: TYPES[kind].shown for name, kind in json.loads(root.attrs["types"]).items()}
+        rows = _own_dataset(h5py, root, "rows")
+        missing = _own_dataset(h5py, root, "missing") if "missing" in list(root) else None
+        metadata.update(json.loads(root.attrs["tickloft"]))
+        for start in range(0, max(len(rows), 1), _BATCH_ROWS):
+            records = rows[start : start + _BATCH_ROWS]
+            marks = None if missing is None else missing[start : start + _BATCH_ROWS]
+            yield pl.DataFrame([_column(n, kind, records, marks) for n, kind in types.items()])
 
 
 def _own_dataset(h5py: Any, root: Any, name: str) -> Any:
@@ -67,7 +53,7 @@ def _own_dataset(h5py: Any, root: Any, name: str) -> Any:
             stored = dataset.id.get_storage_size() * (100 if dataset.compression else 1)
             if stored >= dataset.nbytes:
                 return dataset
-    raise InputError(_FOREIGN)
+    raise ValueError(_FOREIGN)
 
 
 def _column(name: str, dtype: pl.DataType, records: Any, marks: Any) -> pl.Series:

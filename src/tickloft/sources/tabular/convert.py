@@ -14,22 +14,20 @@ from tickloft.sources.answers import OF_A_HEADER
 from tickloft.sources.feed import LINE, SOURCE, Feed, ShareColumns, TickerChange
 from tickloft.sources.tabular.columns.cleaning import SIGNED_SIZE, Cleaner, remark
 from tickloft.sources.tabular.columns.names import name_key, names_end
+from tickloft.sources.tabular.columns.paired_rows import Folded, fold_auctions, fold_live_rows
 from tickloft.sources.tabular.columns.roles import PRICED, TEXTS, VALUES
 from tickloft.sources.tabular.columns.sequence import SERIAL_NAMES, RunningTotal, TieOrder
 from tickloft.sources.tabular.containers.filenames import named_parts
 from tickloft.sources.tabular.layouts.crsp import SHARE_COUNTS
 from tickloft.sources.tabular.layouts.known import download_market
 from tickloft.sources.tabular.layouts.rewrites import rewritten
-from tickloft.sources.tabular.layouts.yahoo_last_row import fold_live_rows
 from tickloft.sources.tabular.limits import decoding
 from tickloft.sources.tabular.options import Kind, ReadOptions
 from tickloft.sources.tabular.plan import TablePlan, find_columns, make_plan, open_rows
 from tickloft.sources.tabular.reference import Reference
 from tickloft.sources.tabular.table import WALL, NotAlikeError, RawTable, alike
-from tickloft.sources.tabular.times.auctions import fold_auctions
 from tickloft.sources.tabular.times.dating import Dating
 from tickloft.sources.tabular.times.eras import refuse_nepali_years
-from tickloft.sources.tabular.times.given_day import on_given_day
 from tickloft.sources.tabular.times.questions import DoubtError
 from tickloft.sources.tabular.times.reading import Reading
 from tickloft.sources.tabular.times.spacing import Spacing
@@ -43,7 +41,7 @@ class TableConversion:
     """One table on its way to a feed. Making it reads the first chunk, or all of a small table."""
 
     def __init__(self, table: RawTable, options: ReadOptions, kind: Kind | None = None) -> None:
-        table = on_given_day(rewritten(table, options), options)
+        table = rewritten(table, options)
         self.table, self._options, layout = table, options, table.layout
         venues = [
             named_parts(n, layout).get("exchange") or layout.exchange for n in table.file_names
@@ -96,10 +94,10 @@ class TableConversion:
             partial(remark, self.feed),
             epoch=epoch,
             named_end=names_end(time_name),
-            zone_column=_extra_named(plan, ("timezone", "tz")),
+            zone_column=next(_extras_named(plan, ("timezone", "tz")), None),
         )
         self.timeline, self._dating = Timeline(self._reading), Dating(self._reading)
-        self._ties = TieOrder(_extra_named(plan, SERIAL_NAMES))
+        self._ties = TieOrder(next(_extras_named(plan, SERIAL_NAMES), None))
         self._total: RunningTotal | None = None
         self.feed.only_actions = plan.roles.keys().isdisjoint((*PRICED[plan.kind], "open_interest"))
         self._reference = Reference(only_actions=self.feed.only_actions)
@@ -188,12 +186,10 @@ class TableConversion:
         shape = self.feed.shape
         with self._failing_cleanly():
             for following in rest:
-                carried = 0 if shape.dated else self.timeline.unsettled_tail(rows)
-                if shape.interval:
-                    carried = carried or self.timeline.auction_tail(rows, shape.interval)
-                if carried := carried or (
-                    0 if shape.interval else self._ties.unfinished_tail(rows)
-                ):
+                carried = 0 if shape.dated else self.timeline.unsettled_tail(rows, shape.interval)
+                if not (carried or shape.interval):
+                    carried = self._ties.unfinished_tail(rows)
+                if carried:
                     rows, following = (
                         each.with_columns(as_nanoseconds(each[WALL]).alias(WALL))
                         for each in (rows, following)
@@ -214,11 +210,14 @@ class TableConversion:
         if shape.interval and shape.dated:
             rows = rows.hstack([self._dating.dates(rows, shape.interval).alias("time")])
             if shape.interval != DAY and self.table.layout.live_row:
-                rows = self._with_live_rows_folded(rows)
+                note = "a last row for the latest day alone was folded into its week or month"
+                rows = self._reported(fold_live_rows(rows), note)
         else:
             rows = self.timeline.with_instants(rows, shape, self._cleaner.reject)
             if self.timeline.has_auctions:
-                rows = self._with_auctions_folded(plan, rows)
+                amounts = [n for n in _extras_named(plan, _AMOUNTS) if rows[n].dtype.is_numeric()]
+                note = "each opening auction's bar was folded into the bar that follows it"
+                rows = self._reported(fold_auctions(rows, amounts), note)
             if not shape.interval:
                 rows = self._ties.oldest_first(rows)
         kept = {name: rows[f"_{at}"] for at, name in enumerate(plan.extras)}
@@ -277,22 +276,12 @@ class TableConversion:
             return {"adj_close": rows["close"] / factors.set((factors <= 0).fill_null(False), None)}
         return {}
 
-    def _with_live_rows_folded(self, rows: pl.DataFrame) -> pl.DataFrame:
-        folded, sources = fold_live_rows(rows)
+    def _reported(self, folded: Folded, note: str) -> pl.DataFrame:
+        rows, sources = folded
         if len(sources):
             self._cleaner.count_skipped(sources)
-            remark(
-                self.feed, "a last row for the latest day alone was folded into its week or month"
-            )
-        return folded
-
-    def _with_auctions_folded(self, plan: TablePlan, rows: pl.DataFrame) -> pl.DataFrame:
-        extras = (f"_{at}" for at, name in enumerate(plan.extras) if name_key(name) in _AMOUNTS)
-        folded, sources = fold_auctions(rows, [n for n in extras if rows[n].dtype.is_numeric()])
-        if len(sources):
-            self._cleaner.count_skipped(sources)
-            remark(self.feed, "each opening auction's bar was folded into the bar that follows it")
-        return folded
+            remark(self.feed, note)
+        return rows
 
     def _conclude(self) -> None:
         """Complete the feed's counts, notes, actions and instruments, after its last chunk."""
@@ -316,6 +305,6 @@ class TableConversion:
         self.feed.instruments = self._reference.instruments(self.table.facts)
 
 
-def _extra_named(plan: TablePlan, names: tuple[str, ...]) -> str | None:
-    """What a cleaned chunk calls the first extra column that has one of these names."""
-    return next((f"_{at}" for at, name in enumerate(plan.extras) if name_key(name) in names), None)
+def _extras_named(plan: TablePlan, names: tuple[str, ...]) -> Iterator[str]:
+    """What a cleaned chunk calls the extra columns that have one of these names."""
+    return (f"_{at}" for at, name in enumerate(plan.extras) if name_key(name) in names)

@@ -57,6 +57,11 @@ class RawTable:
         named = self.layout.name == "tickloft" and self.layout.kind is not None
         return named or bool(self.stated) or any(n.startswith("tickloft_") for n in self.header)
 
+    def require_one_file(self) -> None:
+        """For a decision that joined files cannot share."""
+        if len(self.names) > 1:
+            raise NotAlikeError
+
     def error(
         self,
         cause: str,

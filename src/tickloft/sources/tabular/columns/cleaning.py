@@ -18,9 +18,7 @@ from tickloft.sources.tabular.columns.markers import (
     has_signed_sizes,
     without_markers,
 )
-from tickloft.sources.tabular.columns.names import (
-    name_key,
-)
+from tickloft.sources.tabular.columns.names import name_key
 from tickloft.sources.tabular.columns.roles import ACTIONS, PRICED, TEXTS, VALUES
 from tickloft.sources.tabular.columns.trades import read_ids, read_sides
 from tickloft.sources.tabular.layouts.crsp import Distributions
@@ -33,7 +31,6 @@ from tickloft.sources.tabular.table import (
     FAULT,
     UTC,
     WALL,
-    NotAlikeError,
     RawTable,
     alike,
     cell,
@@ -350,8 +347,7 @@ class Cleaner:
         found = [(bad, cause) for bad, cause in faults if bad.any()]
         if not found:
             return None
-        if len(self._table.names) > 1:
-            raise NotAlikeError
+        self._table.require_one_file()
         at, cause = min(((bad.arg_true()[0], cause) for bad, cause in found), key=lambda x: x[0])
         unwanted = (
             pl.select(pl.any_horizontal(bad for bad, _ in found)).to_series().fill_null(False)

@@ -173,12 +173,7 @@ def _arrow(item: Input, _rows: int, metadata: dict[str, Any]) -> Iterator[pl.Dat
 def _hdf5(item: Input, _rows: int, metadata: dict[str, Any]) -> Iterator[pl.DataFrame]:
     from tickloft.sources.hdf5 import read_hdf5
 
-    try:
-        stated, frames = read_hdf5(item.path or io.BytesIO(item.head))
-        metadata.update(stated)
-        yield from frames
-    except InputError as error:
-        raise InputError(f"{item.name}: {error}") from None
+    return read_hdf5(item.path or io.BytesIO(item.head), metadata)
 
 
 def _resized(batches: Iterator[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:

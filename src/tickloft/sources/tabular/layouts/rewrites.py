@@ -20,6 +20,7 @@ from tickloft.sources.tabular.layouts.layout import PLAIN, Rewrite
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.table import NotAlikeError, RawTable, Types, cell, stack_symbols
 from tickloft.sources.tabular.text.numbers import read_numbers
+from tickloft.sources.tabular.times.stamps import holds_dates, is_clock
 
 # A suffix such as .o or =x shows a ticker in any case.
 _SUFFIXED = re.compile(r"[a-z0-9-]{1,8}(\.[a-z]{1,2}|=[xf]?)")
@@ -35,10 +36,26 @@ _FIELD_TICKERS = (*"OLCVTP", "LOW", "OPEN", *_TIME_LIKE_TICKERS)
 
 def rewritten(table: RawTable, options: ReadOptions) -> RawTable:
     if table.layout.rewrite == "nautilus":
-        return _nautilus(table, options)
-    if table.layout.rewrite:
-        return _REWRITES[table.layout.rewrite](table)
-    return table if options.columns else _stacked_if_wide(table, options)
+        table = _nautilus(table, options)
+    elif table.layout.rewrite:
+        table = _REWRITES[table.layout.rewrite](table)
+    elif not options.columns:
+        table = _stacked_if_wide(table, options)
+    undated = options.day and "time" not in (options.columns or {})
+    return _on_given_day(table, options) if undated else table
+
+
+def _on_given_day(table: RawTable, options: ReadOptions) -> RawTable:
+    """The table with the day of `on=` as a column, unless it has stamps other than times of day."""
+    times = [at for at, name in enumerate(table.header) if role_of(name) == "time"]
+    first = next(table.read({}, False), None)
+    if first is None or not all(is_clock(first[cell(at)]) for at in times):
+        return table
+    if not table.header[0].strip() and holds_dates(first[cell(0)]):  # as pandas writes its index
+        return table
+    day = pl.lit(options.day).alias(cell(len(table.header)))
+    dated = _changed(table, lambda chunk: chunk.with_columns(day))
+    return replace(dated, header=[*table.header, "date"])
 
 
 def _stacked_if_wide(table: RawTable, options: ReadOptions) -> RawTable:
@@ -66,8 +83,7 @@ def _stacked_if_wide(table: RawTable, options: ReadOptions) -> RawTable:
             labels[at], names[at] = table.layout.base_currency + header[at].strip(), "close"
     else:
         return table
-    if len(table.names) > 1:
-        raise NotAlikeError
+    table.require_one_file()
     if len(rest) == 1:
         return replace(table, header=names, symbols=[labels[rest[0]]])
     if options.symbol:
@@ -149,8 +165,7 @@ def _lean(table: RawTable) -> RawTable:
 
 def _lean_forex_days(table: RawTable) -> RawTable:
     """Lean cuts days at midnight, so its Sunday holds the first hours of Monday's session."""
-    if len(table.names) > 1:
-        raise NotAlikeError
+    table.require_one_file()
 
     def joined(chunk: pl.DataFrame) -> pl.DataFrame:
         day = pl.col(cell(0)).str.to_date("%Y%m%d %H:%M", strict=False)
@@ -176,8 +191,7 @@ def _lean_factors(table: RawTable) -> RawTable:
     """A row's factors hold up to its date, so a change is an action on the next session."""
     from tickloft.market.calendars import get_calendar
 
-    if len(table.names) > 1:
-        raise NotAlikeError
+    table.require_one_file()
     sessions = get_calendar("XNYS").days
 
     def actions(chunk: pl.DataFrame) -> pl.DataFrame:
@@ -214,8 +228,7 @@ def _lean_factors(table: RawTable) -> RawTable:
 
 def _lean_map(table: RawTable) -> RawTable:
     """Each row gives a ticker and the last day on which the company traded under it."""
-    if len(table.names) > 1:
-        raise NotAlikeError
+    table.require_one_file()
     cells = pl.concat(table.read({}, True), how="diagonal")
     days = cells[cell(0)].str.to_date("%Y%m%d", strict=False)
     if (bad := days.is_null() | cells[cell(1)].is_null()).any():

@@ -17,12 +17,7 @@ from tickloft.sources.feed import LINE, SOURCE
 from tickloft.sources.tabular.columns.names import role_of
 from tickloft.sources.tabular.containers.inputs import Input
 from tickloft.sources.tabular.limits import MAX_LINE_BYTES, decoding
-from tickloft.sources.tabular.table import (
-    FAULT,
-    NotAlikeError,
-    Types,
-    cell,
-)
+from tickloft.sources.tabular.table import FAULT, NotAlikeError, Types, cell
 from tickloft.sources.tabular.text.heading import Heading
 
 _BLOCK_LINES = 1_250_000

@@ -76,9 +76,8 @@ class Dating:
         reading, layout = self._reading, self._reading.table.layout
         habit = "eves" if (wall % DAY_NS).any() else "days"
         # A bare `tz` is release 0.2's note for daily stamps that lay on the eve of their day.
-        before = int(
-            reading.recalled.get(habit, habit == "eves" and reading.recalled.get("tz") == "")
-        )
+        old_eves = habit == "eves" and reading.recalled.get("tz") == ""
+        before = int(reading.recalled.get(habit, old_eves))
         shift = DayStamps(
             wall,
             utc,

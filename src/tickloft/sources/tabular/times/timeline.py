@@ -13,8 +13,12 @@ from tickloft.market.intervals import DAY_NS, MINUTE_NS, Interval
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.table import UTC, WALL
-from tickloft.sources.tabular.times.auctions import at_opens, has_auction_bars
-from tickloft.sources.tabular.times.bar_ends import bar_starts, end_a_moment_early
+from tickloft.sources.tabular.times.bar_ends import (
+    at_opens,
+    bar_starts,
+    end_a_moment_early,
+    has_auction_bars,
+)
 from tickloft.sources.tabular.times.nights import dated_by_session, has_evenings, on_their_evenings
 from tickloft.sources.tabular.times.proving import SessionTests
 from tickloft.sources.tabular.times.questions import (
@@ -125,15 +129,6 @@ class Timeline:
                 )
         return pl.Series(found)
 
-    def auction_tail(self, rows: pl.DataFrame, interval: Interval) -> int:
-        """How many last rows may have to be folded with a row of the next chunk."""
-        if not self.has_auctions or rows.is_empty():
-            return 0
-        rows = self._with_nights_dated(rows)
-        pairing = self._end_at_opens(rows) | self._end_at_opens(rows, interval.nanoseconds)
-        others = (~pairing).arg_true()
-        return rows.height - (others[-1] + 1 if len(others) else 0)
-
     def _settle_nights(self, rows: pl.DataFrame) -> None:
         if UTC in rows:
             return
@@ -162,16 +157,19 @@ class Timeline:
                 wall[positions] = on_their_evenings(wall[positions], calendar)
         return rows.with_columns(pl.Series(WALL, wall))
 
-    def unsettled_tail(self, rows: pl.DataFrame) -> int:
-        """How many last rows lie in a repeated hour, whose order the next chunk helps to tell."""
-        if UTC in rows or rows[WALL].dtype == pl.Date or rows.is_empty():
+    def unsettled_tail(self, rows: pl.DataFrame, interval: Interval | None) -> int:
+        """How many last rows need the next chunk: those of a repeated hour, or of an auction."""
+        if rows.is_empty() or rows[WALL].dtype == pl.Date:
             return 0
-        last = rows.tail(1)
-        (zone,) = self._zones(last)
-        if not to_utc(last[WALL], zone, "null").has_nulls():
+        zone = None if UTC in rows else next(iter(self._zones(rows.tail(1))))
+        if zone and to_utc(rows[WALL].tail(1), zone, "null").has_nulls():
+            waiting = to_utc(rows[WALL], zone, "null").is_null()
+        elif interval and self.has_auctions:
+            rows = self._with_nights_dated(rows)
+            waiting = self._end_at_opens(rows) | self._end_at_opens(rows, interval.nanoseconds)
+        else:
             return 0
-        settled = to_utc(rows[WALL], zone, "null").is_not_null().arg_true()
-        return rows.height - (settled[-1] + 1 if len(settled) else 0)
+        return int(waiting.reverse().cum_min().sum())
 
     def with_instants(self, rows: pl.DataFrame, shape: Shape, reject: Reject) -> pl.DataFrame:
         """The rows with `time` in UTC, which for a bar is its start."""
