@@ -13,6 +13,7 @@ import polars as pl
 
 from tickloft.errors import InputError
 from tickloft.kernels.threads import Mapper
+from tickloft.sources.compiled.parsing import parse_block
 from tickloft.sources.feed import LINE, SOURCE
 from tickloft.sources.tabular.columns.names import role_of
 from tickloft.sources.tabular.containers.inputs import Input
@@ -152,7 +153,9 @@ class Splitter:
         if loosely or heading.separator == " ":
             return None
         typed = self._typed != self._text
-        rows = self._parse(block, self._typed, quoted) if typed else None
+        rows = parse_block(block, self._typed, count) if heading.separator == "," else None
+        if rows is None and typed:
+            rows = self._parse(block, self._typed, quoted)
         if rows is None:
             if heading.header_line and heading.header_line in block:
                 return None
