@@ -44,6 +44,13 @@ def polled(count):
             [[1], [7, 8], [7, 1, 8]],
         ),
         (f"time,inst_id,price\n{T},A,1\n{T},B,2\n", {}, "symbol", [["A", "B"], ["KO", "KO"]]),
+        (
+            "date,close,exchange\n2023-01-02,7,NSE\n2023-01-03,1,BSE\n2023-01-04,8,NSE\n",
+            {},
+            "close",
+            [[1], [7, 8], [7, 1, 8]],
+        ),
+        ('date,close\n2024-06-03,"1,234"\n', {}, "close", [[1234], [1.234]]),
         (SNAPSHOTS, {}, "open", [[9] * 3] * 2),
         ("date,KO,PEP\n2024-06-03,1,2\n", {"symbol": "X"}, "close", [[1], [2]]),
     ],
