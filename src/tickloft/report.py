@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import date
-from html import escape
 from typing import NamedTuple
 
 from tickloft.errors import Spelling, TickloftError, in_python, spelt
@@ -160,12 +159,15 @@ class Report:
         }
         caption = f"Version {self.version}" if self.version else "Nothing changed"
         remarks = str(self).splitlines()[1:]
-        table = html_table(caption, counts, [[f"{count:,}" for count in counts.values()]])
-        return table + "".join(f"<p>{escape(remark)}</p>" for remark in remarks)
+        values = [f"{count:,}" for count in counts.values()]
+        return html_table(caption, counts, [values], remarks)
 
 
-def html_table(caption: str, header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+def html_table(
+    caption: str, header: Iterable[str], rows: Iterable[Iterable[str]], remarks: Iterable[str] = ()
+) -> str:
     """A table for a notebook to show. All text is escaped."""
+    from html import escape
 
     def row(tag: str, cells: Iterable[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
@@ -174,7 +176,7 @@ def html_table(caption: str, header: Iterable[str], rows: Iterable[Iterable[str]
     return (
         f"<table><caption>{escape(caption)}</caption>"
         f"<thead>{row('th', header)}</thead><tbody>{body}</tbody></table>"
-    )
+    ) + "".join(f"<p>{escape(remark)}</p>" for remark in remarks)
 
 
 @dataclass

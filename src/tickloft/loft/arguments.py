@@ -10,7 +10,6 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, timedelta, tzinfo
-from difflib import get_close_matches
 from functools import cached_property, lru_cache, partial, wraps
 from numbers import Real
 from types import NoneType, UnionType
@@ -115,6 +114,8 @@ class _Parameters:
             return option
         if self._spec.varkw and option.isprintable() and option != "self":
             return self._spec.varkw
+        from difflib import get_close_matches
+
         near = get_close_matches(option, self._known, 1)
         others = f"; it has {', '.join(sorted(self._known))}" if self._known else ""
         advice = f"; did you mean `{near[0]}=`?" if near else others

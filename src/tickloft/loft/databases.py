@@ -15,7 +15,6 @@ from tickloft.loft.writing import Duplicates
 from tickloft.market.schema import Basis
 from tickloft.read.frames import Frame, Zone
 from tickloft.report import Report
-from tickloft.sources.databases.address import Address
 from tickloft.store.versions import AsOf
 
 
@@ -67,6 +66,7 @@ class Databases(Reading[Frame]):
         """
         given = locals()
         from tickloft.export.reimport import Reimport
+        from tickloft.sources.databases.address import Address
         from tickloft.write.imports.databases import TableImport, import_table
         from tickloft.write.options import split_options
 
@@ -110,6 +110,7 @@ class Databases(Reading[Frame]):
             >>> loft.preview_database("postgresql://db/prices", "daily")
         """
         given = locals()
+        from tickloft.sources.databases.address import Address
         from tickloft.write.imports.databases import TableImport, preview_table
         from tickloft.write.imports.routing import with_zones_of
         from tickloft.write.options import split_options
@@ -144,5 +145,6 @@ class Databases(Reading[Frame]):
             >>> loft.export_database("copy.duckdb", ["bars_1d", "actions"])
         """
         from tickloft.export.databases import export_store
+        from tickloft.sources.databases.address import Address
 
         return export_store(self._store, Address.parse(url), tables, schema, as_of, replace)

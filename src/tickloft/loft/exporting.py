@@ -13,7 +13,6 @@ from tickloft.loft.reading import Adjust, Hours, Reading
 from tickloft.market.spans import Moment
 from tickloft.read.frames import Frame
 from tickloft.read.selection import Symbols
-from tickloft.sources.databases.address import refuse_database_urls
 from tickloft.store.versions import AsOf
 
 
@@ -50,6 +49,7 @@ class Exporting(Reading[Frame]):
         from tickloft.export.description import Description
         from tickloft.export.files import export_each, export_file, or_empty
         from tickloft.export.formats import choose_format
+        from tickloft.sources.databases.address import refuse_database_urls
 
         refuse_database_urls((path,), "export_database(url), or the command export --to URL")
         target = Path(path).expanduser()

@@ -16,10 +16,9 @@ from tickloft.loft.reading import Reading
 from tickloft.market.schema import Basis
 from tickloft.read.frames import AnyFrame, Frame, TableSource, Zone
 from tickloft.report import Change, Progress, Report
-from tickloft.sources.databases.address import refuse_database_urls
-from tickloft.sources.feed import Failure, Feed
 
 if TYPE_CHECKING:
+    from tickloft.sources.feed import Failure, Feed
     from tickloft.sources.tabular.options import ReadOptions
     from tickloft.write.writer import Writer
 
@@ -105,6 +104,7 @@ class Writing(Reading[Frame]):
         given = locals()
         from tickloft.curate.ticker_maps import apply_ticker_changes
         from tickloft.export.reimport import Reimport
+        from tickloft.sources.databases.address import refuse_database_urls
         from tickloft.write.imports.answers import AnswerKeeper
         from tickloft.write.imports.routing import import_paths
         from tickloft.write.options import split_options
@@ -163,7 +163,7 @@ class Writing(Reading[Frame]):
         decimal: Literal[".", ","] | None = None,
         price_scale: float | None = None,
         encoding: str | None = None,
-    ) -> list[tickloft.Preview | Failure]:
+    ) -> list[tickloft.Preview | tickloft.Failure]:
         """How `import_files` would understand each input, or why it would fail. Stores nothing.
 
         It does not look for conflicts with stored rows.
@@ -175,6 +175,7 @@ class Writing(Reading[Frame]):
             >>> loft.preview("prices/KO.csv")
         """
         given = locals()
+        from tickloft.sources.databases.address import refuse_database_urls
         from tickloft.sources.discover import discover
         from tickloft.write.imports.dry_run import preview_inputs
         from tickloft.write.imports.routing import with_zones_of
