@@ -8,6 +8,9 @@ jars=${TICKLOFT_ARROW_JARS:-$HOME/.cache/tickloft-arrow-jars}
 
 missing=()
 command -v chromium >/dev/null || missing+=(chromium)
+command -v firefox-esr >/dev/null || missing+=(firefox-esr)
+command -v WebKitWebDriver >/dev/null || missing+=(webkit2gtk-driver)
+command -v xvfb-run >/dev/null || missing+=(xvfb xauth)
 command -v javac >/dev/null || missing+=(default-jdk-headless)
 command -v npm >/dev/null || missing+=(npm)
 if ((${#missing[@]})); then
@@ -23,9 +26,6 @@ pip_install() {
         python -m pip install --quiet "$@"
     fi
 }
-
-# Playwright drives the system's Chromium, so it downloads no browser.
-python -c 'import playwright' 2>/dev/null || pip_install playwright
 
 # Spark ships Arrow's jars and all that they depend on, so the tests need no Maven repository.
 if [ ! -d "$jars" ]; then
