@@ -22,10 +22,11 @@ import tickloft
 from bench.report import markdown_table
 from bench.runner import private_bytes
 from bench.serve import market_store, run_parts, serving
+from tickloft.live import journal
 
 CONDITIONS = ["close > 5", "close > sma(200)", "rank(ret(252), by=sector) > 0.9", "rsi(14) < 30"]
 RECORDED = [f"C{number}" for number in range(50)]
-BATCH_ROWS, BATCH_SECONDS, LIVE_SECONDS = 200, 0.1, 22  # the third stretch holds a fold
+BATCH_ROWS, BATCH_SECONDS, LIVE_SECONDS = 200, 0.1, 18
 # Each price is the time of its trade, so the page can tell how old the one that it shows is.
 WATCH_AGES = """(css) => {
   window.ages = [];
@@ -62,6 +63,7 @@ def screen(data):
 def _record(path, stop, calls):
     """Record at a steady rate, and report how long each batch took, on the clock and in CPU."""
     calls.cancel_join_thread()  # the last reports are not read
+    journal.FOLD_SECONDS = LIVE_SECONDS - 3  # so that each count of pages meets a fold
     with tickloft.open(path).recorder(calendar="24/7") as recorder:
         while not stop.wait(BATCH_SECONDS - time.time() % BATCH_SECONDS):
             now, cpu = time.time(), time.thread_time()

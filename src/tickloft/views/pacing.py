@@ -18,9 +18,7 @@ from tickloft.read.selection import Selection
 from tickloft.store.state import State, per_state
 from tickloft.store.store import LiveRows, Store
 
-# A state is shared for as long as the last one kept the server busy, within these seconds. So many
-# pages get fewer updates, and leave the recorder its share of the machine.
-_SHARED_SECONDS = 0.2, 0.35
+_SHARED_SECONDS = 0.25  # between readings, so that the server leaves the recorder time to work
 _WATCHED_SECONDS = 3  # a symbol that no page has asked for since is no longer worked out
 # Set for the dashboard's own requests. Any other read sees every row that was accepted before it.
 may_lag: ContextVar[bool] = ContextVar("may_lag", default=False)
@@ -33,7 +31,7 @@ class Paced:
         self._live, self.fold = live, live.fold
         self._lock = threading.Lock()
         self._shared: State | None = None
-        self._until = self._busy = 0.0
+        self._until = 0.0
 
     def newest(self, store: Store) -> State:
         if not may_lag.get():
@@ -46,9 +44,7 @@ class Paced:
                 or state.committed is not store.committed()
             ):
                 state = self._shared = self._live.newest(store)
-                least, most = _SHARED_SECONDS
-                busy, self._busy = time.process_time() - self._busy, time.process_time()
-                self._until = time.monotonic() + min(max(busy, least), most)
+                self._until = time.monotonic() + _SHARED_SECONDS
             return state
 
     @property
