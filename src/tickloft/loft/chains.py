@@ -85,7 +85,7 @@ class Chains(Writing[Frame]):
         Example:
             >>> loft.options("FAKE", expiry="2024-03-15", right="call")
         """
-        from tickloft.read.chains import Tests, contract_rows
+        from tickloft.read.contracts import Tests, contract_rows
 
         tests: Tests = {}
         days = None
