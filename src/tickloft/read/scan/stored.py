@@ -232,9 +232,7 @@ class StoredRows:
 
     def _gathered(self, request: _Request, low: int, high: int) -> list[pl.DataFrame]:
         """The parts of a read, unless they are too large for memory."""
-        if not self._may_overflow:
-            return list(self._frames(request, low, high))
-        if request.share == 1:
+        if request.share == 1 and self._may_overflow:
             rows = self.estimate_rows(None, low, high)
             require_room_for(frame_bytes(request.projection.no_rows, rows))
         parts, size = [], 0
