@@ -103,6 +103,7 @@ class Research(Reading[Frame]):
 
         Args:
             column: A column of the bars, such as `close`, or one feature.
+            interval: Such as `5m`, `1d` or `1w`, or `5m mid` of quotes.
             adjust: By default "none" for a column, and "all" for a feature.
             fill: Carry the last value over holes, which are otherwise null.
             others: As for `features`.
@@ -142,11 +143,14 @@ class Research(Reading[Frame]):
     ) -> tickloft.Dataset[Frame]:
         """Features beside forward returns, with `.splits()`, a `.report()` and a `.backtest()`.
 
+        A list as `label` gives a column for each.
+
         Args:
             label: `fwd_ret(n)` or `fwd_logret(n)` runs from a row's close over n bars, and
-                `fwd_ret(open, n)` from the next open. Several may be given. No label reaches
-                past the end, and that of a delisted symbol runs to its last price.
+                `fwd_ret(open, n)` from the next open. No label reaches past the end, and that
+                of a delisted symbol runs to its last price.
             where: A condition such as `close > 5`. Only the rows that meet it are kept.
+            interval: Such as `5m`, `1d` or `1w`, or `5m mid` of quotes.
             others: As for `features`.
 
         Example:
@@ -236,7 +240,7 @@ class Research(Reading[Frame]):
             end: And up to this one. No window reaches past it.
             before, after: How many bars to give on that side of offset 0.
             benchmark: A symbol. Without it, `abnormal` is null.
-            others: As for `bars`.
+            others: As for `dataset`.
 
         Example:
             >>> loft.write_table("earnings", "earnings.csv", known_at="announced")
@@ -300,6 +304,7 @@ class Research(Reading[Frame]):
 
         Args:
             symbol: One ticker. To compare several, plot their `panel`.
+            interval: Such as `5m`, `1d` or `1w`.
             others: As for `features`.
 
         Example:

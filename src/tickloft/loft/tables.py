@@ -126,7 +126,8 @@ class Tables(Verbs[Frame]):
         Args:
             name: The name given to `write_table`.
             symbols: Whose rows to delete; by default everybody's.
-            start, end: An end of the span of `known_at` to delete. Without a zone it is in UTC.
+            start: Delete what became known from then on. Without a zone it is in UTC.
+            end: Delete what became known up to then.
             others: As for `write_table`.
 
         Example:
@@ -256,7 +257,8 @@ class Tables(Verbs[Frame]):
         Args:
             index: The name given to `write_members`.
             on: One day, for the members of that day.
-            start, end: An end of a span, for all who were members within it. By default all time.
+            start: Only those who were members on or after this day.
+            end: Only those who were members on or before this day.
             others: As for `bars`.
 
         Example:
