@@ -240,16 +240,20 @@ def main():
     if "28" in given.cases:
         for job, day in zip(("chain", "history"), make_options(folder, given.scale), strict=True):
             peers = {
-                f"{engine} by {order}": timed(engine, folder, job, day, order)
+                f"{engine} by {order}": timed(engine, folder, job, day, order, repeat=5)
                 for engine in ("polars", "duckdb")
                 for order in ("time", "contract")
             }
-            rows.append(compared(f"28 {job}", timed("tickloft", folder, job, day), peers))
+            rows.append(compared(f"28 {job}", timed("tickloft", folder, job, day, repeat=5), peers))
     if {"29", "30"} & set(given.cases):
         make_book(folder, given.scale)
     if "29" in given.cases:
         peer, python = ("hftbacktest" if given.hftbacktest else "loop"), given.hftbacktest
-        peers = {peer: timed(peer, folder, "day", "", python=python or sys.executable, repeat=1)}
+        peers = {
+            peer: timed(
+                peer, folder, "day", "", python=python or sys.executable, repeat=3 if python else 1
+            )
+        }
         rows.append(compared("29", timed("tickloft", folder, "day", ""), peers))
     if "30" in given.cases:
         early, late = (

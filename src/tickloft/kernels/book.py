@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.kernels.order import Integers
-from tickloft.kernels.packing import Floats
+from tickloft.kernels.packing import Array, Floats
 
 # `side` is -1 for a bid and 1 for an ask, so that the best level has the lowest side * price.
 UNKNOWN = pl.DataFrame(
@@ -55,13 +55,14 @@ def at_rest(updates: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def best_levels(updates: pl.DataFrame, counts: Integers, depth: int) -> tuple[Floats, Integers]:
+def best_levels(updates: list[Array], counts: Integers, depth: int) -> tuple[Floats, Integers]:
     """The book after each of these ascending counts of updates, and its last snapshot's stamp.
 
-    A book is a row of bid, bid size, ask and ask size for each level, with NaN where there is none.
+    `updates` has the columns of `UNKNOWN`. A book is a row of bid, bid size, ask and ask size for
+    each level, with NaN where there is none.
     """
     counts, repeats = np.unique(counts, return_inverse=True)
-    time, side, price, size, reset = (column.to_numpy() for column in updates)
+    time, side, price, size, reset = updates
     books = np.full((len(counts), depth, 4), np.nan)
     if not len(resets := reset.nonzero()[0]):
         return books[repeats].reshape(len(repeats), -1), np.zeros(len(repeats), np.int64)

@@ -15,6 +15,8 @@ from tickloft.kernels.threads import ahead
 from tickloft.market.schema import BOOK
 from tickloft.store.cache.checkpoints import BookHistory
 
+Spans = list[tuple[int, int]]
+
 
 def level_names(depth: int) -> list[str]:
     parts = ("bid", "bid_size", "ask", "ask_size")
@@ -36,7 +38,7 @@ def books_at(
             history.checkpoints(window)  # each builds on those before it, so not on other threads
             yield window, wanted
 
-    work = partial(_in_window, history, depth, missed)
+    work = partial(_in_window, history, depth, missed.select("start", "stop").rows())
     return ahead(work, prepared()) if windows[1:] else map(work, windows)
 
 
@@ -50,34 +52,33 @@ def stamps_of_updates(history: BookHistory, low: int, high: int) -> Iterator[Int
 
 
 def _in_window(
-    history: BookHistory, depth: int, missed: pl.DataFrame, part: tuple[int, Integers]
+    history: BookHistory, depth: int, missed: Spans, part: tuple[int, Integers]
 ) -> pl.DataFrame:
     window, instants = part
     stamps = history.checkpoints(window).stamps
     ends = instants.searchsorted(stamps)
     used = np.flatnonzero(np.diff(ends)).tolist()
     updates = history.updates(int(stamps[used[0]]), int(instants[-1]) + 1)
-    times, books = updates["time"].to_numpy(), []
+    columns = [column.to_numpy() for column in updates]
+    times, books = columns[0], []
     for number in used:
-        wanted, book = (
-            instants[ends[number] : ends[number + 1]],
-            history.book_before(window, number),
-        )
+        wanted = instants[ends[number] : ends[number + 1]]
+        book = history.book_before(window, number)
         start, counts = int(times.searchsorted(stamps[number])), times.searchsorted(wanted, "right")
-        stretch = pl.concat([book, updates[start : int(counts[-1])]], rechunk=True)
+        stretch = [
+            np.concatenate([resting.to_numpy(), later[start : counts[-1]]])
+            for resting, later in zip(book, columns, strict=True)
+        ]
         levels, since = best_levels(stretch, counts - start + len(book), depth)
         books.append(_without_missed(levels, wanted, since, missed))
-    columns = np.concatenate(books).T.copy()
-    named = zip(level_names(depth), columns, strict=True)
+    named = zip(level_names(depth), np.concatenate(books).T.copy(), strict=True)
     time = pl.Series("time", instants).cast(BOOK.time_type)
     return pl.DataFrame([time, *(pl.Series(*column, nan_to_null=True) for column in named)])
 
 
-def _without_missed(
-    levels: Floats, instants: Integers, since: Integers, missed: pl.DataFrame
-) -> Floats:
+def _without_missed(levels: Floats, instants: Integers, since: Integers, missed: Spans) -> Floats:
     """A book is unknown in a gap, and after it until a snapshot comes."""
-    for start, stop in missed.select("start", "stop").iter_rows():
+    for start, stop in missed:
         mended = (instants >= stop - 1) & ((since > start) | (since >= stop - 1))
         levels[(instants >= start) & ~mended] = np.nan
     return levels
