@@ -31,8 +31,8 @@ def actions_of(inputs: Sequence[Sequence[Delivery]]) -> pl.DataFrame:
 def withdraw(writer: Writer, vendor: str, deliveries: Sequence[Delivery]) -> None:
     """Drop the vendor's stored actions that these deliveries should list, and do not.
 
-    Dividends also go with the bars that a delivery replaces, which lists them again. They would
-    otherwise be rescaled with the older bars.
+    Where a delivery replaces bars, their dividends are dropped too, as it lists them again. Left in
+    place, they would be rescaled with the older bars.
     """
     spans = pl.DataFrame(
         [

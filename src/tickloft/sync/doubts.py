@@ -54,7 +54,8 @@ def judged(
 ) -> tuple[list[Delivery], list[Delivery]]:
     """The deliveries of a vendor of raw prices, less the actions that those prices contradict.
 
-    Unless these are the `last`, lists of actions whose prices may yet come are given apart.
+    Also gives the lists of actions that must wait, as their prices may come with a later commit.
+    None waits if these deliveries are the `last`.
     """
     steps = pl.col("split").is_not_null() | pl.col("factor").is_not_null()
     listed = actions_of([deliveries]).filter(steps)

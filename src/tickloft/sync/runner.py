@@ -107,14 +107,17 @@ class Runner:
         self, name: str, job: Job | DatabaseJob, *, standing: bool, derive: bool = False
     ) -> Outcome:
         """Run one job. It is `standing` if a bare sync runs it, and not the user's arguments."""
-        if isinstance(job, DatabaseJob):
-            with self.recorded(name, "database") as outcome:
+        with self.recorded(name, job.vendor) as outcome:
+            if isinstance(job, DatabaseJob):
                 database.run(self.store, job, self.env, outcome)
-                if derive:
-                    self._derive(outcome)
-            return outcome
+            else:
+                self._fetch(job, outcome, standing)
+            if derive:
+                self._derive(outcome)
+        return outcome
+
+    def _fetch(self, job: Job, outcome: Outcome, standing: bool) -> None:
         with (
-            self.recorded(name, job.vendor) as outcome,
             self._connected(job.vendor, outcome) as vendor,
             self._remembering(job, outcome, standing),
         ):
@@ -122,16 +125,13 @@ class Runner:
             changes = listings.Changes(job, vendor, storer, standing)
             listed = changes.before_fetching()
             plan = JobPlan(job, Holdings(self.store, self._jumps), outcome, listed)
-            log.info("%s: about %d requests to send", name, plan.requests)
+            log.info("%s: about %d requests to send", outcome.job, plan.requests)
             self._pump(vendor, storer, plan.tasks(vendor))
             changes.after_fetching(plan.targets)
             if months := archives.missing_months(job, Holdings(self.store), outcome.started):
                 folder = registry.state_folder(self.env) / "downloads" / vendor.name
                 with self._showing(outcome, len(months)) as advance:
                     archives.fetch_months(job, months, vendor, storer, folder, advance)
-            if derive:
-                self._derive(outcome)
-        return outcome
 
     @contextmanager
     def _remembering(self, job: Job, outcome: Outcome, standing: bool) -> Iterator[None]:
@@ -160,7 +160,7 @@ class Runner:
     def estimate(self, name: str, job: Job | DatabaseJob, *, standing: bool) -> Outcome:
         """What `run` would take. Only a ticker list is fetched, and nothing is stored."""
         if isinstance(job, DatabaseJob):
-            return Outcome(name, "database", clock.now(), requests=1)
+            return Outcome(name, job.vendor, clock.now(), requests=1)
         outcome, held = Outcome(name, job.vendor, clock.now()), Holdings(self.store)
         kind, listed = registry.vendor_named(job.vendor), None
         if job.universe:

@@ -132,8 +132,8 @@ class Storer:
             elif delivery.actions is not None and len(delivery.actions):
                 kinds[_ONLY_ACTIONS][f"{self.vendor} {delivery.name}"].append(delivery)
         refusals = {}
-        # Actions come last, since the vendor of the daily bars is believed over others. Exchange
-        # rates come first, since a dividend may be paid in another currency.
+        # Lists of actions come last, since they overrule another vendor's only once the daily bars
+        # are stored. Exchange rates come first, since a dividend may be paid in another currency.
         for kind in sorted(kinds, key=lambda kind: (kind is _ONLY_ACTIONS, kind.calendar != "FX")):
             inputs = kinds[kind]
             # A vendor's prices hold the actions up to the last session that has begun.

@@ -222,6 +222,7 @@ def test_a_split_that_yahoo_applies_late_rescales_only_the_bars_before_it(
     market.now, yahoo.answer = at("2024-06-11 05:00") + timedelta(late), unaware
     loft.sync()
     market.now, yahoo.answer = market.now + timedelta(1), answer
+    market.companies["AAA"].halted = {day("2024-06-13")}  # a bar that it takes back is not rescaled
     loft.sync()
     first = day("2024-05-01")
     raw = market.daily("AAA", first) if interval == "1d" else market.intraday("AAA", 15, first)

@@ -15,7 +15,7 @@ from tickloft.sources.vendors.alpaca_events import Day, Event
 from tickloft.sources.vendors.base import Doubt, Offer, Page, Request
 from tickloft.sources.vendors.http import ApiKey, HttpVendor
 from tickloft.sources.vendors.markets import NEW_YORK, US
-from tickloft.sources.vendors.replies import ACTIONS, bar_values, json_object, reading_reply
+from tickloft.sources.vendors.replies import ACTIONS, bar_values, json_object
 
 _FIRST_DAY = date(2016, 1, 1)
 _SYMBOLS = 100
@@ -55,21 +55,13 @@ class Alpaca(HttpVendor):
     }
     concurrency = 8
     announces_changes = True
-
-    @staticmethod
-    def key(*values: str) -> list[ApiKey]:
-        return [ApiKey(values[0], "APCA-API-KEY-ID"), ApiKey(values[1], "APCA-API-SECRET-KEY")]
-
-    @staticmethod
-    def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
-        message = message.lower()
-        if "subscription does not permit" in message:
-            return refusals.OutsidePlanError
-        if "invalid symbol" in message:
-            return refusals.NotListedError
-        if "too many requests" in message:
-            return refusals.ThrottledError
-        return refusals.StoppedError if status in (401, 403) else None
+    key_places = (ApiKey("APCA-API-KEY-ID"), ApiKey("APCA-API-SECRET-KEY"))
+    errors: ClassVar = {
+        "subscription does not permit": refusals.OutsidePlanError,
+        "invalid symbol": refusals.NotListedError,
+        "too many requests": refusals.ThrottledError,
+        "^40[13]": refusals.StoppedError,
+    }
 
     @staticmethod
     def calendar(symbol: str) -> str | None:
@@ -86,30 +78,28 @@ class Alpaca(HttpVendor):
         time = pl.col("t").str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_zone="UTC")
         if request.shape.dated:
             time = time.dt.convert_time_zone(NEW_YORK).dt.date()
-        with reading_reply(self.name):
-            spelt = {symbol.upper(): symbol for symbol in request.symbols}
-            found = {spelt[name.upper()]: bars for name, bars in (reply["bars"] or {}).items()}
-            bars = [bar for some in found.values() for bar in some]
-            rows = pl.DataFrame({field: [bar[field] for bar in bars] for field in _BAR}, _BAR)
-            rows = rows.select(time=time, **bar_values(*"ohlcv"))
-            if len(request.symbols) > 1:
-                owners = [symbol for symbol, some in found.items() for _ in some]
-                rows = rows.with_columns(symbol=pl.Series(owners, dtype=pl.String))
-            return Page(rows, next=reply["next_page_token"] or None)
+        spelt = {symbol.upper(): symbol for symbol in request.symbols}
+        found = {spelt[name.upper()]: bars for name, bars in (reply["bars"] or {}).items()}
+        bars = [bar for some in found.values() for bar in some]
+        rows = pl.DataFrame({field: [bar[field] for bar in bars] for field in _BAR}, _BAR)
+        rows = rows.select(time=time, **bar_values(*"ohlcv"))
+        if len(request.symbols) > 1:
+            owners = [symbol for symbol, some in found.items() for _ in some]
+            rows = rows.with_columns(symbol=pl.Series(owners, dtype=pl.String))
+        return Page(rows, next=reply["next_page_token"] or None)
 
     def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
         rows, foreign = [], set()
-        with reading_reply(self.name):
-            # A rename shortly before these days decides whose their actions are.
-            about = self._events_by_ticker(symbols, first - _PROCESSING)
-            for symbol in symbols:
-                days = alpaca_events.by_day(alpaca_events.of_company(symbol.upper(), about))
-                doubts = self.doubts[symbol] = []
-                for day in sorted(day for day in days if first <= day <= last):
-                    amounts = self._amounts(day, days[day], doubts)
-                    rows.append({"symbol": symbol, "ex_date": day} | amounts)
-                    if any(paid[0].get("foreign") for paid in days[day].dividends.values()):
-                        foreign.add(symbol)
+        # A rename shortly before these days decides whose their actions are.
+        about = self._events_by_ticker(symbols, first - _PROCESSING)
+        for symbol in symbols:
+            days = alpaca_events.by_day(alpaca_events.of_company(symbol.upper(), about))
+            doubts = self.doubts[symbol] = []
+            for day in sorted(day for day in days if first <= day <= last):
+                amounts = self._amounts(day, days[day], doubts)
+                rows.append({"symbol": symbol, "ex_date": day} | amounts)
+                if any(paid[0].get("foreign") for paid in days[day].dividends.values()):
+                    foreign.add(symbol)
         if foreign:
             more = f" and {len(foreign) - 1} more" * (len(foreign) > 1)
             self.notes.append(f"alpaca may give the dividends of {min(foreign)}{more} net of tax")
@@ -122,23 +112,21 @@ class Alpaca(HttpVendor):
         new = set(symbols)
         while new:  # a new ticker may have changed again since
             asked |= new
-            with reading_reply(self.name):
-                events += self._events(sorted(new), _RENAMING, _FIRST_DAY)
-                changes = [each[:3] for each in alpaca_events.changes(events)]
+            events += self._events(sorted(new), _RENAMING, _FIRST_DAY)
+            changes = [each[:3] for each in alpaca_events.changes(events)]
             new = {to for _, old, to in changes if old in asked} - asked
         schema = {"date": pl.Date, "old": pl.String, "new": pl.String}
         return pl.DataFrame(changes, schema, orient="row")
 
     def delistings(self, symbols: Sequence[str], since: date) -> pl.DataFrame:
-        with reading_reply(self.name):
-            ends = [
-                (
-                    event.get("acquiree_symbol") or event["symbol"],
-                    date.fromisoformat(event.get("effective_date") or event["process_date"]),
-                )
-                for event in self._events(symbols, _ENDING, since)
-                if not alpaca_events.survives(event)
-            ]
+        ends = [
+            (
+                event.get("acquiree_symbol") or event["symbol"],
+                date.fromisoformat(event.get("effective_date") or event["process_date"]),
+            )
+            for event in self._events(symbols, _ENDING, since)
+            if not alpaca_events.survives(event)
+        ]
         return pl.DataFrame(ends, {"symbol": pl.String, "delisted": pl.Date}, orient="row")
 
     def _events_by_ticker(

@@ -27,9 +27,10 @@ T = TypeVar("T")
 
 
 def call(vendor: Vendor, method: Callable[..., T], *arguments: object) -> T:
-    """The result of one of the vendor's methods."""
+    """The result of one of the vendor's methods. A reply that it cannot read is a `VendorError`."""
     if vendor.paces_itself:
-        return method(*arguments)
+        with reading_reply(vendor.name):
+            return method(*arguments)
 
     def attempt() -> T:
         vendor.pacer.admit(f"{method.__name__} {' '.join(map(_brief, arguments))}")

@@ -29,6 +29,8 @@ _WINDOW_BARS = 20_000  # fetched page by page before any of them is stored
 _KEPT_BARS = {"kraken": 720}  # how many of its newest bars an exchange documents that it keeps
 _DAY_MS = 86_400_000
 _TYPES = {"spot": "crypto", "swap": "perpetual"}
+# 418 is a ban for ignoring a limit, and 451 means that the user's country is not served.
+_ERRORS = {"^418|^451": refusals.StoppedError}
 
 
 def exchange_named(name: str) -> type[Vendor]:
@@ -85,14 +87,13 @@ class Exchange(Vendor):
                 ask, step, _cap(self._exchange, market), _KEPT_BARS.get(self.name, 0)
             )
         span = _milliseconds(request.start), _milliseconds(request.end)
-        with reading_reply(self.name):
-            candles, kept_from = self._pagers[series].between(*span)
-            schema = {"time": pl.Int64, **dict.fromkeys(BAR_VALUES, pl.Float64)}
-            rows = pl.DataFrame([candle[:6] for candle in candles], schema, orient="row")
-            if rows.null_count().select(PRICES).row(0) != (0,) * len(PRICES):
-                raise ValueError("a bar has no price")
-            if request.shape.dated and (rows["time"] % _DAY_MS != 0).any():
-                raise ValueError("its days do not start at midnight UTC; sync 1h bars instead")
+        candles, kept_from = self._pagers[series].between(*span)
+        schema = {"time": pl.Int64, **dict.fromkeys(BAR_VALUES, pl.Float64)}
+        rows = pl.DataFrame([candle[:6] for candle in candles], schema, orient="row")
+        if rows.null_count().select(PRICES).row(0) != (0,) * len(PRICES):
+            raise ValueError("a bar has no price")
+        if request.shape.dated and (rows["time"] % _DAY_MS != 0).any():
+            raise ValueError("its days do not start at midnight UTC; sync 1h bars instead")
         time = pl.from_epoch("time", "ms").dt.replace_time_zone("UTC")
         return Page(
             rows.with_columns(time.dt.date() if request.shape.dated else time),
@@ -146,7 +147,7 @@ class _Session(requests.Session):
             raise refusals.TransientError(f"no whole reply from {self._name}: {error}") from None
         status = reply.status_code
         if status in (418, 429, 451) or status >= 500 or (reply.ok and not _is_data(reply.content)):
-            raise reply_error(self._name, status, reply.content, reply.headers, _refusal)
+            raise reply_error(self._name, status, reply.content, reply.headers, _ERRORS)
         return reply
 
 
@@ -156,11 +157,6 @@ def _is_data(body: bytes) -> bool:
     except ValueError:
         return False
     return isinstance(parsed, list) or (isinstance(parsed, dict) and bool(parsed))
-
-
-def _refusal(status: int, message: str) -> type[refusals.VendorError] | None:
-    """418 is a ban for ignoring a limit, and 451 means that the user's country is not served."""
-    return refusals.StoppedError if status in (418, 451) else None
 
 
 def _error_kind(error: Exception) -> type[refusals.VendorError]:

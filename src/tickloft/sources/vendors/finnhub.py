@@ -13,7 +13,7 @@ from tickloft.market.schema import TICKS
 from tickloft.sources.vendors import markets, refusals
 from tickloft.sources.vendors.base import Offer, Page, Request
 from tickloft.sources.vendors.http import ApiKey, HttpVendor
-from tickloft.sources.vendors.replies import bar_values, json_object, reading_reply
+from tickloft.sources.vendors.replies import bar_values, json_object
 
 _RESOLUTIONS = {"bars_1m": "1", "bars_5m": "5", "bars_15m": "15", "bars_30m": "30", "bars_1h": "60"}
 TICKS_A_PAGE = 25_000
@@ -29,39 +29,20 @@ class Finnhub(HttpVendor):
         **dict.fromkeys(_RESOLUTIONS, Offer("raw", days=28)),
         "ticks": Offer("raw", days=1, drops=None),
     }
-
-    @staticmethod
-    def key(*values: str) -> list[ApiKey]:
-        return [ApiKey(values[0], header="X-Finnhub-Token")]
-
-    @staticmethod
-    def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
-        if "have access to this resource" in message:
-            return refusals.OutsidePlanError
-        if "API limit reached" in message:
-            return refusals.ThrottledError
-        if status == 401 or "API key" in message:
-            return refusals.StoppedError
-        return None
-
-    @staticmethod
-    def calendar(symbol: str) -> str | None:
-        return markets.calendar_of(symbol)
+    key_places = (ApiKey(header="X-Finnhub-Token"),)
+    errors: ClassVar = {
+        "have access to this resource": refusals.OutsidePlanError,
+        "API limit reached": refusals.ThrottledError,
+        "^401|API key": refusals.StoppedError,
+    }
+    calendar = staticmethod(markets.calendar_of)
 
     @staticmethod
     def conditions(symbol: str) -> str | None:
         return "finnhub-us" if markets.calendar_of(symbol) == markets.US else None
 
     def fetch(self, request: Request) -> Page:
-        if request.shape != TICKS:
-            return Page(self._candles(request))
-        first, last = request.dates(request.zone or markets.NEW_YORK)
-        if first == last:
-            return Page(self._ticks(request.symbol, first))
-        # The session opened on the evening before.
-        days = pl.date_range(first, last, eager=True)
-        ticks = pl.concat(self._ticks(request.symbol, day) for day in days)
-        return Page(ticks.filter(pl.col("time").is_between(request.start, request.end, "left")))
+        return self._ticks(request) if request.shape == TICKS else Page(self._candles(request))
 
     def archive(self, exchange: str, month: date, folder: Path) -> Path:
         target = folder / f"{exchange}_trade_{month:%Y-%m}.tar"
@@ -89,39 +70,33 @@ class Finnhub(HttpVendor):
             "to": max(int(end.timestamp()) - 1, 0),
         }
         reply = self.client.get("stock/candle", params, partial(json_object, having="s"))
-        with reading_reply(self.name):
-            if reply["s"] not in ("ok", "no_data"):
-                raise ValueError(f"its status is {reply['s']!r}")
-            rows = pl.DataFrame(
-                [pl.Series(k, reply[k] if reply["s"] == "ok" else [], pl.Float64) for k in "tohlcv"]
-            )
-            stamp = (pl.col("t") * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
-            return rows.select(
-                time=stamp.dt.date() if request.shape.dated else stamp, **bar_values(*"ohlcv")
-            )
+        if reply["s"] not in ("ok", "no_data"):
+            raise ValueError(f"its status is {reply['s']!r}")
+        rows = pl.DataFrame(
+            [pl.Series(k, reply[k] if reply["s"] == "ok" else [], pl.Float64) for k in "tohlcv"]
+        )
+        stamp = (pl.col("t") * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
+        return rows.select(
+            time=stamp.dt.date() if request.shape.dated else stamp, **bar_values(*"ohlcv")
+        )
 
-    def _ticks(self, symbol: str, day: date) -> pl.DataFrame:
-        pages: list[pl.DataFrame] = []
-        skip = 0
-        while True:
-            params = {
-                "symbol": symbol,
-                "date": day,
-                "limit": TICKS_A_PAGE,
-                "skip": skip,
-            }
-            reply = self.client.get("stock/tick", params, partial(json_object, having="count"))
-            with reading_reply(self.name):
-                page = _tick_page(reply)
-                if len(page) != reply["count"] or reply.get("skip", skip) != skip:
-                    raise ValueError("its ticks are not the ones it counts")
-                pages.append(page)
-                skip += len(page)
-                total = reply.get("total")
-                if len(page) < TICKS_A_PAGE if total is None else skip >= total:
-                    return pl.concat(pages)
-                if page.is_empty():
-                    raise ValueError(f"it ends after {skip} of {total} ticks")
+    def _ticks(self, request: Request) -> Page:
+        """Ticks are served by date, and a session that opens on the evening before has two."""
+        first, last = request.dates(request.zone or markets.NEW_YORK)
+        day, skip = request.token or (first, 0)
+        params = {"symbol": request.symbol, "date": day, "limit": TICKS_A_PAGE, "skip": skip}
+        reply = self.client.get("stock/tick", params, partial(json_object, having="count"))
+        ticks, total = _tick_page(reply), reply.get("total")
+        if len(ticks) != reply["count"] or reply.get("skip", skip) != skip:
+            raise ValueError("its ticks are not the ones it counts")
+        skip += len(ticks)
+        has_more = len(ticks) >= TICKS_A_PAGE if total is None else skip < total
+        if has_more and ticks.is_empty():
+            raise ValueError(f"it ends after {skip} of {total} ticks")
+        if first != last:
+            ticks = ticks.filter(pl.col("time").is_between(request.start, request.end, "left"))
+        next_day = (day + timedelta(1), 0) if day < last else None
+        return Page(ticks, next=(day, skip) if has_more else next_day)
 
 
 def _tick_page(reply: dict[str, Any]) -> pl.DataFrame:

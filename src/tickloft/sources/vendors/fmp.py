@@ -16,15 +16,7 @@ from tickloft.market.schema import BAR_VALUES
 from tickloft.sources.vendors import markets, refusals
 from tickloft.sources.vendors.base import Offer, Page, Request
 from tickloft.sources.vendors.http import ApiKey, HttpVendor
-from tickloft.sources.vendors.replies import (
-    bar_values,
-    day,
-    json_rows,
-    number,
-    reading_reply,
-    select,
-    text,
-)
+from tickloft.sources.vendors.replies import bar_values, day, json_rows, number, select, text
 
 # By table: the interval's name in the URL, and the most calendar days that one reply covers. FMP
 # silently drops the older rows of a longer request.
@@ -61,27 +53,15 @@ class Fmp(HttpVendor):
         **{table: Offer("raw", days=days) for table, (_, days) in _CHARTS.items()},
     }
     action_requests = 2
+    key_places = (ApiKey(parameter="apikey"),)
+    errors: ClassVar = {
+        "Bandwidth Limit Reach": refusals.QuotaSpentError,
+        "Limit Reach": refusals.ThrottledError,
+        "^402|Restricted Endpoint|Premium Query": refusals.OutsidePlanError,
+        "^40[13]|Invalid API KEY": refusals.StoppedError,
+    }
+    calendar = staticmethod(markets.calendar_of)
     _small_plan = False
-
-    @staticmethod
-    def key(*values: str) -> list[ApiKey]:
-        return [ApiKey(values[0], parameter="apikey")]
-
-    @staticmethod
-    def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
-        if "Bandwidth Limit Reach" in message:
-            return refusals.QuotaSpentError
-        if "Limit Reach" in message:
-            return refusals.ThrottledError
-        if status == 402 or "Restricted Endpoint" in message or "Premium Query" in message:
-            return refusals.OutsidePlanError
-        if status in (401, 403) or "Invalid API KEY" in message:
-            return refusals.StoppedError
-        return None
-
-    @staticmethod
-    def calendar(symbol: str) -> str | None:
-        return markets.calendar_of(symbol)
 
     def fetch(self, request: Request) -> Page:
         params = {"symbol": request.symbol, "from": request.first, "to": request.last}
@@ -109,7 +89,7 @@ class Fmp(HttpVendor):
         paid = dividends.unique().sort("dividend").group_by("ex_date").agg(pl.col("dividend").sum())
         splits = splits.unique().filter(pl.col("split").ne_missing(1))
         if not (splits["split"].is_finite() & (splits["split"] > 0)).all(ignore_nulls=False):
-            raise refusals.VendorError("fmp's reply is not understood: a split has no ratio")
+            raise ValueError("a split has no ratio")
         both = splits.join(paid.filter(pl.col("dividend") != 0), "ex_date", "full", coalesce=True)
         return both.sort("ex_date").with_columns(symbol=pl.lit(symbol))
 
@@ -190,8 +170,7 @@ class Fmp(HttpVendor):
                 params = {"symbol": symbol, "period": period, "limit": periods}
                 rows = self.client.get(path, params, json_rows)
                 if len(rows):
-                    with reading_reply(self.name):
-                        found.append(_periods(rows, statement))
+                    found.append(_periods(rows, statement))
         return pl.concat(found, how="diagonal") if found else pl.DataFrame()
 
     def rates(self, first: date, last: date) -> pl.DataFrame:
@@ -199,24 +178,21 @@ class Fmp(HttpVendor):
         if rows.is_empty():
             return pl.DataFrame(schema={"time": pl.Date, "tenor": pl.String, "rate": pl.Float64})
         tenor = pl.col("variable").str.replace(r"^month(\d+)$", "${1}mo")
-        with reading_reply(self.name):
-            return (
-                rows.with_columns(pl.exclude("date").cast(pl.Float64))
-                .unpivot(index="date")
-                .select(
-                    time=day("date"),
-                    tenor=tenor.str.replace(r"^year(\d+)$", "${1}y"),
-                    rate="value",
-                )
-                .drop_nulls()
-                .unique(maintain_order=True)
-                .sort("time", maintain_order=True)
+        return (
+            rows.with_columns(pl.exclude("date").cast(pl.Float64))
+            .unpivot(index="date")
+            .select(
+                time=day("date"),
+                tenor=tenor.str.replace(r"^year(\d+)$", "${1}y"),
+                rate="value",
             )
+            .drop_nulls()
+            .unique(maintain_order=True)
+            .sort("time", maintain_order=True)
+        )
 
     def _get(self, path: str, params: dict[str, object], /, **columns: pl.Expr) -> pl.DataFrame:
-        rows = self.client.get(path, params, json_rows)
-        with reading_reply(self.name):
-            return select(rows, columns)
+        return select(self.client.get(path, params, json_rows), columns)
 
 
 def on_new_york_time(symbol: str) -> bool:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import html
 import re
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 from urllib.parse import unquote
 
 import httpx
@@ -19,7 +18,7 @@ from tickloft.redaction import redact
 from tickloft.sources.vendors.base import CONCURRENCY, Account, Vendor
 from tickloft.sources.vendors.pacing import Pacer
 from tickloft.sources.vendors.refusals import TransientError, VendorError
-from tickloft.sources.vendors.replies import Refusal, reply_error
+from tickloft.sources.vendors.replies import Errors, reply_error
 
 T = TypeVar("T")
 Params = Mapping[str, object]
@@ -37,10 +36,10 @@ _certificates = cache(httpx.create_ssl_context)  # slow to load
 class ApiKey:
     """An API key, and where a vendor wants it: in a header or in a query parameter."""
 
-    value: str = field(repr=False)
     header: str | None = None
     prefix: str = ""
     parameter: str | None = None
+    value: str = field(default="", repr=False)
 
 
 class HttpVendor(Vendor):
@@ -48,24 +47,17 @@ class HttpVendor(Vendor):
 
     concurrency = CONCURRENCY
     paces_itself = True
+    key_places: ClassVar[tuple[ApiKey, ...]]  # where requests carry each of `keys`
+    errors: ClassVar[Errors]
 
     def __init__(self, account: Account) -> None:
         super().__init__(account)
-        keys = self.key(*account.keys)
-        self.client = Client(self.name, self.base_url, keys, self.pacer, self.refusal)
+        places = zip(self.key_places, account.keys, strict=True)
+        keys = [replace(place, value=value) for place, value in places]
+        self.client = Client(self.name, self.base_url, keys, self.pacer, self.errors)
 
     def close(self) -> None:
         self.client.close()
-
-    @staticmethod
-    @abstractmethod
-    def key(*values: str) -> Sequence[ApiKey]:
-        """Where requests carry the values of `keys`."""
-
-    @staticmethod
-    @abstractmethod
-    def refusal(status: int, message: str) -> type[VendorError] | None:
-        """What a reply that is not data means, whatever its status; None if unknown."""
 
 
 class Client:
@@ -77,9 +69,9 @@ class Client:
         base_url: str,
         keys: Sequence[ApiKey],
         pacer: Pacer,
-        refusal: Refusal = lambda *_: None,
+        errors: Errors | None = None,
     ) -> None:
-        self._vendor, self._keys, self._pacer, self._refusal = vendor, keys, pacer, refusal
+        self._vendor, self._keys, self._pacer, self._errors = vendor, keys, pacer, errors or {}
         self._base = httpx.URL(base_url.rstrip("/") + "/")
         self._http = httpx.Client(
             verify=_certificates(),
@@ -216,6 +208,4 @@ class Client:
         return bytes(body)
 
     def _error(self, response: httpx.Response, body: bytes) -> VendorError:
-        return reply_error(
-            self._vendor, response.status_code, body, response.headers, self._refusal
-        )
+        return reply_error(self._vendor, response.status_code, body, response.headers, self._errors)

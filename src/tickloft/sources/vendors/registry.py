@@ -14,7 +14,7 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, TypeVar, cast
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -25,6 +25,8 @@ from tickloft.redaction import protect
 from tickloft.sources.vendors.base import Account, Vendor
 from tickloft.sources.vendors.pacing import Pacer
 from tickloft.sources.vendors.rate_limits import Limit, Limiter, parse_limits
+
+Kind = TypeVar("Kind", bound=type)
 
 ENTRY_POINTS = "tickloft.vendors"
 BUILT_IN = ("yahoo", "alpaca", "tiingo", "fmp", "finnhub")
@@ -40,7 +42,7 @@ def vendor_named(name: str) -> type[Vendor]:
         return built_in
     plug_ins = entry_points(group=ENTRY_POINTS)
     if name in plug_ins.names:
-        return _plug_in(name, plug_ins[name].value)
+        return plug_in(name, plug_ins[name].value, Vendor, "offers")
     known = [*BUILT_IN, *sorted(plug_ins.names)]
     advice = f"use one of {', '.join(known)}, or a crypto exchange such as kraken"
     if not find_spec("ccxt"):
@@ -54,16 +56,18 @@ def vendor_named(name: str) -> type[Vendor]:
     raise UsageError(f"vendor {name!r} is not known; {advice}")
 
 
-def _plug_in(name: str, place: str) -> type[Vendor]:
+def plug_in(name: str, place: str, base: Kind, needed: str) -> Kind:
+    """The class at an entry point's `place`. It must extend `base` and set `needed`."""
+    called = f"the plug-in {name} ({place})"
     try:
-        vendor = resolve_name(place)
+        found = resolve_name(place)
     except Exception as error:  # another package's code, which may raise anything
-        raise UsageError(f"the plug-in {name} ({place}) cannot be loaded: {error!r}") from error
-    if not (isinstance(vendor, type) and issubclass(vendor, Vendor)):
-        raise UsageError(f"the plug-in {name} ({place}) is not a subclass of tickloft.Vendor")
-    if getattr(vendor, "name", None) != name or not hasattr(vendor, "offers"):
-        raise UsageError(f'the plug-in {name} ({place}) must set name = "{name}", and offers')
-    return vendor
+        raise UsageError(f"{called} cannot be loaded: {error!r}") from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UsageError(f"{called} is not a subclass of tickloft.{base.__name__}")
+    if getattr(found, "name", None) != name or not hasattr(found, needed):
+        raise UsageError(f'{called} must set name = "{name}", and {needed}')
+    return cast(Kind, found)
 
 
 def environment(folder: Path) -> dict[str, str]:
@@ -109,7 +113,7 @@ def keys_of(vendor: type[Keyed], env: Mapping[str, str]) -> tuple[str, ...]:
 @contextmanager
 def connect(name: str, env: Mapping[str, str], plan: str | None = None) -> Iterator[Vendor]:
     kind = vendor_named(name)
-    keys, own_url = keys_of(kind, env), _own_url(kind, env)
+    keys, own_url = keys_of(kind, env), own_address(url_variable(name), kind.url, env)
     digest = hashlib.sha256(" ".join([own_url or kind.url, *keys]).encode()).hexdigest()[:12]
     counts = state_folder(env) / f"requests-{name}-{digest}.sqlite"
     pacer = Pacer(name, Limiter(name, limits_of(kind, plan), counts), kind.concurrency)
@@ -118,12 +122,20 @@ def connect(name: str, env: Mapping[str, str], plan: str | None = None) -> Itera
         yield vendor
 
 
-def _own_url(vendor: type[Vendor], env: Mapping[str, str]) -> str | None:
-    variable = f"TICKLOFT_{re.sub(r'[^A-Z0-9]', '_', vendor.name.upper())}_URL"
+def url_variable(name: str) -> str:
+    return f"TICKLOFT_{re.sub(r'[^A-Z0-9]', '_', name.upper())}_URL"
+
+
+def own_address(
+    variable: str, usual: str, env: Mapping[str, str], scheme: str = "http"
+) -> str | None:
+    """The address that the user has set in place of the usual one, whose path it has by default."""
     if variable not in env:
         return None
     url = env[variable].strip().rstrip("/")
-    match = re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(/[^\s?#]*)?", url)
-    if not match:
-        raise UsageError(f"{variable} must be an address that starts with http:// or https://")
-    return url if match[1] else url + urlsplit(vendor.url).path
+    host = r"(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?"
+    if not (match := re.fullmatch(rf"{scheme}s?://{host}(/[^\s?#]*)?", url)):
+        raise UsageError(
+            f"{variable} must be an address that starts with {scheme}:// or {scheme}s://"
+        )
+    return url if match[1] else url + urlsplit(usual).path

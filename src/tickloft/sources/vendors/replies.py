@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,7 +25,9 @@ ACTIONS = pl.Schema(
     }
 )
 
-Refusal = Callable[[int, str], type[VendorError] | None]
+# What a vendor's errors mean. The first pattern that is found in the status, a space and the body
+# decides, in any case.
+Errors = Mapping[str, type[VendorError]]
 _MISREAD = (pl.exceptions.PolarsError, LookupError, TypeError, ValueError, AttributeError)
 
 
@@ -37,11 +40,12 @@ def with_own_host(url: str, base: str | None) -> str:
 
 
 def reply_error(
-    vendor: str, status: int, body: bytes, headers: Mapping[str, str], refusal: Refusal
+    vendor: str, status: int, body: bytes, headers: Mapping[str, str], errors: Errors
 ) -> VendorError:
-    """The error for a reply that is not data. `refusal` knows the vendor's own messages."""
+    """The error for a reply that is not data."""
     said = body[:4096].decode(errors="replace")
-    kind, message = refusal(status, said), " ".join(redact(said).split())[:240]
+    known = (errors[sign] for sign in errors if re.search(sign, f"{status} {said}", re.IGNORECASE))
+    kind, message = next(known, None), " ".join(redact(said).split())[:240]
     wait = retry_after(headers.get("Retry-After"))
     if status == 429 and (not kind or wait):
         kind = ThrottledError

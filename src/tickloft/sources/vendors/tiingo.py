@@ -24,7 +24,6 @@ from tickloft.sources.vendors.replies import (
     day,
     json_rows,
     number,
-    reading_reply,
     select,
     text,
 )
@@ -62,23 +61,14 @@ class Tiingo(HttpVendor):
         "bars_1d": Offer("raw", with_actions=True),
         **dict(map(_intraday, (1, 5, 15, 30, 60))),
     }
-
-    @staticmethod
-    def key(*values: str) -> list[ApiKey]:
-        return [ApiKey(values[0], header="Authorization", prefix="Token ")]
-
-    @staticmethod
-    def refusal(status: int, message: str) -> type[refusals.VendorError] | None:
-        message = message.lower()
-        if "run over your" in message:
-            return refusals.ThrottledError if "hourly" in message else refusals.QuotaSpentError
-        if "permission" in message:
-            return refusals.OutsidePlanError
-        if status == 404 or ("ticker" in message and "not found" in message):
-            return refusals.NotListedError
-        if status in (401, 403) or "invalid token" in message:
-            return refusals.StoppedError
-        return None
+    key_places = (ApiKey(header="Authorization", prefix="Token "),)
+    errors: ClassVar = {
+        "run over your.*hourly": refusals.ThrottledError,
+        "run over your": refusals.QuotaSpentError,
+        "permission": refusals.OutsidePlanError,
+        "^404|ticker.*not found": refusals.NotListedError,
+        "^40[13]|invalid token": refusals.StoppedError,
+    }
 
     @staticmethod
     def calendar(symbol: str) -> str | None:
@@ -89,8 +79,7 @@ class Tiingo(HttpVendor):
     def fetch(self, request: Request) -> Page:
         if request.shape.dated:
             rows = self._prices("daily", request.symbol, request.first, request.last)
-            with reading_reply(self.name):
-                bars = select(rows, _DAILY)
+            bars = select(rows, _DAILY)
             return Page(bars, _actions(bars))
         # Tiingo's hourly bars start on the hour and lack the session's first half hour, so hours
         # are made from 30-minute bars.
@@ -106,19 +95,16 @@ class Tiingo(HttpVendor):
         time = text("date").str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_zone="UTC")
         if "volume" not in rows.columns and len(rows):
             rows = rows.with_columns(volume=None)
-        with reading_reply(self.name):
-            bars = select(rows, {"time": time, **bar_values(*BAR_VALUES)})
-            return Page(_hours(checked_bars(bars, request.shape)) if minutes == 60 else bars)
+        bars = select(rows, {"time": time, **bar_values(*BAR_VALUES)})
+        return Page(_hours(checked_bars(bars, request.shape)) if minutes == 60 else bars)
 
     def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
         rows = self._prices("daily", symbols[0], first, last)
-        with reading_reply(self.name):
-            return _actions(select(rows, _DAILY)).with_columns(symbol=pl.lit(symbols[0]))
+        return _actions(select(rows, _DAILY)).with_columns(symbol=pl.lit(symbols[0]))
 
     def latest(self) -> pl.DataFrame:
-        with reading_reply(self.name):
-            rows = self.client.get("tiingo/daily/prices", {"format": "csv"}, _bulk_rows)
-            bars = select(rows, {"symbol": text("ticker").str.to_uppercase(), **_DAILY}).unique()
+        rows = self.client.get("tiingo/daily/prices", {"format": "csv"}, _bulk_rows)
+        bars = select(rows, {"symbol": text("ticker").str.to_uppercase(), **_DAILY}).unique()
         # Rows that are in doubt are left out, to be asked for one ticker at a time.
         return bars.filter(
             ~pl.struct("symbol", "time").is_duplicated(),
@@ -127,16 +113,15 @@ class Tiingo(HttpVendor):
 
     def universe(self) -> pl.DataFrame:
         url = (self.account.own_url or _LIST_HOST).rstrip("/") + _LIST_PATH
-        with reading_reply(self.name):
-            listings = self.client.get(url, {}, _list_rows).select(
-                symbol=text("ticker"),
-                exchange=text("exchange"),
-                type=text("assetType").str.to_lowercase(),
-                currency=text("priceCurrency").str.to_uppercase(),
-                calendar=text("exchange").replace_strict(_CALENDARS, default=US),
-                listed=day("startDate"),
-                last=day("endDate"),
-            )
+        listings = self.client.get(url, {}, _list_rows).select(
+            symbol=text("ticker"),
+            exchange=text("exchange"),
+            type=text("assetType").str.to_lowercase(),
+            currency=text("priceCurrency").str.to_uppercase(),
+            calendar=text("exchange").replace_strict(_CALENDARS, default=US),
+            listed=day("startDate"),
+            last=day("endDate"),
+        )
         end = pl.col("last")
         return (
             listings.drop_nulls(["symbol", "listed", "last"])

@@ -16,7 +16,7 @@ from tickloft.market.intervals import DAY
 from tickloft.market.schema import BAR_VALUES, Shape
 from tickloft.sources.vendors import markets
 from tickloft.sources.vendors.base import Account, LastTrade, Offer, Page, Request, Vendor
-from tickloft.sources.vendors.replies import ACTIONS, reading_reply
+from tickloft.sources.vendors.replies import ACTIONS
 from tickloft.sources.vendors.trading_days import calendar_or_clock
 
 # By interval: the days that one request may span, and the days that Yahoo keeps. Each is one
@@ -76,26 +76,22 @@ class Yahoo(Vendor):
         )
         if frame is None:
             return Page(pl.DataFrame(), ACTIONS.to_frame())
-        with reading_reply(self.name):
-            rows = _rows(frame)
-            if request.shape.dated:
-                rows = rows.with_columns(time="day")
-                rows = rows.filter(pl.col("day").is_between(request.first, request.last))
-                rows = rows.filter(pl.col("day").ne_missing(_day_under_way(chart["meta"])))
-            elif not _starts_a_bar(rows["time"][-1], request.length):
-                rows = rows.head(-1)
-            if not request.shape.dated and chart["meta"].get("instrumentType") == "CURRENCY":
-                # Yahoo's quotes run on past Friday's close, and would make a Saturday.
-                rows = rows.filter(
-                    get_calendar("FX").is_open(rows["time"].dt.epoch("ns").to_numpy())
-                )
-            facts, trade = _facts(chart["meta"]), _last_trade(chart["meta"])
-            return Page(_bars(rows), _actions(rows, chart), facts=facts, last_trade=trade)
+        rows = _rows(frame)
+        if request.shape.dated:
+            rows = rows.with_columns(time="day")
+            rows = rows.filter(pl.col("day").is_between(request.first, request.last))
+            rows = rows.filter(pl.col("day").ne_missing(_day_under_way(chart["meta"])))
+        elif not _starts_a_bar(rows["time"][-1], request.length):
+            rows = rows.head(-1)
+        if not request.shape.dated and chart["meta"].get("instrumentType") == "CURRENCY":
+            # Yahoo's quotes run on past Friday's close, and would make a Saturday.
+            rows = rows.filter(get_calendar("FX").is_open(rows["time"].dt.epoch("ns").to_numpy()))
+        facts, trade = _facts(chart["meta"]), _last_trade(chart["meta"])
+        return Page(_bars(rows), _actions(rows, chart), facts=facts, last_trade=trade)
 
     def options(self, symbol: str) -> pl.DataFrame:
         chains = self._charts.chains(symbol)
-        with reading_reply(self.name):
-            return pl.concat(map(_contracts, chains)) if chains else pl.DataFrame()
+        return pl.concat(map(_contracts, chains)) if chains else pl.DataFrame()
 
     def actions(self, symbols: Sequence[str], first: date, last: date) -> pl.DataFrame:
         request = Request.of(symbols[0], Shape.bars(DAY), first, last, calendar_or_clock(None))

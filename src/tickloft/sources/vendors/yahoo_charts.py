@@ -29,6 +29,12 @@ _OPTIONS = "/v7/finance/options/"
 _COOKIE_PAGE = "https://fc.yahoo.com"
 _ISIN = re.compile(r"[A-Z]{2}[A-Z0-9]{9}\d")
 _TIMEOUT = 30
+_ERRORS = {
+    "must be within the last|granularity data are allowed": refusals.OutsidePlanError,
+    "Too Many Requests": refusals.ThrottledError,
+    # A chart needs no login, so these statuses are passing faults of Yahoo's edge servers.
+    "^40[134]": refusals.TransientError,
+}
 _calls = itertools.count(1)
 
 
@@ -50,8 +56,6 @@ class Charts:
         self, symbol: str, interval: str, start: datetime, end: datetime
     ) -> tuple[Any, dict[str, Any]]:
         """A pandas frame, or None if nothing traded, and the chart as Yahoo sent it."""
-        if _ISIN.fullmatch(symbol.upper()):  # yfinance would search for it, and take any listing
-            raise refusals.NotListedError("it is an ISIN; give Yahoo's ticker, such as SAP.DE")
         first, last = int(start.timestamp()), int(end.timestamp())
         params = {
             "period1": first,
@@ -61,19 +65,36 @@ class Charts:
             "events": "div,splits,capitalGains",
         }
 
+        def ask() -> Any:
+            return self._ticker(symbol).history(
+                start=first,
+                end=last,
+                interval=interval,
+                auto_adjust=False,
+                # yfinance caches replies by their arguments, so a timeout that differs each time
+                # defeats its cache.
+                timeout=_TIMEOUT + next(_calls) / 1e9,
+            )
+
+        frame = self._call(symbol, params, ask)
+        return (None, {}) if frame is None or frame.empty else (frame, self._session.call.chart)
+
+    def chains(self, symbol: str) -> list[Any]:
+        """yfinance's calls, puts and underlying, for each expiry."""
+        ticker, call = self._ticker(symbol), partial(self._call, symbol, {})
+        chains = (call(partial(ticker.option_chain, day)) for day in call(lambda: ticker.options))
+        return [chain for chain in chains if chain.calls is not None]
+
+    def _ticker(self, symbol: str) -> Any:
+        if _ISIN.fullmatch(symbol.upper()):  # yfinance would search for it, and take any listing
+            raise refusals.NotListedError("it is an ISIN; give Yahoo's ticker, such as SAP.DE")
+        return yfinance.Ticker(symbol, self._session)
+
+    def _call(self, symbol: str, params: dict[str, Any], ask: Callable[[], Any]) -> Any:
         def attempt() -> Any:
             self._session.expect(symbol.upper(), params)
             try:
-                with reading_reply("yahoo"):
-                    return yfinance.Ticker(symbol, self._session).history(
-                        start=first,
-                        end=last,
-                        interval=interval,
-                        auto_adjust=False,
-                        # yfinance caches replies by their arguments, so a timeout that differs each
-                        # time defeats its cache.
-                        timeout=_TIMEOUT + next(_calls) / 1e9,
-                    )
+                return ask()
             except _NoRowsError:
                 return None
             except (YFException, CurlError) as error:
@@ -81,28 +102,7 @@ class Charts:
             finally:
                 self._session.expect(None, params)
 
-        frame = self._pacer.retry(attempt)
-        return (None, {}) if frame is None or frame.empty else (frame, self._session.call.chart)
-
-    def chains(self, symbol: str) -> list[Any]:
-        """yfinance's calls, puts and underlying, for each expiry."""
-        if _ISIN.fullmatch(symbol.upper()):
-            raise refusals.NotListedError("it is an ISIN; give Yahoo's ticker, such as SAP.DE")
-        ticker = yfinance.Ticker(symbol, self._session)
-
-        def asked(ask: Callable[[], Any]) -> Any:
-            self._session.expect(symbol.upper(), {})
-            try:
-                with reading_reply("yahoo"):
-                    return ask()
-            except (YFException, CurlError) as error:
-                raise refusals.TransientError(f"no whole reply from yahoo: {error}") from None
-            finally:
-                self._session.expect(None, {})
-
-        expiries = self._pacer.retry(partial(asked, lambda: ticker.options))
-        asks = (partial(asked, partial(ticker.option_chain, expiry)) for expiry in expiries)
-        return [chain for chain in map(self._pacer.retry, asks) if chain.calls is not None]
+        return self._pacer.retry(attempt)
 
 
 class _Session(Session):  # type: ignore[type-arg]
@@ -127,18 +127,8 @@ class _Session(Session):  # type: ignore[type-arg]
         # Where the cookie is not kept, yfinance would ask for it again before each chart.
         if for_cookie and self._cookie_page is not None:
             return self._cookie_page
-        if _OPTIONS in url:
-            _, asks, expiry = url.rpartition("?date=")
-            url = url.partition(_OPTIONS)[0] + _OPTIONS + quote(call.symbol, safe="=")
-            self._account.pacer.admit(url := url + (asks + expiry if asks else ""))
-            reply = super().request(method, url, **options)
-            if reply.status_code == 401 and not call.refused:
-                call.refused, self._cookie_page = True, None
-            elif reply.status_code != 200 or not json_object(reply.content, "optionChain"):
-                status = reply.status_code
-                raise reply_error("yahoo", status, reply.content, reply.headers, _refusal)
-            return reply
-        if _CHART not in url:  # for a cookie, a crumb or consent
+        path = next((path for path in (_CHART, _OPTIONS) if path in url), None)
+        if path is None:  # for a cookie, a crumb or consent
             self._account.pacer.admit(url)
             reply = super().request(method, url, **options)
             self._cookie_page = reply if for_cookie else self._cookie_page
@@ -147,15 +137,21 @@ class _Session(Session):  # type: ignore[type-arg]
         # real request then, and giving its reply twice, halves the requests.
         if call.reply is not None:
             return call.reply
-        url = url.partition(_CHART)[0] + _CHART + quote(call.symbol, safe="=")
-        given = options["params"]
-        options["params"] = call.params | ({"crumb": given["crumb"]} if "crumb" in given else {})
-        self._account.pacer.admit(f"{call.symbol} {call.params}")
+        # yfinance does not quote the symbol, which could otherwise change the path or the query.
+        expiry = re.search(r"\?date=\d+$", url) if path == _OPTIONS else None
+        url = url.partition(path)[0] + path + quote(call.symbol, safe="=")
+        url += expiry[0] if expiry else ""
+        if path == _CHART:
+            given = options["params"]
+            options["params"] = call.params | {key: given[key] for key in given.keys() & {"crumb"}}
+        self._account.pacer.admit(f"{url} {call.params}")
         reply = super().request(method, url, **options)
         if reply.status_code == 401 and not call.refused:
-            call.refused, self._cookie_page = True, None
-            return reply  # yfinance gets a new crumb, and asks again
-        if "//consent.yahoo.com/" not in reply.url:  # a form, which yfinance fills in
+            call.refused, self._cookie_page = True, None  # yfinance asks again with a new crumb
+        elif path == _OPTIONS:
+            if reply.status_code != 200 or not json_object(reply.content, "optionChain"):
+                raise _error(reply)
+        elif "//consent.yahoo.com/" not in reply.url:  # a form, which yfinance fills in
             call.chart, call.reply = _judged(reply), reply
         return reply
 
@@ -178,13 +174,8 @@ def _judged(reply: Any) -> dict[str, Any]:
             if not result.get("timestamp") and not any(result["indicators"]["quote"][0].values()):
                 raise _NoRowsError
             return dict(result)
-    raise reply_error("yahoo", reply.status_code, reply.content, reply.headers, _refusal)
+    raise _error(reply)
 
 
-def _refusal(status: int, message: str) -> type[refusals.VendorError] | None:
-    if "must be within the last" in message or "granularity data are allowed" in message:
-        return refusals.OutsidePlanError
-    if "Too Many Requests" in message:
-        return refusals.ThrottledError
-    # A chart needs no login, so these statuses are passing faults of Yahoo's edge servers.
-    return refusals.TransientError if status in (401, 403, 404) else None
+def _error(reply: Any) -> refusals.VendorError:
+    return reply_error("yahoo", reply.status_code, reply.content, reply.headers, _ERRORS)

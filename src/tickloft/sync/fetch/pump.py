@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tickloft.sources.vendors.pacing import Pacer
 from tickloft.sources.vendors.refusals import StoppedError
@@ -34,7 +33,7 @@ class Pump:
         self._crash: BaseException | None = None
 
     def run(self, tasks: Sequence[Task]) -> None:
-        waiting = deque(tasks)
+        waiting = iter(tasks)
         self._done, self._working = 0, min(self._threads, len(tasks))
         # Daemons, so that Ctrl-C need not wait for a slow reply.
         threads = [
@@ -77,7 +76,7 @@ class Pump:
         if deliveries:
             self._commit(deliveries)
 
-    def _work(self, waiting: deque[Task]) -> None:
+    def _work(self, waiting: Iterator[Task]) -> None:
         try:
             while (task := self._next(waiting)) is not None:
                 for delivery in task:
@@ -94,9 +93,9 @@ class Pump:
                 self._working -= 1
                 self._changed.notify_all()
 
-    def _next(self, waiting: deque[Task]) -> Task | None:
+    def _next(self, waiting: Iterator[Task]) -> Task | None:
         with self._changed:
-            return waiting.popleft() if waiting and not self._pacer.stopped else None
+            return None if self._pacer.stopped else next(waiting, None)
 
     def _add(self, delivery: Delivery) -> None:
         with self._changed:

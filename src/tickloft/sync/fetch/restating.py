@@ -110,10 +110,10 @@ def _with_true_closes(
 
 
 def _on_another_scale(stored: pl.DataFrame, rows: pl.DataFrame, calendar: Calendar) -> Days | None:
-    """The last stored days, if only they were restated, or only those before them.
+    """The newest stored days, if the vendor has restated either them or the older ones.
 
-    The older bars join the rest of the history, so they alone can show its scale. The newer ones
-    were stored after a split that the vendor had not yet applied, or have been corrected since.
+    That happens when it applies a split late, as the days since then were stored in the new shares
+    already. They are replaced, since the write would otherwise rescale them with the older days.
     """
     if stored.is_empty():
         return None

@@ -94,8 +94,8 @@ def jobs(store: Store) -> Iterator[Job]:
             rest[vendor, series].append(symbol)
     for (vendor, shape), symbols in rest.items():
         what = {"interval": str(shape.interval)} if shape.interval else {"data": ["ticks"]}
-        # A resumed job starts each series at its own first day if that is earlier, as it always is
-        # with this start.
+        # A resumed job takes the earlier of its start and a series' first day, so a start in the
+        # far future leaves each series its own.
         yield _job({"vendor": vendor, "start": "2199-01-01", **what}, sorted(symbols))
 
 

@@ -131,6 +131,22 @@ def _checked(check: Any) -> AfterValidator:
     return AfterValidator(validate)
 
 
+def _distinct(attribute: str, clash: str) -> AfterValidator:
+    """A validator of entries, no two of which may have the same `attribute`."""
+
+    def check(entries: Iterable[object]) -> None:
+        values = [getattr(entry, attribute) for entry in entries]
+        if twice := [value for value in values if values.count(value) > 1]:
+            raise ValueError(f"two entries {clash.format(twice[0])}")
+
+    return _checked(check)
+
+
+def _find_plans(plans: Mapping[str, str]) -> None:
+    for name, plan in plans.items():
+        limits_of(vendor_named(name), plan)
+
+
 def _parse_features(specs: tuple[str, ...]) -> None:
     from tickloft.research.formulas.specs import parse_features
 
@@ -277,6 +293,8 @@ class ResumedJob(Job, frozen=True):
 class DatabaseJob(_Section, frozen=True):
     """A table to import. docs/databases.md explains each key."""
 
+    vendor: ClassVar[str] = "database"
+
     url: Annotated[str, _checked(Address.parse), Field(repr=False)]
     table: str
     name: str | None = None
@@ -328,43 +346,21 @@ class Derived(_Section, frozen=True):
 
 
 class Settings(_Section, frozen=True):
-    plans: dict[str, str] = Field(default_factory=dict)
+    plans: Annotated[dict[str, str], _checked(_find_plans)] = Field(default_factory=dict)
     sync: tuple[Job, ...] = ()
     database: tuple[DatabaseJob, ...] = ()
-    record: tuple[Recorded, ...] = ()
-    derived: tuple[Derived, ...] = ()
+    record: Annotated[
+        tuple[Recorded, ...], _distinct("title", "are called {!r}; join them, or name one")
+    ] = ()
+    derived: Annotated[
+        tuple[Derived, ...], _distinct("table", "would both write {}; join them")
+    ] = ()
     alerts: Alerts = Alerts()
     backup: Backup | None = None
 
     @property
     def jobs(self) -> dict[str, Job | DatabaseJob]:
         return by_title([*self.sync, *self.database])
-
-    @pydantic.field_validator("derived")
-    @classmethod
-    def _one_for_each_table(cls, entries: tuple[Derived, ...]) -> tuple[Derived, ...]:
-        tables = [entry.table for entry in entries]
-        if twice := [table for table in tables if tables.count(table) > 1]:
-            raise ValueError(f"two entries would both write {twice[0]}; join them")
-        return entries
-
-    @pydantic.field_validator("record")
-    @classmethod
-    def _named_apart(cls, entries: tuple[Recorded, ...]) -> tuple[Recorded, ...]:
-        titles = [entry.title for entry in entries]
-        if twice := [title for title in titles if titles.count(title) > 1]:
-            raise ValueError(f"two entries are called {twice[0]!r}; join them, or name one")
-        return entries
-
-    @pydantic.field_validator("plans")
-    @classmethod
-    def _plans_exist(cls, plans: dict[str, str]) -> dict[str, str]:
-        try:
-            for name, plan in plans.items():
-                limits_of(vendor_named(name), plan)
-        except UsageError as error:
-            raise ValueError(str(error)) from None
-        return plans
 
 
 def by_title(listed: Iterable[Job | DatabaseJob]) -> dict[str, Job | DatabaseJob]:
