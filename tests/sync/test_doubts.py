@@ -3,10 +3,11 @@
 import json
 from datetime import timedelta
 
+import polars as pl
 import pytest
 
 from tests.sources.vendors.market import at, day, sessions
-from tests.sync.stored import actions, failing
+from tests.sync.stored import actions, answering, failing
 from tickloft import SyncFailedError, UsageError
 from tickloft.sync.fetch import pump
 
@@ -184,6 +185,18 @@ def test_a_split_that_prices_contradict_is_asked_once(
     loft.sync(vendor, **job, **again.value.choices[choice].options)
     assert [row[3] for row in actions(loft)] == [1.2] * choice + [2]
     assert loft.sync(vendor, **job).versions == []
+
+
+@pytest.mark.parametrize(("choice", "days"), [(0, ["04"]), (1, ["05"]), (2, ["04", "05"])])
+def test_a_dividend_beside_an_equal_stored_one_is_asked_once(loft, market, serve, choice, days):
+    serve("tiingo")
+    market.add("AAA").dividends[EX_DATE] = 0.5
+    loft.sync("tiingo", "AAA", "2024-05-28", "2024-05-31")
+    stored = {"symbol": ["AAA"], "ex_date": [day("2024-06-04")], "dividend": [0.5]}
+    loft.write_actions(pl.DataFrame(stored))
+    answering(loft.sync, choice=choice)
+    assert loft.sync().versions == []
+    assert actions(loft) == [("AAA", day(f"2024-06-{each}"), "dividend", 0.5) for each in days]
 
 
 def test_an_answer_that_is_misspelt_is_refused(loft, market, alpaca):

@@ -27,7 +27,7 @@ def mended(bars, currency, *, stored=(), last=None, volume=1.0, choice=None, **a
     trade = last and LastTrade(datetime.combine(rows["time"][-1], time(), UTC), last)
     known = np.full((len(bars), 4), np.nan)
     known[: len(stored)] = frame(stored).select(PRICES).to_numpy()
-    witness, answers = Witness(known, known, rows["time"][0], is_dated=bool(stored)), []
+    witness, answers = Witness(known, known, lacks_after=rows["time"][0]), []
     while True:
         download = Download("A", rows, actions, get_calendar("24/7"), currency, trade, answers)
         try:

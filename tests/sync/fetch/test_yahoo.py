@@ -400,6 +400,39 @@ def test_a_huge_dividend_that_leaves_the_price_unmoved_is_a_question(loft, marke
     assert [row[3] for row in actions(loft)] == [2] and loft.check().ok
 
 
+def test_days_synced_on_the_morning_of_a_split_are_not_taken_to_hold_it(loft, market, yahoo):
+    ex_date, market.now = day("2024-06-10"), at("2024-06-10 15:00")
+    market.add("AAA").splits[ex_date], market.split_since = 4, lambda *_: 1
+    loft.sync("yahoo", "AAA", "2024-06-03")
+    loft.write_actions(pl.DataFrame({"symbol": ["AAA"], "ex_date": [ex_date], "split": [4]}))
+    market.now += timedelta(1)
+    answering(loft.sync)
+    right = [
+        bar[4] / (4 if bar[0] < ex_date else 1) for bar in market.daily("AAA", day("2024-06-03"))
+    ]
+    assert closes(loft, "AAA") == pytest.approx(right[:-1])
+
+
+def test_an_hour_outside_its_days_range_does_not_lack_a_small_split(loft, market, yahoo):
+    market.add("AAA").splits[day("2024-06-06")] = 1.05
+    loft.sync("yahoo", "AAA", "2024-06-04")
+    between, stray = market.between, at("2024-06-05 19:30")
+    close = market.daily("AAA", stray.date())[0][4]
+    market.between = lambda *span: [
+        (stray, *[close * 1.05] * 4, 1) if bar[0] == stray else bar for bar in between(*span)
+    ]
+    assert "mended" not in loft.sync("yahoo", "AAA", "2024-06-04", interval="1h").summary()
+    assert closes(loft, "AAA", interval="1h")[13] == pytest.approx(close)
+
+
+def test_a_1_for_100_split_that_is_not_listed_yet_is_no_change_of_unit(loft, market, yahoo):
+    market.add("AAA").splits[day("2024-06-10")] = 0.01
+    loft.sync("yahoo", "AAA", "2024-06-03")
+    before, market.now = closes(loft, "AAA"), at("2024-06-10 07:00")
+    assert "mended" not in loft.sync().summary()
+    assert closes(loft, "AAA") == pytest.approx([100 * close for close in before])
+
+
 def test_old_hours_that_lack_a_split_are_mended_by_the_stored_days(loft, market, yahoo):
     market.add("AAA").splits[day("2024-06-05")] = 3
     loft.sync("yahoo", "AAA", "2024-05-28")

@@ -49,12 +49,12 @@ def mended(held: Holdings, need: Need, delivery: Delivery, stored: pl.DataFrame)
         return delivery
     days, splits = days_of(target.calendar, rows), held.splits(target)
     own = rows.select("time").join(stored, "time", "left", maintain_order="left")
-    witnesses = [Witness(_prices(own), _prices(own), *held.adjusted_to(target, need.shape))]
+    witnesses = [Witness(_prices(own), _prices(own), *held.adjusted_between(target, need.shape))]
     if not need.shape.dated and held.series(target.instrument, DAILY).basis == "splits":
         daily = held.bars(target, DAILY, days[0], days[-1])
         daily = days.to_frame("time").join(daily, "time", "left", maintain_order="left")
         low, high = (daily.select(name).to_numpy() for name in ("low", "high"))
-        witnesses.append(Witness(low, high, *held.adjusted_to(target, DAILY)))
+        witnesses.append(Witness(low, high, *held.adjusted_between(target, DAILY)))
     download = Download(
         target.symbol,
         rows,
@@ -65,7 +65,9 @@ def mended(held: Holdings, need: Need, delivery: Delivery, stored: pl.DataFrame)
         held.answers_for(target),
     )
     fixed = own["fixed"].fill_null(False).to_numpy()
-    download.mend(witnesses, fixed, splits, lists_all=need.shape.dated)
+    changed = (own["volume"] != rows["volume"]).drop_nulls()
+    new_volumes = len(changed) > 0 and changed.all()
+    download.mend(witnesses, fixed, splits, lists_all=need.shape.dated, new_volumes=new_volumes)
     return replace(
         delivery,
         rows=download.rows,
@@ -84,8 +86,8 @@ class Witness(NamedTuple):
 
     low: Floats
     high: Floats
-    adjusted_to: date = date.min  # it holds the stored splits up to this day
-    is_dated: bool = False  # whether it is known to hold no later one
+    holds_to: date = date.min  # it holds the stored splits up to this day
+    lacks_after: date = date.max  # and no split after this one
 
     def agrees(self, prices: Floats) -> NDArray[np.bool_]:
         """Whether each price lies in its range, but for rounding."""
@@ -123,23 +125,26 @@ class Download:
         stored_splits: Mapping[date, float],
         *,
         lists_all: bool = True,
+        new_volumes: bool = False,
     ) -> None:
         """The first witness is the series itself, and `fixed` marks the bars that a user corrected.
 
-        Unless the download `lists_all` its splits, the stored ones are looked for as well.
+        Unless the download `lists_all` its splits, the stored ones are looked for as well. It has
+        `new_volumes` if none equals that of the stored bar.
         """
         listed = dict(self.actions.select("ex_date", "split").drop_nulls().rows())
         splits = listed if lists_all else {**stored_splits, **listed}
         splits = {day: split for day, split in splits.items() if split > 0 and day > self._days[0]}
         for day, split in sorted(splits.items(), reverse=True):
+            is_stored = day in stored_splits
             usable = [
-                one
-                for one in witnesses
-                if (one.is_dated if one.adjusted_to < day else day in stored_splits)
+                w for w in witnesses if day > w.lacks_after or (is_stored and day <= w.holds_to)
             ]
             self._apply_split(day, split, usable, fixed)
         # A large split moves prices as a change of unit does, so stored ones then prove no unit.
-        self._mend_units(witnesses if 0.1 < prod(splits.values()) < 10 else ())
+        # Before it is listed, only the volumes show it.
+        may_be_split = new_volumes or not 0.1 < prod(splits.values()) < 10
+        self._mend_units(() if may_be_split else witnesses)
         self._settle_jumps(witnesses, fixed)
         self._doubt_dividends(listed)
 
@@ -154,19 +159,21 @@ class Download:
     ) -> None:
         """Divide the prices that lack a split. Of each witness it is known whether it holds it."""
         days, sent = self._days, _prices(self.rows)
-        at = days.search_sorted(day)
+        at, day_of_bar = days.search_sorted(day), days.to_physical().to_numpy()
         # How far each close fell from the one before, as a share of the split's step.
         falls = np.r_[0, -np.diff(_logs(sent[:, -1])), 0] / (log(split) or np.inf)
         lacks, holds = np.zeros((2, len(sent)), bool)
         for witness in witnesses:
-            is_older = witness.adjusted_to < day
+            is_older = day > witness.lacks_after
             prices = sent * (split if is_older else 1)
-            as_sent, divided = (witness.agrees(prices / by).any(1) & ~fixed for by in (1, split))
+            # Whole days are judged, as one stray trade may lie as far out as a small split would.
+            agreeing = (witness.agrees(prices / by).any(1) & ~fixed for by in (1, split))
+            as_sent, divided = (np.isin(day_of_bar, day_of_bar[bars]) for bars in agreeing)
             holds |= as_sent & ~divided
             # With no step on the listed day, the vendor applied the split early or misdated it.
             if not is_older or falls[at] > 0.5:
                 lacks |= divided & ~as_sent
-        if lacks.any():
+        if lacks[:at].any():
             # A bar that no stored one speaks for is on the scale of the bars next to it.
             said = pl.Series(lacks).set(pl.Series(~(lacks | holds)), None)
             before = np.arange(len(sent)) < at

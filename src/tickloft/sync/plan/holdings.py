@@ -66,12 +66,11 @@ class Holdings:
         own = self._series.get(instrument)
         return {series.vendor for series in own.values() if series.vendor} if own else None
 
-    def adjusted_to(self, target: Target, shape: Shape) -> tuple[date, bool]:
-        """The day up to which a series is adjusted, and whether it surely holds no later split."""
-        series, days = self.series(target.instrument, shape), self.days(target, shape)
-        if not days:
-            return date.min, False
-        return series.adjusted_to or days[1], series.adjusted_by == SYNC
+    def adjusted_between(self, target: Target, shape: Shape) -> coverage.Days:
+        """A series holds the stored splits up to the first day, and none after the second."""
+        series = self.series(target.instrument, shape)
+        _, last = self.days(target, shape) or (None, date.min)
+        return last, (series.adjusted_by == SYNC and series.adjusted_to) or date.max
 
     @cached_property
     def listings(self) -> dict[str, tuple[date | None, date | None]]:
