@@ -429,8 +429,11 @@ def test_a_1_for_100_split_that_is_not_listed_yet_is_no_change_of_unit(loft, mar
     market.add("AAA").splits[day("2024-06-10")] = 0.01
     loft.sync("yahoo", "AAA", "2024-06-03")
     before, market.now = closes(loft, "AAA"), at("2024-06-10 07:00")
-    assert "mended" not in loft.sync().summary()
-    assert closes(loft, "AAA") == pytest.approx([100 * close for close in before])
+    assert "100 times the stored ones" in failing(loft.sync).failures["AAA"]
+    assert closes(loft, "AAA") == before
+    market.now += timedelta(1)
+    loft.sync()
+    assert closes(loft, "AAA")[:-1] == pytest.approx([100 * close for close in before])
 
 
 def test_old_hours_that_lack_a_split_are_mended_by_the_stored_days(loft, market, yahoo):
