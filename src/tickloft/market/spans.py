@@ -39,6 +39,8 @@ class Bound(NamedTuple):
     @staticmethod
     def parse(moment: Moment, *, last: bool = False) -> Bound:
         """A year or month stands for its first day or, with `last`, its last."""
+        if type(moment) is date:  # the usual case, tested first since every read comes here
+            return Bound(day_number(moment))
         if isinstance(moment, date) and moment != moment:  # pandas' NaT passes for a datetime
             raise UsageError(f"{moment!r} is not a date or time; None leaves that side open")
         if isinstance(moment, datetime):
