@@ -56,6 +56,8 @@ class Shape:
     labels: tuple[tuple[str, pl.DataType], ...] = ()
     # Whether the labels name a contract with an `expiry`, by which rows are then also read.
     contracts: bool = False
+    # Whether a row changes a state that earlier rows built up, which reads take from checkpoints.
+    cumulative: bool = False
 
     @staticmethod
     @lru_cache(maxsize=256)
@@ -115,7 +117,9 @@ OPTIONS = Shape(
 )
 # A row without a price names no level. In a snapshot it says that the book is empty, and anywhere
 # else that an update was missed.
-BOOK = Shape("book", TICK_VALUES, labels=(("side", pl.String()), ("snapshot", pl.Boolean())))
+BOOK = Shape(
+    "book", TICK_VALUES, labels=(("side", pl.String()), ("snapshot", pl.Boolean())), cumulative=True
+)
 DELETED = "deleted"  # the side of such a row, where it stands at an end of deleted updates
 # Every shape but bars, which have one for each interval.
 SHAPES = {shape.table: shape for shape in (TICKS, QUOTES, OPTIONS, BOOK)}
