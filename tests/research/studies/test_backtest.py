@@ -14,6 +14,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tickloft
+from tests.builders import daily, june
 from tests.research.markets import SYMBOLS, daily_market, sessions, store_market
 from tickloft import MissingPricesWarning, UsageError
 
@@ -128,13 +129,34 @@ def test_labels_run_to_a_delisted_symbols_last_price(failing):
     assert earlier["time"][-1] == DAYS[26]
 
 
-def test_a_symbol_that_stops_is_named_until_it_is_delisted(failing):
-    failing.relist("DEAD")
-    with pytest.warns(MissingPricesWarning, match=r"1 of 2 symbols stop early \(DEAD\)"):
-        assert failing.dataset("close", "fwd_ret(3)").frame.filter(symbol="DEAD").height == 28
+@pytest.mark.parametrize("interval", ["1d", "1w"])
+@pytest.mark.parametrize("symbols", [None, "DEAD"])
+def test_a_symbol_that_stops_keeps_its_labels_as_if_delisted(failing, interval, symbols):
+    def labelled():
+        labels = ["fwd_ret(3)", "fwd_ret(open, 2)"]
+        return failing.dataset("close", labels, symbols, interval=interval).frame
+
     with warnings.catch_warnings(action="error"):
-        failing.delist("DEAD", DAYS[30])
-        assert failing.dataset("close", "fwd_ret(3)").frame.filter(symbol="DEAD").height == 31
+        delisted = labelled()
+    failing.relist("DEAD")
+    with pytest.warns(MissingPricesWarning, match=r"stop early \(DEAD\)"):
+        assert labelled().equals(delisted)
+    assert delisted["fwd_ret(3)"].min() == pytest.approx(-0.95)
+
+
+@pytest.mark.filterwarnings("ignore:.*stop early")
+def test_a_symbol_that_stops_has_a_label_just_when_a_survivor_has(failing):
+    failing.relist("DEAD")
+    for end in DAYS[40], DAYS[44], DAYS[45], DAYS[46]:
+        rows = failing.dataset("close", "fwd_ret(15)", end=end).frame
+        dead, live = (rows.filter(symbol=name)["time"].to_list() for name in ("DEAD", "LIVE"))
+        assert dead == live[:31]
+
+
+def test_one_series_that_is_more_up_to_date_stops_no_symbol(loft):
+    for symbol, last in {"A": 7, "B": 7, "C": 7, "FRESH": 28}.items():
+        loft.write_bars(daily({6: 1, last: 1}, symbol), calendar="XNYS")
+    assert loft.dataset("close", "fwd_ret(1)").frame["time"].to_list() == [june(6)] * 4
 
 
 def test_a_total_loss_is_kept_and_has_no_logarithm(failing):

@@ -32,7 +32,7 @@ _ROWS_HELD = 24_000_000
 _DERIVED_AT_ONCE = 4_000_000
 # A history shorter than this is read whole, even if only its end matters.
 _SHORT_HISTORY = 1_000_000
-_SESSION_NS = 390 * MINUTE_NS
+SESSION_NS = 390 * MINUTE_NS  # a usual session, for estimates
 # Estimates of rows allow for thinly traded symbols, which fill only one interval in this many.
 THINNESS = 4
 
@@ -294,7 +294,7 @@ def recent_start(bars: BarRequest, memory: int | None) -> Bound | None:
         return None
     days = memory + 2.0
     if bars.interval.intraday:
-        days *= min(THINNESS * bars.interval.nanoseconds / _SESSION_NS, 1)
+        days *= min(THINNESS * bars.interval.nanoseconds / SESSION_NS, 1)
     since = Bound(start.day - int(1.5 * days) - 7)  # with weekends and holidays
     whole, recent = (bars.within(Span(first, end)).source_rows()[0] for first in (None, since))
     return since if whole > max(_SHORT_HISTORY, 2 * recent) else None
@@ -310,4 +310,4 @@ def _length(interval: Interval | None) -> int:
     """About how many nanoseconds of trading a bar or, for None, a tick stands for."""
     if interval is None:
         return SECOND_NS
-    return interval.nanoseconds if interval.intraday else _SESSION_NS
+    return interval.nanoseconds if interval.intraday else SESSION_NS

@@ -80,7 +80,7 @@ class Dataset(HoldsFrames[Frame]):
             columns[label.name], later = self._outcomes.label(label)
             kept &= np.isfinite(columns[label.name])
             np.maximum(ends, later, out=ends)
-        self._outcomes.warn_of_stopped(self._usable, self._clock.interval)
+        self._outcomes.warn_of_stopped(self._usable)
         rows = tape.in_time_order({**columns, LABEL_END: ends}, kept)
         times = pl.Series(LABEL_END, tape.times).cast(tape.time_type)
         return rows.with_columns(times.gather(rows[LABEL_END].cast(pl.Int64)))

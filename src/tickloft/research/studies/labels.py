@@ -11,18 +11,21 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import MissingPricesWarning, UsageError
+from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers
 from tickloft.market.calendars import get_calendar
-from tickloft.market.intervals import DAY_NS, Interval
-from tickloft.market.schema import Shape
+from tickloft.market.intervals import DAY
 from tickloft.market.spans import LATEST
 from tickloft.read.as_of.timing import known_at, stored_days
+from tickloft.read.bars.derive import trading_days
+from tickloft.read.bars.routes import lines_up
 from tickloft.read.bars.unfinished import finished, open_periods
-from tickloft.research.features.series_reader import BarRequest
+from tickloft.research.features.series_reader import SESSION_NS, BarRequest
 from tickloft.research.formulas.trees import Floats
 from tickloft.research.tape import Flags, Tape
 
-_LONGEST_CLOSURE_DAYS = 10  # a market's holidays may put its last bar this far behind another's
+# Until then, a symbol without prices may be on holiday, thinly traded, or waiting for a top-up.
+_LONGEST_CLOSURE_DAYS = 10
 _LABEL = re.compile(
     r"fwd_(?P<kind>ret|logret)\((?:(?P<before>open|close),)?(?P<bars>[1-9]\d{0,3})"
     r"(?(before)|(?:,(?P<after>open|close))?)\)"
@@ -70,7 +73,8 @@ class Outcomes:
     backward: dict[Label, Floats]  # each label's `backward`, where a ratio of `growth` is not it
     past_end: Flags  # the rows whose bar ends after `end`
     unfinished: Flags
-    delisted: Flags  # for each symbol, whether it has had its last price
+    # For each symbol, how many bars its market had after its last one; LATEST if it is delisted.
+    outlived_by: Integers
 
     def label(self, label: Label, symbols: slice = slice(None)) -> tuple[Floats, Integers]:
         """For these symbols' rows: the label or NaN, and the row of the tape at which it ends."""
@@ -90,26 +94,26 @@ class Outcomes:
             starts = prices.take(rows.take(entries, mode="clip"), mode="clip")
             values = label.between(starts, prices.take(later))
         values[runs_out] = np.nan
-        for symbol in np.flatnonzero(self.delisted[symbols]):
+        for symbol in np.flatnonzero(outlived_by := self.outlived_by[symbols]):
             start, end = bounds[symbol : symbol + 2] - own.start
             tail = slice(end - int(runs_out[start:end].sum()), end)
             values[tail], later[tail] = self._to_last_price(
                 label, bounds[symbol], tail.start + own.start, bounds[symbol + 1]
             )
+            # A label whose bars have not passed for the survivors is not known for this one either.
+            values[tail][outlived_by[symbol] :] = np.nan
         unknown = self.unfinished[own] | self.unfinished.take(later)
         values[unknown if label.delay else unknown | ~priced] = np.nan
         return values, later
 
-    def warn_of_stopped(self, usable: Flags, interval: Interval) -> None:
-        """Name the symbols that lose their last labels because they may just lack later prices."""
-        lasts = self.tape.bounds[1:] - 1
-        days = self.tape.times[lasts].astype(np.int64) * Shape.bars(interval).unit_ns // DAY_NS
-        stopped = usable[lasts] & ~self.delisted & (days < days.max() - _LONGEST_CLOSURE_DAYS)
+    def warn_of_stopped(self, usable: Flags) -> None:
+        """Name the symbols whose labels run to a last price that no delisting confirms."""
+        stopped = usable[self.tape.bounds[1:] - 1] & ~np.isin(self.outlived_by, (0, LATEST))
         if names := self.tape.names.filter(stopped).sort().to_list():
             warnings.warn(
-                f"the prices of {len(names):,} of {len(lasts):,} symbols stop early "
-                f"({', '.join(names[:5])}{', ...' * (len(names) > 5)}), so their last rows have no "
-                "label; `delist` those that failed, or the study has survivorship bias",
+                f"the prices of {len(names):,} of {len(stopped):,} symbols stop early "
+                f"({', '.join(names[:5])}{', ...' * (len(names) > 5)}), so their labels run to "
+                "their last price; top up those that still trade, and `delist` the others",
                 MissingPricesWarning,
                 stacklevel=2,
             )
@@ -138,9 +142,9 @@ def outcomes_of(
     bars: BarRequest, tape: Tape, growth: dict[str, Floats], backward: dict[Label, Floats]
 ) -> Outcomes:
     past_end, unfinished = np.zeros((2, len(tape)), np.bool_)
-    delisted = np.zeros(len(tape.symbols), np.bool_)
+    outlived_by = np.zeros(len(tape.symbols), np.int64)
     if not len(tape):
-        return Outcomes(tape, growth, backward, past_end, unfinished, delisted)
+        return Outcomes(tape, growth, backward, past_end, unfinished, outlived_by)
     state, lasts = bars.selection.state, tape.bounds[1:] - 1
     rows = pl.DataFrame([pl.Series("time", tape.times[lasts]).cast(tape.time_type), tape.names])
     unfinished[lasts] = ~finished(state, rows, bars.interval, bars.hours).to_numpy()
@@ -149,16 +153,45 @@ def outcomes_of(
             for day in periods.early:
                 own = slice(*tape.bounds[tape.place_of[symbol] :][:2])
                 unfinished[own] |= tape.times[own] == day
-    last_days = _last_days(bars, tape)
-    delisted[:] = last_days < LATEST
-    if end := bars.selection.span.end:
-        ends = known_at(state, rows, bars.interval, bars.hours).to_physical().to_numpy()
-        for name, symbols in bars.of(sorted(tape.symbols)).selection.by_calendar().items():
-            places = [tape.place_of[symbol] for symbol in symbols or ()]
+    delisted_on, end = _last_days(bars, tape), bars.selection.span.end
+    for name, symbols in bars.of(sorted(tape.symbols)).selection.by_calendar().items():
+        places, last_day = [tape.place_of[symbol] for symbol in symbols or ()], LATEST - 1
+        if end:
             limit = end.instant(get_calendar(name) if name else None, last=True)
-            past_end[lasts[places]] = ends[places] - 1 > limit
-            delisted[places] &= last_days[places] < get_calendar(name or "24/7").day_of(limit + 1)
-    return Outcomes(tape, growth, backward, past_end, unfinished, delisted & ~past_end[lasts])
+            ends = known_at(state, rows[places], bars.interval, bars.hours).to_physical().to_numpy()
+            past_end[lasts[places]] = ends - 1 > limit
+            last_day = get_calendar(name or "24/7").day_of(limit + 1) - 1
+        later = _bars_after(bars, name, tape.times[lasts[places]], last_day)
+        if bars.periodic:  # the week or month in which prices stop has all that it will have
+            unfinished[lasts[places]] &= later == 0
+        outlived_by[places] = np.where(delisted_on[places] <= last_day, LATEST, later)
+    return Outcomes(tape, growth, backward, past_end, unfinished, outlived_by * ~past_end[lasts])
+
+
+def _bars_after(bars: BarRequest, market: str | None, lasts: Integers, last_day: int) -> Integers:
+    """For symbols that stop at these stamps, how many bars their market had up to `last_day`.
+
+    It went on for as long as half of its other instruments did, so one series that is more up to
+    date than the rest stops nobody. Without a calendar, every weekday is a session.
+    """
+    state, calendar = bars.selection.state, get_calendar(market or "24/7")
+    days = trading_days(lasts, bars.shape, calendar)
+    shapes = tuple(shape for shape in state.shapes if lines_up(shape, bars.interval))
+    stored = stored_days(state, shapes).filter(pl.col("calendar").eq_missing(market))
+    ends = np.sort(np.append(stored["last"].to_numpy(), days.min() - 1))
+    reached = ends.take((ends.searchsorted(days) + 1 + len(ends)) // 2, mode="clip")
+    reached = reached.clip(max=last_day)
+    if not (stopped := reached - days > _LONGEST_CLOSURE_DAYS).any():
+        return np.zeros(len(days), np.int64)
+    length = DAY if bars.interval.intraday else bars.interval
+    later = np.arange(days.min(), ends[-1] + length.most_days)
+    sessions = later[calendar.has_session(later) if market else np.is_busday(later.astype("M8[D]"))]
+    periods = period_starts(sessions, length, 0, calendar)
+    closing = sessions[np.diff(periods, append=later[-1] + 1) != 0]  # each period's last session
+    own = np.unique(periods).searchsorted(days, "right")
+    passed = closing.searchsorted(reached, "right") - own
+    a_session = SESSION_NS // bars.interval.nanoseconds if bars.interval.intraday else 1
+    return stopped * passed.clip(0) * max(a_session, 1)
 
 
 def _last_days(bars: BarRequest, tape: Tape) -> Integers:
