@@ -48,9 +48,13 @@ def resample(
     columns = [name for name in BAR_COLUMNS if name in BAR_VALUES or name in numeric]
     values = [runs.numbers(name) if name in columns else np.empty(0) for name in BAR_COLUMNS]
     bars, astride = fold(runs, values, grid, interval, columns=columns, width=width)
-    # After an outage an exchange's minutes may start some seconds late. Each counts where it
-    # starts, since no finer bars could tell which side of the edge its trades were on.
-    return bars, astride[:0] if finer == MINUTE else astride
+    if finer != MINUTE or not len(astride):
+        return bars, astride
+    # After an outage an exchange's minutes may start some seconds late. One that spans an edge
+    # counts in the bin where it ends, since the bin before would show its last trades early.
+    whole_minutes = as_column("time", -(-runs.times // width) * width).cast(runs.time_type)
+    runs = Runs(runs.rows.with_columns(whole_minutes), runs.starts, runs.stops)
+    return fold(runs, values, grid, interval, columns=columns)
 
 
 def join_parts(parts: Sequence[pl.DataFrame], interval: Interval) -> pl.DataFrame:

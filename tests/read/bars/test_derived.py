@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from tests.builders import june
 from tests.read.frames import daily, day, instants, ohlcv, random_ticks, stamps, ticks
 from tests.research.markets import daily_market, store_market
 from tickloft.errors import UsageError
@@ -278,3 +279,23 @@ def test_periods_are_whole_where_a_cached_stretch_ends(loft, small_files, interv
         found = loft.bars(symbols, interval=interval, adjust=adjust)
         assert_frame_equal(found.drop("unfinished", strict=False), expected, rel_tol=1e-12)
         assert_frame_equal(pl.concat(loft.replay(symbols, interval=interval, adjust=adjust)), found)
+
+
+@pytest.mark.parametrize("interval", ["5m", "1h", "1d"])
+def test_a_late_minute_counts_in_the_bar_where_it_ends(loft, small_files, interval):
+    minutes = pl.DataFrame({"n": range(3 * 1440)}).select(
+        time=pl.datetime(2024, 6, 3, time_zone="UTC")
+        + pl.duration(minutes="n", seconds=14 * (pl.col("n") // 700 % 2 == 0)),
+        close=pl.col("n") + 1.0,
+        volume=1.0,
+    )
+    loft.write_bars(minutes, symbol="AAA", interval="1m", calendar="24/7")
+    last_moment = pl.col("time") + timedelta(seconds=59)
+    expected = minutes.group_by(last_moment.dt.truncate(interval), maintain_order=True).agg(
+        pl.last("close"), pl.sum("volume")
+    )
+    found = loft.bars(interval=interval, columns=["close", "volume"])
+    assert_frame_equal(found.drop("symbol"), expected.cast({"time": found["time"].dtype}))
+    assert_frame_equal(pl.concat(loft.replay(interval=interval, columns=found.columns[2:])), found)
+    days = [loft.bars(None, day, day, interval=interval) for day in map(june, (3, 4, 5, 6))]
+    assert_frame_equal(pl.concat(days).select(found.columns), found)

@@ -193,7 +193,7 @@ def test_minutes_that_start_late_give_hours(loft, market, serve):
     serve("binance").fault = klines
     loft.sync("binance", "BTC/USDT", "2024-06-03", "2024-06-03", interval="1m", **FAST)
     assert loft.bars("BTC/USDT", interval="1m")["time"].to_list() == starts
-    assert loft.bars("BTC/USDT", interval="1h")["volume"].to_list() == [60, 60, 10]
+    assert loft.bars("BTC/USDT", interval="1h")["volume"].to_list() == [59, 60, 11]
 
 
 def test_repair_recovers_the_days_that_an_earlier_release_skipped(loft, market, coins, serve):

@@ -27,7 +27,7 @@ from tickloft.kernels.runs import PackedStamps, Runs
 from tickloft.kernels.tick_bars import join_day_parts, tick_bars
 from tickloft.market.calendars import Calendar, Ints, date_of
 from tickloft.market.conditions import ConditionTable
-from tickloft.market.intervals import HOUR_NS, Interval
+from tickloft.market.intervals import HOUR_NS, MINUTE, MINUTE_NS, Interval
 from tickloft.market.schema import INSTRUMENT, TICKS, Shape
 from tickloft.read.bars.patching import lacking_bars
 from tickloft.read.bars.routes import Route, lines_up, needs_calendar
@@ -50,19 +50,28 @@ def _in_one_order(bands: list[pl.DataFrame]) -> pl.DataFrame:
     return in_time_order(pl.concat(filled, rechunk=True)) if filled[1:] else filled[0]
 
 
+def _between(bars: pl.DataFrame, low: int, high: int) -> pl.DataFrame:
+    """Those of some bars in time order that are stamped in [low, high)."""
+    if bars.is_empty():
+        return bars
+    start, stop = stamps(bars).searchsorted([low, high]).tolist()
+    return bars[start:stop]
+
+
 def trading_days(times: Integers, shape: Shape, calendar: Calendar) -> Ints:
     """The day of each of a table's stamps."""
     times = times.astype(np.int64)
-    if shape.dated or not len(times):
-        return times
-    first, last = (calendar.day_of(int(t) * shape.unit_ns) for t in (times.min(), times.max()))
-    starts = calendar.day_starts(np.arange(first + 1, last + 1)) // shape.unit_ns
-    return starts.searchsorted(times, "right") + first
+    return times if shape.dated else calendar.days_of(times * shape.unit_ns)
 
 
 def day_stamp(day: int, shape: Shape, calendar: Calendar) -> int:
     """Where a trading day begins among a table's stamps."""
     return day if shape.dated else calendar.day_start(day) // shape.unit_ns
+
+
+def _overhang(shape: Shape) -> int:
+    """How far before a bin a row that counts in it may be stamped: see `resample` on minutes."""
+    return MINUTE_NS // shape.unit_ns - 1 if shape.interval == MINUTE else 0
 
 
 def day_extent(rows: StoredRows, calendar: Calendar) -> tuple[int, int]:
@@ -71,6 +80,7 @@ def day_extent(rows: StoredRows, calendar: Calendar) -> tuple[int, int]:
         return 0, 0
     first, last = rows.table.span
     if not rows.shape.dated:
+        last += _overhang(rows.shape)
         first, last = (calendar.day_of(stamp * rows.shape.unit_ns) for stamp in (first, last))
     return first, last + 1
 
@@ -143,9 +153,7 @@ class Derivation:
         end = self._calendar.day_start(self._calendar.day_of((high - 1) * unit) + 1)
         if len(self._sources) == 1:
             end = min(end, (high - 1) * unit + self._interval.nanoseconds)
-        bars = self._assemble(self._floor(low * unit) * unit, end)
-        start, stop = stamps(bars).searchsorted([low, high]).tolist()
-        return bars.slice(start, stop - start)
+        return _between(self._assemble(self._floor(low * unit) * unit, end), low, high)
 
     def _stamp(self, day: int) -> int:
         return day_stamp(day, self._shape, self._calendar)
@@ -285,30 +293,36 @@ class Derivation:
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """One source's bars, sorted by time and symbol, and the sessions it cannot give."""
         shape, unit = rows.shape, rows.shape.unit_ns
-        projection = self._projection(rows)
         if shape.dated:
-            low, high = self._calendar.day_of(low), self._calendar.day_of(high)
+            first, stop = self._calendar.day_of(low), self._calendar.day_of(high)
         else:
-            low, high = -(-low // unit), -(-high // unit)
-        patched = self._patched(rows, symbols, low, high)
-        if patched is not None and shape != self._shape:
-            return self._fold(shape, Runs.of(by_symbol(patched)), low, high)
-        if shape == self._shape:
-            bars = (
-                rows.read(symbols, low, high, projection=projection) if patched is None else patched
-            )
-            if self._regular and not shape.dated and len(bars):
-                return self._regular_hours(bars, low * unit, high * unit)
-            return bars, _NO_SESSIONS
+            first, stop = -(-low // unit), -(-high // unit)
+        if shape != self._shape:
+            bars, unusable = self._folded(rows, symbols, first - _overhang(shape), stop)
+            if self._shape.dated:
+                return _between(bars, *map(self._calendar.day_of, (low, high))), unusable
+            return _between(bars, *(-(-ns // self._shape.unit_ns) for ns in (low, high))), unusable
+        if (patched := self._patched(rows, symbols, first, stop)) is None:
+            patched = rows.read(symbols, first, stop, projection=self._projection(rows))
+        if self._regular and not shape.dated and len(patched):
+            return self._regular_hours(patched, low, high)
+        return patched, _NO_SESSIONS
 
+    def _folded(
+        self, rows: StoredRows, symbols: list[str] | None, low: int, high: int
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """`_from_source` for a finer source, whose rows are stamped in [low, high)."""
+        fold = partial(self._fold, rows.shape)
+        if (patched := self._patched(rows, symbols, low, high)) is not None:
+            return fold(Runs.of(by_symbol(patched)), low, high)
         parts, unusable, size = [], [], 0.0
-        for bands in rows.each_band(partial(self._fold, shape), symbols, low, high, projection):
+        for bands in rows.each_band(fold, symbols, low, high, self._projection(rows)):
             parts.append(_in_one_order([bars for bars, _ in bands]))
             unusable += [sessions for _, sessions in bands]
             require_room_for(size := size + frame_bytes(parts[-1]))
         if not parts:
             return pl.DataFrame(), _NO_SESSIONS
-        if shape == TICKS and self._shape.dated:
+        if rows.shape == TICKS and self._shape.dated:
             return by_time(join_day_parts(parts)), _stack(unusable)
         return join_parts(parts, self._interval), _stack(unusable)
 
@@ -325,7 +339,7 @@ class Derivation:
         self, shape: Shape, runs: Runs, low: int, high: int
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         unit = shape.unit_ns
-        grid = self._grid(low * unit, high * unit)
+        grid = self._grid(low * unit, (high + _overhang(shape)) * unit)
         if self._shape.dated and shape.interval and shape.interval.nanoseconds >= HOUR_NS:
             grid = grid.through_breaks()  # hourly bars may span lunch, as Tokyo's 12:00 bar does
         if shape.interval is None:
