@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,13 +14,13 @@ from tickloft.kernels.order import Integers
 from tickloft.kernels.runs import Runs
 from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import PRICES
+from tickloft.read.as_of.members import Membership
 from tickloft.read.bars.derive import day_stamp
 from tickloft.read.scan.memory import require_memory
 from tickloft.research.features.series_reader import BarRequest
+from tickloft.research.features.table import FeatureRun
+from tickloft.research.formulas.specs import Feature, parse_features
 from tickloft.research.formulas.trees import Floats
-
-if TYPE_CHECKING:
-    from tickloft.research.formulas.specs import Feature
 
 # Up to this many possible stamps, the distinct ones are found by a lookup table and not by sorting.
 # That covers the days of any history.
@@ -102,8 +102,6 @@ def _parts(bars: BarRequest, column: Feature, index: str | None) -> list[_Part]:
 
     if index is None:
         return [decoded(runs) for runs in bars.runs([column])]
-    from tickloft.read.as_of.members import Membership
-
     members = Membership(bars.selection.state, index)
     selection = members.narrow(bars.selection)._replace(keep=members.keep)
     windows = bars._replace(selection=selection).runs([column])
@@ -112,9 +110,6 @@ def _parts(bars: BarRequest, column: Feature, index: str | None) -> list[_Part]:
 
 
 def _of_feature(bars: BarRequest, feature: Feature, index: str | None) -> list[_Part]:
-    from tickloft.research.features.table import FeatureRun
-    from tickloft.research.formulas.specs import parse_features
-
     work = FeatureRun(bars, list(parse_features({"value": feature}).values()), index=index)
     (found,), tape = work.values, work.tape
     values = tape.in_tape_order(found, work.shown)
@@ -189,8 +184,6 @@ def _blank_outside(
     index: str, bars: BarRequest, matrix: np.ndarray, place: Mapping[str, int], time: pl.Series
 ) -> None:
     """Blank the values that `fill` carried into times when a symbol was not in the index."""
-    from tickloft.read.as_of.members import Membership
-
     names, lines = pl.Series("symbol", list(place), pl.String), np.array(list(place.values()), int)
     cells = names.to_frame().join(time.to_frame(), how="cross", maintain_order="left_right")
     held = Membership(bars.selection.state, index).holds(cells).to_numpy()

@@ -7,16 +7,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
 from tickloft.market.intervals import DAY_NS
 from tickloft.market.schema import Shape
-from tickloft.market.spans import EARLIEST, LATEST, Bound, Span
+from tickloft.market.spans import EARLIEST, LATEST, Span
+from tickloft.read.as_of.timing import bound_at
 from tickloft.read.selection import Selection
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAYS = LATEST // DAY_NS - 2  # on either side of 1970; nanoseconds reach no further
 _TIME = pl.col("time")
 # For each comparison of `time` with a constant: whether it sets a lower and an upper bound.
@@ -72,15 +71,10 @@ def within(span: Span, low: int, high: int) -> Span:
     """
     start, end = span
     if low != EARLIEST and (start is None or low // DAY_NS > start.day + 2):
-        start = _bound(low)
+        start = bound_at(low)
     if high != LATEST and (end is None or high // DAY_NS < end.day - 2):
-        end = _bound(high)
+        end = bound_at(high)
     return Span(start, end)
-
-
-def _bound(instant: int) -> Bound:
-    clock = _EPOCH + timedelta(microseconds=instant // 1000)
-    return Bound(instant // DAY_NS, clock, instant % 1000)
 
 
 def _tests_of(column: str, condition: pl.Expr) -> list[pl.Expr]:

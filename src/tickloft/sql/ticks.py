@@ -8,7 +8,6 @@ trial run on empty stretches shows which stretch of time a query needs.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -17,10 +16,9 @@ import pyarrow as pa
 
 from tickloft.market.schema import SEQUENCE, Shape
 from tickloft.market.spans import EARLIEST, LATEST, Span
-from tickloft.read.bars.reader import bar_query
+from tickloft.read.bars.queries import stored_rows
 from tickloft.read.futures.continuous import continuous_among
-from tickloft.read.futures.spliced import across_rolls
-from tickloft.read.selection import Query, Selection, StoredQuery
+from tickloft.read.selection import Selection, StoredQuery
 from tickloft.sql import files
 from tickloft.sql.filters import within
 from tickloft.sql.scans import Scan
@@ -38,7 +36,7 @@ class TickView:
     def __init__(self, workspace: Workspace, selection: Selection, shape: Shape) -> None:
         self._workspace, self._selection, self._shape = workspace, selection, shape
         self._table = selection.state.table(shape.table)
-        schema = self._query(selection, None).schema
+        schema = stored_rows(selection, shape).schema
         self._order = _SEQ + "_" * (_SEQ in schema)
         self._schema = {**schema, self._order: pl.Int32()}
         self._stretches: list[_Stretch] = []
@@ -105,12 +103,8 @@ class TickView:
     def _read(
         self, selection: Selection, columns: Collection[str] | None
     ) -> Iterator[pl.DataFrame]:
-        for rows in self._query(selection, columns).batches():
+        for rows in stored_rows(selection, self._shape, columns).batches():
             yield rows.with_columns(pl.int_range(pl.len(), dtype=pl.Int32).alias(self._order))
-
-    def _query(self, selection: Selection, columns: Collection[str] | None) -> Query:
-        stored = partial(StoredQuery, shape=self._shape, columns=columns)
-        return across_rolls(selection, stored, bar_query)
 
 
 class _Stretch:

@@ -15,7 +15,7 @@ from tests.read.frames import daily, ohlcv, ticks
 from tickloft.errors import ConflictError, InputError, UsageError
 from tickloft.kernels.adjust import cumulate
 from tickloft.market.intervals import DAY
-from tickloft.read.bars.applied import applied_summary
+from tickloft.read.bars.applied import applied_steps
 
 MONDAY, TUESDAY, WEDNESDAY, THURSDAY = (date(2024, 6, n) for n in (3, 4, 5, 6))
 
@@ -490,13 +490,12 @@ def test_a_read_says_what_it_really_applied(loft):
     loft.write_bars(daily([50, 50], symbol="CCC"), basis="splits")
     loft.write_actions(action(TUESDAY, split=2, dividend=1))
 
-    def labels(adjust):
-        selection = loft._select(None, None, None, None)
-        return applied_summary(selection, DAY, adjust)["label"].to_list()
+    def applied(adjust):
+        steps = applied_steps(loft._select(None, None, None, None), DAY, adjust)
+        return steps.select("symbol", "kind").rows()
 
-    both = "adjusted for splits and dividends"
-    assert labels("all") == [both, "not adjusted", "adjusted for splits"]
-    assert labels("none") == ["not adjusted", "not adjusted", "adjusted for splits"]
+    assert applied("all") == [("AAA", "dividend"), ("AAA", "split")]
+    assert applied("none") == []
 
 
 @pytest.mark.parametrize("moment", ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"])

@@ -18,7 +18,7 @@ from tickloft.market.actions import price_columns
 from tickloft.market.spans import Bound
 from tickloft.research.formulas.indicators import find_indicator
 from tickloft.research.formulas.specs import parse_features
-from tickloft.research.formulas.units import unit_of
+from tickloft.research.formulas.units import PRICE, PURE, VOLUME, degrees_of
 from tickloft.research.tape import time_order
 
 CLOSE = pl.col("close")
@@ -230,13 +230,15 @@ def test_reading_only_recent_bars_gives_the_same(loft, monkeypatch):
 
 def test_a_feature_knows_its_unit():
     expected = {
-        "price": ["close", "sma(20)", "bb_upper(20, 2)", "atr(14)", "vwap()", "2 * kama(10)"],
-        "volume": ["sma(volume, 20)", "obv()"],
-        "other": ["rsi(14)", "close / sma(5)", "close * volume", "rank(close)", "log()", "gap()"],
+        PRICE: ["close", "sma(20)", "bb_upper(20, 2)", "atr(14)", "vwap()", "2 * kama(10)"],
+        VOLUME: ["sma(volume, 20)", "obv()"],
+        PURE: ["rsi(14)", "close / sma(5)", "rank(close)", "gap()"],
+        (1, 1): ["close * volume"],
+        None: ["log()"],
     }
     for unit, specs in expected.items():
         for name, tree in parse_features(specs).items():
-            assert unit_of(tree, price_columns(sampled=True)) == unit, name
+            assert degrees_of(tree, price_columns(sampled=True)) == unit, name
 
 
 def test_a_date_is_each_calendars_own_day(loft):

@@ -10,8 +10,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.kernels.as_of import Ranges
-from tickloft.kernels.columns import as_column, as_rows
+from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, stable_order, stamps, symbol_order
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, Interval
@@ -19,14 +18,7 @@ from tickloft.market.periods import period_order
 from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.as_of.known import known_instants, leeway
-from tickloft.read.as_of.matching import (
-    Clock,
-    Matcher,
-    calendar_codes,
-    instrument_numbers,
-    numbering,
-    place_records,
-)
+from tickloft.read.as_of.matching import Matcher, Placed, Spells, every_day, instrument_numbers
 from tickloft.read.as_of.timing import INSTANT, stamp_ends, while_vacant
 from tickloft.read.futures.continuous import with_continuous
 from tickloft.store.lookups.own_tables import OwnTable, own_table, stored_column
@@ -34,7 +26,6 @@ from tickloft.store.state import State, per_state
 
 # A table this small stays in memory with its version, if it spans no more than so many days.
 _KEPT_RECORDS, _MOST_DAYS = 100_000, 40_000
-_FEW_ROWS = 1_000_000  # more are matched in blocks, on all cores
 
 
 class Records(NamedTuple):
@@ -71,11 +62,7 @@ class AsOfJoin:
             state = with_continuous(state, rows["symbol"].unique())
         self._state, self._interval, self._hours = state, interval, hours
         self._tolerance, self._has_symbols = tolerance, "symbol" in rows.schema
-        self._rows = rows
-
-    @cached_property
-    def _matcher(self) -> Matcher:
-        return Matcher(self._state, self._rows)
+        self._matcher = Matcher(state, rows)
 
     @cached_property
     def _clocks(self) -> _Clocks:
@@ -83,44 +70,19 @@ class AsOfJoin:
 
     def records(self, records: Records) -> pl.DataFrame:
         """The values for each row."""
-        return self._matcher.match(*_in_force(self._state, records, self._clocks, self._tolerance))
+        spells = _in_force(self._state, records, self._clocks, self._tolerance)
+        return self._matcher.match(self._matcher.place(spells))
 
     def table(self, table: OwnTable, columns: Sequence[str]) -> pl.DataFrame:
         """These columns of an own table for each row."""
         table.require_columns(list(columns))
         if table.has_symbols and not self._has_symbols:
             raise UsageError(f"table {table.name} has symbols, so the rows need a column symbol")
-        if (found := self._from_daily_grid(table, columns)) is not None:
-            return found
+        if self._interval == DAY and (days := _days_kept(table, self._tolerance)):
+            asked = tuple(columns), self._matcher.calendars, self._hours, self._tolerance
+            return self._matcher.match(_kept(self._state, table.name, *asked, days))
         rows = self._needed_rows(table, _stored_columns(table, columns))
         return self.records(_records_of(self._state, table, rows, columns))
-
-    def _from_daily_grid(self, table: OwnTable, columns: Sequence[str]) -> pl.DataFrame | None:
-        """The same records, placed once for all later joins of daily bars to a small table.
-
-        That makes a loop over symbols ten times as quick. None where it does not apply.
-        """
-        state, rows, span = self._state, self._rows, table.stored.span
-        small = table.stored.rows <= _KEPT_RECORDS and 0 < len(rows) <= _FEW_ROWS
-        if not (small and span and self._interval == DAY and self._has_symbols):
-            return None
-        # No record holds on the first of these days, and none changes after the last.
-        last = span[1] + leeway(table) + (self._tolerance or 0)
-        days = range(span[0] // DAY_NS - 3, last // DAY_NS + 4)
-        numbers = numbering(state).of(rows["symbol"].cast(pl.String))
-        if numbers is None or len(days) > _MOST_DAYS:
-            return None
-        names, codes = calendar_codes(state)
-        if len(names) > 1:
-            names = [names[code] for code in np.bincount(codes.take(numbers)).nonzero()[0]]
-        ranges, owner_of = _daily_grid(
-            state, table.name, tuple(columns), tuple(names), self._hours, self._tolerance, days
-        )
-        cells = np.multiply(
-            numbers if owner_of is None else owner_of.take(numbers), len(days), dtype=np.intp
-        )
-        cells += np.minimum(np.maximum(stamps(rows) - days.start, 0), len(days) - 1)
-        return ranges.find(cells)
 
     def _needed_rows(self, table: OwnTable, columns: list[str]) -> pl.DataFrame:
         """The rows within the span of the join, and before it only as far back as matters."""
@@ -182,10 +144,8 @@ class _Clocks:
         return self.ends(calendar, local) - DAY_NS * unsure
 
 
-def _in_force(
-    state: State, records: Records, clocks: _Clocks, tolerance: int | None
-) -> tuple[pl.DataFrame, Integers | None, tuple[Integers, Clock], tuple[Integers, Clock] | None]:
-    """The records that are ever the newest known, as the arguments of `Matcher.match`."""
+def _in_force(state: State, records: Records, clocks: _Clocks, tolerance: int | None) -> Spells:
+    """The records that are ever the newest known."""
     known, owners = records.known, None
     if records.instruments is None:
         order: Integers | None = stable_order(known)
@@ -208,12 +168,8 @@ def _in_force(
         ends = stale, lambda calendar: clocks.ends(calendar, records.local)
     sees = clocks.ends if records.at_ends else clocks.sees
     begins = known, lambda calendar: sees(calendar, records.local)
-    return (
-        records.values[as_rows(order)],
-        None if owners is None else owners.take(order),
-        begins,
-        ends,
-    )
+    owners = None if owners is None else owners.take(order)
+    return Spells(records.values[as_rows(order)], owners, begins, ends)
 
 
 def _stored_columns(table: OwnTable, columns: Sequence[str]) -> list[str]:
@@ -241,8 +197,16 @@ def _records_of(
     )
 
 
+def _days_kept(table: OwnTable, tolerance: int | None) -> range | None:
+    """For a table that is small enough to keep, the days on which what it says can change."""
+    if table.stored.rows > _KEPT_RECORDS or not (span := table.stored.span):
+        return None
+    days = range(span[0] // DAY_NS - 3, (span[1] + leeway(table) + (tolerance or 0)) // DAY_NS + 4)
+    return days if len(days) <= _MOST_DAYS else None
+
+
 @per_state
-def _daily_grid(
+def _kept(
     state: State,
     name: str,
     columns: tuple[str, ...],
@@ -250,22 +214,10 @@ def _daily_grid(
     hours: str | None,
     tolerance: int | None,
     days: range,
-) -> tuple[Ranges, Integers | None]:
-    """A whole small table on a grid of these days, so that later joins only look their rows up."""
+) -> Placed:
+    """A whole table, placed once for all daily bars. A loop over symbols is ten times as quick."""
     table = own_table(state, name)
     rows = table.stored.collect(table.stored.scan().select(_stored_columns(table, columns)))
-    clocks = _Clocks(as_column("", np.arange(days.start, days.stop)).cast(pl.Date), DAY, hours)
-    held = _in_force(state, _records_of(state, table, rows, columns), clocks, tolerance)
-    return place_records(state, calendars, len(days), *held, _KEPT_RECORDS)
-
-
-def table_column(
-    state: State,
-    rows: pl.DataFrame,
-    table: str,
-    column: str,
-    interval: Interval | None,
-    hours: str | None = None,
-) -> pl.Series:
-    """One column of an own table as it was known at the end of each of these bars."""
-    return AsOfJoin(state, rows, interval, hours).table(own_table(state, table), [column])[column]
+    times, records = every_day(days), _records_of(state, table, rows, columns)
+    spells = _in_force(state, records, _Clocks(times, DAY, hours), tolerance)
+    return Placed(state, spells, calendars, times, _KEPT_RECORDS)

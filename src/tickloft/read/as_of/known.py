@@ -12,10 +12,11 @@ from tickloft.kernels.order import by_time
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY_NS
 from tickloft.market.periods import period_order
-from tickloft.market.schema import INSTRUMENT, Shape
+from tickloft.market.schema import INSTRUMENT, TICKS, Shape
 from tickloft.market.spans import EARLIEST, LATEST
-from tickloft.read.as_of.timing import INSTANT, calendars_of, known_at, stamp_ends, while_vacant
+from tickloft.read.as_of.timing import INSTANT, by_calendar, known_at, stamp_ends, while_vacant
 from tickloft.read.futures.continuous import with_continuous
+from tickloft.read.selection import Selection
 from tickloft.store.lookups.own_tables import OwnTable, known_times, stored_column
 from tickloft.store.state import State
 
@@ -29,27 +30,24 @@ def known_instants(
     """
     if not (table.interval or table.dated):
         return written.cast(INSTANT)
-    if table.interval:
-        written = written.cast(Shape.bars(table.interval).time_type).alias("time")
-    if symbols is not None and state.instruments.frame["root"].count():
-        state = with_continuous(state, symbols.unique())
-    if table.interval and symbols is not None:
-        rows = pl.DataFrame({"time": written, "symbol": symbols})
-        return known_at(state, rows, table.interval, table.hours)
+    interval = table.interval
+    times = written.cast(Shape.bars(interval).time_type) if interval else known_times(written)
 
-    def on(calendar: str | None) -> pl.Series:
-        if table.interval:
-            return stamp_ends(written, table.interval, calendar, table.hours).to_physical()
-        return _in_market(known_times(written).to_physical(), calendar)
+    def on(times: pl.Series, calendar: str | None) -> pl.Series:
+        if interval:
+            return stamp_ends(times, interval, calendar, table.hours).to_physical()
+        return _in_market(times.to_physical(), calendar)
 
     if symbols is None:
         calendars = state.instruments.frame["calendar"].drop_nulls().unique().to_list() or [None]
-        latest = pl.max_horizontal(pl.lit(on(name)) for name in calendars)
+        latest = pl.max_horizontal(pl.lit(on(times, name)) for name in calendars)
         return pl.select(latest).to_series().cast(INSTANT)
-    own, known = calendars_of(state, symbols), on(None)
-    for name in own.drop_nulls().unique():
-        known = on(name).zip_with(own.eq_missing(name), known)
-    return known.cast(INSTANT)
+    if state.instruments.frame["root"].count():
+        state = with_continuous(state, symbols.unique())
+    rows = pl.DataFrame({"time": times, "symbol": symbols})
+    if interval:
+        return known_at(state, rows, interval, table.hours)
+    return pl.Series(by_calendar(state, rows, on)).cast(INSTANT)
 
 
 def leeway(table: OwnTable) -> int:
@@ -83,6 +81,19 @@ def rows_as_known(
     rows = by_time(rows.with_columns(time=known))
     shown = [rows[stored_column(name)].alias(name) for name in table.schema]
     return pl.DataFrame([rows["symbol"]] * table.has_symbols + shown), rows["time"]
+
+
+def known_within(selection: Selection, rows: pl.DataFrame, known: pl.Series) -> pl.Series:
+    """Whether each row became known within the span, which differs from calendar to calendar.
+
+    A row without a symbol counts if it did so on any of them.
+    """
+    limits = selection.limits(TICKS)
+    within = pl.repeat(False, len(rows), eager=True)
+    for low, high, symbols in limits:
+        own = rows["symbol"].is_in(symbols or []) if limits[1:] and "symbol" in rows else True
+        within |= known.to_physical().is_between(low, high, "left") & own
+    return within
 
 
 def _in_market(midnights: pl.Series, calendar: str | None) -> pl.Series:

@@ -7,15 +7,15 @@ consulted for those alone. A row is then a cell in a grid of symbols by distinct
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from functools import cached_property
+from functools import cache, cached_property, partial
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
 from tickloft.kernels.as_of import Numbering, Ranges
-from tickloft.kernels.columns import as_rows
-from tickloft.kernels.order import Integers, run_starts, stamps
+from tickloft.kernels.columns import as_column, as_rows
+from tickloft.kernels.order import CHUNK_ROWS, Integers, run_starts, stamps
 from tickloft.kernels.threads import THREADS, pool
 from tickloft.store.state import State, per_state
 
@@ -32,8 +32,12 @@ def instrument_numbers(state: State, instruments: pl.Series) -> Integers:
     return numbered.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
 
 
+def every_day(days: range) -> pl.Series:
+    return as_column("time", np.arange(days.start, days.stop)).cast(pl.Date)
+
+
 @per_state
-def calendar_codes(state: State) -> tuple[list[str | None], Integers]:
+def _calendar_codes(state: State) -> tuple[list[str | None], Integers]:
     """The calendars in use, and each instrument's position among them."""
     own = state.instruments.frame["calendar"].to_list()
     places = {name: place for place, name in enumerate(dict.fromkeys(own))}
@@ -41,141 +45,147 @@ def calendar_codes(state: State) -> tuple[list[str | None], Integers]:
 
 
 @per_state
-def numbering(state: State) -> Numbering:
+def _numbering(state: State) -> Numbering:
     return Numbering(state.instruments.frame["symbol"])
 
 
+class Spells(NamedTuple):
+    """Records, sorted by `owners`, their instruments' numbers, and then by when they begin.
+
+    Without owners they apply to every symbol. A record holds from when the first clock reaches its
+    beginning until the second reaches its end, or the owner's next record begins.
+    """
+
+    values: pl.DataFrame
+    owners: Integers | None
+    begins: tuple[Integers, Clock]
+    ends: tuple[Integers, Clock] | None
+
+
+class Placed:
+    """Spells on a grid of owners by ascending stamps, which has every day if those are dates."""
+
+    def __init__(
+        self,
+        state: State,
+        spells: Spells,
+        calendars: Sequence[str | None],
+        times: pl.Series,
+        queries: int,
+    ) -> None:
+        """`queries` is about how many rows will be looked up."""
+        values, owners, begins, ends = spells
+        self._times, width = times.to_physical().to_numpy(), len(times)
+        names, codes = _calendar_codes(state)
+        places = [calendars.index(name) if name in calendars else 0 for name in names]
+        calendar_of = np.array(places, np.int64).take(codes)
+        self._owner_of: Integers | None = None  # each instrument's owner, unless that is itself
+        if owners is None:  # each calendar then owns a copy of the records
+            copies = np.tile(np.arange(len(values)), len(calendars))
+            owners = on_calendar = np.arange(len(calendars)).repeat(len(values))
+            values, begins = values[as_rows(copies)], (begins[0][copies], begins[1])
+            ends = ends and (ends[0][copies], ends[1])
+            self._owner_of, count = calendar_of, len(calendars)
+        else:
+            on_calendar, count = calendar_of.take(owners), len(calendar_of)
+
+        def cells(moments: Integers, clock: Clock) -> Integers:
+            found = owners * width
+            for number, name in enumerate(calendars):
+                own = on_calendar == number if len(calendars) > 1 else slice(None)
+                found[own] += clock(name).searchsorted(moments[own])
+            return found
+
+        stops = cells(*ends) if ends else (owners + 1) * width
+        self.or_null = pl.concat([values, values.clear(1)], rechunk=True)
+        self._ranges = Ranges(self.or_null, cells(*begins), stops, (count, width), queries)
+
+    def find(self, rows: pl.DataFrame, numbers: Integers | None) -> pl.DataFrame:
+        """The values for rows of these instruments. A day off the grid counts as its nearest."""
+        times = stamps(rows)
+        if rows["time"].dtype == pl.Date:
+            steps = np.minimum(np.maximum(times - self._times[0], 0), len(self._times) - 1)
+        else:
+            starts = run_starts(rows["time"])
+            steps = self._times.searchsorted(times[starts])
+            steps = steps.repeat(np.diff(starts, append=len(rows)))
+        if numbers is None:
+            numbers = np.zeros(len(rows), np.intp)
+        elif self._owner_of is not None:
+            numbers = self._owner_of.take(numbers)
+        if len(rows) < CHUNK_ROWS:  # too few to repay cutting out their part of the grid
+            return self._ranges.find(np.multiply(numbers, len(self._times), dtype=np.intp) + steps)
+        return self._ranges.at(numbers, steps)
+
+
 class Matcher:
-    """Finds the record that holds for each row.
+    """Looks rows up among placed records.
 
     `rows` have `time`, in any order. Rows without a `symbol` column have no calendar.
     """
 
     def __init__(self, state: State, rows: pl.DataFrame) -> None:
-        self._state = state
-        self._rows = rows.select(name for name in ("time", "symbol") if name in rows.schema)
-        self._blocks = list(self._rows.iter_slices(_BLOCK_ROWS))
-        self._numbered: list[Future[Integers | None]] = []
-        if len(self._blocks) > 1 and "symbol" in rows.schema:
-            # Other cores look the symbols up while the caller reads and sorts its records.
-            workers = pool(max(THREADS - 1, 1), "symbols")
-            self._numbered = [workers.submit(self._number, block) for block in self._blocks]
-            workers.shutdown(wait=False)
-        times = rows["time"]
-        if times.dtype == pl.Date and len(rows):
-            days = pl.col("time").to_physical()
-            every_day = pl.int_range(days.min(), days.max() + 1, dtype=pl.Int32).cast(pl.Date)
-            self.stamps = rows.select(time=every_day)["time"]
-        else:
-            self.stamps = times.gather(run_starts(times)).unique().sort()
+        self._state, self._rows, self._has_symbols = state, rows, "symbol" in rows.columns
+        self._blocks = list(rows.iter_slices(_BLOCK_ROWS)) if len(rows) > _BLOCK_ROWS else [rows]
+        self._numbers: list[Callable[[], Integers | None]]
+        if len(self._blocks) == 1:
+            self._numbers = [cache(partial(self._number, rows))]
+            return
+        # Other cores look the symbols up while the caller reads and sorts its records.
+        workers = pool(max(THREADS - 1, 1), "symbols")
+        self._numbers = [workers.submit(self._number, block).result for block in self._blocks]
+        workers.shutdown(wait=False)
 
     @cached_property
+    def stamps(self) -> pl.Series:
+        """The rows' distinct stamps in order or, if they are dates, every day of their span."""
+        times = self._rows["time"]
+        if times.dtype != pl.Date or times.is_empty():
+            return times.gather(run_starts(times)).unique().sort()
+        days = stamps(self._rows)
+        return every_day(range(days.min(), days.max() + 1))
+
+    @cached_property
+    def _present(self) -> Integers | None:
+        """The numbers of the rows' instruments. None if listing them would save no time."""
+        if not self._has_symbols or len(self._rows) > _FEW_ROWS:
+            return None
+        numbers = np.concatenate([cast("Integers", found()) for found in self._numbers])
+        return np.bincount(numbers).nonzero()[0]
+
+    @property
     def instruments(self) -> list[str] | None:
         """The sorted keys that the rows may have. None stands for all."""
-        if "symbol" not in self._rows.schema or len(self._rows) > _FEW_ROWS:
-            return None
-        known = self._state.instruments
-        return known.keys(known.resolve(self._rows["symbol"].unique().to_list()))
+        keys = self._state.instruments.frame["instrument"]
+        return None if self._present is None else keys.gather(self._present).sort().to_list()
 
     @cached_property
-    def calendars(self) -> list[str | None]:
+    def calendars(self) -> tuple[str | None, ...]:
         """The names of the calendars that the rows may have."""
-        if "symbol" not in self._rows.schema:
-            return [None]
-        known = self._state.instruments.frame
-        if self.instruments is not None:
-            known = known.filter(pl.col("instrument").is_in(self.instruments))
-        return known["calendar"].unique().to_list() or [None]
+        names, codes = _calendar_codes(self._state)
+        if len(names) > 1 and self._present is not None:
+            names = [names[code] for code in np.unique(codes.take(self._present))]
+        return tuple(names) if names and self._has_symbols else (None,)
 
-    def match(
-        self,
-        values: pl.DataFrame,
-        owners: Integers | None,
-        begins: tuple[Integers, Clock],
-        ends: tuple[Integers, Clock] | None = None,
-    ) -> pl.DataFrame:
-        """For each row, the `values` of the record that holds for it, or nulls.
+    def place(self, spells: Spells) -> Placed:
+        """Spells on a grid that is just large enough for these rows."""
+        return Placed(self._state, spells, self.calendars, self.stamps, len(self._rows))
 
-        Records are sorted by `owners`, their instruments' numbers, and then by when they begin.
-        Without owners they apply to every symbol. A record holds from when the first clock
-        reaches its beginning until the second reaches its end, or the owner's next record begins.
-        """
-        ranges, owner_of = place_records(
-            self._state,
-            self.calendars,
-            len(self.stamps),
-            values,
-            owners,
-            begins,
-            ends,
-            len(self._rows),
-        )
-        return self._gather(ranges, owner_of) if len(self._rows) else values.clear()
-
-    def _gather(self, ranges: Ranges, owner_of: Integers | None) -> pl.DataFrame:
-        """Each row's values. `owner_of` maps instrument numbers to owners, if they differ."""
-        instruments, distinct = self._state.instruments, self.stamps.to_physical().to_numpy()
-
-        def block(at: int) -> pl.DataFrame:
-            rows = self._blocks[at]
-            times = stamps(rows)
-            if self.stamps.dtype == pl.Date:
-                steps = times - distinct[0]
-            else:
-                starts = run_starts(rows["time"])
-                steps = distinct.searchsorted(times[starts])
-                steps = steps.repeat(np.diff(starts, append=len(rows)))
-            if "symbol" not in rows.schema:
-                return ranges.at(np.zeros(len(rows), np.intp), steps)
-            numbers = self._numbered[at].result() if self._numbered else self._number(rows)
-            if numbers is None:  # this raises the error for an unknown symbol
-                instruments.resolve(rows["symbol"].unique().to_list())
-            assert numbers is not None
-            return ranges.at(numbers if owner_of is None else owner_of.take(numbers), steps)
-
+    def match(self, placed: Placed) -> pl.DataFrame:
+        """For each row, the values of the record that holds for it, or nulls."""
+        if self._rows.is_empty():
+            return placed.or_null.clear()
         if len(self._blocks) == 1:
-            return block(0)
+            return placed.find(self._rows, self._numbers[0]())
         with pool(name="matching") as workers:
-            return pl.concat(workers.map(block, range(len(self._blocks))))
+            numbers = (found() for found in self._numbers)
+            return pl.concat(workers.map(placed.find, self._blocks, numbers))
 
     def _number(self, rows: pl.DataFrame) -> Integers | None:
-        return numbering(self._state).of(rows["symbol"].cast(pl.String))
-
-
-def place_records(
-    state: State,
-    calendars: Sequence[str | None],
-    width: int,
-    values: pl.DataFrame,
-    owners: Integers | None,
-    begins: tuple[Integers, Clock],
-    ends: tuple[Integers, Clock] | None,
-    queries: int,
-) -> tuple[Ranges, Integers | None]:
-    """The records of `Matcher.match` on a grid of owners by `width` stamps.
-
-    Also gives the owner of each instrument's number, or None if the numbers are the owners.
-    """
-    names, codes = calendar_codes(state)
-    places = [calendars.index(name) if name in calendars else 0 for name in names]
-    calendar_of = np.array(places, np.int64).take(codes)
-    if owners is None:  # each calendar then owns a copy of the records
-        copies = np.tile(np.arange(len(values)), len(calendars))
-        owners = on_calendar = np.arange(len(calendars)).repeat(len(values))
-        values, begins = values[as_rows(copies)], (begins[0][copies], begins[1])
-        ends = ends and (ends[0][copies], ends[1])
-        owner_of, count = calendar_of, len(calendars)
-    else:
-        on_calendar = calendar_of.take(owners)
-        owner_of, count = None, len(calendar_of)
-
-    def points(moments: Integers, clock: Clock) -> Integers:
-        found = owners * width
-        for number, name in enumerate(calendars):
-            own = on_calendar == number if len(calendars) > 1 else slice(None)
-            found[own] += clock(name).searchsorted(moments[own])
-        return found
-
-    stops = points(*ends) if ends else (owners + 1) * width
-    or_null = pl.concat([values, values.clear(1)], rechunk=True)
-    return Ranges(or_null, points(*begins), stops, (count, width), queries), owner_of
+        """Each row's instrument. None if the rows have no symbols."""
+        if not self._has_symbols:
+            return None
+        numbers = _numbering(self._state).of(rows["symbol"].cast(pl.String))
+        if numbers is None:  # this raises the error for an unknown symbol, if there are any rows
+            self._state.instruments.resolve(rows["symbol"].unique().to_list())
+        return np.empty(0, np.intp) if numbers is None else numbers

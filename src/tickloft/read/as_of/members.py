@@ -18,11 +18,11 @@ from tickloft.errors import MissingPricesWarning, UsageError
 from tickloft.kernels.order import Integers
 from tickloft.market.calendars import get_calendar
 from tickloft.market.futures import RollRule
-from tickloft.market.intervals import DAY, DAY_NS
-from tickloft.market.schema import Shape
+from tickloft.market.intervals import DAY
+from tickloft.market.schema import TICKS, Shape
 from tickloft.market.spans import LATEST, Bound, Span
-from tickloft.read.as_of.matching import Matcher, instrument_numbers
-from tickloft.read.as_of.timing import stored_days
+from tickloft.read.as_of.matching import Matcher, Spells, instrument_numbers
+from tickloft.read.as_of.timing import days_of, stored_days
 from tickloft.read.futures.continuous import (
     continuous_among,
     contracts_of,
@@ -112,20 +112,16 @@ class Membership:
         """Whether each row's symbol was a member on the trading day of its time."""
         matcher = Matcher(self.state, rows)
 
-        def days(calendar: str | None) -> Integers:
+        def days(name: str | None) -> Integers:
             if matcher.stamps.dtype == pl.Date:
                 return matcher.stamps.to_physical().to_numpy()
             instants = matcher.stamps.dt.epoch("ns").to_numpy()
-            return get_calendar(calendar).days_of(instants) if calendar else instants // DAY_NS
+            return days_of(instants, TICKS, get_calendar(name) if name else None)
 
         owners, added, removed = self._ranges
-        found = matcher.match(
-            pl.DataFrame({"member": np.ones(len(owners), np.bool_)}),
-            owners,
-            (added, days),
-            (removed, days),
-        )
-        return found["member"].is_not_null()
+        values = pl.DataFrame({"member": np.ones(len(owners), np.bool_)})
+        placed = matcher.place(Spells(values, owners, (added, days), (removed, days)))
+        return matcher.match(placed)["member"].is_not_null()
 
     def keep(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows of members."""

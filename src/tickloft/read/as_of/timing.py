@@ -2,23 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from datetime import timedelta
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from tickloft.kernels.grid import period_starts
-from tickloft.kernels.order import Integers, run_starts
-from tickloft.kernels.resample import bar_ends
-from tickloft.market.calendars import get_calendar
+from tickloft.kernels.order import Integers, run_starts, stamps
+from tickloft.kernels.resample import bar_ends, divides
+from tickloft.market.calendars import Calendar, Ints, get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, Interval
 from tickloft.market.schema import INSTRUMENT, Shape
-from tickloft.market.spans import EARLIEST
+from tickloft.market.spans import EARLIEST, Bound
 from tickloft.store.state import State, per_state
 
 INSTANT = pl.Datetime("ns", "UTC")
+
+
+def bound_at(instant: int) -> Bound:
+    """The `start` or `end` that stands for this nanosecond."""
+    clock = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=instant // 1000)
+    return Bound(instant // DAY_NS, clock, instant % 1000)
+
+
+def each_calendar(rows: pl.DataFrame) -> Iterator[tuple[Calendar | None, pl.DataFrame]]:
+    """The rows in parts, by their column `calendar`."""
+    for (name,), part in rows.partition_by("calendar", as_dict=True).items():
+        yield get_calendar(name) if name else None, part
+
+
+def days_of(times: Integers, shape: Shape, calendar: Calendar | None) -> Ints:
+    """The trading day of each of a table's stamps. Without a calendar, its UTC day."""
+    times = times.astype(np.int64)
+    if shape.dated:
+        return times
+    return calendar.days_of(times * shape.unit_ns) if calendar else times * shape.unit_ns // DAY_NS
+
+
+def last_sessions(after: Integers, calendar: Calendar | None) -> Integers:
+    """The last session before each of these days. Without a calendar, the last weekday."""
+    if calendar:
+        return calendar.days.take(calendar.days.searchsorted(after) - 1, mode="clip")
+    return np.busday_offset((after - 1).astype("M8[D]"), 0, "backward").astype(np.int64)
 
 
 def calendars_of(state: State, symbols: pl.Series) -> pl.Series:
@@ -44,11 +71,7 @@ def known_at(
     state: State, bars: pl.DataFrame, interval: Interval, hours: str | None = None
 ) -> pl.Series:
     """The end of each bar, on its symbol's calendar."""
-
-    def ends(times: pl.Series, calendar: str | None) -> Integers:
-        return stamp_ends(times, interval, calendar, hours).to_physical().to_numpy()
-
-    found = _by_calendar(state, bars, ends)
+    found = by_calendar(state, bars, lambda times, name: stamp_ends(times, interval, name, hours))
     if not interval.intraday and interval != DAY and hours != "all" and len(bars):
         found = np.maximum(found, _closed_day_ends(state, bars, interval))
     return pl.Series("known_at", found).cast(INSTANT)
@@ -62,34 +85,24 @@ def _closed_day_ends(state: State, bars: pl.DataFrame, interval: Interval) -> In
     rows = bars.select("time", symbol=pl.col("symbol").cast(pl.String))
     rows = rows.with_columns(calendars_of(state, rows["symbol"]))
     found = [rows.select("time", "symbol", end=pl.lit(0, pl.Int64)).clear()]
-    for (name,), own in rows.drop_nulls().partition_by("calendar", as_dict=True).items():
-        calendar, periods = get_calendar(name), own["time"].unique().sort()
-        keys = state.instruments.keys(sorted(own["symbol"].unique()))
+    for calendar, own in each_calendar(rows.drop_nulls()):
+        assert calendar
+        periods, symbols = own["time"].unique().sort(), sorted(own["symbol"].unique())
         starts = periods.to_physical().to_numpy().astype(np.int64)
         after = period_starts(starts, interval, 1, calendar)
-        last_sessions = calendar.days.take(calendar.days.searchsorted(after) - 1, mode="clip")
         # The days between two of these edges are in turn open and closed.
-        edges = np.column_stack([(last_sessions + 1).clip(starts, after), after]).ravel()
-        for shape in state.shapes:
-            if shape.interval and (shape.interval.intraday or shape.interval == DAY):
-                cuts = edges if shape.dated else calendar.day_starts(edges) // shape.unit_ns
-                table, stamp = state.table(shape.table), pl.col("time").to_physical().cast(pl.Int64)
-                stretch = pl.lit(pl.Series(cuts)).search_sorted(stamp, "right")
-                stored = table.scan(int(cuts[0]), int(cuts[-1]), keys)
-                late = table.collect(
-                    stored.select(INSTRUMENT, stamp, stretch=stretch).filter(
-                        pl.col("stretch") % 2 == 1
-                    )
-                )
-                times = late["time"].to_numpy()
-                days = times if shape.dated else calendar.days_of(times * shape.unit_ns)
-                found.append(
-                    state.instruments.show_tickers(late).select(
-                        time=periods.gather(late["stretch"] // 2),
-                        symbol="symbol",
-                        end=pl.Series(calendar.day_starts(days + 1), dtype=pl.Int64),
-                    )
-                )
+        closed = (last_sessions(after, calendar) + 1).clip(starts, after)
+        edges = np.column_stack([closed, after]).ravel()
+        for shape in (s for s in state.shapes if s.interval and divides(s.interval, DAY)):
+            cuts = edges if shape.dated else calendar.day_starts(edges) // shape.unit_ns
+            table, stamp = state.table(shape.table), pl.col("time").to_physical().cast(pl.Int64)
+            stretch = pl.lit(pl.Series(cuts)).search_sorted(stamp, "right")
+            stored = table.scan(int(cuts[0]), int(cuts[-1]), state.instruments.keys(symbols))
+            stored = stored.select(INSTRUMENT, stamp, stretch=stretch)
+            late = table.collect(stored.filter(pl.col("stretch") % 2 == 1))
+            late = state.instruments.show_tickers(late)
+            end = calendar.day_starts(days_of(stamps(late), shape, calendar) + 1)
+            found.append(late.select(periods[late["stretch"] // 2], "symbol", end=pl.Series(end)))
     ends = pl.concat(found).group_by("time", "symbol").agg(pl.max("end"))
     joined = rows.join(ends, on=["time", "symbol"], how="left", maintain_order="left")
     return joined["end"].fill_null(EARLIEST).to_numpy()
@@ -105,15 +118,11 @@ def stored_days(state: State, shapes: tuple[Shape, ...] | None = None) -> pl.Dat
     parts = [calendars.clear().with_columns(first=pl.lit(0, pl.Int64), last=pl.lit(0, pl.Int64))]
     for shape in state.traded_shapes if shapes is None else shapes:
         extents = calendars.join(state.extents(shape), on="instrument")
-        for (name,), series in extents.partition_by("calendar", as_dict=True).items():
-            first, last = (series[end].to_numpy() for end in ("first", "last"))
-            if not shape.dated:
-                days_of = get_calendar(name).days_of if name else lambda ns: ns // DAY_NS
-                first, last = days_of(first * shape.unit_ns), days_of(last * shape.unit_ns)
-            elif shape.interval and shape.interval != DAY:
-                last = (
-                    period_starts(last, shape.interval, 1, get_calendar(name) if name else None) - 1
-                )
+        for calendar, series in each_calendar(extents):
+            first = days_of(series["first"].to_numpy(), shape, calendar)
+            last = days_of(series["last"].to_numpy(), shape, calendar)
+            if shape.dated and shape.interval:
+                last = period_starts(last, shape.interval, 1, calendar) - 1
             parts.append(series.select("instrument", "calendar", first=first, last=last))
     both = pl.concat(parts, how="vertical_relaxed").group_by("instrument", "calendar")
     return both.agg(pl.min("first"), pl.max("last"))
@@ -124,11 +133,8 @@ def while_vacant(state: State, keys: pl.Series, known: Integers) -> NDArray[np.b
 
     Those are late reports of the delisted company, and say nothing about the new one.
     """
-    spans = _vacancies(state)
-    if spans.is_empty():
-        return np.zeros(len(known), bool)
     rows = pl.DataFrame({"instrument": keys.cast(pl.String), "known": known})
-    rows = rows.join(spans, "instrument", "left", maintain_order="left")
+    rows = rows.join(_vacancies(state), "instrument", "left", maintain_order="left")
     vacant = pl.col("known").is_between("ended", "begun").fill_null(False)
     return rows.select(vacant).to_series().to_numpy()
 
@@ -137,8 +143,6 @@ def while_vacant(state: State, keys: pl.Series, known: Integers) -> NDArray[np.b
 def _vacancies(state: State) -> pl.DataFrame:
     """For each later holder of a ticker: when its predecessor `ended`, and when it had `begun`."""
     instruments = state.instruments
-    if not instruments.retired:
-        return pl.DataFrame()
     dead = instruments.former.filter(pl.col("instrument").is_in(list(instruments.retired)))
     holders = [(instruments.holder(t, d + timedelta(1)), d) for t, d, _ in dead.rows()]
     heirs = pl.DataFrame(holders, {"instrument": pl.String, "until": pl.Date}, orient="row")
@@ -150,14 +154,15 @@ def _vacancies(state: State) -> pl.DataFrame:
     )
 
 
-def _by_calendar(
-    state: State, bars: pl.DataFrame, find: Callable[[pl.Series, str | None], Integers]
+def by_calendar(
+    state: State, bars: pl.DataFrame, find: Callable[[pl.Series, str | None], pl.Series]
 ) -> Integers:
     """What `find` gives for each bar's stamp and calendar. Many symbols share each stamp."""
 
     def each(times: pl.Series, calendar: str | None) -> Integers:
         starts = run_starts(times)
-        return find(times.gather(starts), calendar).repeat(np.diff(starts, append=len(times)))
+        found = find(times.gather(starts), calendar).to_physical().to_numpy()
+        return found.repeat(np.diff(starts, append=len(times)))
 
     times, in_use = bars["time"], state.instruments.frame["calendar"].unique()
     if len(in_use) <= 1:

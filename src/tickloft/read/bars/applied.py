@@ -19,14 +19,6 @@ _NO_STEPS = pl.DataFrame(
     schema={"symbol": pl.String, "ex_date": pl.Date, "kind": pl.String}
     | dict.fromkeys(["price", "add", "volume", "paid"], pl.Float64)
 )
-_HELD_BY_BASIS = {"raw": (), "splits": ("split",), "all": ("split", "dividend")}
-_WORDS = {
-    "split": "splits",
-    "dividend": "dividends",
-    "factor": "other actions",
-    "adj_close": "dividends",
-    "roll": "rolls",
-}
 
 
 def applied_steps(
@@ -57,31 +49,6 @@ def applied_steps(
         steps = roll_steps(selection, name, adjust, first, final, bar_query)
         found.append(_listed(steps, Actions.of(selection.state).symbols))
     return pl.concat(found).sort("ex_date", "symbol", "kind")
-
-
-def applied_summary(
-    selection: Selection, interval: Interval, adjust: str, hours: str | None = None
-) -> pl.DataFrame:
-    """For each symbol with such bars, what the read's prices are really adjusted for.
-
-    `basis` is what the stored prices are adjusted for, `applied` lists the kinds of the steps that
-    the read adds, and `label` says both in words, such as "adjusted for splits".
-    """
-    steps = applied_steps(selection, interval, adjust, hours)
-    kinds = dict(steps.group_by("symbol").agg(pl.col("kind").unique()).rows())
-    routes = routes_of(selection.state, interval, "all", hours).of
-    rows = []
-    for symbol in sorted(routes) if selection.symbols is None else selection.symbols:
-        if route := routes.get(symbol):
-            applied = [kind for kind in KINDS if kind in kinds.get(symbol, ())]
-            held = {*_HELD_BY_BASIS[route.basis], *applied}
-            words = list(dict.fromkeys(_WORDS[kind] for kind in KINDS if kind in held))
-            listed = " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-            label = f"adjusted for {listed}" if words else "not adjusted"
-            rows.append((symbol, route.basis, applied, label))
-    text = pl.String()
-    schema = {"symbol": text, "basis": text, "applied": pl.List(text), "label": text}
-    return pl.DataFrame(rows, schema, orient="row")
 
 
 def _listed(steps: Steps, symbols: pl.Series) -> pl.DataFrame:

@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.kernels.grid import period_starts
 from tickloft.market.actions import SMALL_SPLITS, changes_nothing
-from tickloft.market.calendars import Calendar, date_of, get_calendar
+from tickloft.market.calendars import date_of, get_calendar
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Basis, Shape
-from tickloft.store.lookups.adjusted import adjusted_days, bar_day
+from tickloft.read.as_of.timing import stored_days
+from tickloft.store.lookups.adjusted import adjusted_days
 from tickloft.store.state import State, per_state
 
 
@@ -29,20 +29,9 @@ class BasisSpan(NamedTuple):
     stop: int
 
     @staticmethod
-    def of(
-        state: State, key: str, shapes: Sequence[Shape], basis: Basis, days: Calendar
-    ) -> BasisSpan:
-        firsts, stops = [], []
-        for shape in shapes:
-            if (extent := _extents(state, shape).get(key)) is None:
-                continue
-            if shape.dated and shape.interval:
-                firsts.append(extent[0])
-                stops.append(int(period_starts(np.array(extent[1:]), shape.interval, 1, days)[0]))
-            else:
-                firsts.append(days.day_of(extent[0] * shape.unit_ns))
-                stops.append(days.day_of(extent[1] * shape.unit_ns) + 1)
-        return BasisSpan(basis, min(firsts, default=0), max(stops, default=0))
+    def of(state: State, key: str, shapes: tuple[Shape, ...], basis: Basis) -> BasisSpan:
+        first, last = _days_held(state, shapes).get(key, (0, -1))
+        return BasisSpan(basis, first, last + 1)
 
     def meets(self, first: int, stop: int) -> bool:
         return max(first, self.first) < min(stop, self.stop)
@@ -117,7 +106,7 @@ def _a_split_apart(state: State, older: Shape, newer: Shape) -> set[str]:
     by_day = defaultdict(list)
     for key in sorted(set(unlisted["instrument"]) & theirs.keys() & ours.keys()):
         if ours[key] < theirs[key]:
-            day = bar_day(state, older, key, _extents(state, older)[key][1])
+            day = _days_held(state, (older,))[key][1]
             by_day[day, state.instruments.calendar_of.get(key, "24/7")].append(key)
 
     def closes(shape: Shape, day: int, calendar: str, keys: list[str]) -> pl.DataFrame:
@@ -138,8 +127,9 @@ def _a_split_apart(state: State, older: Shape, newer: Shape) -> set[str]:
 
 
 @per_state
-def _extents(state: State, shape: Shape) -> dict[str, tuple[int, int]]:
-    return {key: (first, last) for key, first, last, _ in state.extents(shape).rows()}
+def _days_held(state: State, shapes: tuple[Shape, ...]) -> dict[str, tuple[int, int]]:
+    """Each instrument's first and last day in these tables."""
+    return {key: (first, last) for key, _, first, last in stored_days(state, shapes).rows()}
 
 
 @per_state

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tickloft.errors import UsageError
-from tickloft.market.bar_rules import bar_rule
+from tickloft.market.bar_rules import ActivityRule, MidPrice, bar_rule
 from tickloft.read.bars.reader import bar_query
 from tickloft.read.futures.continuous import continuous_among
 from tickloft.read.futures.spliced import across_rolls
@@ -33,9 +33,13 @@ def stored_rows(selection: Selection, *options: Any) -> Query:
 
 def any_bars(selection: Selection, interval: str, *options: Any) -> Query:
     if rule := bar_rule(interval):
-        from tickloft.read.bars.ruled_bars import RuledBars
-
-        if options[0] != "none" and continuous_among(selection.state, selection.symbols):
-            raise UsageError("these bars of a continuous future are spliced; leave out `adjust=`")
-        return across_rolls(selection, lambda some: RuledBars(some, rule, *options), bar_query)
+        return ruled_bars(selection, rule, *options)
     return bar_query(selection, interval, *options)
+
+
+def ruled_bars(selection: Selection, rule: ActivityRule | MidPrice, *options: Any) -> Query:
+    from tickloft.read.bars.ruled_bars import RuledBars
+
+    if options[0] != "none" and continuous_among(selection.state, selection.symbols):
+        raise UsageError("these bars of a continuous future are spliced; leave out `adjust=`")
+    return across_rolls(selection, lambda some: RuledBars(some, rule, *options), bar_query)

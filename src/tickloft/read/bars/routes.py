@@ -153,9 +153,9 @@ class Routes:
     ) -> Route:
         """`route`, going on into later days on another basis where those are in the same units."""
         key = state.instruments.key_of[symbol]
-        main = BasisSpan.of(state, key, route.sources, basis, route.days)
+        main = BasisSpan.of(state, key, route.sources, basis)
         for other_basis, offer in others:
-            other = BasisSpan.of(state, key, offer.sources, other_basis, offer.days)
+            other = BasisSpan.of(state, key, offer.sources, other_basis)
             days = [
                 (other.first, min(main.first, other.stop)),
                 (max(main.stop, other.first), other.stop),

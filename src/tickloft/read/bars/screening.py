@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 import polars as pl
 
 from tickloft.kernels.order import stamps
 from tickloft.market.bar_rules import BarKind
-from tickloft.market.intervals import DAY_NS, SECOND_NS, Interval
-from tickloft.market.schema import SHAPES, Shape
-from tickloft.market.spans import Bound
+from tickloft.market.days import day_number
+from tickloft.market.intervals import DAY_NS
+from tickloft.market.schema import SHAPES
+from tickloft.market.spans import LATEST, Span
 from tickloft.read.bars.queries import any_bars
 from tickloft.read.selection import Selection
-from tickloft.store.lookups.early_bars import first_version
 from tickloft.store.lookups.recordings import first_instant
 from tickloft.store.state import State, per_state
 
@@ -29,18 +29,11 @@ def _first_tested_day(state: State, interval: str) -> int | None:
     """
     if not state.version.time or interval in SHAPES:
         return None
-    if (length := (kind := BarKind.of(interval)).period) is None:
-        return (first_instant(state) - kind.longest) // DAY_NS
-    version, own = state.version, Shape.bars(length)
-    if any(shape != own for shape in state.traded_shapes):
-        version = first_version(state)  # any series' last period may be derived from a part of it
+    kind, since = BarKind.of(interval), state.version.instant
+    if not kind.period or any(shape.interval != kind.period for shape in state.traded_shapes):
+        since = first_instant(state)  # any series' last bar may be derived from a part of it
     early = (first for entries in state.version.early.values() for _, first, _ in entries)
-    return min([version.first_open_day(length), *(day - length.most_days for day in early)])
-
-
-def _unit_ns(rows: pl.DataFrame) -> int:
-    kind = rows.get_column("time").dtype
-    return DAY_NS if kind == pl.Date else 1 if getattr(kind, "time_unit", "") == "ns" else 1000
+    return (min([since, *(day * DAY_NS for day in early)]) - kind.longest) // DAY_NS
 
 
 class Screen:
@@ -80,45 +73,33 @@ class Screen:
             yield rows
 
     def _doubtful_bars(self) -> Iterator[pl.DataFrame]:
+        """The bars that had not ended, and then each day's that were stored too early."""
+        state = self.selection.state
         if (first := self._first_tested_day()) is None:
             return
-        if period := BarKind.of(self._interval).period:
-            yield from self._doubtful_periods(period, first)
-            return
-        state, (start, end) = self.selection.state, self.selection.span
-        timed = (shape for shape in state.shapes if not shape.dated)
-        lasts = ((state.table(s.table).span or (0, 0))[1] * s.unit_ns for s in timed)
+        lasts = ((state.table(s.table).span or (0, 0))[1] * s.unit_ns for s in state.shapes)
         if max(lasts, default=0) < first * DAY_NS:
             return
-        by_day: dict[int, dict[str, int]] = {}
-        for symbol, after in self._tails().items():
-            by_day.setdefault(after // DAY_NS, {})[symbol] = after
-        for tails in by_day.values():
-            low = Bound.parse(datetime.fromtimestamp(min(tails.values()) // SECOND_NS, UTC))
-            if end is None or low.day <= end.day + 1:
-                # Where the span begins near them, only the calendar could tell which is later.
-                near = start is not None and start.day >= low.day - 1
-                yield self._read(sorted(tails), start if near else low, end)
+        from tickloft.read.bars.unfinished import open_bars, shape_of
 
-    def _doubtful_periods(self, interval: Interval, first: int) -> Iterator[pl.DataFrame]:
-        """The newest bars, and then those of each older period that was stored too early."""
-        from tickloft.read.bars.unfinished import early_periods
+        shape = shape_of(kind := BarKind.of(self._interval))
+        for low, high, symbols in self.selection.limits(shape):
+            found = open_bars(state, symbols, kind, self._hours)
+            first_open = min((own.first_open for own in found.values()), default=LATEST)
+            if first_open < high:
+                yield self._read(symbols, max(first_open, low) * shape.unit_ns)
+            by_day: dict[int, list[tuple[str, int]]] = {}
+            for symbol, own in found.items():
+                for instant in (one * shape.unit_ns for one in own.early if low <= one < high):
+                    by_day.setdefault(instant // DAY_NS, []).append((symbol, instant))
+            for owners, instants in (zip(*bars, strict=True) for bars in by_day.values()):
+                yield self._read(sorted(set(owners)), min(instants), max(instants))
 
-        selection = self.selection
-        state, (start, end) = selection.state, selection.span
-        low, newest = start.day if start else first, state.version.first_open_day(interval)
-        if end is None or end.day >= newest:
-            yield self._read(selection.symbols, Bound(max(newest, low)), end)
-        symbols = list(state.instruments.key_of) if selection.symbols is None else selection.symbols
-        early = early_periods(state, symbols, interval, self._hours)
-        for day, owners in early.group_by(pl.col("time").to_physical()).agg("symbol").rows():
-            if low <= day and (end is None or day <= end.day):
-                yield self._read(sorted(set(owners)), Bound(day), Bound(day))
+    def _read(self, symbols: list[str] | None, first: int, last: int | None = None) -> pl.DataFrame:
+        """These symbols' bars from one instant to another, or to the end of the selection."""
+        from tickloft.read.as_of.timing import bound_at
 
-    def _read(
-        self, symbols: list[str] | None, start: Bound | None, end: Bound | None
-    ) -> pl.DataFrame:
-        span = self.selection.span._replace(start=start, end=end)
+        span = Span(bound_at(first), self.selection.span.end if last is None else bound_at(last))
         chosen = self.selection._replace(symbols=symbols, span=span)
         return any_bars(chosen, self._interval, "none", self._hours).read()
 
@@ -127,33 +108,23 @@ class Screen:
 
     def _first_tested_day(self) -> int | None:
         """None if no bar of this read can be unfinished."""
-        first, end = (
-            _first_tested_day(self.selection.state, self._interval),
-            self.selection.span.end,
-        )
+        first = _first_tested_day(self.selection.state, self._interval)
+        end = self.selection.span.end
         return None if first is None or (end and end.day + 1 < first) else first
-
-    def _tails(self) -> dict[str, int]:
-        from tickloft.read.bars.unfinished import doubtful_tails
-
-        state, _, symbols, *_ = self.selection
-        return doubtful_tails(state, symbols, BarKind.of(self._interval))
 
     def _marks(self, rows: pl.DataFrame) -> pl.Series | None:
         """Which of the rows are unfinished. None if none is."""
         if (first := self._first_tested_day()) is None or rows.is_empty():
             return None
-        unit = _unit_ns(rows)
-        if rows.get_column("time").to_physical()[-1] < (low := first * DAY_NS // unit):
+        if day_number(rows["time"][-1]) < first:
             return None
-        from tickloft.read.bars.unfinished import under_way
+        from tickloft.read.bars.unfinished import open_bars, under_way
 
-        if not (kind := BarKind.of(self._interval)).period:
-            if not (tails := self._tails()):
-                return None
-            low = min(tails.values()) // unit
-        before = int(stamps(rows).searchsorted(low))
-        marks = under_way(self.selection.state, rows[before:], kind, self._hours)
+        state, kind = self.selection.state, BarKind.of(self._interval)
+        found = open_bars(state, self.selection.symbols, kind, self._hours).values()
+        low = min(min([own.first_open, *own.early]) for own in found)
+        before = bisect_left(stamps(rows), low)
+        marks = under_way(state, rows[before:], kind, self._hours)
         if not marks.any():
             return None
         return pl.concat([pl.repeat(False, before, eager=True), marks]).alias(UNFINISHED)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -14,7 +13,8 @@ from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY_NS
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.adjust.conversion import currency_spells
-from tickloft.read.as_of.joins import table_column
+from tickloft.read.as_of.joins import AsOfJoin
+from tickloft.read.as_of.members import Membership
 from tickloft.read.as_of.timing import known_at
 from tickloft.research.features.evaluation import BarBatch
 from tickloft.research.features.series_reader import BarRequest
@@ -22,9 +22,7 @@ from tickloft.research.formulas.comparing import Markets
 from tickloft.research.formulas.indicators import find_indicator
 from tickloft.research.formulas.trees import Floats, TableColumn
 from tickloft.research.tape import Block, Flags, Tape
-
-if TYPE_CHECKING:
-    from tickloft.read.as_of.members import Membership
+from tickloft.store.lookups.own_tables import own_table
 
 # These cannot name groups: they either reveal later events, or differ for every instrument.
 _NOT_GROUPS = ("instrument", "symbol", "tags", "delisted")
@@ -65,8 +63,8 @@ def markets_of(bars: BarRequest, tape: Tape) -> Markets | None:
 def groups(bars: BarRequest, tape: Tape, by: str | TableColumn) -> Callable[[Block], Integers]:
     """A function that gives the group number of each row of a block, or -1 if it is unknown."""
     if isinstance(by, TableColumn):
-        state, rows = bars.selection.state, tape.frame()
-        of_row = _numbered(table_column(state, rows, by.table, by.name, bars.interval, bars.hours))
+        join = AsOfJoin(state := bars.selection.state, tape.frame(), bars.interval, bars.hours)
+        of_row = _numbered(join.table(own_table(state, by.table), [by.name])[by.name])
         return lambda block: block.take(of_row)
     known = bars.selection.state.instruments.frame
     facts = [name for name in known.columns if name not in _NOT_GROUPS]

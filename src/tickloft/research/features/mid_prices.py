@@ -10,6 +10,7 @@ import polars as pl
 from tickloft.kernels.adjust import dividend_factor, scale, shift
 from tickloft.kernels.order import by_symbol, stamps
 from tickloft.kernels.runs import Runs
+from tickloft.market.bar_rules import BarKind
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import PRICES, QUOTES
@@ -30,6 +31,10 @@ class MidRequest(BarRequest):
     """The arguments of a read of mid-price bars."""
 
     __slots__ = ()
+
+    @property
+    def kind(self) -> BarKind:
+        return BarKind(self.interval, of_quotes=True)
 
     def query(self, columns: Collection[str] | None = None) -> Query:
         """The bars unadjusted; `runs` adjusts them."""

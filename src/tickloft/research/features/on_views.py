@@ -15,7 +15,7 @@ from tickloft.research.display import is_overlay
 from tickloft.research.features.series_reader import BarRequest, estimate_rows
 from tickloft.research.features.table import compute_features
 from tickloft.research.formulas.specs import parse_features
-from tickloft.research.formulas.units import unit_of
+from tickloft.research.formulas.units import VOLUME, degrees_of
 from tickloft.research.screen import compares
 from tickloft.views.chart import Chart
 
@@ -41,7 +41,7 @@ def with_chart_features(
             chart = replace(chart, notes=[*chart.notes, error.message])
             continue
         chart = chart.with_features(values)
-        pane = "volume" if unit_of(trees[spec], price_columns(sampled=True)) == "volume" else "own"
+        pane = "volume" if degrees_of(trees[spec], price_columns(True)) == VOLUME else "own"
         if is_overlay(trees[spec], chart.features[spec], own["close"]):
             pane = "price"
         chart = replace(chart, panes={**chart.panes, spec: pane})

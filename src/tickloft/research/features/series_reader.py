@@ -15,6 +15,7 @@ from tickloft.kernels.order import Integers, search_runs
 from tickloft.kernels.runs import Numbers, PackedStamps, Runs
 from tickloft.kernels.threads import ahead
 from tickloft.market.actions import price_columns
+from tickloft.market.bar_rules import ActivityRule, BarKind
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, MINUTE_NS, SECOND_NS, Interval
 from tickloft.market.schema import Shape
@@ -44,10 +45,15 @@ class BarRequest(NamedTuple):
     interval: Interval
     adjust: str
     hours: str | None
+    rule: ActivityRule | None = None  # only an `ActivityRequest` has one
 
     @property
     def shape(self) -> Shape:
         return Shape.bars(self.interval)
+
+    @property
+    def kind(self) -> BarKind:
+        return BarKind(self.interval)
 
     @property
     def periodic(self) -> bool:
@@ -55,11 +61,11 @@ class BarRequest(NamedTuple):
         return self.shape.dated and self.interval != DAY
 
     def query(self, columns: Collection[str] | None = None) -> Query:
-        return bar_query(*self, columns)
+        return bar_query(*self[:4], columns)
 
     def runs(self, columns: Collection[str]) -> list[Runs]:
         """Each symbol's bars in a run, one window of time after another."""
-        query = bar_query(*self, columns)
+        query = bar_query(*self[:4], columns)
         if isinstance(query, BarQuery) and estimate_rows(self) <= _DERIVED_AT_ONCE:
             # `runs` would give days derived from minutes a few at a time, and many short runs are
             # slow to join. So a small result is read at once.
@@ -67,11 +73,11 @@ class BarRequest(NamedTuple):
         return list(query.runs())
 
     def steps(self) -> pl.DataFrame:
-        return applied_steps(*self)
+        return applied_steps(*self[:4])
 
     def source_rows(self) -> tuple[int, int]:
         """About how many stored rows the bars are made from, and the longest one's nanoseconds."""
-        query = bar_query(*self.plain(), ())
+        query = bar_query(*self.plain()[:4], ())
         if not isinstance(query, BarQuery):
             return query.estimate_rows(), _length(self.interval)
         lengths = (_length(one.route.sources[0].interval) for one in query.streams)

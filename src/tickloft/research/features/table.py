@@ -12,6 +12,7 @@ import polars as pl
 
 from tickloft.kernels.threads import Mapper, ahead
 from tickloft.market.spans import Span
+from tickloft.read.as_of.members import Membership
 from tickloft.read.scan.memory import require_allowance_for_history, require_memory
 from tickloft.read.selection import Selection
 from tickloft.research.features import context
@@ -71,11 +72,7 @@ class FeatureRun:
         below = [node for tree in trees for node in walk(tree)]
         context.require_columns(columns_of(below), bars.plain().schema())
         trees = with_units(trees, partial(unit_of, bars.selection.state))
-        self._membership = None
-        if index is not None:
-            from tickloft.read.as_of.members import Membership
-
-            self._membership = Membership(bars.selection.state, index)
+        self._membership = None if index is None else Membership(bars.selection.state, index)
         bars = context.needing_rates(bars, self._membership)
         if any(map(_remembers_comparisons, trees)):
             bars = bars.within(Span(None, self._asked.end))

@@ -33,17 +33,16 @@ class _Unproven(Exception):
 
 def require_backward(name: str, expression: pl.Expr) -> bool:
     """Refuse an expression that may read later bars. Returns whether it reads earlier ones."""
-    try:
-        tree = json.loads(expression.meta.serialize(format="json"))
-    except (pl.exceptions.PolarsError, ImportError):  # only Python functions fail to serialize
-        tree = {"AnonymousFunction": None}
-    if _holds(tree, "AnonymousFunction"):
+    tree = None
+    with suppress(pl.exceptions.PolarsError, ImportError):  # Python functions may not serialize
+        tree = expression.meta.serialize(format="json")
+    if tree is None or '"AnonymousFunction":' in tree:
         raise UsageError(
             f"feature {name!r} calls a Python function, which cannot be shown to look only "
             "backwards; write it with Polars' own functions, as in .log() for np.log()"
         )
     try:
-        return _check(tree)
+        return _check(json.loads(tree))
     except _Unproven as error:
         part = error.args[0]
     if _variant(part)[0] == "Over" and _TIME in part["Over"]["partition_by"]:
@@ -201,12 +200,6 @@ def _whole_number(node: Json) -> int | None:
 def _variant(node: Json) -> tuple[str, Json]:
     """The name and content of a Rust enum value: in JSON, a bare name or an object of one entry."""
     return next(iter(node.items())) if isinstance(node, dict) else (str(node), None)
-
-
-def _holds(node: Json, name: str) -> bool:
-    if isinstance(node, dict):
-        return name in node or any(_holds(child, name) for child in node.values())
-    return isinstance(node, list) and any(_holds(child, name) for child in node)
 
 
 def _parsed(node: Json) -> pl.Expr:

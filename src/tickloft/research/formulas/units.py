@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
-from typing import Literal
 
 import numpy as np
 
@@ -21,8 +20,6 @@ from tickloft.research.formulas.trees import (
     follows_splits,
     is_as_written,
 )
-
-Unit = Literal["price", "volume", "other"]
 
 PURE: Degrees = (0.0, 0.0)
 PRICE: Degrees = (1.0, 0.0)
@@ -66,12 +63,6 @@ def _of_call(
     if len(known) < len(inputs):
         return None
     return PURE if set(known) == {PURE} else node.scaling(known)
-
-
-def unit_of(node: Node, prices: Collection[str]) -> Unit:
-    """Whether a feature's values are prices, volumes or neither."""
-    degrees = degrees_of(node, prices)
-    return "price" if degrees == PRICE else "volume" if degrees == VOLUME else "other"
 
 
 def same(inputs: tuple[Degrees, ...]) -> Degrees | None:

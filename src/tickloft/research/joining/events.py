@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, Generic, NamedTuple
@@ -12,21 +13,19 @@ import polars as pl
 
 from tickloft.errors import UsageError
 from tickloft.kernels.order import by_time, is_sorted, stable_order, stamps
-from tickloft.market.bar_rules import BarKind, MidPrice, bar_rule
+from tickloft.market.bar_rules import BarKind
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import BAR_VALUES, QUOTES, SHAPES, TICKS, Shape
 from tickloft.market.spans import EARLIEST, LATEST
-from tickloft.read.as_of.known import leeway, rows_as_known
+from tickloft.read.as_of.known import known_within, leeway, rows_as_known
 from tickloft.read.as_of.timing import INSTANT, known_at
-from tickloft.read.bars.reader import bar_query
+from tickloft.read.bars.queries import any_bars, stored_rows
 from tickloft.read.bars.routes import routes_of
-from tickloft.read.bars.ruled_bars import RuledBars
 from tickloft.read.bars.unfinished import finished
 from tickloft.read.frames import Frame
-from tickloft.read.futures.spliced import across_rolls
 from tickloft.read.scan.memory import frame_bytes, require_memory
-from tickloft.read.selection import Query, Selection, StoredQuery
+from tickloft.read.selection import Query, Selection
 from tickloft.research.joining.actions import actions_beside
 from tickloft.research.joining.event_tuples import (
     Action,
@@ -189,46 +188,37 @@ def _streams(selection: Selection, names: Sequence[str], hours: str | None) -> l
     known = ", ".join(dict.fromkeys(["ticks", "quotes", "actions", *SHAPES, *sorted(tables)]))
     if not names:
         raise UsageError(f"name at least one stream: {known} or an interval")
-    lengths: set[tuple[Interval, bool]] = set()  # with whether the bars are of mid prices
-    for name in (
-        name for name in names if name not in (*SHAPES, "actions") and name.lower() not in tables
-    ):
-        try:
-            rule = bar_rule(name)
-            is_mid = isinstance(rule, MidPrice)
-            lengths.add(
-                (rule.interval if isinstance(rule, MidPrice) else Interval.parse(name), is_mid)
-            )
-        except UsageError:
-            raise UsageError(
-                f"there is no stream {name!r}; use {known} or an interval like 5m or '5m mid'"
-            ) from None
+    others = (name for name in names if name not in (*SHAPES, "actions"))
+    kinds = {_bars_named(name, known) for name in others if name.lower() not in tables}
     streams = [
         _Stream(name, Record, partial(_records, selection, tables[name]), tables[name].schema)
         for name in sorted(tables.keys() & {name.lower() for name in names})
     ]
-    in_order = sorted(lengths, key=lambda one: (one[0].usual_days, one[0].unit, one[1]))
+    in_order = sorted(kinds, key=lambda one: (one[0].usual_days, one[0].unit, one[1]))
     for length, is_mid in in_order:
-        query: Query
-        if is_mid:
-            mids = partial(RuledBars, rule=MidPrice(length), adjust="none", hours=hours)
-            query = across_rolls(selection, mids, bar_query)
-        else:
-            query = bar_query(selection, length, "none", hours)
+        query = any_bars(selection, name := f"{length}{' mid' * is_mid}", "none", hours)
         chunks = partial(_bars, selection, query, length, is_mid, hours)
-        streams.append(_Stream(f"{length}{' mid' * is_mid}", Bar, chunks, _more(query, Bar)))
+        streams.append(_Stream(name, Bar, chunks, _more(query, Bar)))
     if "actions" in names:
         # Actions are stated relative to the prices that come with them: the shortest bars of
         # trades, else ticks or quotes, which are raw, else daily bars.
         traded = [length for length, is_mid in in_order if not is_mid]
-        raw = lengths or not SHAPES.keys().isdisjoint(names)
+        raw = kinds or not SHAPES.keys().isdisjoint(names)
         prices = traded[0] if traded else None if raw else DAY
         streams.append(_Stream("actions", Action, partial(_actions, selection, prices, hours), {}))
     for shape in (shape for name, shape in SHAPES.items() if name in names):
-        query = across_rolls(selection, partial(StoredQuery, shape=shape), bar_query)
+        query = stored_rows(selection, shape)
         kind = _CLASSES.get(shape, Record)
         streams.append(_Stream(shape.table, kind, partial(_stored, query), _more(query, kind)))
     return streams
+
+
+def _bars_named(name: str, known: str) -> tuple[Interval, bool]:
+    """The length of a stream's bars, and whether they are of mid prices."""
+    with suppress(UsageError):
+        if (kind := BarKind.of(name)).interval:
+            return kind.interval, kind.of_quotes
+    raise UsageError(f"there is no stream {name!r}; use {known} or an interval like 5m or '5m mid'")
 
 
 def _more(query: Query, kind: type[Event]) -> dict[str, pl.DataType]:
@@ -275,12 +265,7 @@ def _records(selection: Selection, table: OwnTable) -> Iterator[Chunk]:
         rows, known = rows_as_known(
             state, table, state.instruments.keys(selection.symbols), since, until
         )
-        instants = known.to_physical()
-        within = instants.is_between(first, stop, "left")
-        for own_first, own_stop, symbols in limits if table.has_symbols and len(limits) > 1 else ():
-            within &= ~rows["symbol"].is_in(symbols or []) | instants.is_between(
-                own_first, own_stop, "left"
-            )
+        within = known_within(selection, rows, known)
         yield rows.filter(within), known.filter(within), until - slack - 1
 
 

@@ -8,7 +8,10 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import Answer, UsageError
+from tickloft.kernels.columns import as_rows
+from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import run_starts
+from tickloft.market.calendars import Ints
 from tickloft.market.intervals import DAY, DAY_NS, SECOND_NS, Interval
 from tickloft.market.schema import Shape
 from tickloft.market.spans import Span
@@ -52,18 +55,18 @@ def _lengths(
     shapes = [s for s in state.shapes if s.interval not in (None, DAY) and s.dated == dated]
     if keys.is_empty() or "symbol" not in keys.schema or not (shapes or (dated and has_close)):
         return None, []
-    times = keys["time"].gather(run_starts(keys["time"])).unique().sort()
-    instants = times.dt.epoch("ns").to_numpy()
+    times = keys["time"][as_rows(run_starts(keys["time"]))]
+    instants = np.unique(times.dt.epoch("ns").to_numpy())
     if (instants % SECOND_NS).any():
         return None, []
-    possible, is_held = _periods(times) if dated and has_close else [], False
+    possible, is_held = _periods(instants // DAY_NS) if dated and has_close else [], False
     for shape in shapes:
         assert shape.interval
-        stored = _stored_keys(state, cache, shape, keys, times)
+        stored = _stored_keys(state, cache, shape, keys)
         own = keys.select(pl.col("time").cast(shape.time_type), "symbol").unique()
         shared = len(own.join(stored, ["time", "symbol"], "semi"))
         # A single stamp starts bars of every length, so it shows none.
-        if shared == len(own) == len(stored) and len(times) > 1 and (has_close or not dated):
+        if shared == len(own) == len(stored) and len(instants) > 1 and (has_close or not dated):
             return shape.interval, []
         is_held |= shared > 0
         if shared == len(own) and not dated:
@@ -74,17 +77,15 @@ def _lengths(
     return None, list(dict.fromkeys(possible))
 
 
-def _periods(days: pl.Series) -> list[Interval]:
+def _periods(days: Ints) -> list[Interval]:
     """A week or a month, if there are several days and each begins one."""
     fitting = (Interval(1, unit) for unit in ("w", "mo") if len(days) > 1)
-    return [length for length in fitting if (days.dt.truncate(str(length)) == days).all()]
+    return [length for length in fitting if (period_starts(days, length, 0, None) == days).all()]
 
 
-def _stored_keys(
-    state: State, cache: Cache, shape: Shape, keys: pl.DataFrame, times: pl.Series
-) -> pl.DataFrame:
-    """Time and symbol of these symbols' stored bars, from the first of `times` to the last."""
+def _stored_keys(state: State, cache: Cache, shape: Shape, keys: pl.DataFrame) -> pl.DataFrame:
+    """Time and symbol of these symbols' stored bars, from the rows' first time to their last."""
     known = state.instruments.key_of
     symbols = sorted(symbol for symbol in keys["symbol"].unique() if symbol in known)
-    selection = Selection(state, cache, symbols, Span.parse(times[0], times[-1]))
-    return StoredQuery(selection, shape, ()).read()
+    span = Span.parse(*keys.select(first=pl.min("time"), last=pl.max("time")).row(0))
+    return StoredQuery(Selection(state, cache, symbols, span), shape, ()).read()

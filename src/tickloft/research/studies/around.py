@@ -10,9 +10,8 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.kernels.order import Integers, expand_ranges
 from tickloft.market.intervals import DAY_NS
-from tickloft.market.schema import TICKS
 from tickloft.market.spans import Bound, Span
-from tickloft.read.as_of.known import known_instants, rows_as_known
+from tickloft.read.as_of.known import known_instants, known_within, rows_as_known
 from tickloft.read.as_of.timing import known_at, stored_days
 from tickloft.read.scan.memory import require_memory
 from tickloft.research.features.series_reader import BarRequest
@@ -81,15 +80,9 @@ def _events(bars: BarRequest, table: OwnTable) -> pl.DataFrame:
             pl.DataFrame({"symbol": bars.symbols()}, {"symbol": pl.String}), how="cross"
         )
     rows = rows.unique().sort("symbol", "event_time")
-    rows = rows.with_columns(
-        known=known_instants(state, table, rows["event_time"], rows["symbol"]).to_physical()
-    )
-    within = (
-        pl.col("known").is_between(low, high, "left")
-        & (symbols is None or pl.col("symbol").is_in(symbols))
-        for low, high, symbols in selection.limits(TICKS)
-    )
-    return rows.filter(pl.any_horizontal(within)).with_row_index("event")
+    known = known_instants(state, table, rows["event_time"], rows["symbol"]).to_physical()
+    rows = rows.with_columns(known=known).filter(known_within(selection, rows, known))
+    return rows.with_row_index("event")
 
 
 def _windows(

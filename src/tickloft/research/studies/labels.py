@@ -19,7 +19,7 @@ from tickloft.market.spans import LATEST
 from tickloft.read.as_of.timing import known_at, stored_days
 from tickloft.read.bars.derive import trading_days
 from tickloft.read.bars.routes import lines_up
-from tickloft.read.bars.unfinished import finished, open_periods
+from tickloft.read.bars.unfinished import finished, open_bars
 from tickloft.research.features.series_reader import SESSION_NS, BarRequest
 from tickloft.research.formulas.trees import Floats
 from tickloft.research.tape import Flags, Tape
@@ -147,12 +147,11 @@ def outcomes_of(
         return Outcomes(tape, growth, backward, past_end, unfinished, outlived_by)
     state, lasts = bars.selection.state, tape.bounds[1:] - 1
     rows = pl.DataFrame([pl.Series("time", tape.times[lasts]).cast(tape.time_type), tape.names])
-    unfinished[lasts] = ~finished(state, rows, bars.interval, bars.hours).to_numpy()
-    if bars.shape.dated:
-        for symbol, periods in open_periods(state, tape.symbols, bars.interval, bars.hours).items():
-            for day in periods.early:
-                own = slice(*tape.bounds[tape.place_of[symbol] :][:2])
-                unfinished[own] |= tape.times[own] == day
+    unfinished[lasts] = ~finished(state, rows, bars.kind, bars.hours).to_numpy()
+    for symbol, found in open_bars(state, tape.symbols, bars.kind, bars.hours).items():
+        for stamp in found.early:
+            own = slice(*tape.bounds[tape.place_of[symbol] :][:2])
+            unfinished[own] |= tape.times[own] == stamp
     delisted_on, end = _last_days(bars, tape), bars.selection.span.end
     for name, symbols in bars.of(sorted(tape.symbols)).selection.by_calendar().items():
         places, last_day = [tape.place_of[symbol] for symbol in symbols or ()], LATEST - 1
@@ -191,7 +190,7 @@ def _bars_after(bars: BarRequest, market: str | None, lasts: Integers, last_day:
     own = np.unique(periods).searchsorted(days, "right")
     passed = closing.searchsorted(reached, "right") - own
     a_session = SESSION_NS // bars.interval.nanoseconds if bars.interval.intraday else 1
-    return stopped * passed.clip(0) * max(a_session, 1)
+    return np.where(stopped, passed.clip(0) * max(a_session, 1), 0)
 
 
 def _last_days(bars: BarRequest, tape: Tape) -> Integers:
