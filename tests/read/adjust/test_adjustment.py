@@ -133,8 +133,9 @@ def test_disagreement_is_reported_and_the_later_source_wins(loft):
     assert "AAA's dividend of 2024-06-04: this one gives 2, and it replaces the stored 1" in note
     assert closes(loft) == [98, 98, 49]
     loft.write_actions(action(WEDNESDAY, split=2))
-    (note,) = loft.write_actions(action(date(2024, 6, 10), split=2)).notes
-    assert "2024-06-05 or 2024-06-10" in note
+    for day in (10, 28):
+        with pytest.raises(ConflictError, match="one like it is stored for 2024-06-05"):
+            loft.write_actions(action(date(2024, 6, day), split=2))
 
 
 @pytest.mark.parametrize(
@@ -176,6 +177,42 @@ def test_adjusted_close_stands_in_for_missing_actions(loft):
     loft.write_actions(action(WEDNESDAY, split=2))
     assert closes(loft) == [45, 45, 45, 49, 50]
     assert closes(loft, "splits") == [50] * 5
+
+
+@pytest.mark.parametrize("digits", [2, 6])
+def test_a_small_step_with_the_ratio_of_a_split_is_a_question_and_a_dividend_is_not(loft, digits):
+    ratios = {"S1": 1.2, "S2": 1.05, "S3": 7 / 6, "S4": 0.9, "CASH": 61.37 / (61.37 - 1.55)}
+    after = {name: round(61.37 / ratio, 2) for name, ratio in ratios.items()}
+    loft.write_bars(
+        pl.concat(
+            daily(
+                [61.37, close], symbol=name, adj_close=[round(61.37 / ratios[name], digits), close]
+            )
+            for name, close in after.items()
+        ),
+        basis="raw",
+    )
+    assert closes(loft, "splits", symbols="CASH") == [61.37, after.pop("CASH")]
+    for name in after:
+        with pytest.raises(UsageError, match=f"{name}'s .* whether that is a split"):
+            loft.bars(name, adjust="splits")
+    loft.fix("S1", TUESDAY, split=1.2, note="six for five")
+    loft.fix("S2", TUESDAY, split=1, note="it was cash")
+    assert closes(loft, "splits", symbols="S1") == [61.37 / 1.2, after["S1"]]
+    assert closes(loft, "splits", symbols="S2") == [61.37, after["S2"]]
+
+
+def test_a_listed_dividend_accounts_for_one_step_and_not_for_an_equal_one_nearby(loft):
+    loft.write_bars(daily([100, 99, 99, 98], adj_close=98.0), basis="raw")
+    loft.write_actions(action(TUESDAY, dividend=1))
+    assert closes(loft) == [98] * 4
+
+
+def test_a_fixed_split_does_not_bring_back_a_factor_that_the_prices_hold(loft):
+    loft.write_bars(daily([80, 40]), basis="all")
+    loft.write_actions(action(TUESDAY, factor=0.9))
+    loft.fix("AAA", TUESDAY, split=2, note="the vendor missed it")
+    assert closes(loft) == [40, 40]
 
 
 def test_weeks_are_made_of_adjusted_days(loft):
