@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+from datetime import date
 
 import polars as pl
 import pytest
@@ -12,7 +13,8 @@ import tickloft
 from tests.builders import write_tar
 from tickloft.sources.compiled import parsing
 from tickloft.sources.discover import discover
-from tickloft.sources.tabular import ReadOptions
+from tickloft.sources.feed import Failure
+from tickloft.sources.tabular import ReadOptions, read_files
 from tickloft.sources.tick_archive import members, plain
 from tickloft.sources.tick_archive.plain import Columns, parse_compiled, parse_with_polars
 
@@ -91,6 +93,63 @@ def test_polars_takes_over_where_numba_is_switched_off():
     code = "from tickloft.sources.compiled.parsing import load_kernel; print(load_kernel())"
     environment = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment).strip() == b"None"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "B,2024-06-04,1.25,-.5,7.",
+        "B,2024-06-04,1.25,2,3\r",
+        "B,1924-06-03,1.25,2,3",
+        "B,2024-06-04,7.622499942779541,1e3,3",
+        "B,2024-06-04,1.25,,null",
+        "B,2024-06-04,1.25,2",
+        "B,2024-06-04,1.25,2,3,4",
+        "B,2024-06-31,1.25,2,3",
+        " B ,2024-06-04,1.25,2,3",
+        '"É",2024-06-04,1.25,2,3',
+        ",2024-06-04,1.25,2,3",
+        "B,,1.25,2,3",
+        "\nB,2024-06-04,x,2,3",
+    ],
+)
+def test_a_price_file_is_read_as_polars_reads_it(tmp_path, monkeypatch, line):
+    path, calls = tmp_path / "prices.csv", []
+    path.write_text(f"symbol,date,close,low,volume\nA,2024-06-03,9,8,7\n{line}", "utf-8")
+    monkeypatch.setattr(parsing, "_SAMPLE_BYTES", 0)
+
+    def read(kernel):
+        monkeypatch.setattr(parsing, "ready_kernel", lambda: calls.append(kernel) or kernel)
+        [feed] = read_files([path], ReadOptions(interval="1d"))
+        return str(feed.error) if isinstance(feed, Failure) else pl.concat(feed.chunks).rows()
+
+    assert read(None) == read(parsing.load_kernel())
+    assert any(calls)
+
+
+@pytest.mark.parametrize("last", ["03/06/2024", "", "31/06/2024"])
+def test_a_long_file_has_each_date_read_once(tmp_path, monkeypatch, last):
+    days = [f"{day}/05/2024" for day in (*range(1, 4), *range(13, 18))]
+    lines = [f"S{n},{day},{n}.5,1,2\n" for n in range(1, 200) for day in days]
+    path = tmp_path / "prices.csv"
+    path.write_text(f"symbol,date,close,low,volume\n{''.join(lines)}Z,{last},1,1,1\n")
+    monkeypatch.setattr("tickloft.sources.tabular.containers.inputs.HEAD_BYTES", 4000)
+    monkeypatch.setattr("tickloft.sources.tabular.text.delimited.BLOCK_BYTES", 4000)
+
+    def read(kernel):
+        monkeypatch.setattr(parsing, "ready_kernel", lambda: kernel)
+        [feed] = read_files([path], ReadOptions(interval="1d"))
+        try:
+            return pl.concat(feed.chunks).select("time", "symbol", "close").rows()
+        except tickloft.InputError as error:
+            return str(error)
+
+    found = read(parsing.load_kernel())
+    assert found == read(None)
+    if last == "03/06/2024":
+        assert found[-2:] == [(date(2024, 5, 17), "S199", 199.5), (date(2024, 6, 3), "Z", 1)]
+    else:
+        assert f"line {len(lines) + 2}" in found
 
 
 def test_the_loop_is_loaded_once_enough_text_is_expected():

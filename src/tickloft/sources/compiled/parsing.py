@@ -22,6 +22,7 @@ from tickloft.kernels.threads import THREADS
 # Loading Numba takes about as long as it then saves on this much text. Only one core can load it.
 PAYS_FROM_BYTES = THREADS * 150 * 10**6
 _SAMPLE_BYTES = 4096
+_TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 _NOT_PLAIN = re.compile(rb'"|, |,,|\.\d{14}|[\x80-\xff]')
 
 Types = Mapping[str, pl.DataType | type[pl.DataType] | None]
@@ -84,10 +85,11 @@ def parse_pieces(
     """The rows of each text[start:stop], and how many each has. None unless all are plain.
 
     `types` has every column, with None for one to pass over. An Int64 is a stamp in milliseconds.
+    An Enum gets the categories that the text has, or is left as String if few cells repeat.
     Each piece must end in a line feed, and the loop does not check `most_rows`.
     """
     numeric = [name for name, dtype in types.items() if dtype == pl.Float64]
-    textual = [name for name, dtype in types.items() if dtype in (pl.String, pl.Categorical)]
+    textual = [name for name, dtype in types.items() if dtype in _TEXT_TYPES]
     places = {name: (kernel.STAMP, 0) for name, dtype in types.items() if dtype == pl.Int64}
     places |= {name: (kernel.NUMBER, slot) for slot, name in enumerate(numeric)}
     places |= {name: (kernel.TEXT, slot) for slot, name in enumerate(textual)}
@@ -111,7 +113,10 @@ def parse_pieces(
         if role != kernel.TEXT:
             return as_column(name, times[:rows] if role == kernel.STAMP else numbers[slot, :rows])
         texts = _texts(name, letters[slot], offsets[slot, : last_codes[slot] + 2])
-        texts = texts.cast(pl.Categorical) if types[name] == pl.Categorical else texts
+        if types[name] == pl.Categorical:
+            texts = texts.cast(pl.Categorical)
+        elif types[name] == pl.Enum and 2 * len(texts) <= rows:
+            texts = texts.cast(pl.Enum(texts.drop_nulls().unique(maintain_order=True)))
         return texts[as_rows(codes[slot, :rows])]
 
     return pl.DataFrame([column(name) for name in types if name in places]), counts
