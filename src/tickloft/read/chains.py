@@ -1,17 +1,13 @@
-"""Options: the rows of some contracts, and a chain as it was known at one moment."""
+"""A chain of options, as it was known at one moment."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from datetime import date
-from functools import reduce
+from typing import cast
 
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.columns import as_rows
-from tickloft.kernels.order import Integers, expand_ranges, stamps
-from tickloft.kernels.packing import Array
 from tickloft.market.calendars import get_calendar
 from tickloft.market.contracts import EVENT_MARKS, stamps_of_days
 from tickloft.market.days import day_from_number
@@ -19,105 +15,10 @@ from tickloft.market.intervals import DAY, DAY_NS
 from tickloft.market.schema import CONTRACT, OPTIONS, Shape
 from tickloft.market.spans import EARLIEST, LATEST, Bound, Span
 from tickloft.read.as_of.timing import known_at
-from tickloft.read.cache.symbol_copy import SymbolCopy
-from tickloft.read.scan.memory import frame_bytes, require_memory
-from tickloft.read.scan.projection import Projection
-from tickloft.read.scan.wanted import Roster, Wanted
 from tickloft.read.selection import Selection, StoredQuery
-from tickloft.store.cache.blocks import DamagedError
-from tickloft.store.cache.making import ROWS, TIME, values_of
-from tickloft.store.cache.segments import BY_CONTRACT, Segments
 from tickloft.store.lookups.adjusted import adjusted_days
-from tickloft.store.tables import may_expire
 
 UNDERLYING = "underlying_price"
-Tests = dict[str, Callable[[pl.Series], Array]]  # by column; each gives a mask
-_LABELS = {values_of(name) for name in CONTRACT}
-_ALL_DAYS = -(2**31), 2**31 - 1
-
-
-def contract_rows(
-    selection: Selection, query: StoredQuery, expiries: tuple[int, int] | None, tests: Tests
-) -> pl.DataFrame:
-    """The rows that expire from one day to another and pass the tests."""
-    if not (expiries or tests):
-        return query.read()
-    state, cache, shown = selection.state, selection.cache, query.projection
-    table, days = state.table(OPTIONS.table), expiries or _ALL_DAYS
-    segments, parts, size = Segments(table, cache), [], 0
-    for low, high, symbols in selection.limits(OPTIONS):
-        keys, wanted = state.instruments.keys(symbols), Roster.of(state.instruments).wanted(symbols)
-        files = {file for file in table.overlapping(low, high, keys) if may_expire(file, *days)}
-        for segment in segments.within(low, high):
-            if not (unread := [file for file in segment.files if file in files]):
-                continue
-            span, found = (max(low, segment.low), min(high, segment.high)), []
-            name = segment.names[BY_CONTRACT]
-            entry = cache.load(name) if cache.capacity else None
-            if entry and (added := segment.lacking(BY_CONTRACT, entry)) is not None:
-                try:
-                    found += _from_copy(SymbolCopy(name, entry), wanted, span, days, tests, shown)
-                    unread = [file for file in added if file in files]
-                except DamagedError:
-                    cache.discard(name)
-            if unread:
-                scan = table.scan(*span, keys, files=unread)
-                rows = table.collect(scan.filter(pl.col("expiry").to_physical().is_between(*days)))
-                for column, test in tests.items():
-                    rows = rows[as_rows(np.flatnonzero(test(rows[column])))]
-                found.append(shown.of(state.instruments.show_tickers(rows)))
-            parts += found
-            size += sum(map(frame_bytes, found))
-            require_memory(size, "these rows", "narrow the span")
-    rows = reduce(pl.DataFrame.vstack, parts, shown.no_rows).rechunk()
-    is_in_order = (np.diff(stamps(rows)) > 0).all()
-    return rows if is_in_order else rows.sort("time", "symbol", *CONTRACT, maintain_order=True)
-
-
-def _from_copy(
-    copy: SymbolCopy,
-    wanted: Wanted,
-    span: tuple[int, int],
-    days: tuple[int, int],
-    tests: Tests,
-    shown: Projection,
-) -> list[pl.DataFrame]:
-    """The contracts are chosen in the copy's short list of them, and only their rows are read."""
-
-    def picked(array: str, places: Integers) -> Array:
-        """An array's values at ascending places."""
-        edges = np.flatnonzero(np.diff(places, prepend=-2, append=-2) != 1)
-        return copy.gather(places[edges[:-1]], places[edges[1:] - 1] + 1, array)
-
-    codes, held = copy.find(wanted)
-    order = codes.argsort()
-    starts, stops = copy.starts[codes[order]], copy.starts[codes[order] + 1]
-    contracts = expand_ranges(starts, stops).astype(np.intp)
-    owners = held[order].astype(np.uint32).repeat(stops - starts)
-    is_due: Tests = {"expiry": lambda column: _within(column.to_physical().to_numpy(), *days)}
-    for name, test in (is_due | tests).items():
-        if not len(contracts):
-            return []
-        values = picked(values_of(name), contracts)
-        passed = test(copy.packing(name).unpack(values, name, CONTRACT[name]))
-        contracts, owners = contracts[passed], owners[passed]
-    if not len(contracts):
-        return []
-    starts, stops = (picked(ROWS, contracts + after).astype(np.intp) for after in (0, 1))
-    times = copy.clock.integers(copy.gather(starts, stops, TIME))
-    kept = np.flatnonzero(_within(times, span[0], span[1] - 1))
-    contract_of = np.arange(len(contracts)).repeat(stops - starts)[kept]
-
-    def pick(array: str) -> Array:
-        if array in _LABELS:
-            return picked(array, contracts)[contract_of]
-        return copy.gather(starts, stops, array)[kept]
-
-    return [copy.unpack(pick, wanted, owners[contract_of], shown)] if len(kept) else []
-
-
-def _within(numbers: Integers, first: int, last: int) -> Array:
-    return (numbers >= first) & (numbers <= last)
 
 
 def chain(selection: Selection, symbol: str, at: Bound | None) -> pl.DataFrame:
@@ -134,11 +35,12 @@ def chain(selection: Selection, symbol: str, at: Bound | None) -> pl.DataFrame:
     start = Bound(day).instant(calendar)
     own = selection._replace(symbols=[symbol], span=Span())
     rows = StoredQuery(own, OPTIONS).read(start, now + 1)
-    times = stamps(rows)
+    times = rows["time"].cast(pl.Int64)
     if len(rows) and (times[0] != times[-1] or any(name in rows for name in EVENT_MARKS)):
         rows = rows.filter(pl.struct(*CONTRACT).is_last_distinct()).sort(*CONTRACT)
-    if (expired := rows["expiry"].to_physical().to_numpy() < day).any():
-        rows = rows[as_rows(np.flatnonzero(~expired))]
+    expiries = rows["expiry"].cast(pl.Int32)
+    if len(rows) and cast(int, expiries.min()) < day:
+        rows = rows.filter(expiries >= day)
     if UNDERLYING in rows and not rows[UNDERLYING].has_nulls():
         return rows
     # Rows that had only a date are stamped in their day's last microsecond, after all its bars.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
 from itertools import groupby
 from typing import NamedTuple, cast
 
@@ -137,7 +136,7 @@ def _unpacked(parts: list[_Packed], wanted: Wanted, shown: Projection) -> pl.Dat
             packing = part.columns[stored][0] if stored in part.columns else None
             return packing and (type(packing), packing.settings, packing.extra.tobytes())
 
-        pieces = []
+        pieces: list[pl.Series] = []
         for kind, group in groupby(parts, packed_as):
             if kind:
                 packings, values = zip(*(part.columns[stored] for part in group), strict=True)
@@ -145,7 +144,7 @@ def _unpacked(parts: list[_Packed], wanted: Wanted, shown: Projection) -> pl.Dat
             else:
                 count = sum(len(part.owners) for part in group)
                 pieces.append(pl.Series(name, [None], dtype).new_from_index(0, count))
-        return reduce(pl.Series.append, pieces)
+        return pl.concat(pieces) if pieces[1:] else pieces[0]
 
     symbols = wanted.names_at(np.concatenate([part.owners for part in parts]))
     return pl.DataFrame([symbols if one[0] == "symbol" else column(*one) for one in shown.columns])

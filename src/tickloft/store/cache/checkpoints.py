@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.kernels.book import UNKNOWN, as_updates, at_rest
+from tickloft.kernels.columns import as_column
 from tickloft.kernels.order import Integers
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.cache.blocks import DamagedError
@@ -94,7 +95,9 @@ class BookHistory:
 
                 def book(number: int) -> pl.DataFrame:
                     rows = int(starts[:-1][number]), int(starts[1:][number])
-                    return pl.DataFrame({n: entry.read(n, *rows) for n in UNKNOWN.columns})
+                    return pl.DataFrame(
+                        [as_column(n, entry.read(n, *rows)) for n in UNKNOWN.columns]
+                    )
 
                 self._known[window] = Checkpoints(entry.whole("stamps"), book)
         return self._known.get(window)
