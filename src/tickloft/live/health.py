@@ -80,6 +80,9 @@ def as_frame(folder: Folder) -> pl.DataFrame:
     )
 
 
-def forget(folder: Folder, log: str) -> None:
-    with suppress(OSError):
-        Folder(folder.root).delete(f"{FOLDER}/{log}.json")
+def forget_ended(folder: Folder, name: str) -> None:
+    """Forget the earlier runs of a recorder that starts again."""
+    for log, earlier in recorders(folder).items():
+        if earlier.name == name and not earlier.is_active:
+            with suppress(OSError):
+                Folder(folder.root).delete(f"{FOLDER}/{log}.json")

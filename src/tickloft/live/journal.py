@@ -50,9 +50,7 @@ class Journal:
         except OSError as error:
             self._held.close()
             raise store.folder.refusal(error) from error
-        for log, earlier in health.recorders(store.folder).items():
-            if earlier.name == name and not earlier.is_active:
-                health.forget(store.folder, log)
+        health.forget_ended(store.folder, name)
         health.publish(store.folder, self._log, self.health)
         self._threads = [
             threading.Thread(target=work, name=f"tickloft{work.__name__}", daemon=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import SECOND_NS
 
@@ -33,21 +35,14 @@ class Silence:
 
     def stalled(self, now: int) -> dict[Subscription, int]:
         """Those that have stalled, and since when. Each is then given longer the next time."""
-        is_open = {name: _is_open(name, now) for name in set(self._calendars.values())}
+        markets = set(filter(None, self._calendars.values()))
+        closed = {name for name in markets if not get_calendar(name).is_open(np.array([now]))[0]}
         found = {}
         for key, since in self.since.items():
             allowed = max(SHORTEST_SECONDS * SECOND_NS, _TIMES_USUAL * self._usual[key])
-            if not is_open[self._calendars[key]]:
+            if self._calendars[key] in closed:
                 self.since[key] = now
             elif now - since > min(allowed, _LONGEST):
                 found[key] = since
                 self.heard(key[0], [key[1]], now)
         return found
-
-
-def _is_open(name: str | None, now: int) -> bool:
-    if name is None:
-        return True
-    marks = get_calendar(name).marks  # for each session: the open, any break, and the close
-    session = max(int(marks[:, 0].searchsorted(now, "right")) - 1, 0)
-    return int(marks[session].searchsorted(now, "right")) % 2 == 1

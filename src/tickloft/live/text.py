@@ -13,12 +13,8 @@ def with_first_columns(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]
     for rows in frames:
         schema = schema or rows.cast({pl.Null: pl.String}).schema
         if rows.schema != schema:
-            rows = pl.concat(
-                [rows, schema.to_frame().drop(rows.columns, strict=False)], how="diagonal"
-            )
-            rows = rows.select(
-                pl.col(name).cast(kind, strict=False) for name, kind in schema.items()
-            )
+            lacking = {name: None for name in schema if name not in rows}
+            rows = rows.with_columns(**lacking).select(*schema).cast(schema, strict=False)
         yield rows
 
 
