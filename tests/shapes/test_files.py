@@ -34,6 +34,25 @@ CHAINS = {
     "impl_volatility,ticker\n"
     "1,20240603,SPY 240621C500000,20240621,C,500000,1.5,1.6,.25,SPY\n"
     "1,20240603,SPY 240621P500000,20240621,P,500000,2.5,2.6,.5,SPY",
+    "thetadata 3": "symbol,expiration,strike,right,timestamp,bid_exchange,bid,bid_condition,ask,"
+    "implied_vol\nSPY,2024-06-21,500.000,CALL,2024-06-03T15:45:00.000,5,1.5,50,1.6,.25\n"
+    "SPY,2024-06-21,500.000,PUT,2024-06-03T15:45:00.000,5,2.5,50,2.6,.5",
+    "schwab": "putCall,symbol,bid,ask,tradeTimeInLong,quoteTimeInLong,volatility,strikePrice\n"
+    "CALL,SPY   240621C00500000,1.5,1.6,0,1717444799996,25,500\n"
+    "PUT,SPY   240621P00500000,2.5,2.6,1717444799999,0,50,500",
+    "tradier": "date,symbol,bid,ask,greeks.mid_iv,strike\n"
+    "2024-06-03,.SPY240621C500,1.5,1.6,.25,500\n2024-06-03,.SPY240621P500,2.5,2.6,.5,500",
+    "cboe delayed": "date,option,bid,ask,iv\n2024-06-03,SPY240621C00500000,1.5,1.6,.25\n"
+    "2024-06-03,SPY240621P00500000,2.5,2.6,.5",
+    "binance": "date,hour,symbol,volume_contracts,best_bid_price,best_ask_price,mark_iv\n"
+    "2024-06-03,08,SPY-240621-500-C,1,9,9,9\n2024-06-03,09,SPY-240621-500-C,1,1.5,1.6,.25\n"
+    "2024-06-03,09,SPY-240621-500-P,1,2.5,2.6,.5",
+    "tardis": "symbol,timestamp,strike_price,bid_price,ask_price,mark_iv,underlying_index\n"
+    "SPY-21JUN24-500-C,1717423200000000,500,1.5,1.6,25,x\n"
+    "SPY-21JUN24-500-P,1717423200000000,500,2.5,2.6,50,x",
+    "nasdaq": "date,expirygroup,expiryDate,c_Bid,c_Ask,c_IV,strike,p_Bid,p_Ask,p_IV,drillDownURL\n"
+    '2024-06-03,"June 21, 2024",,,,,,,,,\n'
+    "2024-06-03,,Jun 21,1.5,1.6,.25,500,2.5,2.6,.5,/call-put-options/spy---240621c00500000",
 }  # fmt: skip
 
 
@@ -90,10 +109,65 @@ def test_vol_may_be_a_volatility(loft, load):
     assert loft.options().select(*SHOWN, "volume").rows() == [(*CALL, None)]
 
 
-def test_bars_of_contracts_are_stamped_with_their_ends(loft, load):
-    text = "ticker,time,open,high,low,close\nO:SPY240621C00500000,2024-06-03T14:00:00Z,1,2,1,2"
-    load(text, **question(load, text, "known at their ends")[0])
-    assert loft.options()["time"].to_list() == [datetime(2024, 6, 3, 14, 1, tzinfo=UTC)]
+def test_barcharts_name_has_the_underlying_the_expiry_and_the_day(loft, load):
+    text = "Strike,Moneyness,Bid,Ask,Latest,Open Int,IV,Type,Time\n"
+    text += "500,+5%,1.5,1.6,2,9,25.00%,Call,05/31/24\n500,-5%,2.5,2.6,2,9,50.00%,Put,N/A"
+    load(text, "spy-options-exp-2024-06-21-monthly-show-all-stacked-06-03-2024.csv")
+    assert loft.chain("SPY", "2024-06-03").select(SHOWN).rows() == [CALL, PUT]
+
+
+def test_contracts_in_an_unknown_spelling_are_no_underlyings(loft, load):
+    text = "date,symbol,expiry,strike,put_call,bid\n2024-06-03,SPY_062124C500,2024-06-21,500,C,1"
+    assert question(load, text, "options on", name="SPY.csv") == [{"symbol": "SPY"}]
+
+
+def test_the_length_of_contracts_bars_is_asked_once_unless_a_file_does_not_fit_it(loft, load):
+    def bars(*stamps):
+        rows = (f"O:SPY240621C00500000,2024-06-{stamp}:00Z,1,2,1,2" for stamp in stamps)
+        return "\n".join(["ticker,time,open,high,low,close", *rows])
+
+    load(bars("03T14:00"), **question(load, bars("03T14:00"), "known at their ends")[0])
+    load(bars("04T14:00"))
+    load(bars("05T14:00", "05T14:01"))
+    assert loft.options()["time"].to_list() == [
+        datetime(2024, 6, day, 14, minute, tzinfo=UTC)
+        for day, minute in [(3, 1), (4, 1), (5, 1), (5, 2)]
+    ]
+    assert question(load, bars("06T04:00"), "known at their ends")  # New York's midnight
+    assert question(load, bars("06T14:00", "06T14:05"), "known at their ends")
+
+
+def test_trades_of_contracts_are_all_kept_under_their_underlying(loft, load, tmp_path):
+    def trades(*rows):
+        lines = (f"O:SPY240621C00500000,{row},1717423200001000000" for row in rows)
+        return "\n".join(["ticker,correction,price,size,sip_timestamp", *lines])
+
+    first = "0,1.6,3", "0,1.5,4", "0,1.5,4", "8,9.9,1"
+    load(trades(*first))
+    assert load(trades(*first)).version is None
+    load(trades("0,1.5,4", "0,1.4,1"))
+    kept = [(1.6, 3), (1.5, 4), (1.5, 4), (1.4, 1)]
+    for fill_cache in (lambda: None, loft.compact):
+        fill_cache()
+        assert loft.options(strike=500).select("close", "size").rows() == kept
+    assert loft.chain("SPY")["close"].to_list() == [1.4]
+    assert loft.ls().select("symbol", "interval").rows() == [("SPY", "options")]
+    loft.export(tmp_path / "export.csv", interval="options")
+    assert loft.import_files(tmp_path / "export.csv").version is None
+
+
+@pytest.mark.parametrize(
+    ("rule", "bids"), [("first", [2, 2, 3]), ("all", [2, 1, 3]), ("none", [None] * 3)]
+)
+def test_a_book_that_marks_no_snapshots_is_asked_about_once(loft, load, rule, bids):
+    text = "time,symbol,side,price,size"
+    for second, price in [(0, 2), (0, 1), (1, 1), (2, 3)]:
+        text += f"\n2024-06-03T14:00:0{second}Z,A,bid,{price},5"
+    answer = {"columns": {"snapshot": rule}}
+    assert answer in question(load, text, "bids and asks")
+    load(text, **answer)
+    load(text.replace(",A,", ",B,"))
+    assert [loft.book(symbol)["bid_1"].to_list() for symbol in "AB"] == [bids, bids]
 
 
 def test_leans_files_of_each_contract_are_joined_and_open_interest_keeps_its_stamp(loft, tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 
 import polars as pl
 
@@ -19,6 +20,7 @@ STRIKE = re.compile(
     "(option|opt)?(strike|strk)(price|pr|pric|px)?|exerciseprice|行权价|履約價|権利行使価格"
 )
 RIGHT = re.compile("(option|opt|optn)(type|typ|tp|right)|right|putcall|callput|cpflag")
+_CONTRACT = re.compile("(option|contract|osi|occ|opra)(symbol|ticker|name|id)?|instrumentname")
 SNAPSHOT = re.compile("(is)?snapshot|updatetype")
 _BOOK = re.compile("(is)?snapshot|(first|last|final)updateid")
 _LEVEL = re.compile("(price|book)?level|depth|position")
@@ -71,10 +73,12 @@ def depth_columns(header: Iterable[str]) -> dict[tuple[str, int, str], int]:
 
 def refuse_contracts(table: RawTable, options: ReadOptions, symbols: pl.Series) -> None:
     """Fail if the symbols are option contracts, unless the store has them as instruments."""
-    if options.symbol or table.is_export or "symbol" in (options.columns or {}):
+    if table.is_export or "symbol" in (options.columns or {}):
         return
-    names = symbols.unique().drop_nulls().cast(pl.String)
-    if any(is_contract(name) and not options.stored.has(name) for name in names):
+    names = map(str, symbols.unique().drop_nulls())
+    contracts = [name for name in names if is_contract(name) and not options.stored.has(name)]
+    # `symbol=` makes a lone contract an instrument, and names the underlying of several.
+    if len(contracts) > bool(options.symbol):
         raise _belongs_in(OPTIONS, table, table.header[int(symbols.name[1:])])
 
 
@@ -98,8 +102,9 @@ def refuse_other_shapes(
     def named(pattern: re.Pattern[str]) -> list[int]:
         return [at for at, key in enumerate(keys) if pattern.fullmatch(key)]
 
-    if "contractsymbol" in keys and not options.symbol:
-        raise _belongs_in(OPTIONS, table, table.header[keys.index("contractsymbol")])
+    for at in named(_CONTRACT):
+        for chunk in islice(chunks(), 1):
+            refuse_contracts(table, options, chunk[cell(at)])
     strikes, rights, events = named(STRIKE), named(RIGHT), named(EVENT)
     sides = [at for at, name in enumerate(table.header) if role_of(name) == "side"]
     picks_trades = not where.keys().isdisjoint(events)

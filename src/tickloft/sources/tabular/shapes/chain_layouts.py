@@ -29,12 +29,13 @@ VALUES = {
     "open": "",
     "high": "",
     "low": "",
-    "close": "close clspric closeprice lastprice last lastsale latest ltp lastpx tradeprice price",
-    "volume": "contracts volu totalvolume totaltradedvolume",
+    "close": "close clspric closeprice lastprice last lastsale latest lasttradeprice ltp "
+    "lastpx tradeprice price",
+    "volume": "contracts volumecontracts volu totalvolume totaltradedvolume",
     "open_interest": "openint opnintrst",
     "iv": "iv impliedvolatility implvolatility impliedvol implvol midiv greeksmidiv "
-    "ivmid volatility",
-    "iv_percent": "markiv ivpct impliedvolatilitypct",
+    "ivmid markiv volatility",
+    "iv_percent": "ivpct impliedvolatilitypct",
     "bid_size": "bidsizeeod",
     "ask_size": "asksizeeod",
     **{name: f"{name} greeks{name}" for name in GREEKS},
@@ -98,6 +99,13 @@ def _barchart(table: RawTable) -> Cells:
     }
 
 
+def _binance(table: RawTable) -> Cells:
+    """A row sums up the hour that it names, so it is known at that hour's end."""
+    midnight = _column(table, "date").cast(pl.String).str.to_datetime("%Y-%m-%d", strict=False)
+    hours = _column(table, "hour").cast(pl.Int64, strict=False) + 1
+    return {"quote_datetime": (midnight + pl.duration(hours=hours)).dt.replace_time_zone("UTC")}
+
+
 def _cboe_table(table: RawTable) -> Cells:
     """The preamble has the clock time in New York at which the table was saved."""
     pattern = rb"Date: (\w+ \d+),? (\d{4})(?:,| at) (\d+:\d\d [AP]M) E[SD]?T"
@@ -159,7 +167,7 @@ _THETADATA = ChainLayout(
 )
 _LAYOUTS = (
     ChainLayout("yfinance", "contractsymbol impliedvolatility inthemoney"),
-    ChainLayout("cboe", "underlyingsymbol root optiontype tradevolume", _NEW_YORK),
+    ChainLayout("cboe", "underlyingsymbol root optiontype", _NEW_YORK),
     ChainLayout("cboe table", "expirationdate calls lastsale puts", _NEW_YORK, cells=_cboe_table),
     ChainLayout("optionsdx", "quotedate underlyinglast expiredate", _NEW_YORK),
     ChainLayout(
@@ -184,6 +192,7 @@ _LAYOUTS = (
     ChainLayout("orats", "stkpx expirdate smoothsmvvol"),
     ChainLayout("orats", "stockprice expirdate smvvol"),
     ChainLayout("ivolatility", "optionsymbol callput stockpriceforiv"),
+    ChainLayout("binance", "date hour volumecontracts markiv", cells=_binance),
     ChainLayout("dolthub", "actsymbol callput vol", renames={"vol": "iv"}),
     ChainLayout(
         "barchart",

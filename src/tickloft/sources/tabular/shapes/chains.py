@@ -25,7 +25,7 @@ from tickloft.market.schema import CONTRACT, GREEKS, OPTIONS, PRICES
 from tickloft.sources.answers import header_key
 from tickloft.sources.tabular.columns.cleaning import Fault, cell_cause, divided, remark
 from tickloft.sources.tabular.columns.markers import CANCELLED, Values, are_cancelled
-from tickloft.sources.tabular.columns.names import name_key
+from tickloft.sources.tabular.columns.names import name_key, role_of
 from tickloft.sources.tabular.columns.other_shapes import RIGHT, STRIKE
 from tickloft.sources.tabular.columns.roles import listing
 from tickloft.sources.tabular.columns.trades import spellings
@@ -231,7 +231,8 @@ class ChainConversion(ShapeConversion):
             if at in roles.values() or column.dtype.is_nested():
                 continue
             text = str(column.first(ignore_nulls=True)) if column.count() else ""
-            if is_contract(text) or key == "contract":
+            cells = column.unique().drop_nulls() if role_of(header[at]) == "symbol" else [text]
+            if key == "contract" or any(is_contract(str(name)) for name in cells):
                 if "contract" not in roles or key in CONTRACTS.split():
                     roles["contract"] = at
                 header[at] = ""
@@ -242,6 +243,8 @@ class ChainConversion(ShapeConversion):
                 and not RIGHTS.keys().isdisjoint(spellings(column).values())
             ):
                 roles.setdefault("right", at)
+            elif key == "markiv" and "underlyingindex" in map(name_key, header):  # Deribit's
+                roles.setdefault("iv_percent", at)
             elif key == "underlying" and "." in text and text.replace(".", "").strip().isdigit():
                 roles.setdefault("underlying_price", at)
         stated = roles.keys() & {"iv", "iv_percent"}
