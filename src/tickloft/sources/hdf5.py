@@ -18,7 +18,7 @@ import polars as pl
 from tickloft.store.files.columns import TYPES
 
 _BATCH_ROWS = 2**18
-_FOREIGN = "it is not an HDF5 file that Tickloft exported; save its table as Parquet or CSV"
+_FOREIGN = "Tickloft did not export it; save its table as Parquet or CSV"
 
 
 def import_h5py(error: type[Exception]) -> Any:

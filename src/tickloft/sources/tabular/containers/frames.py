@@ -173,7 +173,8 @@ def _arrow(item: Input, _rows: int, metadata: dict[str, Any]) -> Iterator[pl.Dat
 def _hdf5(item: Input, _rows: int, metadata: dict[str, Any]) -> Iterator[pl.DataFrame]:
     from tickloft.sources.hdf5 import read_hdf5
 
-    return read_hdf5(item.path or io.BytesIO(item.head), metadata)
+    with decoding(f"{item.name}, an HDF5 file,"):
+        yield from read_hdf5(item.path or io.BytesIO(item.head), metadata)
 
 
 def _resized(batches: Iterator[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:

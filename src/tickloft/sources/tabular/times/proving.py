@@ -101,19 +101,14 @@ class SessionTests:
         """The question for stamps that show nothing, if others with this header had to be moved."""
         reading, stored = self._reading, self._reading.stored
         is_new = stored.has_notes and not stored.intervals(rows["symbol"].unique())
-        in_utc = (
-            is_new
-            and "local" not in reading.recalled
-            and stored.others_have(reading.mark, "tz=UTC")
+        in_utc, at_end = (
+            is_new and stored.others_have(reading.mark, habit)
+            for habit in ("tz=UTC", "stamped=end")
         )
+        in_utc &= "local" not in reading.recalled
         if not (reading.zone or UTC in rows) and (in_utc or reading.recalled.get("tz") == ""):
             choices = zone_answers("UTC", *(calendar.zone for _, calendar, _ in groups))
-        elif (
-            is_new
-            and self._length
-            and not reading.stamped
-            and stored.others_have(reading.mark, "stamped=end")
-        ):
+        elif at_end and self._length and not reading.stamped:
             choices = [ENDS, STARTS]
         else:
             return None
