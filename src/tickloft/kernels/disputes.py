@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 SAME = 1e-4  # vendors round: a split of 7 may come as 7.000007
-_SLIP_DAYS = 5
+SPLIT_SLIP_DAYS = 7  # equal splits within a week are most likely one
 
 
 def near(one: pl.Expr, other: pl.Expr, tolerance: float) -> pl.Expr:
@@ -22,7 +22,7 @@ def slipped_splits(some: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
     days = ("ex_date", "ex_date_right")
     first, last = pl.min_horizontal(days), pl.max_horizontal(days)
     pairs = pairs.filter(
-        (last - first).dt.total_days().is_between(1, _SLIP_DAYS),
+        (last - first).dt.total_days().is_between(1, SPLIT_SLIP_DAYS),
         near(pl.col("amount"), pl.col("amount_right"), SAME),
     )
     return pairs.select("instrument", first=first, last=last).unique().sort("first", "instrument")

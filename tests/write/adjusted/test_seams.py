@@ -355,6 +355,16 @@ def test_an_action_like_one_of_the_day_before_is_a_question(loft, first, second)
     assert loft.table("actions")["ex_date"].dt.day().to_list() == [4]
 
 
+def test_equal_splits_days_apart_are_two_in_one_list_and_a_question_in_two(loft):
+    days = [date(2024, 6, 5), date(2024, 6, 10)]
+    twice = pl.DataFrame({"symbol": "AAA", "ex_date": days, "split": 1.1})
+    loft.write_actions(twice[0])
+    answered(partial(loft.write_actions, twice[1]), append=True)
+    (note,) = loft.write_actions(twice.with_columns(symbol=pl.lit("BBB"))).notes
+    assert note == "BBB has equal splits on 2024-06-05 and 2024-06-10, and both count"
+    assert sorted(loft.table("actions")["ex_date"]) == sorted(days * 2)
+
+
 def test_a_newer_download_withdraws_a_dividend_and_an_older_one_does_not(loft):
     def prices(days, paid):
         return daily([100] * days, dividend=[25 * (day == paid) for day in range(days)])
@@ -451,3 +461,19 @@ def test_a_dividend_whose_factor_depends_on_an_unknown_formula_needs_an_overlap(
     action(loft, 5, factor=84 / 104)
     write_bars([84.0], "2024-06-05", dividend=20.0)
     assert closes(loft) == [8400 / 104, 8400 / 104, 84]
+
+
+def test_one_vendors_files_of_two_exchanges_stay_apart(loft, tmp_path):
+    def bars_of(day, exchange):
+        (path := tmp_path / f"{day}.csv").write_text(
+            "symbol,series,timestamp,open,high,low,close,tottrdqty,exchange\n"
+            f"TCS,EQ,0{day}-JUN-2024,9,9,9,9,100,{exchange}\n"
+        )
+        loft.import_files(path)
+
+    bars_of(3, "NSE")
+    with pytest.raises(TickloftError, match="the exchange BSE, but it has NSE"):
+        bars_of(4, "BSE")
+    bars_of(5, "NSE")
+    assert loft.table("series")["vendor"].to_list() == ["nse"]
+    assert loft.bars()["time"].dt.day().to_list() == [3, 5]

@@ -182,15 +182,14 @@ class Factors:
     def _applied_splits(self, splits: pl.DataFrame) -> pl.DataFrame:
         """The splits that scale this route's bars. Marks those that its prices contradict."""
         whole = _AMOUNT.product().over("symbol", "bar_day")
-        # A factor in the split's own direction hides nothing, and may be another report of it.
+        # Only a factor that moves prices the other way can hide a split. One that moves them the
+        # same way may be another source's report of that split, so it is left out.
         hides = pl.col("spun_off").log() * whole.log() > 0
         before = pl.col("close_before") * pl.when(hides).then("spun_off").otherwise(1)
-        at_open = ((pl.col("open") > 0) & shows_step(before, pl.col("open"), whole)).fill_null(
-            False
-        )
+        at_open = (pl.col("open") > 0) & shows_step(before, pl.col("open"), whole)
         splits = splits.filter(pl.col("bar_day").is_not_null()).with_columns(
             shown=pl.when(pl.min_horizontal(before, "close") > 0).then(
-                shows_step(before, pl.col("close"), whole) | at_open
+                shows_step(before, pl.col("close"), whole) | at_open.fill_null(False)
             ),
             large=~whole.is_between(*SMALL_SPLITS),
             hole=pl.col("bar_day") - pl.col("day_before"),

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from tickloft.errors import ConflictError, InputError, UsageError
-from tickloft.kernels.disputes import SAME, near
+from tickloft.kernels.disputes import SAME, near, slipped_splits
 from tickloft.market.actions import NO_ACTION, changes_nothing
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import WRITE, Shape
@@ -177,6 +177,11 @@ def add_actions(pending: Transaction, unit: Unit, actions: pl.DataFrame) -> list
         reports = rows.filter(kind == _KIND).sort(WRITE).with_columns(turn=turn)
         for part in reports.sort("turn").partition_by("turn", include_key=False):
             notes += _merge(pending, part)
+    close_by = slipped_splits(rows, pending.state.frame("actions"))
+    for symbol, first, last in pending.state.instruments.show_tickers(
+        close_by, "instrument"
+    ).rows():
+        notes.append(f"{symbol} has equal splits on {first} and {last}, and both count")
     if len(notes) > _NOTES:
         notes[_NOTES:] = [f"sources disagree on {len(notes) - _NOTES:,} more actions"]
     return notes

@@ -18,8 +18,8 @@ _DAILY = Shape.bars(DAY)
 def keep_dividend_yields(before: State, after: State, keys: Sequence[str]) -> State:
     """Keep the size of the dividends whose daily bars were replaced by ones on another scale.
 
-    The last bar that both states have shows a new split, whether or not anybody lists it. If
-    the old bars were raw, so does the first.
+    A split since the old download, listed or not, moves the last bar that old and new share. If
+    the old bars were raw, an earlier split changes the scale too, and moves the first shared bar.
     """
     unsized = after.frame("actions").filter(pl.col("close").is_null(), kind="dividend")
     series = before.series(_DAILY).filter(

@@ -116,9 +116,10 @@ class _Move(NamedTuple):
 
 
 def _moves(bar: SharedBar, *, coarse: bool = False) -> list[_Move]:
-    """How each price moved, starting with the open. Both sides count as saved alike, or `coarse`.
+    """How each price moved, starting with the open.
 
-    A download's last bar is as traded, so its whole cents do not mean that it was rounded.
+    Both sides are taken to be saved with the digits of the finer one, since a download's last bar
+    is as traded and has whole cents without being rounded. With `coarse`, with the other's.
     """
     halves = _half_digit(*bar.old.prices), _half_digit(*bar.new.prices)
     half = max(halves) if coarse else min(halves)

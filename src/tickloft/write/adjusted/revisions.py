@@ -8,7 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from tickloft.errors import Answer, ConflictError
-from tickloft.kernels.disputes import near
+from tickloft.kernels.disputes import SPLIT_SLIP_DAYS, near
 from tickloft.market.actions import DIVIDEND_SLIP_DAYS, NO_ACTION, changes_nothing
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
@@ -80,7 +80,7 @@ class Revision:
         stored = stored.filter(~changes_nothing(), pl.col("is_newer").ne_missing(True))
         is_dividend = pl.col("kind") == "dividend"
         slip = pl.duration(
-            days=pl.when(is_dividend).then(DIVIDEND_SLIP_DAYS).otherwise(_HALF_A_QUARTER)
+            days=pl.when(is_dividend).then(DIVIDEND_SLIP_DAYS).otherwise(SPLIT_SLIP_DAYS)
         )
         # An instrument that is known to have actions so close together raises no more doubt.
         gap = pl.col("ex_date").diff().over("instrument", "kind", order_by="ex_date")

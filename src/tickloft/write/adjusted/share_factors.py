@@ -14,7 +14,7 @@ from tickloft.errors import InputError
 from tickloft.market.actions import SMALL_SPLITS
 from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import INSTRUMENT
-from tickloft.sources.feed import SOURCE, Feed, ShareColumns
+from tickloft.sources.feed import SOURCE, Feed
 from tickloft.store.state import State
 from tickloft.write.adjusted.top_up import ONE_DOWNLOAD
 from tickloft.write.identity.keys import key_maker
@@ -23,6 +23,10 @@ from tickloft.write.options import WriteOptions
 _BAR = ["key", "security", "session"]
 _EXPLAINED = (0.97, 1.03)  # a return includes dividends, so allow a small difference
 _RETURN_ROUNDING = 1e-4
+# Whether a row's input has earlier or later rows of its symbol.
+_HAS_EARLIER = pl.col("time") > pl.min("time").over(SOURCE, "symbol")
+_HAS_LATER = pl.col("time") < pl.max("time").over(SOURCE, "symbol")
+_IS_OUTERMOST = ~(_HAS_EARLIER & _HAS_LATER)
 
 
 class SplitFinder:
@@ -37,21 +41,15 @@ class SplitFinder:
         """The feed's chunks. After the last, its actions include the splits at its edges."""
         parts = []
         for chunk in chunks:
-            parts.append(_outermost(chunk))
+            parts.append(chunk.filter(_IS_OUTERMOST))
             yield chunk
         if not parts:
             return
-        rows = _outermost(pl.concat(parts))
+        rows = pl.concat(parts).filter(_IS_OUTERMOST)
         keys = key_maker(state).assign(rows)[INSTRUMENT]
-        time, series = pl.col("time"), (SOURCE, "symbol")
-        own = _described(rows.with_columns(key=keys), feed).hstack(
-            rows.select(
-                SOURCE,
-                pl.col("symbol").cast(pl.String),
-                has_earlier=time > time.min().over(series),
-                has_later=time < time.max().over(series),
-            )
-        )
+        symbol = pl.col("symbol").cast(pl.String)
+        places = rows.select(SOURCE, symbol, has_earlier=_HAS_EARLIER, has_later=_HAS_LATER)
+        own = _described(rows.with_columns(key=keys), feed).hstack(places)
         stored = [] if options.replace else _stored_beside(own, feed, state)
         splits = _splits(own, [*self._edges, *stored], feed, append=options.append)
         self._edges.append(own.drop(SOURCE, "symbol"))
@@ -60,15 +58,9 @@ class SplitFinder:
             feed.actions = pl.concat([*known, splits], how="diagonal_relaxed")
 
 
-def _outermost(rows: pl.DataFrame) -> pl.DataFrame:
-    """Each input's first and last row of each symbol."""
-    time, series = pl.col("time"), (SOURCE, "symbol")
-    return rows.filter((time == time.min().over(series)) | (time == time.max().over(series)))
-
-
 def _described(rows: pl.DataFrame, feed: Feed) -> pl.DataFrame:
     assert feed.share_columns and feed.calendar
-    names: ShareColumns = feed.share_columns
+    names = feed.share_columns
 
     def number(*choices: str) -> pl.Expr:
         given = (pl.col(name).cast(pl.Float64, strict=False) for name in choices if name in rows)
@@ -115,13 +107,11 @@ def _splits(
         ~(pl.col("in_store") & pl.col("in_store_before")),
     )
 
-    by_factor = pl.col("factor_before") / pl.col("factor")
-    by_price = pl.col("close_before") / pl.col("close") * (1 + pl.col("change").fill_null(0))
     pairs = pairs.with_columns(
         pl.coalesce(source, source_before),
         pl.coalesce("symbol", "symbol_before"),
-        by_factor=by_factor,
-        by_price=by_price,
+        by_factor=pl.col("factor_before") / pl.col("factor"),
+        by_price=pl.col("close_before") / pl.col("close") * (1 + pl.col("change").fill_null(0)),
     )
     # The day's return is net of its split, so with the two closes it proves whether there was one.
     # Without it the closes must bear out just one of the two readings.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -154,12 +154,11 @@ class TopUp:
         known = sorted({one[:2]: one for one in (*self._known, *piece.actions)}.values())
         listed = piece.actions if piece.lists_actions or self._basis == "all" else known
         shared = piece.shared
-        if piece.lists_actions and piece.tail.stamp > self._series.last:
-            # It lists whatever came after the shared bars. If nothing did, one price that moved may
-            # be a correction, and so counts for no more than that of a last bar.
-            later = (one for one in known if one.day > shared[0].old.day)
-            if not any(one.kind in _HELD_BY[self._basis] for one in later):
-                shared = [bar._replace(is_last=True) for bar in shared]
+        later = self._held(one for one in known if one.day > shared[0].old.day)
+        if piece.lists_actions and piece.tail.stamp > self._series.last and not later:
+            # No action follows the shared bars, so a lone price that moved was probably corrected.
+            # It then proves nothing, just as on a last bar.
+            shared = [bar._replace(is_last=True) for bar in shared]
         proof = proofs.shared_proof(shared, listed, self._basis)
         if proof is None:
             return self._unproven(piece)
@@ -169,6 +168,10 @@ class TopUp:
     @property
     def _known(self) -> list[Action]:
         return self._stored.actions(self._key)
+
+    def _held(self, actions: Iterable[Action]) -> list[Action]:
+        """Those of these actions that prices on this basis are adjusted for."""
+        return [action for action in actions if action.kind in _HELD_BY[self._basis]]
 
     def _explained(self, piece: Piece, proof: Proof, known: list[Action]) -> Scale:
         assert self._series
@@ -204,10 +207,11 @@ class TopUp:
         forward = piece.tail.stamp >= series.last
         if forward and piece.lists_actions and (is_dated or was_under_way):
             return self._by_actions(self._side(None, old), self._side(piece, new))
+        split = ", first store the split with `write_actions`" * (self._basis == "splits")
         raise UnprovenError(
             f"its close of {date_of(old.day)} is {new.close:g} where {old.close:g} is stored, and "
             "nothing shows whether that bar was corrected or all were rescaled; let the download "
-            "overlap by one more bar, or correct the bar with `fix`",
+            f"overlap by one more bar{split}, or correct the bar with `fix`",
             choices=[_CORRECTED, *([SEPARATE] if forward and piece.lists_actions else [])],
         )
 
@@ -219,9 +223,9 @@ class TopUp:
         series, piece = self._series, self._pieces[0]
         if not (series and series.lists_actions and piece.shared) or self._by in (APPEND, SYNC):
             return None
-        day, held = piece.head.day, _HELD_BY[self._basis]
+        day = piece.head.day
         known = {one.kind for one in self._known if abs(one.day - day) <= DIVIDEND_SLIP_DAYS}
-        late = [a for a in piece.actions if a.day == day and a.kind in held and a.kind not in known]
+        late = self._held(one for one in piece.actions if one.day == day and one.kind not in known)
         if not late or piece.tail.stamp <= series.last or len(self._pieces) > 1:
             return None
         if not (before := self._stored.sampler.bar_before(self._key, day)):
@@ -285,7 +289,7 @@ class TopUp:
     def _by_actions(self, left: _Side, right: _Side) -> Scale:
         """What turns the values of the side with the earlier bars into those of the other."""
         ratios = left.bar.adj_ratio, right.bar.adj_ratio
-        # Within a day, vendors fill `adj_close` with the close.
+        # Vendors copy an intraday close into `adj_close`, so there a ratio of 1 says nothing.
         has_ratio = all(ratios) and (self._stored.shape.dated or ratios[0] != 1)
         if left.day == right.day and left.is_dated and right.is_dated:
             return SAME
@@ -321,7 +325,7 @@ class TopUp:
         """
         day = max(left.day, right.day)
         today = get_calendar(self._calendar or ASSUMED_CALENDAR).day_of(time.time_ns())
-        # An action of today is met by the next top-up, which lists it and so asks.
+        # Today does not count, or a run in the morning would always be asked.
         if self._by == SYNC or not self._first_unlisted_session(day, today, (today, today)):
             return
         for side in (side for side in (left, right) if not side.is_dated):
@@ -334,7 +338,10 @@ class TopUp:
                 )
 
     def _is_still_one_download(self, right: _Side) -> bool:
-        """Whether the user's earlier answer can hold. No download has bars of a later day."""
+        """Whether the user's earlier answer, that all are parts of one download, can still hold.
+
+        It cannot for bars of a day that had not begun when the stored ones were written.
+        """
         if self._remembered != APPEND or self._by:
             return False
         day = right.piece.tail.day if right.piece else right.bar.day
@@ -342,8 +349,8 @@ class TopUp:
 
     def _between_days(self, older: _Side, newer: _Side) -> Scale:
         """The scale of the actions that the newer side holds, if the older cannot hold them."""
-        actions = self._listed(older.day, newer.day, newer, needs_closes=self._basis == "all")
-        actions = [action for action in actions if action.kind in _HELD_BY[self._basis]]
+        listed = self._listed(older.day, newer.day, newer, needs_closes=self._basis == "all")
+        actions = self._held(listed)
         if not actions:
             return SAME
         first = actions[0]

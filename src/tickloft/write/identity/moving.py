@@ -13,6 +13,11 @@ from tickloft.store.transaction import Transaction
 from tickloft.write.staging import STAMP
 
 _MOVE = {INSTRUMENT: pl.String, "_low": pl.Int64, "_high": pl.Int64, "_target": pl.String}
+_TALLY = {
+    "rows": pl.len().cast(pl.Int64),
+    "first": STAMP.min().cast(pl.Int64),
+    "last": STAMP.max().cast(pl.Int64),
+}
 
 # A key, the stamps [low, high), and the key that those rows get. None drops them.
 Move = tuple[str, int, int, str | None]
@@ -47,13 +52,6 @@ def move_rows(
     return (
         pl.concat(tally).group_by(INSTRUMENT).agg(pl.sum("rows"), pl.min("first"), pl.max("last"))
     )
-
-
-_TALLY = {
-    "rows": pl.len().cast(pl.Int64),
-    "first": STAMP.min().cast(pl.Int64),
-    "last": STAMP.max().cast(pl.Int64),
-}
 
 
 def _rewritten(table: Table, file: DataFile, plan: pl.DataFrame, hit: pl.Expr) -> list[DataFile]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import polars as pl
 
+from tickloft.market.actions import changes_nothing
 from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.lookups.instruments import Instruments
@@ -19,6 +20,8 @@ from tickloft.write.staging import STAMP
 # An input's rows under one ticker, in the time of one holder. They all go to one instrument.
 _GROUP = [SOURCE, "ticker", "by_date"]
 _CHOSEN = {SOURCE: pl.UInt32, "ticker": pl.String, "by_date": pl.String, "chosen": pl.String}
+# Names of this module's working columns, which an input's columns must not shadow.
+_WORKING_COLUMNS = ("at", "ticker", "key", "by_date", "holder", "chosen")
 
 
 def holders_of(instruments: Instruments, ticker: str) -> list[str]:
@@ -65,13 +68,14 @@ class Recogniser:
         if not self._newest:
             amounts = [name for name, kind in actions.schema.items() if kind == pl.Float64]
             given = doubtful.unpivot(
-                amounts, index=[*_GROUP, "key", "ex_date"], value_name="amount"
+                amounts,
+                index=[*_GROUP, "key", "ex_date"],
+                variable_name="kind",
+                value_name="amount",
             )
             stored = self._state.frame("actions").select("ex_date", "amount", holder="instrument")
-            given = given.filter(
-                ~pl.col("amount").is_in([0.0, 1.0]) | (pl.col("variable") == "dividend")
-            )
-            self._choose(given.filter(pl.col("amount") != 0), stored, ["ex_date", "amount"])
+            given = given.filter(pl.col("amount") != 0, ~changes_nothing())
+            self._choose(given, stored, ["ex_date", "amount"])
         return _rekeyed(keyed, self._with_choices(doubtful))
 
     def of_facts(self, facts: pl.DataFrame) -> pl.DataFrame:
@@ -102,11 +106,7 @@ class Recogniser:
         return rows.select(
             pl.col(SOURCE).cast(pl.UInt32),
             dated_by,
-            *(
-                name
-                for name, kind in rows.schema.items()
-                if kind == pl.Float64 and name not in _WORKING_COLUMNS
-            ),
+            pl.col(pl.Float64).exclude(_WORKING_COLUMNS),
             at=chosen.arg_true(),
             ticker=pl.col("symbol").cast(pl.String),
             key=keyed[INSTRUMENT].filter(chosen).cast(pl.String),
@@ -165,10 +165,6 @@ class Recogniser:
         return rows.join(self._chosen, _GROUP, "left").with_columns(
             key=pl.coalesce("chosen", "key")
         )
-
-
-# Names of this module's working columns, which an input's columns must not shadow.
-_WORKING_COLUMNS = ("at", "ticker", "key", "by_date", "holder", "chosen")
 
 
 def _rekeyed(keyed: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
