@@ -257,6 +257,10 @@ def test_a_portfolio_s_change_counts_from_the_close_before_the_stretch(loft):
     changes = {None: [0, 300, 400, 500], "ytd": [0, 300, 400, 500], "1mo": [0, 25, 50]}
     for last, right in changes.items():
         assert loft.portfolio(held, last=last).history["change_percent"].to_list() == right
+    loft.write_bars(daily({-30: 1, 7: 1}, "YOUNG"), interval="1d")
+    both = [*held, ("YOUNG", 1, "USD")]
+    assert "first price of YOUNG" in loft.portfolio(both).notes[0]
+    assert loft.portfolio(both, last="1mo").notes == []
     assert loft.portfolio([("AAA", -10, "USD")]).history["change_percent"].count() == 0
 
 

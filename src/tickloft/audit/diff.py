@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tickloft.audit.findings import spell
 from tickloft.errors import UsageError
+from tickloft.export.text import as_plain
 from tickloft.store.catalog import DATE_COLUMNS, DERIVED_PREFIXES, ROW_KEYS, declared
 from tickloft.store.files.comparison import unshared_rows
 from tickloft.store.lookups.own_tables import own_tables
@@ -83,16 +83,13 @@ class Diff:
         rows = rows.filter(pl.any_horizontal(added, removed, *differs.values()))
         dated_by = next((name for name in DATE_COLUMNS if name in key), None)
 
+        rows = rows.with_columns(_symbol=pl.col("_key").replace(self._tickers))
+        rows = rows.sort(*filter(None, [dated_by]), "_symbol", maintain_order=True)
+        shown = as_plain(rows)
+
         def text(name: str, side: str = "") -> pl.Expr:
-            column, kind = pl.col(f"{side}{name}"), rows.schema[name]
-            if isinstance(kind, pl.List):
-                return column.cast(pl.List(pl.String)).list.join(",")
-            if isinstance(kind, pl.Datetime):
-                return spell(column, False)
-            if kind == pl.Binary:
-                return column.bin.encode("hex")
-            spelt = column.cast(pl.Int64 if kind == pl.Duration else kind).cast(pl.String)
-            return spelt.str.strip_suffix(".0") if kind.is_float() else spelt
+            spelt = pl.lit(shown[side + name]).cast(pl.String)
+            return spelt.str.strip_suffix(".0") if rows.schema[name].is_float() else spelt
 
         parts = [f"{name} " + text(name) for name in key if name[0] != "_" and name != dated_by]
         for name in values:
@@ -101,8 +98,7 @@ class Diff:
             value = pl.when(added).then(now).when(removed).then(was).when(differs[name])
             parts.append(f"{name} " + value.then(changed))
         change = pl.when(added).then(pl.lit("added")).when(removed).then(pl.lit("removed"))
-        rows = rows.with_columns(_symbol=pl.col("_key").replace(self._tickers))
-        return rows.sort(*filter(None, [dated_by]), "_symbol", maintain_order=True).select(
+        return rows.select(
             table=pl.lit(table.name),
             change=change.otherwise(pl.lit("changed")),
             symbol="_symbol",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -173,14 +174,11 @@ class _History:
 
     def __init__(self, store: Store, state: State) -> None:
         self._store, self._state = store, state
-        self._read: dict[int, Version] = {}
+        self._read = cache(store.versions.read)
         self.notes: list[str] = []
 
     def _back_from(self, number: int) -> Iterator[Version]:
-        for one in range(number, 0, -1):
-            if one not in self._read:
-                self._read[one] = self._store.versions.read(one)
-            yield self._read[one]
+        return map(self._read, range(number, 0, -1))
 
     def _version_that_wrote(self, write: int | None, number: int) -> Version | None:
         return next((one for one in self._back_from(number) if str(write) in one.writes), None)

@@ -9,50 +9,36 @@ import polars as pl
 
 from tickloft.read.frames import Frame, HoldsFrames
 
-DAMAGED_FILE = "damaged file"
-IMPOSSIBLE = "impossible bar"
-MISSING_PRICE = "missing price"
-UNIT_ERROR = "100x error"
-SPIKE = "spike"
-JUMP = "jump"
-DISPUTED = "disputed action"
-STALE = "stale run"
-GAP = "gap"
-NO_SESSION = "no session"
-UNLISTED = "outside listing"
-STALE_ADJUSTMENT = "stale adjustment"
-DOUBLED_HISTORY = "doubled history"
-DOUBLED_DIVIDEND = "doubled dividend"
-EARLY_DAYS = "a day early"
-LOST_EVENING = "lost Sunday"
-ZERO_PRINT = "zero print"
-VOLUME_UNIT = "volume unit"
-STALE_CLOSE = "stale close"
-CROSSED_BOOK = "crossed book"
+_HEADINGS: dict[str, str] = {}
 
-# In the order of the report.
-_HEADINGS = {
-    DAMAGED_FILE: "Damaged or missing files",
-    STALE_ADJUSTMENT: "Adjusted prices that a later action outdated",
-    DOUBLED_HISTORY: "Histories stored under two symbols",
-    DOUBLED_DIVIDEND: "Dividends that may be stored twice",
-    EARLY_DAYS: "Days that seem to be stamped a day early",
-    LOST_EVENING: 'Sunday evenings recorded as "no trades"',
-    ZERO_PRINT: "Lows of zero that may stand for no price",
-    VOLUME_UNIT: "Likely changes of volume unit",
-    STALE_CLOSE: "Exchange rates whose close is that day's open",
-    UNIT_ERROR: "Likely 100x errors",
-    JUMP: "Jumps that no action explains",
-    SPIKE: "Spikes that the next bar undoes",
-    DISPUTED: "Actions on which reports disagree",
-    IMPOSSIBLE: "Impossible bars",
-    CROSSED_BOOK: "Crossed books, which may have lost an update",
-    MISSING_PRICE: "Missing prices",
-    STALE: "Stale runs",
-    NO_SESSION: "Bars on days without a session",
-    UNLISTED: "Bars outside the listing span",
-    GAP: "Gaps",
-}
+
+def _kind(name: str, heading: str) -> str:
+    """Declare a kind of finding. The report lists kinds in the order of their declaration."""
+    _HEADINGS[name] = heading
+    return name
+
+
+DAMAGED_FILE = _kind("damaged file", "Damaged or missing files")
+STALE_ADJUSTMENT = _kind("stale adjustment", "Adjusted prices that a later action outdated")
+DOUBLED_HISTORY = _kind("doubled history", "Histories stored under two symbols")
+DOUBLED_DIVIDEND = _kind("doubled dividend", "Dividends that may be stored twice")
+EARLY_DAYS = _kind("a day early", "Days that seem to be stamped a day early")
+LOST_EVENING = _kind("lost Sunday", 'Sunday evenings recorded as "no trades"')
+ZERO_PRINT = _kind("zero print", "Lows of zero that may stand for no price")
+VOLUME_UNIT = _kind("volume unit", "Likely changes of volume unit")
+STALE_CLOSE = _kind("stale close", "Exchange rates whose close is that day's open")
+UNIT_ERROR = _kind("100x error", "Likely 100x errors")
+JUMP = _kind("jump", "Jumps that no action explains")
+SPIKE = _kind("spike", "Spikes that the next bar undoes")
+DISPUTED = _kind("disputed action", "Actions on which reports disagree")
+IMPOSSIBLE = _kind("impossible bar", "Impossible bars")
+CROSSED_BOOK = _kind("crossed book", "Crossed books, which may have lost an update")
+MISSING_PRICE = _kind("missing price", "Missing prices")
+STALE = _kind("stale run", "Stale runs")
+NO_SESSION = _kind("no session", "Bars on days without a session")
+UNLISTED = _kind("outside listing", "Bars outside the listing span")
+GAP = _kind("gap", "Gaps")
+
 _IMPORT_AGAIN = "import the whole history again with `replace=True`"
 _REMEDIES = {
     STALE_ADJUSTMENT: f"download it anew, and {_IMPORT_AGAIN}",

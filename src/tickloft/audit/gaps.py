@@ -72,6 +72,7 @@ def _searches(selection: Selection, shape: Shape, derived: bool) -> Iterator[_Se
         for source in (state.traded_shapes if derived and shape.interval else ())
         if source != shape and shape.interval and lines_up(source, shape.interval)
     ]
+    step = shape.interval.nanoseconds // SECOND_NS if shape.interval and not shape.dated else 0
     finer.sort(key=lambda source: state.table(source.table).rows)
     known = state.instruments.frame.select("calendar", "listed", "delisted", symbol="instrument")
     waiting = known if keys is None else known.filter(pl.col(INSTRUMENT).is_in(keys))
@@ -87,8 +88,8 @@ def _searches(selection: Selection, shape: Shape, derived: bool) -> Iterator[_Se
         extents = extents.with_columns(pl.col("first", "last").to_physical().cast(pl.Int64))
         held = held.join(extents, INSTRUMENT, "left").sort(INSTRUMENT)
         if source.interval and source.interval.intraday:
-            step = source.interval.nanoseconds // source.unit_ns
-            bins = (pl.col("last") - pl.col("first")) // step + 1
+            length = source.interval.nanoseconds // source.unit_ns
+            bins = (pl.col("last") - pl.col("first")) // length + 1
             dense = pl.when(pl.col("rows") >= _ROUND_THE_CLOCK * bins).then(pl.lit("24/7"))
             held = held.with_columns(pl.col("calendar").fill_null(dense))
         for (name,), series in held.partition_by("calendar", as_dict=True).items():
@@ -97,7 +98,13 @@ def _searches(selection: Selection, shape: Shape, derived: bool) -> Iterator[_Se
                 # Those whose every request failed have no days to judge by.
                 series, name = series.filter(pl.col("first").is_null()), "24/7"
             if len(series):
-                yield _Search.by_calendar(selection, shape, source, series, get_calendar(name))
+                calendar = get_calendar(name)
+                clock = (
+                    TradingClock.of_sessions(calendar)
+                    if step
+                    else TradingClock.of_days(calendar.days)
+                )
+                yield _Search(selection, shape, source, series, calendar, clock, step)
 
 
 def _inferred_searches(
@@ -189,19 +196,6 @@ class _Search:
     step: int = 0  # the seconds of a bar where the clock counts seconds; 0 where it counts days
     known: Stretches | None = None  # what `present` would find
     thin: set[str] | None = None  # see `find_gaps`
-
-    @staticmethod
-    def by_calendar(
-        selection: Selection, shape: Shape, source: Shape, series: pl.DataFrame, calendar: Calendar
-    ) -> _Search:
-        if shape.interval and shape.interval.intraday:
-            step, clock = (
-                shape.interval.nanoseconds // SECOND_NS,
-                TradingClock.of_sessions(calendar),
-            )
-        else:
-            step, clock = 0, TradingClock.of_days(calendar.days)
-        return _Search(selection, shape, source, series, calendar, clock, step)
 
     def gaps(self, kind: pl.DataType) -> Iterator[pl.DataFrame]:
         lanes = self.series.select(INSTRUMENT).with_row_index("lane")

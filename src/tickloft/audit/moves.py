@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tickloft.audit.details import price
 from tickloft.audit.findings import JUMP, SPIKE, UNIT_ERROR, WEIGHT
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import Shape
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    Flags = NDArray[np.bool_]
-    Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Floats = NDArray[np.float64]
 
 UNIT_RANGE = (70, 140)  # a hundredfold, give or take a bad day
 SMALLEST_JUMP = 1.4  # just under the step of a three-for-two split

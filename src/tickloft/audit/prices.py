@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tickloft.audit import details, findings, moves
 from tickloft.audit.findings import WEIGHT, spell
-from tickloft.audit.screen import Flags, Screened, on_closed_days, suspects
+from tickloft.audit.moves import Flags
+from tickloft.audit.screen import Screened, on_closed_days, suspects
 from tickloft.kernels.grid import period_starts
-from tickloft.kernels.order import by_symbol, run_starts, stamps
+from tickloft.kernels.order import Integers, by_symbol, run_starts, stamps
 from tickloft.kernels.threads import ahead
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, SECOND_NS
@@ -24,11 +25,6 @@ from tickloft.read.bars.applied import applied_steps
 from tickloft.read.selection import Selection
 from tickloft.store.files.windows import banded_windows
 from tickloft.store.lookups.days import stamps_after
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from tickloft.kernels.order import Integers
 from tickloft.store.tables import FILE_ROWS
 
 _ROUNDING = 1e-6  # adjusted prices often pass through 32-bit floats
@@ -85,19 +81,11 @@ class PriceCheck:
 
     def _listing_span(self) -> tuple[Integers, Integers]:
         """Each lane's first stamp since its listing, and the first after its delisting."""
-        listed, delisted = self.series["listed"], self.series["delisted"]
-        first, stop = (
-            self._first_stamps(self.series["instrument"], listed),
-            stamps_after(
-                self._state.instruments,
-                self.series["instrument"],
-                delisted.to_physical().fill_null(0),
-                self._shape,
-            ),
-        )
-        return np.where(listed.is_null(), EARLIEST, first), np.where(
-            delisted.is_null(), LATEST, stop
-        )
+        keys, listed, delisted = self.series["instrument", "listed", "delisted"]
+        last_days = delisted.to_physical().fill_null(0)
+        stop = stamps_after(self._state.instruments, keys, last_days, self._shape)
+        first = np.where(listed.is_null(), EARLIEST, self._first_stamps(keys, listed))
+        return first, np.where(delisted.is_null(), LATEST, stop)
 
     def _first_stamps(self, keys: pl.Series, days: pl.Series) -> pl.Series:
         """The stamp of the first bar that holds any of each key's day."""

@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from tickloft.audit import moves
+from tickloft.audit.moves import Flags
 from tickloft.kernels.order import Integers
 from tickloft.market.calendars import Calendar
 from tickloft.market.schema import PRICES, Shape
-
-Flags = NDArray[np.bool_]
 
 
 class Screened(NamedTuple):

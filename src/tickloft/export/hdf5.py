@@ -15,7 +15,6 @@ from tickloft.sources.hdf5 import import_h5py
 from tickloft.store.files.columns import TYPES, type_name
 
 _CHUNK_ROWS = 8192
-_BATCH_ROWS = 32 * _CHUNK_ROWS
 # A dataset's type is described in one header message, which HDF5 limits to 64 KiB.
 _HEADER_BYTES = 65_000
 _FIELD_BYTES = 68
@@ -51,10 +50,9 @@ def write_hdf5(batches: Iterator[pl.DataFrame], file: IO[bytes], note: str | Non
         for name, layout in layouts.items():
             root.create_dataset(name, (0,), np.dtype(layout), maxshape=(None,), chunks=chunks)
         for batch in chain([first], batches):
-            for part in batch.iter_slices(_BATCH_ROWS):
-                _append(root["rows"], {n: _values(part[n], kind) for n, kind in types.items()})
-                if nullable:
-                    _append(root["missing"], {n: part[n].is_null().to_numpy() for n in nullable})
+            _append(root["rows"], {n: _values(batch[n], kind) for n, kind in types.items()})
+            if nullable:
+                _append(root["missing"], {n: batch[n].is_null().to_numpy() for n in nullable})
 
 
 def _values(column: pl.Series, kind: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
 
@@ -24,7 +25,11 @@ from tickloft.views.spans import (
     with_spans,
 )
 
-_BAR = {"symbol": pl.String(), "time": pl.Date(), **dict.fromkeys(BAR_VALUES, pl.Float64())}
+_BAR = {
+    "symbol": pl.String(),
+    **dict.fromkeys(["time", "previous"], pl.Date()),
+    **dict.fromkeys([*BAR_VALUES, "before"], pl.Float64()),
+}
 _COLUMNS = (
     *("symbol", "name", "market", "currency", "time", *BAR_VALUES, "change", "change_percent"),
     *("note", "previous", "status", "unfinished", "hours", "contract"),
@@ -116,50 +121,46 @@ def _last_days(
 ) -> pl.DataFrame:
     """Each symbol's last bar with a close, and the `previous` day with its close, `before`."""
 
-    def read(some: Selection, adjust: str, columns: tuple[str, ...]) -> pl.DataFrame:
-        bars = bar_query(some, DAY, adjust, hours, columns).read(in_time=False)
-        return bars.drop_nulls("close").cast({"symbol": pl.String})
-
     def last_bars(some: Selection, adjust: str = "none") -> pl.DataFrame:
-        bars = read(some, adjust, tuple(BAR_VALUES)).select(*_BAR)
-        return bars.filter(pl.col("symbol").ne_missing(pl.col("symbol").shift(-1)))
-
-    def adjusted_bars(some: Selection) -> pl.DataFrame:
-        # An end would leave out the actions after it.
-        return last_bars(some._replace(span=some.span._replace(end=None)), adjust)
-
-    def changes(some: Selection) -> pl.DataFrame:
-        symbol, bars = pl.col("symbol"), read(some, adjust, ("close",))
-        pairs = bars.select(
-            "symbol",
-            adjusted="close",
-            before=pl.col("close").shift(),
-            previous=pl.col("time").shift(),
+        columns = ["close"] if as_stored and adjust != "none" else BAR_VALUES
+        bars = bar_query(some, DAY, adjust, hours, columns).read(in_time=False).drop_nulls("close")
+        symbol = pl.col("symbol")
+        follows = pl.when(symbol == symbol.shift())
+        bars = bars.select("symbol", "time", *columns).with_columns(
+            before=follows.then(pl.col("close").shift()),
+            previous=follows.then(pl.col("time").shift()),
         )
-        return pairs.filter(symbol.ne_missing(symbol.shift(-1)), symbol == symbol.shift())
+        return bars.filter(symbol.ne_missing(symbol.shift(-1))).cast({"symbol": pl.String})
 
-    floats = dict.fromkeys(["adjusted", "before"], pl.Float64())
-    bars = [pl.DataFrame(schema=_BAR)]
-    pairs = [pl.DataFrame(schema={"symbol": pl.String(), **floats, "previous": pl.Date()})]
+    def last_of(parts: list[pl.DataFrame]) -> pl.DataFrame:
+        parts = [pl.DataFrame(schema=_BAR), *parts]
+        return pl.concat(parts, how="diagonal").unique("symbol", keep="last")
+
+    stored: list[pl.DataFrame] = []
+    adjusted: list[pl.DataFrame] = stored if adjust == "none" else []
     days_back = LONGEST_REST_DAYS
     while len(ends):
         for cohort in cohorts(selection, ends, days_back):
-            bars += read_apart(cohort, last_bars, notes)
-            if adjust != "none" and not as_stored:  # where this is refused, the stored bar stays
-                bars += read_apart(cohort, adjusted_bars, notes)
-            pairs += read_apart(cohort, changes, notes)
-        settled = pl.col("symbol").is_in([*notes, *pl.concat(pairs)["symbol"]])
-        ends = ends.filter(~settled, pl.col("last") - days_back > pl.col("first"))
+            stored += read_apart(cohort, last_bars, notes)
+            if adjust != "none":
+                # An end would leave out the actions after it.
+                span = cohort.span if as_stored else cohort.span._replace(end=None)
+                adjusted += read_apart(
+                    cohort._replace(span=span), partial(last_bars, adjust=adjust), notes
+                )
+        settled = [*notes, *last_of(adjusted).drop_nulls("before")["symbol"]]
+        ends = ends.filter(
+            ~pl.col("symbol").is_in(settled), pl.col("last") - days_back > pl.col("first")
+        )
         days_back *= 8
+    # Where adjusting is refused, the stored bar stays, and has no change.
+    bars = last_of(stored if as_stored else [*stored, *adjusted]).drop("before", "previous")
+    changes = last_of(adjusted).select("symbol", "before", "previous", adjusted="close")
     # The close before is put into the units of the bar that is returned.
-    close, adjusted = pl.col("close"), pl.col("adjusted")
-    unit = pl.when((adjusted != close) & (adjusted != 0)).then(close / adjusted).otherwise(1)
+    close, other = pl.col("close"), pl.col("adjusted")
+    unit = pl.when((other != close) & (other != 0)).then(close / other).otherwise(1)
     return (
-        pl.concat(bars)
-        .unique("symbol", keep="last")
-        .join(pl.concat(pairs), "symbol", "left")
-        .with_columns(before=pl.col("before") * unit)
-        .drop("adjusted")
+        bars.join(changes, "symbol", "left").with_columns(pl.col("before") * unit).drop("adjusted")
     )
 
 

@@ -13,7 +13,6 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
-from tickloft.kernels.order import stamps
 from tickloft.market.currencies import checked_currency, major_unit
 from tickloft.market.days import day_from_number
 from tickloft.market.intervals import DAY, DAY_NS
@@ -42,7 +41,7 @@ _HELD = {
     "stated": pl.String(),
     "counted_on": pl.Date(),
 }
-_HISTORY = {"time": pl.Date(), "value": pl.Float64()}
+_HISTORY = {"time": pl.Date(), "value": pl.Float64(), "change_percent": pl.Float64()}
 _COLUMNS = (
     *("instrument", "symbol", "name", "shares", "counted_on", "split", "size", "time", "previous"),
     *("status", "close", "unfinished", "currency", "counted_in", "value", "weight", "gain"),
@@ -78,7 +77,7 @@ def value_portfolio(
     subtotals = counted.group_by(currency="counted_in").agg(
         pl.sum("value"), pl.when(pl.count("gain") > 0).then(pl.sum("gain"))
     )
-    no_history = _with_change(pl.DataFrame(schema=_HISTORY), None)
+    no_history = pl.DataFrame(schema=_HISTORY)
     found = Portfolio(rows.select(_COLUMNS), no_history, subtotals.sort("currency"))
     if counted.is_empty():
         return found
@@ -97,7 +96,7 @@ def value_portfolio(
         found.total = _converted(state, counted, pl.col("value"), newest, target)
         days = _last_days(state, counted, newest, target)
         with _noting_refusal(found.notes):
-            found.history = _history(everything, counted, target, days, found.notes)
+            found.history = _history(everything, counted, target, days, last, found.notes)
         if len(days) > 1:
             since, day = days[-2:].tolist()
             found.since, found.day = day_from_number(since), day_from_number(day)
@@ -107,17 +106,7 @@ def value_portfolio(
             before = _converted(state, counted, pl.col("value") - moved, since, target)
             if counted["gain"].count() or (counted["counted_in"] != target).any():
                 found.gain = found.total - before + _converted(state, counted, paid, day, target)
-    found.history = _with_change(found.history, last)
     return found
-
-
-def _with_change(history: pl.DataFrame, last: str | None) -> pl.DataFrame:
-    """The days of the `last` stretch, from the close before it, with the change since that one."""
-    if last and len(history):
-        days = stamps(history)
-        start = days.searchsorted(day_before_last(int(days[-1]), last), "right") - 1
-        history = history[max(int(start), 0) :]
-    return history.with_columns(change_percent=percent_change(pl.col("value"), pl.first("value")))
 
 
 def _last_days(state: State, counted: pl.DataFrame, newest: int, currency: str) -> np.ndarray:
@@ -284,10 +273,12 @@ def _history(
     counted: pl.DataFrame,
     currency: str,
     last_days: np.ndarray,
+    last: str | None,
     notes: list[str],
 ) -> pl.DataFrame:
     """Today's shares at each day's closes, from the first day on which all have a price and a rate.
 
+    With `last`, it begins at the close before that stretch.
     Closes are adjusted for splits only, as a dividend leaves the portfolio.
     """
     if undated := counted.filter(pl.col("time").is_null())["symbol"].to_list():
@@ -297,9 +288,13 @@ def _history(
     series = bars.cast({"symbol": pl.String, "time": pl.Int64}).partition_by("symbol", as_dict=True)
     days = bars["time"].unique().sort().cast(pl.Int64).to_numpy()
     begins, (youngest,) = max((own["time"][0], symbol) for symbol, own in series.items())
+    days = np.union1d(days, last_days)
+    if last:
+        days = days[
+            max(int(days.searchsorted(day_before_last(int(days[-1]), last), "right")) - 1, 0) :
+        ]
     if begins > days[0]:
         notes.append(f"The history begins with the first price of {youngest}.")
-    days = np.union1d(days, last_days)
     days = days[days >= begins]
     sources = counted["counted_in"].unique()
     if start := _first_with_rates(everything.state, counted, currency, days):
@@ -312,4 +307,5 @@ def _history(
         # A split after the last bar scales these closes but not the last price, so it is undone.
         unit = close / closes[-1] if closes[-1] else 1
         values += size * unit * closes[times.searchsorted(days, "right") - 1] * rates[source]
-    return pl.DataFrame({"time": days, "value": values}).cast(pl.Schema(_HISTORY))
+    history = pl.DataFrame({"time": days, "value": values}).cast({"time": pl.Date})
+    return history.with_columns(change_percent=percent_change(pl.col("value"), pl.first("value")))

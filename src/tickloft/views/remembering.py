@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from tickloft.read.futures.continuous import continuous_among
+from tickloft.read.futures.continuous import continuous_among, with_contracts
 from tickloft.read.selection import Selection
 from tickloft.store.state import State, per_state
-from tickloft.views.spans import stored_as
 
 _KEPT = 64  # figures of one version; each is a few numbers a symbol
 
@@ -34,7 +33,9 @@ def _recorded_rows(state: State, symbols: list[str]) -> dict[str, int]:
     """How many rows recorders have added to each symbol since the state's version."""
     counts = {symbol: state.unfolded.get(symbol, 0) for symbol in symbols}
     for name in continuous_among(state, symbols):
-        counts[name] = sum(state.unfolded.get(one, 0) for one in stored_as(state, name))
+        counts[name] = sum(
+            state.unfolded.get(one, 0) for one in with_contracts(state, [name]) or ()
+        )
     return counts
 
 

@@ -9,10 +9,9 @@ import numpy as np
 import polars as pl
 
 from tickloft.market.calendars import Ints, get_calendar
-from tickloft.market.futures import RollRule
 from tickloft.market.intervals import DAY, DAY_NS
 from tickloft.read.as_of.timing import stored_days
-from tickloft.read.futures.continuous import continuous_among, contracts_of
+from tickloft.read.futures.continuous import continuous_among, with_contracts
 from tickloft.store.state import State, per_state
 from tickloft.views.search import listed
 
@@ -20,12 +19,6 @@ _SPANS = {"symbol": pl.String(), "table": pl.String(), "first": pl.Int64(), "las
 # A market may be shut this long while others trade, as over the Chinese New Year.
 LONGEST_REST_DAYS = 10
 _UNKNOWN_HOLIDAYS = 2  # weekdays in a row on which a market without a calendar may be shut
-
-
-def stored_as(state: State, symbol: str) -> list[str]:
-    """The symbols whose rows make up this one's bars: its own, or a continuous future's."""
-    rule = RollRule.of(symbol) if continuous_among(state, [symbol]) else None
-    return contracts_of(state, rule.root)["symbol"].to_list() if rule else [symbol]
 
 
 @per_state
@@ -37,7 +30,7 @@ def series_spans(state: State) -> pl.DataFrame:
         parts.append(days.with_columns(table=pl.lit(shape.table)).select(*_SPANS))
     spans = state.instruments.show_tickers(pl.concat(parts, how="vertical_relaxed"))
     for name in continuous_among(state, list(state.instruments.key_of)):
-        own = spans.filter(pl.col("symbol").is_in(stored_as(state, name)))
+        own = spans.filter(pl.col("symbol").is_in(with_contracts(state, [name]) or []))
         own = own.group_by("table").agg(pl.min("first"), pl.max("last"))
         spans = pl.concat([spans, own.with_columns(symbol=pl.lit(name)).select(*_SPANS)])
     return spans

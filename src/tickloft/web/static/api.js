@@ -15,6 +15,8 @@ const inPageWords = (advice) => advice
 
 function reworded(name, value) {
   if (name === "faults" && value?.constructor === Object) return Object.fromEntries(Object.entries(value).map(([symbol, fault]) => [symbol, inPageWords(fault)]));
+  // A failed import or sync is run again from the command line.
+  if (name === "reason" && typeof value === "string") return value.replace(/`(\w+)=`/g, (_, option) => `\`--${option.replaceAll("_", "-")}\``);
   if (name === "notes" && Array.isArray(value)) return value.map(inPageWords);
   return ["error", "message", "note"].includes(name) && typeof value === "string" ? inPageWords(value) : value;
 }

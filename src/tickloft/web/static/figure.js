@@ -221,7 +221,7 @@ export function figure(shown, look) {
   const layout = { yaxis: { ...common, domain: [top, 1], ...drawn.priceAxis(height * (1 - top)) } };
   panes.forEach(([size, add, text], at) => {
     const domain = [Math.max(top - size, 0), top - (at > 1 || !drawn.single ? Math.min(at, 1) * 0.025 : 0)];
-    layout[`yaxis${at + 2}`] = { ...common, nticks: 3, domain, ...add(`y${at + 2}`) };
+    layout[`yaxis${at + 2}`] = { ...common, nticks: 4, domain, ...add(`y${at + 2}`) };
     if (text) drawn.annotations.push({ text, xref: "paper", yref: "paper", x: 0, y: domain[1], xanchor: "left", yanchor: "top", ...drawn.label("muted") });
     top -= size;
   });

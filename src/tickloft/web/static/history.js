@@ -8,6 +8,9 @@ import { sorted, table } from "./table.js";
 
 const PAGE = 50;
 const FILE_NAMES = { all: "adjusted", splits: "split-adjusted", difference: "difference-adjusted" };
+// A phone has room for three columns, so the close and its change come first there.
+const narrow = matchMedia("(max-width: 720px)");
+narrow.addEventListener("change", draw);
 let days = [];
 let shown = PAGE;
 
@@ -20,10 +23,13 @@ function draw() {
   const extras = Object.entries({ vwap: "VWAP", mean: "Mean", std: "Deviation" })
     .filter(([name]) => days.some((day) => typeof day[name] === "number"))
     .map(([name, label]) => price(name, label, decimalsOf([name])));
+  const range = [price("open", "Open"), price("high", "High"), price("low", "Low")];
   const columns = [
     { name: "time", label: "Date", class: "text", show: (day) => [day.time, day.unfinished && [" ", badge("unfinished", "warn")]] },
-    price("open", "Open"), price("high", "High"), price("low", "Low"), price("close", "Close"),
+    ...(narrow.matches ? [] : range),
+    price("close", "Close"),
     { name: "change", label: "Change", show: (day) => [day.since && [badge(`since ${day.since}`, "warn"), " "], percent(day.change)], tone: (day) => tone(day.change) },
+    ...(narrow.matches ? range : []),
     { name: "volume", label: "Volume" },
     ...extras,
   ];

@@ -93,7 +93,7 @@ function draw() {
   fill(byId("market-note"), h("b", {}, asked?.where.length ? `${count(total)} of ${counted(among, "instrument")}` : counted(total, "instrument")),
     old > 0 && ` · ${count(old)} stale, delisted or expired, which count up to their own last day`,
     days > 1 && asked.features.length + asked.where.length > 0 && " · Features are of each row's last day",
-    notes.map((note) => ` · ${note}`), !!narrowed && [" · ", link("Clear filters", clear)]);
+    notes.map((note) => ` · ${note.replace(/\.$/, "")}`), !!narrowed && [" · ", link("Clear filters", clear)]);
   fill(byId("market-notices"), [error, ...refused.map(({ spec, reason }) => `${spec} is not applied: ${reason}`)]
     .map((reason) => reason && h("p", { class: "notice", role: "status" }, reason)));
   Object.assign(byId("market-download"), { hidden: !asked, href: address("screen", { ...asked, format: "csv" }) });

@@ -52,6 +52,8 @@ export function showToolbar(chart = offered) {
     state.symbols.length < MOST_SYMBOLS && h("button", { class: "quiet", onclick: () => startSearch(true) }, "+ Compare"));
   choices(byId("ranges"), RANGES, chosenRange(), chooseRange);
   choices(byId("styles"), STYLES, chosenStyle(), (style) => update({ style }));
+  const rolled = chart.series.length > 0 && chart.series.every((one) => chart.contracts.some(({ symbol }) => symbol === one.symbol));
+  fill(byId("adjust").options[0], rolled ? "Futures, by ratio" : "Splits and dividends");
   byId("adjust").value = state.adjust;
   byId("percent").setAttribute("aria-pressed", inPercent());
   byId("log").setAttribute("aria-pressed", !!state.log);
