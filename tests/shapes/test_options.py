@@ -2,6 +2,7 @@
 
 import random
 from datetime import UTC, date, datetime, timedelta
+from itertools import product
 
 import polars as pl
 import pytest
@@ -67,6 +68,29 @@ def test_chains_equal_a_plain_filter_and_show_nothing_early(loft, small_files, s
             and (key[0] - timedelta(hours=4)).date() == day <= key[3]
         }
         assert {row[:4]: row[4] for row in loft.chain("A", at)[[*KEY[2:], "bid"]].rows()} == last
+
+
+def test_chosen_contracts_equal_a_filter_across_unlike_copies_renames_and_later_rows(
+    loft, small_files
+):
+    def write(day, **prices):
+        grid = product(["A", "B", "C"], [14, 21], range(1, 151), ["call", "put"])
+        rows = [(s, date(2024, 6, e), k / 2, right) for s, e, k, right in grid]
+        rows = pl.DataFrame(rows, ["symbol", *KEY[3:]], orient="row")
+        loft.write_options(rows.with_columns(time=utc(day, 15), **prices))
+
+    count = pl.int_range(pl.len())
+    for day in range(3, 9):
+        write(day, bid=(count + 1) / (1, 100, 7)[day % 3], **({"iv": 0.2} if day % 2 else {}))
+    loft.compact()
+    assert len(list(loft._store.cache.root.glob("*.by-contract"))) > 1
+    write(10, ask=pl.when(count % 2 == 0).then(1.5))
+    loft.rename("A", "Z")
+    everything = loft.options()
+    for asked in ({"strike": 7.5}, {"expiry": JUNE, "right": "put"}, {"root": "A"}):
+        assert loft.options(**asked).equals(everything.filter(**asked))
+    both = everything.filter(pl.col("symbol") != "B", strike=1)
+    assert loft.options(["Z", "C"], strike=1).equals(both)
 
 
 def test_a_contract_is_named_from_the_right_and_its_root_keeps_it_apart(loft):
