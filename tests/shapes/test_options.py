@@ -85,7 +85,7 @@ def test_chosen_contracts_equal_a_filter_across_unlike_copies_renames_and_later_
     loft.compact()
     assert len(list(loft._store.cache.root.glob("*.by-contract"))) > 1
     write(10, ask=pl.when(count % 2 == 0).then(1.5))
-    loft.rename("A", "Z")
+    loft.rename("A", "Z", on="2024-06-11")
     everything = loft.options()
     for asked in ({"strike": 7.5}, {"expiry": JUNE, "right": "put"}, {"root": "A"}):
         assert loft.options(**asked).equals(everything.filter(**asked))
