@@ -99,10 +99,6 @@ class Runs:
         """`floats`, left packed if they are."""
         return Numbers(self.floats(name))
 
-    def between(self, name: str, first: int, last: int) -> Integers:
-        """The rows whose integer in a column without nulls lies in [first, last]."""
-        return np.flatnonzero(self.rows[name].to_physical().is_between(first, last).to_numpy())
-
     def take(self, rows: Integers, names: Sequence[str]) -> pl.DataFrame:
         """Some rows of some columns, other than `symbol`."""
         return self.rows.select(names)[as_rows(rows)]

@@ -233,6 +233,16 @@ def test_a_new_handle_reads_a_large_table_without_opening_parquet(loft, rows, de
     assert not decoded
 
 
+@pytest.mark.parametrize("volume", [7, 2**31 // 160, 2**31 - 1])
+def test_a_days_volume_is_exact_however_large_the_packed_minutes_are(loft, small_files, volume):
+    rows = minutes(["A", "B"], range(4)).with_columns(volume=float(volume))
+    loft.write_bars(rows, calendar="XNYS")
+    loft.compact()
+    assert any((loft.path / "cache").iterdir())
+    days = rows.group_by(pl.col("time").dt.date(), "symbol").agg(pl.sum("volume"))
+    assert loft.bars(interval="1d", columns="volume").equals(days.sort("time", "symbol"))
+
+
 def test_a_first_narrow_read_makes_no_copies(loft, rows):
     empty_cache(loft)
     read_anew(loft, "S02", end=FIRST + timedelta(days=1))

@@ -12,7 +12,7 @@ import polars as pl
 
 from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers, expand_ranges, search_runs, stable_order
-from tickloft.kernels.packing import Array, Counts, Decimals, Floats, Nulls, Packing, unpack_joined
+from tickloft.kernels.packing import Array, Decimals, Floats, Nulls, Packing, unpack_joined
 from tickloft.kernels.runs import Numbers, PackedStamps, Runs
 from tickloft.read.cache.copies import Copy
 from tickloft.read.scan.memory import frame_bytes, require_room_for
@@ -199,13 +199,6 @@ class PackedRuns(Runs):
     @property
     def stamps(self) -> PackedStamps:
         return PackedStamps(self._pick(TIME), self._copy.clock.base, self._copy.clock.step)
-
-    def between(self, name: str, first: int, last: int) -> Integers:
-        packing = self._copy.packing(name) if name in self._stored else None
-        if not isinstance(packing, Counts):
-            return super().between(name, first, last)
-        counts, low, high = self._pick(values_of(name)), *map(packing.count_to, (first, last + 1))
-        return np.flatnonzero((counts >= low) & (counts < high))
 
     def take(self, rows: Integers, names: Sequence[str]) -> pl.DataFrame:
         chosen = Projection(tuple(one for one in self._projection.columns if one[1] in names))

@@ -62,7 +62,8 @@ def decode(
     bulk: bool,
 ) -> Decoded | None:
     """These columns, `time` among them, of the sorted `keys` in [low, high). None if no rows."""
-    files = sorted(files, key=attrgetter("lowest_key"))  # a slab's rows then need no sorting
+    if keys is None or len(keys) > 1:
+        files = sorted(files, key=attrgetter("lowest_key"))  # a slab's rows then need no sorting
     # Decoding file by file does not pay for small files, or for files mostly outside the span.
     least = max(len(files) * _BULK_ROWS / 100, sum(file.rows for file in files) / 2)
     if not bulk or rows_within(files, *span) < least:
@@ -160,7 +161,9 @@ class DecodedRuns(Runs):
 
     def slices(self) -> Iterator[Callable[[], pl.DataFrame]]:
         """For each slice of time in turn, a function that gives its rows in time order."""
-        self._decoded = pl.DataFrame([*map(in_one_chunk, self._decoded)])
+        # One column after another, so that a slab is never held twice.
+        chunked = map(self._decoded.drop_in_place, self._decoded.columns)
+        self._decoded = pl.DataFrame([*map(in_one_chunk, chunked)])
         for starts, stops in time_slices(self.times, self.starts, self.stops):
             yield partial(self._slice, starts, stops)
 

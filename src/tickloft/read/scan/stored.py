@@ -166,7 +166,7 @@ class StoredRows:
 
         pieces = self._plan(request, low, high, unpack=not packed)
         is_heavy = partial(self._is_heavy, request, packed=packed)
-        return _spread(run, pieces, is_heavy, self._threads(request.share, low, high))
+        return _spread(run, pieces, is_heavy, partial(self._threads, request.share, low, high))
 
     def each_band(
         self,
@@ -290,7 +290,7 @@ class StoredRows:
         return piece._replace(copy=copy, added=added, to_make=None)
 
     def _made(self, pieces: Iterable[_ReadPart], low: int, high: int) -> Iterator[_ReadPart]:
-        return _spread(self._filled, pieces, _has_to_make, self._threads(1, low, high))
+        return _spread(self._filled, pieces, _has_to_make, partial(self._threads, 1, low, high))
 
     def _threads(self, share: float, low: int, high: int) -> int:
         """How many threads may each hold this share of a segment."""
@@ -477,12 +477,12 @@ def _spread(
     work: Callable[[Part], T],
     pieces: Iterable[Part],
     is_heavy: Callable[[Part], bool],
-    threads: int = THREADS,
+    threads: Callable[[], int] = lambda: THREADS,
 ) -> Iterator[T]:
     """`map`, which moves to other threads at the first heavy piece, unless that is the last."""
     pieces = iter(pieces)
     for piece in pieces:
         if is_heavy(piece) and (following := next(pieces, None)) is not None:
-            yield from ahead(work, chain([piece, following], pieces), threads)
+            yield from ahead(work, chain([piece, following], pieces), threads())
         else:
             yield work(piece)

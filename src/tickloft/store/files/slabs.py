@@ -19,7 +19,7 @@ from tickloft.store.tables import FILE_ROWS, SMALL_ROWS, DataFile
 
 _KEYS_A_BAND = 200
 # A wide read holds a whole slab in memory, so a slab must not grow with the market.
-_MOST_BANDS = 16
+_MOST_BANDS = 32
 _USUAL_COLUMNS = 16
 
 
