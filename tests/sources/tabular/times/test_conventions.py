@@ -230,8 +230,9 @@ def test_ends_that_need_no_calendar(read, name, clock):
     assert read(text_of(stamps).replace("time", name))["time"][0] == utc(2024, 2, 5, 14, 30)
 
 
-def test_sunday_evenings_without_a_calendar_are_asked_about(read):
-    text = text_of([f"2024-06-0{day}T21:00:00Z" for day in range(2, 7)])
+@pytest.mark.parametrize("saturday", [[], [8]])
+def test_sunday_evenings_without_a_calendar_are_asked_about(read, saturday):
+    text = text_of([f"2024-06-0{day}T21:00:00Z" for day in (*range(2, 7), *saturday)])
     with pytest.raises(InputError, match="`calendar="):
         read(text)
     assert read(text, stamped="start")["time"][0] == date(2024, 6, 3)

@@ -59,9 +59,9 @@ def infer_from_dates(days: Integers, symbols: Integers | None) -> Interval | Non
     if not steps.size:
         return DAY
     if (usual := commonest(steps)) <= 4:  # a day, or a long weekend
-        every_few_days = steps.size >= 5 and steps.min() > 1
+        every_few_days = steps.min() > 1 and np.count_nonzero(steps == usual) >= 3
         return None if every_few_days or _has_coarser_symbols(steps, owners, 5) else DAY
-    if usual == 7:
+    if usual == 7 or (steps.size > 1 and (np.abs(steps - 7) <= 1).all()):  # holidays move a day
         repeated = np.count_nonzero(steps == 7) > 1
         return WEEK if repeated and _one_per_period((days + 3) // 7, symbols, steps.size) else None
     # A long history may begin and end in mid-month.

@@ -181,8 +181,7 @@ class SessionTests:
         doubted = shown.ends > shown.starts and len(bars.stamps) >= 4
         # A series that was said to have starts is asked again only against a proof.
         if doubted and (not reading.stamped or fit.proves_ends(bars, calendar)):
-            slight = max(shown.sure_ends, shown.ends // 3) <= shown.starts
-            raise (_SlightDoubtError if slight else DoubtError)(
+            raise (DoubtError if shown.sure_ends > shown.starts else _SlightDoubtError)(
                 f"its stamps fit the sessions of {market} better as the ends of bars than as their "
                 "starts, though a late open looks the same",
                 choices=[ENDS, STARTS],

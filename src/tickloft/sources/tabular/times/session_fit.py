@@ -216,6 +216,9 @@ def _sides(bars: Activity, hours: Hours) -> Sides:
     at_close = ~opened & bars.has(closes) & (bars.between(closes, closes + HOUR_NS) == 0)
     ends = quiet | at_close | (~opened & (following > 1))
     sure = quiet | (at_close & (following > 0))
+    steady = ~opened & (following == 3)  # every bar but the first, which few days lack by chance
+    if steady.sum() >= 3:
+        sure |= steady
     return Sides(*(int(each.sum()) for each in (opened & ~quiet, ends, sure)))
 
 

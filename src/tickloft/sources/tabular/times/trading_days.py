@@ -115,7 +115,9 @@ class DayStamps:
             )
         else:
             may_start = side == "start" or (self.epoch and not zone)
-            possible = (closed and not moved) or (may_start and clock >= _AFTER_ALL_OPENS)
+            # Weekends, but never a Friday: the market's week seems to begin on Sunday evening.
+            on_eves = closed and _FRIDAY not in weekday(days)
+            possible = on_eves or (may_start and clock >= _AFTER_ALL_OPENS)
         if not possible:
             return False
         if self.stamped or (calendar and closed and _prove_eves(days, moved, calendar)):
