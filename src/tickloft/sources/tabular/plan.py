@@ -96,7 +96,7 @@ class TableChunks:
         self._table, self._where, self._types = table, where, types
         self.left_out: list[pl.Series] = []  # the `SOURCE` of each row left out
         self._rest = _selected(table, where, types, self.left_out)
-        self._held = list(islice(self._rest, None if table.small else 2))
+        self._held = list(map(self._spelt_out, islice(self._rest, None if table.small else 2)))
         self.complete = table.small or len(self._held) < 2
 
     @property
@@ -107,9 +107,13 @@ class TableChunks:
         """Every chunk. The input is opened again only if the caller goes past those held."""
         yield from self._held
         if not self.complete:
-            yield from islice(
-                _selected(self._table, self._where, self._types), len(self._held), None
-            )
+            again = _selected(self._table, self._where, self._types)
+            yield from map(self._spelt_out, islice(again, len(self._held), None))
+
+    def _spelt_out(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        """Planning needs the dates as text."""
+        coded = [cell(at) for at, dtype in self._types.items() if dtype == pl.Enum]
+        return chunk.cast(dict.fromkeys(coded, pl.String)) if coded else chunk
 
     def consume(self) -> Iterator[pl.DataFrame]:
         """Every chunk, for the last time. Those held are let go."""
@@ -166,6 +170,8 @@ def open_rows(table: RawTable, options: ReadOptions, kind: Kind | None) -> Table
     pointed = said == "." if said else table.separator != ";"
     if not table.separator or not pointed:
         return TableChunks(table, where, types)
+    if not table.small and len(columns.times) == 1 and names_date(table.header[columns.times[0]]):
+        types[columns.times[0]] = pl.Enum([])  # so that each distinct date is read only once
     numbers = [roles[role] for role in VALUES[columns.kind] if role in roles]
     rows = TableChunks(
         table, where, types | {at: pl.Float64() for at in numbers if at not in where}

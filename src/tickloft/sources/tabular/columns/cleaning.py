@@ -38,7 +38,13 @@ from tickloft.sources.tabular.table import (
     show,
 )
 from tickloft.sources.tabular.text.numbers import is_missing, read_as, read_numbers, read_ratios
-from tickloft.sources.tabular.times.stamps import add_clock, as_dates, as_nanoseconds, read_stamps
+from tickloft.sources.tabular.times.stamps import (
+    Stamps,
+    add_clock,
+    as_dates,
+    as_nanoseconds,
+    read_stamps,
+)
 
 _SCALED = {*PRICES, *ADJUSTED[:4], "vwap", "price", "bid", "ask"}
 SIGNED_SIZE = "_signed_size"
@@ -218,7 +224,13 @@ class Cleaner:
     ) -> dict[str, pl.Series]:
         column = written = chunk[cell(self._plan.roles["time"])]
         with decoding(f"{self._table.names[0]}: the time"):
-            stamps = read_stamps(column, self._plan.notation)
+            if isinstance(column.dtype, pl.Enum):
+                stamps = read_stamps(column.dtype.categories, self._plan.notation)
+                codes, utc = column.to_physical(), stamps.utc
+                stamps = Stamps(stamps.wall[codes], None if utc is None else utc[codes])
+                written = column.cast(pl.String) if stamps.wall.has_nulls() else column
+            else:
+                stamps = read_stamps(column, self._plan.notation)
             if "clock" in self._plan.roles:
                 clock = chunk[cell(self._plan.roles["clock"])]
                 stamps = add_clock(stamps, clock)

@@ -62,7 +62,9 @@ class Splitter:
     def __init__(self, name: str, heading: Heading, types: Types) -> None:
         self._name, self._heading = name, heading
         self._text = {cell(index): pl.String() for index in range(heading.width)}
-        self._typed = {**self._text, **{cell(index): each for index, each in types.items()}}
+        self._wanted = {**self._text, **{cell(index): each for index, each in types.items()}}
+        # Only the compiled loop finds a column's distinct cells for less than it saves.
+        self._typed = {n: pl.String() if t == pl.Enum else t for n, t in self._wanted.items()}
         # A row may lack only trailing cells that do not matter. A shorter one may have been cut
         # off.
         known = [i for i, n in enumerate(heading.header) if role_of(n) not in (None, "vwap")]
@@ -153,7 +155,7 @@ class Splitter:
         if loosely or heading.separator == " ":
             return None
         typed = self._typed != self._text
-        rows = parse_block(block, self._typed, count) if heading.separator == "," else None
+        rows = parse_block(block, self._wanted, count) if heading.separator == "," else None
         if rows is None and typed:
             rows = self._parse(block, self._typed, quoted)
         if rows is None:
