@@ -108,6 +108,14 @@ def test_actions_come_before_their_day_in_the_units_of_the_prices(loft, basis, c
     assert (paid.time, bar.close) == (at(4, 4), closes[1])
 
 
+def test_an_adjusted_dividend_holds_no_split_from_after_its_download(loft):
+    bars = daily({3: 100, 4: 99}, dividend=[0.0, 1.0])
+    loft.write_bars(bars, calendar="XNYS", basis="splits", adjusted_to="last")
+    loft.write_actions([{"symbol": "AAA", "ex_date": june(5), "split": 2.0}])
+    paid, _ = loft.events(streams=["ticks", "actions"])
+    assert (paid.kind, paid.amount) == ("dividend", 1)
+
+
 def test_a_pass_ignores_later_writes_and_bad_streams_fail_at_once(loft):
     loft.write_bars(daily({3: 1, 4: 2}))
     events = loft.events(streams=["1d", "ticks", "1m"])

@@ -201,6 +201,7 @@ def _days_kept(table: OwnTable, tolerance: int | None) -> range | None:
     """For a table that is small enough to keep, the days on which what it says can change."""
     if table.stored.rows > _KEPT_RECORDS or not (span := table.stored.span):
         return None
+    # Zones put a record's day up to two days off, and one more shows the state before and after.
     days = range(span[0] // DAY_NS - 3, (span[1] + leeway(table) + (tolerance or 0)) // DAY_NS + 4)
     return days if len(days) <= _MOST_DAYS else None
 

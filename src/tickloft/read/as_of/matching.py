@@ -104,7 +104,8 @@ class Placed:
         """The values for rows of these instruments. A day off the grid counts as its nearest."""
         times = stamps(rows)
         if rows["time"].dtype == pl.Date:
-            steps = np.minimum(np.maximum(times - self._times[0], 0), len(self._times) - 1)
+            steps = times - self._times[0]
+            steps.clip(0, len(self._times) - 1, out=steps)
         else:
             starts = run_starts(rows["time"])
             steps = self._times.searchsorted(times[starts])
@@ -142,8 +143,8 @@ class Matcher:
         times = self._rows["time"]
         if times.dtype != pl.Date or times.is_empty():
             return times.gather(run_starts(times)).unique().sort()
-        days = stamps(self._rows)
-        return every_day(range(days.min(), days.max() + 1))
+        days = times.to_physical()
+        return every_day(range(cast("int", days.min()), cast("int", days.max()) + 1))
 
     @cached_property
     def _present(self) -> Integers | None:

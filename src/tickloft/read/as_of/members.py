@@ -22,7 +22,7 @@ from tickloft.market.intervals import DAY
 from tickloft.market.schema import TICKS, Shape
 from tickloft.market.spans import LATEST, Bound, Span
 from tickloft.read.as_of.matching import Matcher, Spells, instrument_numbers
-from tickloft.read.as_of.timing import days_of, stored_days
+from tickloft.read.as_of.timing import stored_days, trading_days
 from tickloft.read.futures.continuous import (
     continuous_among,
     contracts_of,
@@ -116,7 +116,7 @@ class Membership:
             if matcher.stamps.dtype == pl.Date:
                 return matcher.stamps.to_physical().to_numpy()
             instants = matcher.stamps.dt.epoch("ns").to_numpy()
-            return days_of(instants, TICKS, get_calendar(name) if name else None)
+            return trading_days(instants, TICKS, get_calendar(name) if name else None)
 
         owners, added, removed = self._ranges
         values = pl.DataFrame({"member": np.ones(len(owners), np.bool_)})

@@ -33,7 +33,7 @@ def each_calendar(rows: pl.DataFrame) -> Iterator[tuple[Calendar | None, pl.Data
         yield get_calendar(name) if name else None, part
 
 
-def days_of(times: Integers, shape: Shape, calendar: Calendar | None) -> Ints:
+def trading_days(times: Integers, shape: Shape, calendar: Calendar | None) -> Ints:
     """The trading day of each of a table's stamps. Without a calendar, its UTC day."""
     times = times.astype(np.int64)
     if shape.dated:
@@ -101,7 +101,7 @@ def _closed_day_ends(state: State, bars: pl.DataFrame, interval: Interval) -> In
             stored = stored.select(INSTRUMENT, stamp, stretch=stretch)
             late = table.collect(stored.filter(pl.col("stretch") % 2 == 1))
             late = state.instruments.show_tickers(late)
-            end = calendar.day_starts(days_of(stamps(late), shape, calendar) + 1)
+            end = calendar.day_starts(trading_days(stamps(late), shape, calendar) + 1)
             found.append(late.select(periods[late["stretch"] // 2], "symbol", end=pl.Series(end)))
     ends = pl.concat(found).group_by("time", "symbol").agg(pl.max("end"))
     joined = rows.join(ends, on=["time", "symbol"], how="left", maintain_order="left")
@@ -119,8 +119,8 @@ def stored_days(state: State, shapes: tuple[Shape, ...] | None = None) -> pl.Dat
     for shape in state.traded_shapes if shapes is None else shapes:
         extents = calendars.join(state.extents(shape), on="instrument")
         for calendar, series in each_calendar(extents):
-            first = days_of(series["first"].to_numpy(), shape, calendar)
-            last = days_of(series["last"].to_numpy(), shape, calendar)
+            first = trading_days(series["first"].to_numpy(), shape, calendar)
+            last = trading_days(series["last"].to_numpy(), shape, calendar)
             if shape.dated and shape.interval:
                 last = period_starts(last, shape.interval, 1, calendar) - 1
             parts.append(series.select("instrument", "calendar", first=first, last=last))

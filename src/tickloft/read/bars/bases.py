@@ -56,8 +56,8 @@ def actions_lacked(
 ) -> dict[Shape, int]:
     """For each adjusted series, how many actions it lacks that another on its basis holds.
 
-    Series share a scale unless an action lies between the days up to which they are adjusted. One
-    that nobody listed shows where the two price one day a split apart.
+    Series share a scale unless an action lies between the days up to which they are adjusted. If
+    two have closes of one day that differ as by a split, the older one lacks an unlisted action.
     """
     held = {}
     for shape, basis in series:

@@ -29,6 +29,7 @@ from tickloft.market.calendars import Calendar, Ints, date_of
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import HOUR_NS, MINUTE, MINUTE_NS, Interval
 from tickloft.market.schema import INSTRUMENT, TICKS, Shape
+from tickloft.read.as_of.timing import trading_days as trading_days
 from tickloft.read.bars.patching import lacking_bars
 from tickloft.read.bars.routes import Route, lines_up, needs_calendar
 from tickloft.read.scan.memory import frame_bytes, require_room_for
@@ -58,10 +59,10 @@ def _between(bars: pl.DataFrame, low: int, high: int) -> pl.DataFrame:
     return bars[start:stop]
 
 
-def trading_days(times: Integers, shape: Shape, calendar: Calendar) -> Ints:
-    """The day of each of a table's stamps."""
-    times = times.astype(np.int64)
-    return times if shape.dated else calendar.days_of(times * shape.unit_ns)
+def without(bars: pl.DataFrame, keys: pl.DataFrame, excluded: pl.DataFrame) -> pl.DataFrame:
+    """The bars whose row of `keys` is not among the excluded ones."""
+    kept = keys.with_row_index().join(excluded, keys.columns, "anti", maintain_order="left")
+    return bars[kept["index"]]
 
 
 def day_stamp(day: int, shape: Shape, calendar: Calendar) -> int:
@@ -193,9 +194,8 @@ class Derivation:
                 table = pl.lit(rows.shape.table).alias("table")
                 failed = pl.concat([failed, unusable.with_columns(table)], how="diagonal")
             if len(bars) and (len(failed) or len(self._sources) > 1):
+                bars = self._outside(bars, self._shape, pl.concat([given, unusable]))
                 sessions = self._sessions(bars, self._shape)
-                if len(given) or len(unusable):
-                    bars, sessions = self._outside(bars, sessions, pl.concat([given, unusable]))
                 given = pl.concat([given, sessions if self._shape.dated else sessions.unique()])
             if len(bars):
                 parts.append(bars)
@@ -272,21 +272,16 @@ class Derivation:
             route = self._route._replace(sources=(finer.shape,), later=())
             finest = Derivation(self._selection, route, interval, "all", self._columns)
             offered, unusable = finest._from_source(finer, symbols, low * unit, high * unit)
-            if len(unusable):
-                offered = self._outside(offered, self._sessions(offered, rows.shape), unusable)[0]
+            offered = self._outside(offered, rows.shape, unusable)
             if len(offered) and len(more := lacking_bars(bars, offered, interval, self._calendar)):
                 bars = by_time(pl.concat([bars, more], how="diagonal_relaxed"))
         return None if bars is stored else bars
 
-    @staticmethod
-    def _outside(
-        bars: pl.DataFrame, sessions: pl.DataFrame, excluded: pl.DataFrame
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The bars, and their `sessions`, that are not in the excluded sessions."""
-        kept = sessions.with_row_index().join(
-            excluded, ["symbol", "day"], "anti", maintain_order="left"
-        )
-        return bars[kept["index"]], kept.drop("index")
+    def _outside(self, bars: pl.DataFrame, shape: Shape, sessions: pl.DataFrame) -> pl.DataFrame:
+        """The bars that are in none of these sessions."""
+        if bars.is_empty() or sessions.is_empty():
+            return bars
+        return without(bars, self._sessions(bars, shape), sessions)
 
     def _from_source(
         self, rows: StoredRows, symbols: list[str] | None, low: int, high: int

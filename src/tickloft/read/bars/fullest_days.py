@@ -25,7 +25,7 @@ class FullestDays(Derivation):
             offered, unusable = whole._from_source(rows, sorted(set(built["symbol"])), low, high)
             if offered.is_empty():
                 continue
-            offered, _ = self._outside(offered, self._sessions(offered, self._shape), unusable)
+            offered = self._outside(offered, self._shape, unusable)
             has_more = pl.col("volume") > pl.col("ticks_volume")
             has_more |= ~pl.col("close").is_between("ticks_low", "ticks_high")
             fuller = offered.join(built, _DAY).filter(has_more).select(offered.columns)

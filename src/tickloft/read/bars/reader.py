@@ -15,13 +15,12 @@ from tickloft.kernels.order import by_symbol, by_time, in_time_order, stamps
 from tickloft.kernels.resample import divides, join_parts, resample
 from tickloft.kernels.runs import Runs
 from tickloft.kernels.threads import THREADS, in_parallel
-from tickloft.market.calendars import Calendar
 from tickloft.market.intervals import DAY, Interval
 from tickloft.market.schema import TICKS, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.adjust.adjuster import Adjustment
 from tickloft.read.adjust.conversion import Conversion
-from tickloft.read.bars.derive import Derivation, columns_to_fold, day_extent
+from tickloft.read.bars.derive import Derivation, columns_to_fold, day_extent, without
 from tickloft.read.bars.fullest_days import FullestDays
 from tickloft.read.bars.routes import Route, lines_up, routes_of
 from tickloft.read.futures.continuous import CONTRACT, continuous_among
@@ -72,7 +71,7 @@ class BarQuery:
         self._continuous = continuous_among(selection.state, symbols)
         if symbols and self._continuous:
             symbols = [symbol for symbol in symbols if symbol not in self._continuous]
-        if not routes.groups:  # bars as they are stored need no routes, but these streams do
+        if not routes.groups:  # none were worked out for stored bars, but a conversion needs them
             routes = routes_of(selection.state, interval, "all", hours)
         groups = routes.within(symbols, selection.span) if symbols != [] else {}
         self.streams: list[Stream | SplicedStream] = [
@@ -225,6 +224,11 @@ class Stream:
     def _period(self, day: int, later: int = 0) -> int:
         return int(period_starts(np.array([day]), self._interval, later, self._weeks)[0])
 
+    def _keys(self, bars: pl.DataFrame, length: Interval) -> pl.DataFrame:
+        """Each bar's symbol, and the stamp of the period of this length that holds it."""
+        starts = period_starts(stamps(bars).astype(np.int64), length, 0, self._weeks)
+        return pl.DataFrame({"symbol": bars["symbol"], "period": starts})
+
     def _adjusted(self, bars: pl.DataFrame, shape: Shape) -> pl.DataFrame:
         if self.adjustment is None:
             return bars
@@ -277,7 +281,7 @@ class Stream:
             else:
                 continue
             for coarser, given in pools.items():
-                bars = _outside(bars, given, coarser, self._weeks)
+                bars = without(bars, self._keys(bars, coarser), self._keys(given, coarser))
             if finer and len(bars):
                 pools[finer] = bars
         parts = [pools.pop(self._interval)] if self._interval in pools else []
@@ -302,16 +306,3 @@ class Stream:
 
         parts = list(rows.each_segment(fold, symbols, first, stop, projection))
         return join_parts(parts, self._interval) if parts else pl.DataFrame()
-
-
-def _outside(
-    bars: pl.DataFrame, given: pl.DataFrame, interval: Interval, calendar: Calendar | None
-) -> pl.DataFrame:
-    """The bars that lie in none of the given periods."""
-
-    def periods(rows: pl.DataFrame) -> pl.DataFrame:
-        starts = period_starts(stamps(rows).astype(np.int64), interval, 0, calendar)
-        return pl.DataFrame({"symbol": rows["symbol"], "period": starts})
-
-    kept = periods(bars).with_row_index().join(periods(given), ["symbol", "period"], "anti")
-    return bars[kept["index"].sort()]

@@ -16,7 +16,9 @@ from tickloft.market.venues import ONE_VENUE_INTRADAY
 from tickloft.read.bars.bases import BasisSpan, actions_lacked, continues, mixed_bases
 from tickloft.store.state import State, per_state
 
-_RAGGED_DAYS = 14  # by which two series of one instrument may differ in where they begin
+# Two series of one instrument often begin a few days apart. Up to this many leading days on another
+# basis are left out of a read, where more would have it refused.
+_RAGGED_DAYS = 14
 
 
 class Route(NamedTuple):
@@ -202,7 +204,7 @@ class Routes:
         # This is judged by vendor, since a symbol that never traded has samples but no daily bars.
         series = series.join(samplers.select("vendor", sampled=True).unique(), "vendor", "left")
         if not self._interval.intraday:
-            # Every sampled day that traded has its bar already.
+            # Samples are no trades, and their import wrote a daily bar for each day that traded.
             series = series.filter(
                 (pl.col("stored_in") != TICKS.table) | pl.col("sampled").is_null()
             )
@@ -276,7 +278,8 @@ class Routes:
         self, sources: list[Shape], held: dict[str, dict[str, Any]], calendar: str | None
     ) -> Route:
         interval, first = self._interval, held[sources[0].table]
-        # Ticks are written with their minutes and days, and add nothing unless those are deleted.
+        # A write of ticks also stores their minutes and days. So ticks, and for days their minutes
+        # too, are spare sources that need not be read, unless some of those bars were deleted.
         minutes, days = Shape.bars(MINUTE), Shape.bars(DAY)
         beside_ticks: list[Shape] = []
         if minutes in sources and lines_up(minutes, interval):

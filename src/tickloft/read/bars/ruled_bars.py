@@ -21,7 +21,7 @@ from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import PRICES, QUOTES, TICKS, Shape
 from tickloft.market.spans import Span
-from tickloft.read.adjust.adjuster import Adjustment
+from tickloft.read.adjust.adjuster import Adjustment, stamp_days
 from tickloft.read.adjust.conversion import Conversion
 from tickloft.read.bars.derive import day_stamp
 from tickloft.read.bars.routes import Route, check_choices, needs_calendar
@@ -166,7 +166,7 @@ class _Market:
         low, high, calendar = max(low, self.low), min(high, self.high), self._calendar
         if low >= high:
             return pl.DataFrame()
-        first, last = self._day(low), self._day(high - 1)
+        first, last = stamp_days(low, high, self._shape, calendar)
         edges = calendar.day_start(first), calendar.day_start(last + 1)
         rows = self._rows.read(*edges, in_time=False)
         if rows.is_empty():
@@ -198,6 +198,3 @@ class _Market:
 
     def _stamp(self, day: int) -> int:
         return day_stamp(day, self._shape, self._calendar)
-
-    def _day(self, stamp: int) -> int:
-        return stamp if self._shape.dated else self._calendar.day_of(stamp * self._shape.unit_ns)

@@ -21,12 +21,12 @@ from tickloft.market.intervals import DAY, DAY_NS, Interval
 from tickloft.market.schema import INSTRUMENT, ORIGIN, QUOTES, TICKS, WRITE, Origin, Shape
 from tickloft.market.spans import LATEST
 from tickloft.read.as_of.timing import (
-    days_of,
     each_calendar,
     known_at,
     last_sessions,
     stamp_ends,
     stored_days,
+    trading_days,
 )
 from tickloft.read.futures.continuous import continuous_among, with_contracts
 from tickloft.store.lookups.early_bars import early_bars
@@ -135,7 +135,7 @@ def _first_open(state: State, kind: BarKind, hours: str | None, market: str | No
 
 def _bins(instants: Integers, interval: Interval, calendar: Calendar | None) -> Integers:
     """The stamp of the intraday bar that holds each instant."""
-    days = days_of(instants, TICKS, calendar)
+    days = trading_days(instants, TICKS, calendar)
     grid = clock_grid(interval)
     if calendar:
         grid = session_grid(calendar, days.min(), days.max(), interval, regular=False)
@@ -210,7 +210,7 @@ def _in_bars(
 ) -> pl.DataFrame:
     """Last rows of one table and calendar, with the stamp of the bar that holds each as `time`."""
     interval, times = kind.interval, lasts["last"].to_numpy()
-    days = days_of(times, shape, calendar)
+    days = trading_days(times, shape, calendar)
     if interval is None:  # what is left of a day's trades makes a bar at that day's very end
         times = (calendar or get_calendar("24/7")).day_starts(days + 1) - 1
     elif not interval.intraday:

@@ -182,7 +182,7 @@ def _split_factors(
     if bars.periodic:  # a week or month is in the units of its last day
         days = period_starts(days.astype(np.int64), bars.interval, 1, batch.calendar) - 1
     if len(since := known_days[known.is_not_null().to_numpy()]):
-        # This fails at a large step of `adj_close`, which may be a split that is not listed.
+        # Called for its check: it refuses a step of `adj_close` that may be an unlisted split.
         onward = bars.within(Span(Bound(int(since.min())), bars.selection.span.end))
         onward._replace(adjust="splits").steps()
     splits = _splits(bars)

@@ -7,8 +7,9 @@ import numpy as np
 from tickloft.errors import UsageError
 from tickloft.kernels.order import Integers
 from tickloft.market.calendars import Calendar
-from tickloft.market.intervals import DAY_NS, MINUTE_NS, Interval
-from tickloft.market.schema import Shape
+from tickloft.market.intervals import MINUTE_NS, Interval
+from tickloft.market.schema import TICKS, Shape
+from tickloft.read.as_of.timing import trading_days
 from tickloft.research.formulas.trees import Floats, SessionClock
 
 
@@ -28,7 +29,7 @@ def read_clock(
             raise UsageError('an opening range needs intraday bars; pass `interval="5m"` or finer')
         return times.astype(np.float64)
     starts = times.astype(np.int64) * Shape.bars(interval).unit_ns
-    days = calendar.days_of(starts) if calendar else starts // DAY_NS
+    days = trading_days(starts, TICKS, calendar)
     if clock.reading == "session":
         return days.astype(np.float64)
     if calendar:

@@ -24,6 +24,8 @@ def actions_beside(state: State, bases: Mapping[str, str]) -> pl.DataFrame:
         stored.filter(pl.col("kind") == "dividend")
         .join(splits, "symbol")
         .filter(pl.col("split_day") > pl.col("day"))
+        # An adjusted dividend holds no split from after the day up to which it is adjusted.
+        .filter((pl.col("split_day") <= pl.col("adjusted_to").cast(pl.Int64)).fill_null(True))
         .sort("split_day")
         .group_by("action")
         .agg(later=pl.col("ratio").product())

@@ -65,7 +65,7 @@ def _lengths(
         stored = _stored_keys(state, cache, shape, keys)
         own = keys.select(pl.col("time").cast(shape.time_type), "symbol").unique()
         shared = len(own.join(stored, ["time", "symbol"], "semi"))
-        # A single stamp starts bars of every length, so it shows none.
+        # A single stamp may start a bar of any length, so it proves nothing.
         if shared == len(own) == len(stored) and len(instants) > 1 and (has_close or not dated):
             return shape.interval, []
         is_held |= shared > 0

@@ -280,7 +280,8 @@ def _targets(values: Floats, held: Flags, quantiles: int) -> Floats:
     """By rebalance and symbol, equal weights that sum to 1 on each side, or none at all."""
     counts, quantile = held.sum(axis=1), np.zeros(values.shape, np.int8)
     if len(times := held.nonzero()[0]):
-        # Ranks are halves, so rounding them again keeps a quantile's edge exact.
+        # A place is a whole or, in a tie, a half. Rounding to that removes the error of the
+        # division in `ranks`, which could move a symbol across a quantile's edge.
         places = np.round(2 * ranks(values[held], times, times) * counts[times]) / 2
         quantile[held] = np.ceil(places * quantiles / counts[times])
     top, bottom = quantile == quantiles, quantile == 1

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import UsageError
+from tickloft.market.calendars import get_calendar
 from tickloft.read.frames import Frame, HoldsFrames
 from tickloft.research.features.series_reader import BarRequest
 from tickloft.research.features.table import FeatureRun
@@ -183,8 +184,9 @@ def make_dataset(
         raise UsageError(f"a feature of a data set cannot be named {min(taken)!r}")
     conditions = [] if where is None else [parse_condition(where, trees)]
     prices = list(dict.fromkeys(["close", *(label.price for label in parsed)]))
-    # A label is a ratio of two prices, worked out when it is needed. That fails for gaps that are
-    # added, and within an ex-dividend day. There it is a later row's backward return, a feature.
+    # A label is mostly the ratio of two adjusted prices, worked out only when it is needed. That is
+    # wrong where rolls are added to prices, and within an ex-dividend day, whose factor needs its
+    # close. There a label is computed as a feature: the backward return of the row where it ends.
     eager = parsed if bars.interval.intraday or bars.adjust == "difference" else []
     returns = [parse_features(label.backward)[label.backward] for label in eager]
     work = FeatureRun(
@@ -203,8 +205,8 @@ def make_dataset(
         if usable.any() and not (usable := usable & np.isfinite(values)).any():
             raise UsageError(f"no row has {name}; use more history or shorter windows")
     _require_labels(outcomes, parsed, usable)
-    calendars = list(bars.of(sorted(work.tape.symbols)).selection.by_calendar())
-    clock = Clock(bars.interval, calendars[0] if len(calendars) == 1 else None)
+    market, *others = bars.of(sorted(work.tape.symbols)).selection.by_calendar()
+    clock = Clock(bars.interval, get_calendar(market if market and not others else "24/7"))
     return Dataset(columns, parsed, usable, outcomes, clock, bars.adjust)
 
 

@@ -16,8 +16,7 @@ from tickloft.kernels.order import Integers
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY
 from tickloft.market.spans import LATEST
-from tickloft.read.as_of.timing import known_at, stored_days
-from tickloft.read.bars.derive import trading_days
+from tickloft.read.as_of.timing import known_at, stored_days, trading_days
 from tickloft.read.bars.routes import lines_up
 from tickloft.read.bars.unfinished import finished, open_bars
 from tickloft.research.features.series_reader import SESSION_NS, BarRequest

@@ -11,9 +11,10 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.kernels.grid import period_starts
 from tickloft.kernels.order import Integers
-from tickloft.market.calendars import Calendar, Ints, get_calendar
+from tickloft.market.calendars import Calendar
 from tickloft.market.intervals import Interval
 from tickloft.market.schema import Shape
+from tickloft.read.as_of.timing import trading_days
 
 _MONTHS_IN = {"q": 3, "y": 12}
 _SESSIONS_A_YEAR, _DAYS_A_YEAR = 252, 365
@@ -21,16 +22,17 @@ _SATURDAY, _SUNDAY = 6, 7
 
 
 class Clock(NamedTuple):
-    """The length of a study's bars, and the name of their calendar if they share one."""
+    """The length of a study's bars, and their calendar; 24/7 unless they share one."""
 
     interval: Interval
-    calendar: str | None
+    calendar: Calendar
 
     def rebalances(self, times: Integers, every: str | int) -> Integers:
         """The positions of the last of these stamps in each period that another one follows."""
         if isinstance(every, int) and not isinstance(every, bool) and every > 0:
             return np.arange(0, len(times) - 1, every)
-        length, days = self._period(every), self._days(times)
+        length = self._period(every)
+        days = trading_days(times, Shape.bars(self.interval), self.calendar)
         if length.intraday:
             opens = times[days.searchsorted(days)]
             since_open = (times - opens) * Shape.bars(self.interval).unit_ns
@@ -38,26 +40,18 @@ class Clock(NamedTuple):
             return np.flatnonzero(ends)
         if length.unit == "d":  # trading days
             return np.flatnonzero(np.diff(days))[length.count - 1 :: length.count]
-        return np.flatnonzero(np.diff(period_starts(days, length, 0, self._calendar)))
+        return np.flatnonzero(np.diff(period_starts(days, length, 0, self.calendar)))
 
     def periods_a_year(self, times: Integers) -> float:
         if self.interval.unit in ("w", "mo"):
             return (52 if self.interval.unit == "w" else 12) / self.interval.count
-        days = self._days(times)
+        days = trading_days(times, Shape.bars(self.interval), self.calendar)
         days = days[np.append(True, np.diff(days) != 0)]
         weekdays = set(pl.Series(days).cast(pl.Date).dt.weekday())
         sessions = _DAYS_A_YEAR if {_SATURDAY, _SUNDAY} <= weekdays else _SESSIONS_A_YEAR
         if self.interval.intraday:
             return sessions * len(times) / len(days)
         return sessions if self.interval.count == 1 else _DAYS_A_YEAR / self.interval.count
-
-    @property
-    def _calendar(self) -> Calendar:
-        return get_calendar(self.calendar or "24/7")
-
-    def _days(self, times: Integers) -> Ints:
-        stamps, shape = times.astype(np.int64), Shape.bars(self.interval)
-        return stamps if shape.dated else self._calendar.days_of(stamps * shape.unit_ns)
 
     def _period(self, every: object) -> Interval:
         if spelt := re.fullmatch(r"([1-9]\d?)?([qy])", str(every).lower()):
