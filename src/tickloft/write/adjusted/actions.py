@@ -163,7 +163,7 @@ def add_actions(pending: Transaction, unit: Unit, actions: pl.DataFrame) -> list
     dividend. One that disagrees is noted and replaces it, unless that was fixed, or is another
     vendor's and this one does not supply the daily bars.
     """
-    shown = {at: pending.show_name(unit.write.names[at]) for at in actions[SOURCE].unique()}
+    shown = {at: unit.write.names[at] for at in actions[SOURCE].unique()}
     rows = reports_of(in_price_currency(pending.state, actions), unit.labels, SOURCE)
     rows = rows.with_columns(
         unit.write.ids,
