@@ -78,7 +78,9 @@ class _ReadPart(NamedTuple):
     copy: Copy | None
     added: Sequence[DataFile] = ()  # files with rows that the copy lacks
     to_make: str | None = None  # the order of a copy to make first
-    decoded: Callable[[], pl.DataFrame | None] | None = None  # gives rows that are in memory
+    # Gives rows that are in memory. It is taken out when used, so that a piece that lingers in a
+    # loop's variable does not keep a whole slab alive.
+    decoded: list[Callable[[], pl.DataFrame | None]] | None = None
 
 
 class StoredRows:
@@ -351,7 +353,7 @@ class StoredRows:
             rows = read_one(copies, request.wanted, *span, request.projection)
         except DamagedError:
             return None  # reading them one by one finds the damaged copy
-        return pieces[0]._replace(decoded=lambda: rows)
+        return pieces[0]._replace(decoded=[lambda: rows])
 
     def _sliced(self, request: _Request, piece: _ReadPart) -> Iterator[_ReadPart]:
         """A piece from Parquet. One as large as a slab is decoded here, and handed on in slices."""
@@ -359,7 +361,7 @@ class StoredRows:
         if not request.in_time or rows < FILE_ROWS * 3 // 2:
             yield piece
         elif runs := self._decode(request, piece.low, piece.high):
-            yield from (piece._replace(decoded=rows) for rows in runs.slices())
+            yield from (piece._replace(decoded=[rows]) for rows in runs.slices())
 
     def _cuts(self, request: _Request, piece: _ReadPart, bounded: bool) -> list[int]:
         copy = piece.copy
@@ -391,7 +393,7 @@ class StoredRows:
 
     def _frame(self, request: _Request, piece: _ReadPart) -> pl.DataFrame | None:
         if piece.decoded:
-            return piece.decoded()
+            return piece.decoded.pop()()
         low, high, _, copy, added, *_ = piece
         rows, in_time = None, request.in_time
         try:
