@@ -20,8 +20,7 @@ Result = TypeVar("Result")
 Array = TypeVar("Array", bound=NDArray[Any])
 
 # A block's arrays stay in the processor's cache while it is sorted.
-_BLOCK_ROWS = 200_000
-_MANY_SYMBOLS = 1000  # with more, runs are short, so blocks are made twice as large
+BLOCK_ROWS = 200_000
 _SAMPLES_PER_BLOCK = 50
 
 
@@ -153,10 +152,6 @@ class Tape:
         return order, block_edges(self.times, self.bounds[:-1][order], self.bounds[1:][order])
 
 
-def block_rows(symbols: int) -> int:
-    return _BLOCK_ROWS * (1 + (symbols > _MANY_SYMBOLS))
-
-
 def block_edges(times: Integers, starts: Integers, stops: Integers) -> Integers:
     """Cut time into blocks of about equal rows, judged from a sample of the stamps.
 
@@ -164,7 +159,7 @@ def block_edges(times: Integers, starts: Integers, stops: Integers) -> Integers:
     `stops`.
     """
     ends = (stops - starts).cumsum()
-    blocks = int(ends[-1]) // block_rows(len(starts))
+    blocks = int(ends[-1]) // BLOCK_ROWS
     if blocks < 2:
         return np.array([starts, stops], np.intp)
     picks = np.random.default_rng(0).integers(0, ends[-1], blocks * _SAMPLES_PER_BLOCK)

@@ -187,7 +187,8 @@ def test_every_way_of_reading_and_placing_gives_the_same(market, loft, small_fil
     alone = pl.concat(loft.features(features, symbol) for symbol in bars["symbol"].unique())
     compared = loft.features(COMPARED)
     weekly = market.features(features, interval="1w")
-    monkeypatch.setattr("tickloft.research.tape._BLOCK_ROWS", 700)
+    for module in ("tape", "features.series_reader"):
+        monkeypatch.setattr(f"tickloft.research.{module}.BLOCK_ROWS", 700)
     monkeypatch.setattr("tickloft.research.features.table._BATCH_ROWS", 1500)
     start = sessions(700)[-1]
     for held in (10**9, 1):  # results lie in blocks of time, then by symbol

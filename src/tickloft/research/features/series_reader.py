@@ -27,7 +27,7 @@ from tickloft.read.selection import Query, Selection
 from tickloft.research.features.evaluation import BarBatch
 from tickloft.research.features.linking import StepIndex, link
 from tickloft.research.formulas.trees import Floats
-from tickloft.research.tape import block_edges, block_rows
+from tickloft.research.tape import BLOCK_ROWS, block_edges
 
 _ROWS_HELD = 24_000_000
 _DERIVED_AT_ONCE = 4_000_000
@@ -163,7 +163,7 @@ class SymbolGroup:
             return np.zeros((0, 1), np.int64)
         counts = np.vstack([of_window(window) for window in range(len(self._stamps))])
         # Small windows share a block.
-        blocks = counts.sum(axis=1).cumsum() // block_rows(len(self.symbols)) * in_blocks
+        blocks = counts.sum(axis=1).cumsum() // BLOCK_ROWS * in_blocks
         return np.add.reduceat(counts, np.flatnonzero(np.diff(blocks, prepend=-1))).T
 
     def cut(self, rows: int) -> list[slice]:

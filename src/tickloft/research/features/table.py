@@ -46,7 +46,7 @@ from tickloft.research.formulas.trees import (
 from tickloft.research.tape import Flags, Tape, Values
 
 # A batch's arrays stay in the processor's cache from one operation to the next.
-_BATCH_ROWS = 100_000
+_BATCH_ROWS = 200_000
 # Each as-of join goes through its whole table, so batches with a join are much larger.
 _JOINED_BATCH_ROWS = 4_000_000
 
