@@ -133,7 +133,7 @@ def test_disagreement_is_reported_and_the_later_source_wins(loft):
     assert "AAA's dividend of 2024-06-04: this one gives 2, and it replaces the stored 1" in note
     assert closes(loft) == [98, 98, 49]
     loft.write_actions(action(WEDNESDAY, split=2))
-    for day in (10, 28):
+    for day in (10, 12):
         with pytest.raises(ConflictError, match="one like it is stored for 2024-06-05"):
             loft.write_actions(action(date(2024, 6, day), split=2))
 

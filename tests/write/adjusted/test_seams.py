@@ -477,3 +477,13 @@ def test_one_vendors_files_of_two_exchanges_stay_apart(loft, tmp_path):
     bars_of(5, "NSE")
     assert loft.table("series")["vendor"].to_list() == ["nse"]
     assert loft.bars()["time"].dt.day().to_list() == [3, 5]
+
+
+def test_a_dividend_that_came_with_a_bar_under_way_is_measured_by_the_finished_one(loft):
+    def write_bars(close):
+        rows = daily([100.0, close], adj_close=[97.0, close], dividend=[0, 3])
+        loft.write_bars(rows.with_columns(open=99.0), basis="splits")
+
+    write_bars(99.5)
+    write_bars(98.0)
+    assert closes(loft) == [100 * 98 / 101, 98]

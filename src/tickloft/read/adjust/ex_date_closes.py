@@ -13,7 +13,8 @@ from tickloft.market.actions import STEP_DAYS
 from tickloft.market.calendars import Calendar
 from tickloft.market.intervals import MINUTE
 from tickloft.market.schema import INSTRUMENT
-from tickloft.read.bars.derive import day_extent, day_stamp, trading_days
+from tickloft.read.as_of.timing import trading_days
+from tickloft.read.bars.derive import day_extent, day_stamp
 from tickloft.read.bars.routes import Route
 from tickloft.read.scan.stored import StoredRows
 from tickloft.store.state import State

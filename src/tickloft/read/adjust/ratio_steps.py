@@ -23,7 +23,8 @@ from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.adjust.ex_date_closes import last_days
 from tickloft.read.adjust.steps import Actions, Steps, between
-from tickloft.read.bars.derive import day_stamp, trading_days
+from tickloft.read.as_of.timing import trading_days
+from tickloft.read.bars.derive import day_stamp
 from tickloft.read.bars.routes import Route
 from tickloft.store.lookups.adjusted import split_steps_to
 from tickloft.store.state import State
@@ -179,7 +180,7 @@ class RatioSteps:
         changes = changes.filter(is_reached | (final & (pl.col("since") <= pl.col("reach"))))
         changes = changes.with_columns(paid=False, has_split=False)
         if len(actions):
-            changes = _without(changes, actions).filter(_IS_STEP)
+            changes = _without(changes, actions, shape.table).filter(_IS_STEP)
         is_old = (pl.col("day") <= pl.col("split_steps_to")).fill_null(False)
         was_split = is_old & _IS_LARGE
         changes = changes.with_columns(is_split=pl.col("raw") & (pl.col("only_splits") | was_split))
@@ -233,16 +234,10 @@ def _paired(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
     if a change of its size lies within a few days. It never accounts for two changes.
     """
     at, amount = pl.col("at"), pl.col("amount")
-    actions = actions.select(
-        "instrument",
-        "kind",
-        "amount",
-        "fixed",
-        "basis",
-        "currency",
-        paid_on="close",
-        at=pl.col("ex_date").cast(pl.Int64),
-    ).sort("at")
+    facts = "instrument", "kind", "amount", "fixed", "basis", "currency", "came_with"
+    actions = actions.select(*facts, paid_on="close", at=pl.col("ex_date").cast(pl.Int64)).sort(
+        "at"
+    )
     before, after = (
         actions.join_asof(
             changes.sort("since"),
@@ -268,7 +263,7 @@ def _paired(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _without(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
+def _without(changes: pl.DataFrame, actions: pl.DataFrame, table: str) -> pl.DataFrame:
     """The changes, less what these actions explain. An action has priority: it may be a fix."""
     # A source that lists its actions is adjusted up to its last bar, like any series with actions.
     listed = actions.filter(pl.col("came_with").is_not_null() | pl.col("source").is_null())
@@ -278,7 +273,10 @@ def _without(changes: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
 
     is_split, amount = _KIND == "split", pl.col("amount")
     as_traded = pl.col("raw") & (pl.col("basis") == "raw") & pl.col("currency").is_null()
-    close = pl.coalesce("paid_on", pl.when(as_traded).then("close_after"))
+    # The close that was stored with a dividend may be from mid-session, so its bar goes first.
+    is_own = (as_traded | (pl.col("came_with") == table)) & (pl.col("at") == pl.col("until"))
+    own_close = pl.when(is_own).then("close_after")
+    close = pl.coalesce(own_close, "paid_on", pl.when(as_traded).then("close_after"))
     # Only a dividend of that very day and of a known unit can be measured against its change. A
     # fix, a factor or any other dividend replaces the whole of it.
     is_measured = (_KIND == "dividend") & ~pl.col("fixed") & (pl.col("off") == 0) & (close > 0)
