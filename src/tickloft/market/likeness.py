@@ -16,11 +16,3 @@ Closes = TypeVar("Closes", pl.Series, pl.Expr)
 def differ(ours: Closes, theirs: Closes, tolerance: float = SAME_VENDOR) -> Closes:
     """For each pair of closes, whether they disagree. Null where one is missing."""
     return (ours - theirs).abs() > ours.abs() * tolerance
-
-
-def same_instrument(
-    ours: pl.Series, theirs: pl.Series, tolerance: float = SAME_VENDOR
-) -> bool | None:
-    """Whether at least half of these aligned closes agree. None if no bar has both."""
-    different = differ(ours, theirs, tolerance).drop_nulls()
-    return 2 * different.sum() <= len(different) if len(different) else None

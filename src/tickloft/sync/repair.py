@@ -11,7 +11,7 @@ from functools import partial
 import polars as pl
 
 from tickloft.market.calendars import date_of
-from tickloft.market.likeness import OTHER_VENDOR, same_instrument
+from tickloft.market.likeness import OTHER_VENDOR, differ
 from tickloft.market.schema import Shape
 from tickloft.read.selection import Selection
 from tickloft.sources.vendors import asking
@@ -120,7 +120,8 @@ def _patches(fetcher: SeriesFetcher, need: Need) -> Iterator[Delivery]:
         new = theirs.with_columns(day=days_of(calendar, theirs)).filter(in_holes).drop("day")
         new = new.join(ours, "time", "anti") if len(ours) else new
         shared = ours.join(theirs, "time")
-        alike = same_instrument(shared["close"], shared["close_right"], OTHER_VENDOR)
+        apart = differ(shared["close"], shared["close_right"], OTHER_VENDOR).drop_nulls()
+        alike = len(apart) and 2 * apart.sum() <= len(apart)
         if len(new) and len(ours) and not alike:
             raise VendorError(
                 f"{vendor.name}'s bars from {first} to {last} do not match the stored ones, "

@@ -138,7 +138,9 @@ class Download:
         for day, split in sorted(splits.items(), reverse=True):
             is_stored = day in stored_splits
             usable = [
-                w for w in witnesses if day > w.lacks_after or (is_stored and day <= w.holds_to)
+                one
+                for one in witnesses
+                if day > one.lacks_after or (is_stored and day <= one.holds_to)
             ]
             self._apply_split(day, split, usable, fixed)
         # A large split moves prices as a change of unit does, so stored ones then prove no unit.
@@ -157,7 +159,7 @@ class Download:
     def _apply_split(
         self, day: date, split: float, witnesses: Sequence[Witness], fixed: NDArray[np.bool_]
     ) -> None:
-        """Divide the prices that lack a split. Of each witness it is known whether it holds it."""
+        """Divide the prices that lack a split. Each witness surely holds it, or surely lacks it."""
         days, sent = self._days, _prices(self.rows)
         at, day_of_bar = days.search_sorted(day), days.to_physical().to_numpy()
         # How far each close fell from the one before, as a share of the split's step.
