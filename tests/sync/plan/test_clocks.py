@@ -84,7 +84,9 @@ def test_days_of_a_schedule_may_wrap(days, expected):
 def as_release_0_1_left_it(loft, vendor, symbol, rows, interval, calendar):
     """These bars, and a record that all their days were fetched."""
     frame = pl.DataFrame(rows, ["time", *BAR_VALUES], orient="row")
-    loft.write_bars(frame, symbol=symbol, interval=interval, calendar=calendar, basis="raw")
+    loft.write_bars(
+        frame, symbol=symbol, interval=interval, calendar=calendar, basis="raw", stamped="start"
+    )
     marks = {"instrument": symbol, "dataset": f"bars_{interval}", "vendor": vendor}
     marks |= {"start": day("2024-05-28"), "end": day("2024-06-07"), "state": "fetched"}
     with transaction(Store(open_folder(loft.path)), "sync") as pending:
