@@ -87,7 +87,7 @@ def check_one_listing(
     if codes := sorted(set(mixed["code"])):
         name, where, told = table.header[roles[role]], options.where or {}, options.columns or {}
         picks = (
-            Answer(f"Keep only the {c} rows", {"where": {**where, name: c}}) for c in codes[:8]
+            Answer(f"Keep only the rows in {c}", {"where": {**where, name: c}}) for c in codes[:8]
         )
         whole = Answer(
             "Store the numbers as they are, as one series", {"columns": {**told, role: name}}
