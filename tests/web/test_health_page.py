@@ -182,7 +182,7 @@ def test_an_empty_store_fills_as_another_process_imports(board, loft, tmp_path):
             )
             expect(page.locator("#activity")).to_contain_text("a.csv and 1 more")
             writer.communicate(b"\n")
-        expect(page.locator("#activity")).to_contain_text("Nothing is being written")
+        expect(page.locator("#activity")).to_contain_text("No import or sync is running")
         expect(page.locator("#coverage [data-symbol]")).to_have_count(2)
 
         board.click("Chart")

@@ -15,8 +15,10 @@ from polars.testing import assert_frame_equal
 import tickloft
 from tests.builders import daily, june
 from tickloft.errors import UsageError
+from tickloft.live.demo import invented_trades
 from tickloft.market.calendars import get_calendar
 from tickloft.market.days import day_number
+from tickloft.market.intervals import MINUTE_NS
 from tickloft.store.backends.folder import Folder
 from tickloft.store.notes import activity
 from tickloft.views.pacing import may_lag
@@ -270,6 +272,15 @@ def test_a_chart_gives_prices_and_overlays_in_percent_from_its_base(loft):
     percent = chart.in_percent("AAA")
     assert percent.columns == ["open", "high", "low", "close", "sma(2)"]
     assert percent["close", "sma(2)"].rows() == [(-20, None), (0, -10), (20, 10), (60, 40)]
+
+
+def test_the_live_demo_has_coverage_and_no_gap_from_its_first_bar(loft):
+    since = (time.time_ns() // MINUTE_NS - 2) * MINUTE_NS
+    with loft.recorder(calendar="24/7") as recorder:
+        recorder.ticks(next(invented_trades({"FAKE/USD": 100.0}, since)))
+        start, end = loft.bars("FAKE/USD", interval="1m")["time"][:2]
+        assert loft.gaps("FAKE/USD", start, end, interval="1m").is_empty()
+        assert loft.coverage(None)["symbol"].to_list() == ["FAKE/USD"]
 
 
 def test_later_prices_of_a_symbol_that_is_not_held_leave_the_total_as_it_was(loft):

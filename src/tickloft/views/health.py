@@ -39,7 +39,8 @@ def coverage_map(selection: Selection) -> pl.DataFrame:
     `missing` counts sessions, and `missing_bars` the holes in series of other intervals than 1d.
     The latter is null where no calendar says which intraday bars to expect.
     """
-    if selection.symbols is None:
+    # The whole map is dear, so it follows versions and not live rows, once there is a version.
+    if selection.symbols is None and selection.state.committed.version.number:
         return _whole_map(selection.state.committed, selection.cache)
     return _map(selection)
 

@@ -33,7 +33,7 @@ export function showActivity() {
         h("div", { class: "row" }, h("b", {}, job.label), h("span", { class: "muted push" }, facts.join(" · "))),
         h("progress", { value: share, "aria-label": job.label }));
     }),
-    !first && h("p", { class: "muted" }, "Nothing is being written. An import or sync shows here while it runs."));
+    !first && h("p", { class: "muted" }, "No import or sync is running."));
 }
 
 /** What failed and has not been put right since, including symbols that never reached the store. */
