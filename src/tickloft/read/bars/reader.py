@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 from functools import cached_property
 from itertools import pairwise
 
@@ -29,6 +29,7 @@ from tickloft.read.scan.merging import side_by_side
 from tickloft.read.scan.projection import KEY_COLUMNS, PLACE
 from tickloft.read.scan.stored import StoredRows
 from tickloft.read.selection import Selection, StoredQuery
+from tickloft.store.state import State, per_state
 
 _DAILY = Shape.bars(DAY)
 _THREADED_ROWS = 200_000
@@ -42,16 +43,24 @@ def bar_query(
     columns: Collection[str] | None = None,
 ) -> StoredQuery | BarQuery:
     """Something to `read()` whole or in `batches()`, sorted by time and symbol."""
-    interval = interval if isinstance(interval, Interval) else Interval.parse(interval)
-    spliced = continuous_among(selection.state, selection.symbols)
-    if adjust == "none" and selection.currency is None and not spliced:
-        derived, symbols = (
-            routes_of(selection.state, interval, adjust, hours).derived,
-            selection.symbols,
-        )
+    state, symbols = selection.state, selection.symbols
+    if adjust == "none" and selection.currency is None and not continuous_among(state, symbols):
+        shape, derived = _table_and_derived(state, interval, hours)
         if not derived or (symbols is not None and derived.isdisjoint(symbols)):
-            return StoredQuery(selection, Shape.bars(interval), columns)
-    return BarQuery(selection, interval, adjust, hours, columns)
+            return StoredQuery(selection, shape, columns)
+    return BarQuery(selection, _parsed(interval), adjust, hours, columns)
+
+
+def _parsed(interval: str | Interval) -> Interval:
+    return interval if isinstance(interval, Interval) else Interval.parse(interval)
+
+
+@per_state
+def _table_and_derived(
+    state: State, interval: str | Interval, hours: str | None
+) -> tuple[Shape, Set[str]]:
+    """An interval's table, and the symbols whose bars are not simply its rows."""
+    return Shape.bars(length := _parsed(interval)), routes_of(state, length, "none", hours).derived
 
 
 class BarQuery:
