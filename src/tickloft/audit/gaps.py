@@ -26,7 +26,7 @@ from tickloft.market.calendars import Calendar, get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, SECOND_NS
 from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST, Span
-from tickloft.read.bars.derive import trading_days
+from tickloft.read.as_of.timing import trading_days
 from tickloft.read.bars.routes import lines_up
 from tickloft.read.contents import series_extents
 from tickloft.read.selection import Selection

@@ -18,7 +18,7 @@ from tickloft.market.actions import changes_nothing
 from tickloft.market.intervals import DAY, DAY_NS, Interval
 from tickloft.market.schema import BAR_VALUES, PRICES, Shape
 from tickloft.market.spans import Bound, Span
-from tickloft.read.bars.derive import trading_days
+from tickloft.read.as_of.timing import trading_days
 from tickloft.read.bars.reader import bar_query
 from tickloft.read.bars.unfinished import under_way
 from tickloft.read.selection import Selection

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, create_model
 
 from tickloft.declarations import REQUIRED, Option, options_of
@@ -52,6 +53,7 @@ class Formatted(Strict):
 
 
 Model = TypeVar("Model", bound=Strict)
+Reply = Callable[[Any], Response]
 
 
 def taking(
@@ -68,6 +70,22 @@ def taking(
         return create_model(model.__name__, __base__=model, **fields)
 
     return extended
+
+
+def endpoint(
+    router: APIRouter, name: str, model: type[Strict], description: str | None = None
+) -> Callable[[Reply], Reply]:
+    """Add an endpoint whose model is made at run time, and so cannot stand in a signature."""
+
+    def add(reply: Reply) -> Reply:
+        def answer(query: Strict) -> Response:
+            return reply(query)
+
+        answer.__annotations__["query"] = Annotated[model, Query()]  # FastAPI reads this
+        router.get(f"/{name}", name=name, description=description or reply.__doc__)(answer)
+        return reply
+
+    return add
 
 
 def _field(option: Option, limit: int | range | None) -> tuple[Any, Any]:
@@ -124,16 +142,6 @@ class Watched(Strict):
     symbols: list[Text] = Field([], max_length=CHART_SYMBOLS, description="Counted in `charted`.")
 
 
-@taking("applied", without=["interval"])
-class History(Strict):
-    pass
-
-
-@taking("applied")
-class Applied(Strict):
-    pass
-
-
 @taking("portfolio")
 class Portfolio(Strict):
     holdings: list[Holding] = Field(
@@ -141,11 +149,6 @@ class Portfolio(Strict):
         description="`shares:currency:instrument`. The currency may be empty. Shares such as "
         "`10@2024-03-08` were counted on that day, and later splits multiply them.",
     )
-
-
-@taking("explain")
-class Explain(Strict):
-    pass
 
 
 @taking("table", without=["name"])
@@ -163,8 +166,3 @@ class Matching(Strict):
     tag: Text | None = None
     offset: int = Field(0, ge=0, le=10**9)
     limit: int = Field(1000, ge=1, le=1000)
-
-
-@taking("chart", symbols=CHART_SYMBOLS, features=12, points=range(10, 5001), count=range(1, 5001))
-class Chart(Strict):
-    pass

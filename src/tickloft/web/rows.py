@@ -15,8 +15,6 @@ from tickloft.web import queries
 from tickloft.web.queries import Formatted, taking
 from tickloft.web.replies import FORMATS, require_room, send_rows
 
-Reply = Callable[[Formatted], Response]
-
 # The endpoints that give just what their verb does.
 _PLAIN = {
     "options": "The rows of options on these underlyings.",
@@ -41,20 +39,12 @@ def row_routes(loft: Loft) -> APIRouter:
     bodies: dict[str, Any] = {media_type: {} for media_type, _ in FORMATS.values()}
     router = APIRouter(tags=["rows"], responses={200: {"content": bodies}})
 
-    def route(verb: str, description: str | None = None) -> Callable[[Reply], Reply]:
-        """Add the endpoint of a verb, which takes that verb's options."""
+    def route(
+        verb: str, description: str | None = None
+    ) -> Callable[[queries.Reply], queries.Reply]:
         limits = {"symbols": _MOST_LATEST} if verb == "latest" else {}
         model = taking(verb, without=["follow", "files"], **limits)(Formatted)
-
-        def add(reply: Reply) -> Reply:
-            def endpoint(query: Formatted) -> Response:
-                return reply(query)
-
-            endpoint.__annotations__["query"] = Annotated[model, Query()]  # FastAPI reads this
-            router.get(f"/{verb}", name=verb, description=description or reply.__doc__)(endpoint)
-            return reply
-
-        return add
+        return queries.endpoint(router, verb, model, description)
 
     def replayed(query: Formatted, **fixed: Any) -> Response:
         arguments = query.arguments() | fixed

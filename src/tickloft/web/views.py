@@ -19,6 +19,7 @@ from tickloft.views.pacing import pace, pulse
 from tickloft.views.portfolio import Holding
 from tickloft.views.zoom import length_of
 from tickloft.web import queries
+from tickloft.web.queries import CHART_SYMBOLS, Strict, endpoint, taking
 from tickloft.web.replies import send_json
 
 _MILLISECOND_NS = 10**6
@@ -29,8 +30,12 @@ def view_routes(loft: Loft) -> APIRouter:
     router = APIRouter(tags=["views"])
     paced = pace(loft._store)
 
-    @router.get("/chart")
-    def chart(query: Annotated[queries.Chart, Query()]) -> Response:
+    limited = taking(
+        "chart", symbols=CHART_SYMBOLS, features=12, points=range(10, 5001), count=range(1, 5001)
+    )
+
+    @endpoint(router, "chart", limited(Strict))
+    def chart(query: Strict) -> Response:
         """Bars for drawing, in the finest interval that fits in `points`."""
         return send_json(_chart_json(loft.chart(**query.arguments())))
 
@@ -65,13 +70,13 @@ def view_routes(loft: Loft) -> APIRouter:
         """Each ticker's permanent name or, if it is unknown, why and what it is now called."""
         return send_json(loft.identify(query.symbols))
 
-    @router.get("/applied")
-    def applied(query: Annotated[queries.Applied, Query()]) -> Response:
+    @endpoint(router, "applied", taking("applied")(Strict))
+    def applied(query: Strict) -> Response:
         """In words, what a read of bars does to a symbol's prices."""
         return send_json(loft.applied(**query.arguments()))
 
-    @router.get("/history")
-    def history(query: Annotated[queries.History, Query()]) -> Response:
+    @endpoint(router, "history", taking("applied", without=["interval"])(Strict))
+    def history(query: Strict) -> Response:
         """A symbol's daily bars with their changes, and what was `applied` to them."""
         how = query.arguments()
         symbol = how.pop("symbol")
@@ -116,8 +121,8 @@ def view_routes(loft: Loft) -> APIRouter:
             }
         )
 
-    @router.get("/explain")
-    def explain(query: Annotated[queries.Explain, Query()]) -> Response:
+    @endpoint(router, "explain", taking("explain")(Strict))
+    def explain(query: Strict) -> Response:
         """The source, revisions and adjustments of one bar."""
         return send_json(vars(loft.explain(**query.arguments())))
 
