@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 Number = TypeVar("Number", float, pl.Expr)
 
-_PARALLEL_ROWS = 100_000  # below this, planning a query costs more than threads save
 # Two threads that make many short NumPy calls spend their time handing the GIL back and forth, so
 # this lock has them take turns.
 _WALKING = threading.Lock()
@@ -74,8 +73,6 @@ def scale(
         factors |= dict.fromkeys(prices, pl.Series(price))
     columns = [column for column in bars.get_columns() if column.name in factors]
     columns = [column for column in columns if column.dtype.is_numeric()]
-    if len(bars) > _PARALLEL_ROWS:
-        return bars.with_columns(pl.col(column.name) * factors[column.name] for column in columns)
     scaled = {column.name: column * factors[column.name] for column in columns}
     return pl.DataFrame([scaled.get(column.name, column) for column in bars.get_columns()])
 
