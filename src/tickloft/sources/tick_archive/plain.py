@@ -120,7 +120,8 @@ def parse_compiled(kernel: ModuleType, columns: Columns, texts: Sequence[bytes])
 
 def parse_with_polars(columns: Columns, texts: Sequence[bytes]) -> Parsed | None:
     """The members' rows, with stamps in milliseconds. None unless every row is plain."""
-    schema = {name: _TYPES.get(name, pl.String) for name in columns.names}
+    types = {name: dtype for name, dtype in _TYPES.items() if name in columns.kept}
+    schema = {name: types.get(name, pl.String) for name in columns.names}
     # A row of zeros takes the place of each header, to show where each member begins.
     zeros = b",".join([b"0"] * len(schema)) + b"\n"
     text = zeros.join([b"", *(memoryview(text)[len(columns.header) :] for text in texts)])
@@ -153,5 +154,14 @@ def _typed(column: pl.Series) -> pl.Series:
     if column.name == "time":
         return (column * 10**6).cast(TICKS.time_type)
     if column.name in FEW_VALUES:
-        return column.cast(pl.Enum(column.unique().cast(pl.String).drop_nulls().sort()))
+        return _as_enum(column)
     return column if column.name in NUMBERS else type_text(column)
+
+
+def _as_enum(column: pl.Series) -> pl.Series:
+    """A cast would look up the text of every row."""
+    distinct = column.unique().drop_nulls()
+    codes, texts = distinct.to_physical().to_numpy(), distinct.cast(pl.String)
+    places = np.zeros(codes.max(initial=0) + 1, np.uint32)
+    places[codes] = np.arange(len(codes))
+    return texts.cast(pl.Enum(texts.sort())).gather(as_rows(places).gather(column.to_physical()))
