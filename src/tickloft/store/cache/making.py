@@ -18,7 +18,7 @@ from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import slice_order, sort_runs, sorted_run_starts, stamps, time_slices
 from tickloft.kernels.packing import Array, narrowest, pack
 from tickloft.kernels.threads import ahead, threads_for
-from tickloft.market.schema import BOOK, CONTRACT, INSTRUMENT
+from tickloft.market.schema import CONTRACT, INSTRUMENT
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.store.cache.checkpoints import make_checkpoints
 from tickloft.store.cache.segments import BY_SYMBOL, BY_TIME, Segment, Segments
@@ -73,10 +73,11 @@ def copy_written(store: Store, before: State, after: State) -> None:
     with suppress(StoreError):  # the write is done, and a read reports any damage
         if not _has_large_table(after):
             return
-        make_checkpoints(before.table(BOOK.table), after.table(BOOK.table), store.cache)
         was_large = _has_large_table(before)
         for shape in after.shapes:
             old, new = before.table(shape.table), after.table(shape.table)
+            if shape.cumulative:
+                make_checkpoints(old, new, store.cache)
             if was_large:
                 found = _written_segments(store, old, new)
             else:
