@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -133,11 +133,25 @@ def extent(spans: pl.DataFrame) -> tuple[int, int]:
     return int(spans["first"].to_numpy().min()), int(spans["last"].to_numpy().max()) + 1
 
 
+def stored_keys(table: Table, spans: pl.DataFrame, low: int, high: int) -> list[str]:
+    """The sorted keys of these spans that may have stored rows in [low, high).
+
+    Files record only a range of keys, so they would all be searched for a symbol that is new.
+    """
+    if not table.overlapping(low, high):
+        return []
+    extents = table.extents_of(sorted_keys(spans))
+    return extents.filter(pl.col("first") < high, pl.col("last") >= low)["instrument"].to_list()
+
+
 def plan_windows(
-    table: Table, rows: IncomingRows, keys: list[str], low: int, high: int, step: int = 1
+    table: Table, rows: IncomingRows | None, keys: list[str], low: int, high: int, step: int = 1
 ) -> list[tuple[int, int]]:
-    """Windows over [low, high) in which both the incoming and the stored rows fit in memory."""
-    edges: Iterable[int] = rows.edges()
+    """Windows over [low, high) in which both the incoming and the stored rows fit in memory.
+
+    They meet only at multiples of `step`.
+    """
+    edges = rows.edges() if rows else []
     stored = [start for start, _ in bounded_windows(table, 2 * FILE_ROWS, low, high, keys)]
     inside = {edge // step * step for edge in (*edges, *stored[1:])}
     return list(pairwise([low, *sorted(edge for edge in inside if low < edge < high), high]))

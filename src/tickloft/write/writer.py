@@ -83,12 +83,12 @@ class Writer:
         # The changes that the feeds listed, which the caller applies.
         self.ticker_changes: list[TickerChange] = []
         self._seams = SplitFinder()
-        self._options, self._report = options, Report()
+        self.options, self._report = options, Report()
         self.unseen = set(options.only or ())  # the names in `only` that no input has had yet
         self._containers = {
             outer for name in options.only or () for outer in _with_containers(name)
         }
-        self._show: Callable[[str], str] = printable
+        self.name_of: Callable[[str], str] = printable  # an input's name as reports show it
         self._batches: list[Batch] = []
         self._unread: Failures = {}  # the inputs since the last flush that could not be read
         self._written: dict[str, pl.Series] = {}  # table -> the keys that were given rows there
@@ -98,10 +98,6 @@ class Writer:
         self._corrected: set[str] = set()
 
     @property
-    def options(self) -> WriteOptions:
-        return self._options
-
-    @property
     def report(self) -> Report:
         """A copy of the report. It leaves out feeds that are only queued."""
         report = self._report
@@ -109,9 +105,9 @@ class Writer:
 
     def wants(self, name: str) -> bool:
         """Whether the option `only` names this input, something in it, or what it lies in."""
-        if (only := self._options.only) is None:
+        if (only := self.options.only) is None:
             return True
-        name = self._show(name)
+        name = self.name_of(name)
         self.unseen.discard(name)
         return name in self._containers or not only.isdisjoint(_with_containers(name))
 
@@ -121,11 +117,11 @@ class Writer:
     def add(self, *feeds: Feed | Failure) -> None:
         """Queue feeds. A replace waits for `flush`, as it must know all of its inputs."""
         for feed in feeds:
-            self._unread |= self._queue(self._batches, feed, self._options)
+            self._unread |= self._queue(self._batches, feed, self.options)
         batches = self._batches
         # A batch is complete once the next begins, unless the two share an input.
         complete = len(batches) > 1 and set(batches[-1].names).isdisjoint(batches[-2].names)
-        if complete and not self._options.replace:
+        if complete and not self.options.replace:
             self._batches = batches[:-1]
             self.flush()
             self._batches = batches[-1:]
@@ -134,16 +130,16 @@ class Writer:
         """Store what was queued, so that `pending.state` and `report` include it."""
         batches, unread = self._batches, self._unread
         self._batches, self._unread = [], {}
-        self._report.failures |= self._store_batches(batches, unread, self._options)
+        self._report.failures |= self._store_batches(batches, unread, self.options)
 
     def settle(self) -> None:
         """Flush before inputs that bypass the queue, unless a replace must wait for the rest."""
-        if not self._options.replace:
+        if not self.options.replace:
             self.flush()
 
     def write(self, *feeds: Feed, options: WriteOptions | None = None) -> Failures:
         """Store feeds now. Gives the inputs that failed, for the caller to report."""
-        options, batches, unread = options or self._options, list[Batch](), Failures()
+        options, batches, unread = options or self.options, list[Batch](), Failures()
         for feed in feeds:
             unread |= self._queue(batches, feed, options)
         return self._store_batches(batches, unread, options)
@@ -198,18 +194,17 @@ class Writer:
     @contextmanager
     def showing(self, show: Callable[[str], str]) -> Iterator[None]:
         """Within the block, `show` respells the names of inputs in reports and versions."""
-        self._show = lambda text: printable(show(text))
+        self.name_of = lambda text: printable(show(text))
         try:
             yield
         finally:
-            self._show = printable
-
-    def name_of(self, name: str) -> str:
-        return self._show(name)
+            self.name_of = printable
 
     def note(self, *notes: str) -> None:
         if notes:
-            self._report.notes = list(dict.fromkeys([*self._report.notes, *map(self._show, notes)]))
+            self._report.notes = list(
+                dict.fromkeys([*self._report.notes, *map(self.name_of, notes)])
+            )
 
     def fail(self, name: str, error: Exception) -> None:
         """Report an input that was refused before it became a feed."""
@@ -269,7 +264,9 @@ class Writer:
             batches.append(batch)
         rows = chunks if first is None else chain([first], chunks)
         try:
-            batch.add(feed, [*map(self._show, feed.names)], rows, self.pending.state, self.on_rows)
+            batch.add(
+                feed, [*map(self.name_of, feed.names)], rows, self.pending.state, self.on_rows
+            )
         except InputError as error:
             batch.failures |= self._shown(feed.names, error)
             return self._shown(feed.names, error)
@@ -365,7 +362,7 @@ class Writer:
             self._written[unit.shape.table] = keys
 
     def _shown(self, names: Sequence[str], error: Exception) -> Failures:
-        return dict.fromkeys(map(self._show, names), respelt(error, self._show))
+        return dict.fromkeys(map(self.name_of, names), respelt(error, self.name_of))
 
 
 def _with_containers(name: str) -> list[str]:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from datetime import date
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
@@ -106,7 +105,6 @@ class ArchiveImport:
         self._executor = cluster or writer.pool
         self._ahead = cluster.ahead if cluster else 2 * WORKERS
         self._running: deque[_Running] = deque()
-        self._scratch = writer.scratch
         self._replaced: dict[date, set[str]] = {}  # the keys whose ticks of a day were replaced
 
     def run(self, archives: Iterable[TickArchive]) -> None:
@@ -129,13 +127,11 @@ class ArchiveImport:
     def _start_archive(self, archive: TickArchive, finished: dict[str, int]) -> None:
         writer = self._writer
         try:
-            size, listed = archive.size, list(archive.days(self._scratch))
-        except (InputError, OSError) as error:
-            cause = (
-                error if isinstance(error, InputError) else InputError(f"{archive.path}: {error}")
-            )
-            writer.fail(str(archive.path), cause)
-            return
+            size, listed = archive.size, list(archive.days(writer.scratch))
+        except InputError as error:
+            return writer.fail(str(archive.path), error)
+        except OSError as error:
+            return writer.fail(str(archive.path), InputError(f"{archive.path}: {error}"))
         listed = [day for day in listed if writer.wants(day.name)]
         for number, day in enumerate(listed):
             weight = size * (number + 1) // len(listed) - size * number // len(listed)
@@ -164,7 +160,7 @@ class ArchiveImport:
 
     def _delete_unused_tars(self) -> None:
         in_use = {running.day.container for running in self._running}
-        for path in set(Path(self._scratch).glob("*.tar")) - in_use:
+        for path in set(self._writer.scratch.glob("*.tar")) - in_use:
             path.unlink()
 
     def _finish_day(self) -> None:
@@ -232,11 +228,7 @@ def _replacing_once(unit: Unit, replaced: set[str]) -> list[Unit]:
     """Split a unit so that keys whose day this import has already replaced are only added to."""
     assert unit.rows is not None
     rows, units = unit.rows.take(EARLIEST, LATEST), []
-    again = (
-        pl.col(INSTRUMENT)
-        .cast(pl.String)
-        .is_in(pl.Series(list(replaced), dtype=pl.String).implode())
-    )
+    again = pl.col(INSTRUMENT).cast(pl.String).is_in(list(replaced))
     for (cleared,), part in rows.group_by(again, maintain_order=True):
         own = SortedRows(part)
         units.append(replace(unit, spans=own.spans, rows=own, cleared=cleared))
@@ -263,12 +255,8 @@ def _outdated(base: State, now: State, keys: list[str], staged: Staged) -> bool:
     for shape in _SHAPES:
         # In any zone, a trading day's date is the UTC date of its midpoint.
         shift = DAY_NS // 2 if shape.dated else 0
-        low, high = (
-            (staged.reach[0] + shift) // shape.unit_ns,
-            (staged.reach[1] - shift - 1) // shape.unit_ns + 1,
-        )
-        if shape.dated:
-            low, high = low, max(high, low + 1)
+        low = (staged.reach[0] + shift) // shape.unit_ns
+        high = max((staged.reach[1] - shift - 1) // shape.unit_ns, low) + 1
         before, after = base.table(shape.table), now.table(shape.table)
         if before.overlapping(low, high, keys) != after.overlapping(low, high, keys):
             return True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import date
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from tickloft.sources.boursorama.finding import SnapshotFiles
 from tickloft.sources.boursorama.markets import PEA_PME, market_of
 from tickloft.sources.tabular import ReadOptions
 from tickloft.write.identity.checks import remember_instruments
-from tickloft.write.staging import ROW_KEY
+from tickloft.write.staging import ROW_KEY, STAMP
 from tickloft.write.writer import Writer
 
 _BATCH_ROWS = 2_000_000
@@ -45,7 +44,7 @@ def import_snapshots(
     by_day = listing.days()
     if not by_day:
         return
-    companies, cleaner = _Companies(writer, by_day[0][0].clock.date()), DayCleaner()
+    companies, cleaner = _Companies(writer), DayCleaner()
     foreign = _foreign_symbols(writer)
     batch: list[CleanedDay] = []
     # Unpickling holds the GIL, so extra threads are there to decompress other files meanwhile.
@@ -57,7 +56,7 @@ def import_snapshots(
             batch.append(_without(writer, cleaner.clean(board), foreign))
         on_bytes(sum(snapshot.size for snapshot in snapshots))
         if snapshots is by_day[-1] or sum(len(day.ticks) for day in batch) > _BATCH_ROWS:
-            companies.add(_store(writer, _whole_days(writer, batch)))
+            companies.add(_store(writer, [day for day in batch if _covers_stored(writer, day)]))
             # A company's latest name is known only at the end, but each commit needs a name.
             companies.store(final=snapshots is by_day[-1])
             writer.checkpoint()
@@ -92,40 +91,30 @@ def _without(writer: Writer, day: CleanedDay, foreign: set[str]) -> CleanedDay:
     )
 
 
-def _whole_days(writer: Writer, days: list[CleanedDay]) -> list[CleanedDay]:
-    """The days that can be stored. The others are reported as failures.
+def _covers_stored(writer: Writer, day: CleanedDay) -> bool:
+    """Whether a day's files cover all that is stored of it. If not, it is reported as a failure.
 
-    Volume is a running total from the day's start, so the files given for a day must cover all
-    that is already stored of it.
+    Volume is a running total from the day's start, so a day cannot be added to in parts.
     """
-    table = writer.pending.state.table(TICKS.table)
-    paris, whole = get_calendar("XPAR"), []
-    for day in days:
-        low, high = (paris.day_start(day_number(day.day) + n) for n in (0, 1))
-        if table.overlapping(low, high):
-            keys = writer.keys().assign(day.ticks)[INSTRUMENT].unique().sort().to_list()
-            stamp = pl.col("time").to_physical()
-            given = stamp.is_between(day.first - _ROUND_NS, day.last + _ROUND_NS)
-            beyond = table.collect(table.scan(low, high, keys).filter(~given).head(1))
-            if len(beyond):
-                ticker = writer.keys().ticker(beyond[INSTRUMENT][0])
-                cause = (
-                    f"{day.name}: {ticker} already has prices from earlier or later "
-                    "that day; import all of a day's snapshots together"
-                )
-                writer.fail(day.name, ConflictError(cause))
-                continue
-        if not writer.options.replace and (
-            symbol := _changed_bar_without_ticks(writer, day, low, high)
-        ):
+    table, cause = writer.pending.state.table(TICKS.table), None
+    low, high = (get_calendar("XPAR").day_start(day_number(day.day) + n) for n in (0, 1))
+    if table.overlapping(low, high):
+        keys = writer.keys().assign(day.ticks)[INSTRUMENT].unique().sort().to_list()
+        given = STAMP.is_between(day.first - _ROUND_NS, day.last + _ROUND_NS)
+        for key in table.collect(table.scan(low, high, keys).filter(~given).head(1))[INSTRUMENT]:
             cause = (
-                f"{day.name}: would change the bar of {symbol}, whose snapshots were not kept; "
-                "give all of the day's snapshots, with `replace=True`"
+                f"{writer.keys().ticker(key)} already has prices from earlier or later that day; "
+                "import all of a day's snapshots together"
             )
-            writer.fail(day.name, ConflictError(cause))
-            continue
-        whole.append(day)
-    return whole
+    settled = cause or writer.options.replace
+    if not settled and (symbol := _changed_bar_without_ticks(writer, day, low, high)):
+        cause = (
+            f"would change the bar of {symbol}, whose snapshots were not kept; "
+            "give all of the day's snapshots, with `replace=True`"
+        )
+    if cause:
+        writer.fail(day.name, ConflictError(f"{day.name}: {cause}"))
+    return not cause
 
 
 def _changed_bar_without_ticks(writer: Writer, day: CleanedDay, low: int, high: int) -> str | None:
@@ -176,21 +165,15 @@ class _Company:
 class _Companies:
     """Collects each company's name and lists from the days, for the table `instruments`."""
 
-    def __init__(self, writer: Writer, first_day: date) -> None:
+    def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._known: dict[str, _Company] = {}
-        self._stored_until = self._last_stored_days(day_number(first_day))
-
-    def _last_stored_days(self, since: int) -> dict[str, int]:
-        state, found = self._writer.pending.state, []
+        # Each key's last stored day. Older snapshots must not bring back an older name.
+        self._stored_until: dict[str, int] = {}
         for shape in (TICKS, Shape.bars(DAY)):
-            table, per_day = state.table(shape.table), DAY_NS // shape.unit_ns
-            if table.overlapping(since * per_day):
-                day = pl.col("time").to_physical().max().cast(pl.Int64) // per_day
-                found += table.collect(
-                    table.scan(since * per_day).group_by(INSTRUMENT).agg(day)
-                ).rows()
-        return dict(sorted(found))
+            for key, _, last, _ in writer.pending.state.extents(shape).rows():
+                day = last * shape.unit_ns // DAY_NS
+                self._stored_until[key] = max(day, self._stored_until.get(key, day))
 
     def add(self, days: list[CleanedDay]) -> None:
         for day in days:

@@ -13,7 +13,6 @@ from tickloft.sources.boursorama.finding import is_page_snapshot
 from tickloft.sources.buckets import RemoteFile, showing_urls
 from tickloft.sources.discover import Input
 from tickloft.sources.feed import Failure
-from tickloft.write.writer import Writer
 
 _BATCH_BYTES = 4 * 2**30
 _DOWNLOADS = 16
@@ -28,14 +27,6 @@ def downloaded(
             with threads.pool(_DOWNLOADS, "download") as pool:
                 local = list(pool.map(partial(_download, Path(folder)), batch))
             yield local, showing_urls(Path(folder))
-
-
-def downloaded_for(writer: Writer, inputs: list[Input]) -> Iterator[list[Input]]:
-    """`downloaded`, with the URLs in the writer's report and versions."""
-    writer.scratch.mkdir(exist_ok=True)
-    for batch, show in downloaded(inputs, writer.scratch):
-        with writer.showing(show):
-            yield batch
 
 
 def _batches(inputs: list[Input]) -> Iterator[list[Input]]:

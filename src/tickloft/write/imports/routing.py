@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -107,11 +107,6 @@ def _import_inputs(
 
     expect(status.bytes_total)
     writer.on_rows = lambda rows: advance(rows=rows)
-    batches: Iterable[list[Input]] = [inputs]
-    if any(isinstance(getattr(item, "path", None), str) for item in inputs):  # some are URLs
-        from tickloft.write.imports.remote_files import downloaded_for
-
-        batches = downloaded_for(writer, inputs)
     with ExitStack() as stack:
         cluster = None
         if executor is not None:
@@ -120,8 +115,14 @@ def _import_inputs(
             cluster = stack.enter_context(
                 checked_cluster(executor, writer.pending.state.folder, inputs)
             )
-        for batch in batches:
-            _route(writer, batch, reading, advance, cluster, sift)
+        if not any(isinstance(getattr(item, "path", None), str) for item in inputs):  # no URLs
+            return _route(writer, inputs, reading, advance, cluster, sift)
+        from tickloft.write.imports.remote_files import downloaded
+
+        writer.scratch.mkdir(exist_ok=True)
+        for batch, show in downloaded(inputs, writer.scratch):
+            with writer.showing(show):
+                _route(writer, batch, reading, advance, cluster, sift)
 
 
 def _route(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import polars as pl
 
@@ -30,9 +29,9 @@ from tickloft.write.staging import (
     as_text,
     extent,
     plan_windows,
+    stored_keys,
     within,
 )
-from tickloft.write.staging import sorted_keys as keys_of
 
 OLDER = "_older"  # marks incoming rows of an older download than the stored one
 _ROUNDING = 2e-4  # an older bar that differs by more than this is mentioned in the report
@@ -78,15 +77,11 @@ class BarUpsert:
         self._first_shared: list[pl.DataFrame] = []
         self.written_back: dict[int, Exception] = {}  # by SOURCE
 
-    @cached_property
-    def _keys(self) -> list[str]:
-        return keys_of(self._spans)
-
     def stage(self, mapper: Mapper = map) -> Staged:
         low, high = (EARLIEST, LATEST) if self.replacing else extent(self._spans)
-        keys = self._keys if self.table.overlapping(low, high) else []
+        self._keys = stored_keys(self.table, self._spans, low, high)
         staged = Staged(extras={self.shape.table: self.columns.extras})
-        windows = plan_windows(self.table, self.rows, keys, low, high)
+        windows = plan_windows(self.table, self.rows, self._keys, low, high)
         for part in mapper(self._window, in_slabs(self.rows, self.table, windows)):
             staged.extend(part)
         self._check_identity(staged)
@@ -108,7 +103,7 @@ class BarUpsert:
             self.write.ids, pl.lit(self.origin, pl.Int32).alias(ORIGIN)
         )
         written = incoming.select(*ROW_KEY, *self.columns.given, WRITE, ORIGIN)
-        if self.table.overlapping(*window):
+        if self.table.overlapping(*window, self._keys):
             stored = self.table.collect(self.table.scan(*window, self._keys, located=True))
             if len(stored):
                 written = self._merge(as_text(incoming), stored, staged)
@@ -161,7 +156,6 @@ class BarUpsert:
 
     def _supplied_wins(self, both: pl.DataFrame, replaced: pl.Expr, lacking: list[str]) -> pl.Expr:
         """Whether a supplied bar supersedes the stored one. Also records how the closes compare."""
-
         changed = (pl.col(name).ne_missing(_old(name)) for name in self.columns.given)
         differs = pl.any_horizontal(False, *changed)
         fixed = _old(ORIGIN) == Origin.FIXED

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -15,10 +14,18 @@ from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import MINUTE_NS
 from tickloft.market.schema import INSTRUMENT, ORIGIN, PRICES, TICKS, Origin
 from tickloft.sources.feed import SOURCE
-from tickloft.store.files.windows import bounded_windows
 from tickloft.store.state import State
-from tickloft.store.tables import FILE, FILE_ROWS
-from tickloft.write.staging import DAYS, MINUTES, ROW_KEY, STAMP, as_text, extent, sorted_keys
+from tickloft.store.tables import FILE
+from tickloft.write.staging import (
+    DAYS,
+    MINUTES,
+    ROW_KEY,
+    STAMP,
+    as_text,
+    extent,
+    plan_windows,
+    sorted_keys,
+)
 
 _KEY_AS_TEXT = pl.col(INSTRUMENT).cast(pl.String)
 
@@ -91,9 +98,8 @@ class DayBuilder:
         """Windows of whole minutes, before and after the touched ones, that hold stored ticks."""
         (first, stop), (low, high) = self.extent, self._touched
         for start, end in ((first, low), (high, stop)) if self._rereading else ():
-            windows = list(bounded_windows(self._ticks, FILE_ROWS, start, end, self._rereading))
-            if windows and start < end:
-                yield from whole_minutes(windows, start, end)
+            if start < end and self._ticks.overlapping(start, end, self._rereading):
+                yield from plan_windows(self._ticks, None, self._rereading, start, end, MINUTE_NS)
 
     def _extend_stored_bars(self, ticks: pl.DataFrame) -> list[pl.DataFrame]:
         """The stored daily bars and the parts that the new ticks add to them.
@@ -148,12 +154,6 @@ class DayBuilder:
         )
         fixed = table.collect(rows.select(*ROW_KEY, *MINUTES.values))
         return fixed if len(fixed) else None
-
-
-def whole_minutes(windows: list[tuple[int, int]], low: int, high: int) -> list[tuple[int, int]]:
-    """Windows of about these sizes that cover [low, high) and cut no minute in two."""
-    inner = {start // MINUTE_NS * MINUTE_NS for start, _ in windows[1:]}
-    return list(pairwise([low, *sorted(edge for edge in inner if low < edge < high), high]))
 
 
 def with_changed_minutes(

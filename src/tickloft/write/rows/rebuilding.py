@@ -13,16 +13,15 @@ from tickloft.market.schema import INSTRUMENT, ORIGIN, TICKS, WRITE, Origin, Sha
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.sources.feed import SOURCE
 from tickloft.store.files.edits import Edit
-from tickloft.store.files.windows import bounded_windows
 from tickloft.store.state import State
-from tickloft.store.tables import FILE, FILE_ROWS, ROW
+from tickloft.store.tables import FILE, ROW
 from tickloft.store.transaction import Transaction
 from tickloft.write.identity.checks import Labels, mark_from_ticks, remember_series
 from tickloft.write.identity.moving import Move, forget_empty_series, move_rows
 from tickloft.write.options import WriteOptions
-from tickloft.write.rows.day_bars import whole_minutes, with_changed_minutes
+from tickloft.write.rows.day_bars import with_changed_minutes
 from tickloft.write.rows.tick_bars import BarBuilder
-from tickloft.write.staging import DAYS, MINUTES, ROW_KEY, Staged, Write, sorted_keys
+from tickloft.write.staging import DAYS, MINUTES, ROW_KEY, Staged, Write, plan_windows, sorted_keys
 from tickloft.write.unit import Unit
 
 _FROM_KEPT_TICKS = pl.col(ORIGIN) == Origin.TICKS
@@ -65,25 +64,19 @@ def rebuild_bars(
     if not also_unbuilt:
         spans = spans.join(pl.concat(dropped.values()), on=INSTRUMENT, how="semi")
     if len(spans):
-        _build(
-            pending,
-            spans.select(pl.lit(0, pl.UInt32).alias(SOURCE), INSTRUMENT, "first", "last"),
-            shapes,
-        )
+        _build(pending, spans, shapes)
     for shape, rows in dropped.items():
         forget_empty_series(pending, shape, rows[INSTRUMENT].to_list())
 
 
 def _build(pending: Transaction, spans: pl.DataFrame, shapes: Sequence[Shape]) -> None:
     state, keys, staged = pending.state, sorted_keys(spans), Staged()
+    spans = spans.select(pl.lit(0, pl.UInt32).alias(SOURCE), INSTRUMENT, "first", "last")
     names = ["the stored ticks"]
     write = Write(names, pending.write_ids(names), WriteOptions())
-    builder, ticks = (
-        BarBuilder(state, Unit(TICKS, write, Labels(), spans)),
-        state.table(TICKS.table),
-    )
-    windows = list(bounded_windows(ticks, FILE_ROWS, *builder.minutes, keys))
-    for window in whole_minutes(windows, *builder.minutes):
+    builder = BarBuilder(state, Unit(TICKS, write, Labels(), spans))
+    ticks = state.table(TICKS.table)
+    for window in plan_windows(ticks, None, keys, *builder.minutes, MINUTE_NS):
         rows = by_symbol(ticks.collect(ticks.scan(*window, keys, located=True)))
         minutes = builder.stage_minutes(rows, *window)
         if MINUTES in shapes:
@@ -177,11 +170,9 @@ def follow_changed_minutes(pending: Transaction, before: State, spans: pl.DataFr
             for minutes in (state.table(MINUTES.table) for state in (before, pending.state))
         )
         changed = with_changed_minutes(days, old, new, calendar)
-        changed = changed.join(days, [*ROW_KEY, *DAYS.values], "anti", nulls_equal=True).sort(
-            ROW_KEY
-        )
+        changed = changed.join(days, [*ROW_KEY, *DAYS.values], "anti", nulls_equal=True)
         if len(changed):
             edit.drop(changed)
             write = pl.lit(pending.write_ids(names), pl.Int64).alias(WRITE)
-            edit.add(table, changed.drop(FILE, ROW).with_columns(write))
+            edit.add(table, changed.drop(FILE, ROW).with_columns(write).sort(ROW_KEY))
     pending.state = edit.apply(pending.state)

@@ -18,7 +18,7 @@ from tickloft.write.adjusted.dividend_units import keep_dividend_yields
 from tickloft.write.batch import Batch
 from tickloft.write.identity.checks import Labels
 from tickloft.write.options import WriteOptions
-from tickloft.write.rows.spool import NoRows
+from tickloft.write.rows.spool import SortedRows
 from tickloft.write.staging import DAYS, Write
 from tickloft.write.unit import Unit
 
@@ -62,7 +62,9 @@ class Replacement:
                 joined = joined.filter(pl.col("symbol").is_in(stored["instrument"].implode()))
                 sampled = self._sampled(shape)
                 for (samples,), part in joined.group_by(pl.col("symbol").is_in(sampled)):
-                    rows = NoRows(shape.schema, part)
+                    rows = SortedRows(
+                        pl.DataFrame(schema={**shape.schema, SOURCE: pl.UInt32}), part
+                    )
                     yield Unit(shape, write, Labels(), part, rows, makes_bars=not samples)
 
     def plan(self, unit: Unit, batch: Batch) -> Unit:

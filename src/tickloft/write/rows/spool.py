@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
@@ -59,16 +59,17 @@ class IncomingRows(Protocol):
 
 
 class SortedRows:
-    """One input's rows, in memory and already sorted."""
+    """One input's rows, in memory and already sorted.
 
-    def __init__(self, frame: pl.DataFrame) -> None:
-        self._frame = frame
-        self.schema = frame.schema
-        starts = run_starts(frame[INSTRUMENT])
-        self.spans = _spans(
-            frame, frame[INSTRUMENT][as_rows(starts)], np.append(starts, len(frame))
-        )
-        self._low, self._high = _reach(self.spans)
+    Without any rows, it needs to be given `spans`, which a replace then empties.
+    """
+
+    def __init__(self, frame: pl.DataFrame, spans: pl.DataFrame | None = None) -> None:
+        if spans is None:
+            starts = run_starts(frame[INSTRUMENT])
+            spans = _spans(frame, frame[INSTRUMENT][as_rows(starts)], np.append(starts, len(frame)))
+        self._frame, self.schema, self.spans = frame, frame.schema, spans
+        self._low, self._high = _reach(spans)
 
     def edges(self) -> list[int]:
         return []
@@ -79,20 +80,7 @@ class SortedRows:
         return self._frame.filter(pl.col("time").to_physical().is_between(low, high, "left"))
 
 
-class NoRows:
-    """Spans that hold nothing, so that writing them as a replacement empties them."""
-
-    def __init__(self, schema: Mapping[str, pl.DataType], spans: pl.DataFrame) -> None:
-        self.schema, self.spans = pl.Schema({**schema, SOURCE: pl.UInt32()}), spans
-
-    def edges(self) -> list[int]:
-        return []
-
-    def take(self, low: int, high: int) -> pl.DataFrame:
-        return self.schema.to_frame()
-
-
-class _SortedRows(NamedTuple):
+class _Sealed(NamedTuple):
     """Rows sorted by (key, time), without the key column. `starts` locates each key's run."""
 
     rows: pl.DataFrame
@@ -123,7 +111,7 @@ class Spool:
         self._scratch = scratch
         self._waiting: list[pl.DataFrame] = []
         self._waiting_rows = self._waiting_bytes = 0
-        self._pieces: list[_SortedRows] = []
+        self._pieces: list[_Sealed] = []
         self._spans: list[pl.DataFrame] = []
         self._held = 0
         self._spilled: list[Path] = []
@@ -163,7 +151,7 @@ class Spool:
         return _SpoolRows(self, sources)
 
     @cached_property
-    def dictionary(self) -> tuple[pl.Series, list[tuple[_SortedRows, Integers]]]:
+    def dictionary(self) -> tuple[pl.Series, list[tuple[_Sealed, Integers]]]:
         """All keys, sorted, and each piece with the positions of its keys among them."""
         if len(self._pieces) == 1:
             piece = self._pieces[0]
@@ -179,11 +167,7 @@ class Spool:
             return
         if len({chunk.schema[INSTRUMENT] for chunk in chunks}) > 1:
             chunks = [chunk.cast({INSTRUMENT: pl.String}) for chunk in chunks]
-        rows = (
-            pl.concat(chunk.select(self.schema.names()) for chunk in chunks)
-            if chunks[1:]
-            else chunks[0]
-        )
+        rows = pl.concat(chunk[self.schema.names()] for chunk in chunks)
         del chunks
         codes, keys = encode_symbols(rows[INSTRUMENT])
         rows = rows.drop(INSTRUMENT).rechunk()
@@ -198,7 +182,7 @@ class Spool:
         self._held += int(rows.estimated_size())
         held = self._spill(rows) if self._held > _HELD_BYTES else rows
         sample = times[_scattered(len(times))].astype(np.int64)
-        self._pieces.append(_SortedRows(held, keys, starts, *_reach(spans), sample))
+        self._pieces.append(_Sealed(held, keys, starts, *_reach(spans), sample))
 
     def _spill(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The same rows, mapped from a file."""
@@ -254,9 +238,7 @@ class _SpoolRows:
             band._band = edges
             yield band
 
-    def _runs(
-        self, low: int, high: int
-    ) -> Iterator[tuple[_SortedRows, Integers, Integers, Integers]]:
+    def _runs(self, low: int, high: int) -> Iterator[tuple[_Sealed, Integers, Integers, Integers]]:
         """Each piece in [low, high), its keys' positions among all, and their starts and stops."""
         for piece, positions in self._pieces:
             if piece.first < high and piece.last >= low:

@@ -19,16 +19,12 @@ from tickloft.store.state import State
 from tickloft.store.tables import FILE
 from tickloft.write.rows.bars import BarUpsert
 from tickloft.write.rows.day_bars import DayBuilder
-from tickloft.write.rows.spool import IncomingRows, NoRows, SortedRows
+from tickloft.write.rows.spool import SortedRows
 from tickloft.write.staging import DAYS, MINUTES, ROW_KEY, Staged, extent, sorted_keys, within
 from tickloft.write.unit import Unit
 
 CROWDED_ROWS = 100_000  # fewer stored ticks are as quickly read again
-
-
-@lru_cache(maxsize=32)
-def _conditions(text: str) -> ConditionTable:
-    return ConditionTable.from_text(text)
+_conditions = lru_cache(maxsize=32)(ConditionTable.from_text)
 
 
 class BarBuilder:
@@ -41,8 +37,7 @@ class BarBuilder:
         self._state, self._unit, spans = state, unit, unit.spans
         first, stop = extent(spans)
         self.minutes = _widened(first, stop, MINUTE_NS)
-        per_minute = MINUTE_NS // MINUTES.unit_ns
-        self._minute_spans = spans.with_columns(pl.col("first", "last") // MINUTE_NS * per_minute)
+        self._minute_spans = spans.with_columns(_minute_of(pl.col("first", "last")))
         # Symbols that share a calendar and a condition table are built together.
         self._markets: list[tuple[list[str], ConditionTable | None, DayBuilder | None]] = []
         reaches = list(self.minutes)
@@ -69,9 +64,7 @@ class BarBuilder:
         firsts = self._unit.spans.group_by(INSTRUMENT).agg(new=pl.min("first"))
         lasts = state.extents(TICKS, sorted(plain)).select("last", symbol="instrument")
         keys = firsts.join(lasts, INSTRUMENT).filter(pl.col("last") < pl.col("new"))
-        minute = (pl.col("last") // MINUTE_NS * (MINUTE_NS // MINUTES.unit_ns)).cast(
-            MINUTES.time_type
-        )
+        minute = _minute_of(pl.col("last")).cast(MINUTES.time_type)
         table, unit = state.table(MINUTES.table), MINUTES.unit_ns
         if keys.is_empty() or not set(BAR_COLUMNS) <= table.columns.keys():
             return set()
@@ -138,13 +131,18 @@ class BarBuilder:
         write, replaces = self._unit.write, self._unit.replaces_ticks
         if spans.is_empty() or (bars.is_empty() and not replaces):
             return Staged()
-        rows: IncomingRows = SortedRows(bars) if len(bars) else NoRows(bars.schema, spans)
+        rows = SortedRows(bars, None if len(bars) else spans)
         origin = Origin.TICKS if write.options.keep_ticks else Origin.DISCARDED_TICKS
         write = write if replaces else write.without_replace()
         rebuilt = spans if replaces else None
         staged = BarUpsert(self._state, shape, rows, write, origin, rebuilt=rebuilt).stage()
         staged.bars_built, staged.stored, staged.already_there = staged.stored, 0, 0
         return staged
+
+
+def _minute_of(stamp: pl.Expr) -> pl.Expr:
+    """The stamp of the minute bar that holds a tick."""
+    return stamp // MINUTE_NS * (MINUTE_NS // MINUTES.unit_ns)
 
 
 def _widened(low: int, high: int, step: int) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from tickloft.errors import Answer, ConflictError, InputError
 from tickloft.kernels.order import by_symbol
 from tickloft.kernels.threads import Mapper
 from tickloft.market.intervals import MINUTE_NS
-from tickloft.market.schema import BOOK, DELETED, INSTRUMENT, TICKS, WRITE
+from tickloft.market.schema import DELETED, INSTRUMENT, TICKS, WRITE
 from tickloft.sources.feed import LINE, SOURCE
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, ROW
@@ -37,6 +37,7 @@ from tickloft.write.staging import (
     extent,
     plan_windows,
     sorted_keys,
+    stored_keys,
     within,
 )
 from tickloft.write.unit import Unit
@@ -62,15 +63,16 @@ class TickWrite:
         self._state, self._options = state, unit.write.options
         self._table = state.table(unit.shape.table)
         self._columns = ColumnMapping(self._table, unit.shape, schema_to_store(state, unit, rows))
-        self._keys = self._read_keys = sorted_keys(unit.spans)
+        self._keys = sorted_keys(unit.spans)
         builds = unit.shape == TICKS and unit.makes_bars
         self._keeps = self._options.keep_ticks or not builds
         self._builder = BarBuilder(state, unit) if builds else None
         self._extent = self._builder.minutes if self._builder else extent(unit.spans)
+        self._read_keys = stored_keys(self._table, unit.spans, *self._extent)
         # Stored ticks on the same days show whether a write continues them or contradicts them.
         self._reach = self._builder.days if self._builder else self._extent
         self._evidence: list[pl.DataFrame] = []
-        self._known_bounds: list[pl.DataFrame] = []
+        self._stored_ends: pl.DataFrame | None = None
         self._only_window = False
 
     def stage(self, mapper: Mapper = map) -> Staged:
@@ -94,12 +96,12 @@ class TickWrite:
         table, rows, builder = self._table, self._rows, self._builder
         only_adds = self._keeps and not self._unit.replaces_ticks
         if builder and only_adds and (extended := builder.extendable()):
-            others = sorted(set(self._keys) - extended)
+            others = sorted(set(self._read_keys) - extended)
             if len(windows := plan_windows(table, rows, others, *self._extent, MINUTE_NS)) == 1:
                 self._read_keys = others
                 builder.extend(extended)
                 return windows
-        return plan_windows(table, rows, self._keys, *self._extent, MINUTE_NS)
+        return plan_windows(table, rows, self._read_keys, *self._extent, MINUTE_NS)
 
     def _window(self, part: tuple[IncomingRows, tuple[int, int]]) -> Staged:
         staged, table, write, (rows, window) = Staged(), self._table, self._unit.write, part
@@ -122,7 +124,7 @@ class TickWrite:
             stored = table.collect(table.scan(*window, self._read_keys, located=True))
         if stored is not None and len(stored):
             stored = by_symbol(stored)
-            if self._shape == BOOK:
+            if self._shape.cumulative:
                 stored, restored = _without_restored_ends(stored, as_text(incoming))
                 edit.drop(restored)
             merge = self._merge(as_text(incoming), stored, staged)
@@ -150,11 +152,8 @@ class TickWrite:
         return staged
 
     def _merge(self, incoming: pl.DataFrame, stored: pl.DataFrame, staged: Staged) -> Merge:
-        stored, values, options = (
-            within(stored, self._unit.spans),
-            self._shape.fields,
-            self._options,
-        )
+        stored = within(stored, self._unit.spans)
+        values, options = self._shape.fields, self._options
         if self._unit.replaces_ticks:
             return replace_stored(incoming, stored)
         if stored.is_empty():
@@ -197,16 +196,16 @@ class TickWrite:
 
     def _its_rows(self, source: int, key: str) -> str:
         ticker = key_maker(self._state).ticker(key)
-        rows = "updates" if self._shape == BOOK else self._shape.table
+        rows = "updates" if self._shape.cumulative else self._shape.table
         return f"{self._unit.write.names[source]}: its {rows} for {ticker}"
 
     def _bounds(self) -> pl.DataFrame:
         """The spans, with the first and last stored stamp of their symbols on those days."""
-        if not self._known_bounds:
+        if self._stored_ends is None:
             stored = self._table.scan(*self._reach, self._keys).group_by(INSTRUMENT)
             ends = stored.agg(stored_first=STAMP.min(), stored_last=STAMP.max())
-            self._known_bounds.append(self._table.collect(ends))
-        return self._unit.spans.join(self._known_bounds[0], on=INSTRUMENT, how="left")
+            self._stored_ends = self._table.collect(ends)
+        return self._unit.spans.join(self._stored_ends, on=INSTRUMENT, how="left")
 
     def _conflicts(self) -> dict[int, Exception]:
         """The inputs where each side has ticks that the other lacks, and ids do not explain it."""
