@@ -137,8 +137,7 @@ class Machine:
         name_on, options = self.spelling(company)
         frame = self.frame(rows, name_on, actions)
         options |= {"interval": "1d", "calendar": "XNYS", "basis": company.basis}
-        has_action = any(day in rows for day, _ in actions)
-        if stored and not overlap and has_action and not company.answered:
+        if stored and not overlap and not company.answered:
             with pytest.raises(tickloft.ConflictError) as asked:
                 self.call("write_bars", frame, **options)
             self.call("write_bars", frame, **options, **asked.value.choices[1].options)
