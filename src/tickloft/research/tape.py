@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tickloft.kernels.order import Integers, expand_ranges, is_sorted, stable_order
+from tickloft.kernels.order import Integers, expand_ranges, time_order
 from tickloft.kernels.threads import ahead
 from tickloft.research.formulas.trees import Floats
 
@@ -170,24 +170,3 @@ def block_edges(times: Integers, starts: Integers, stops: Integers) -> Integers:
     spans = zip(starts[held].tolist(), stops[held].tolist(), strict=True)
     edges[1:-1, held] += np.array([times[start:stop].searchsorted(cuts) for start, stop in spans]).T
     return edges
-
-
-def time_order(times: Integers) -> tuple[Integers, Integers]:
-    """The stable order of these stamps, and the stamps in that order."""
-    if not len(times):
-        return np.empty(0, np.intp), times
-    # NumPy sorts 16 bits fastest, and the leading 16 nearly always tell a block's stamps apart.
-    low = times.min()
-    spread, offsets = int(times.max() - low), times - low
-    if spread < min(2**16, len(times) // 64):
-        # Daily stamps are few, so finding where each begins is quicker than moving them all.
-        offsets, each = offsets.astype(np.uint16), np.arange(spread + 1, dtype=np.uint16)
-        order = offsets.argsort(kind="stable")
-        counts = np.diff(offsets.searchsorted(each, "right", sorter=order), prepend=0)
-        return order, (each + low).repeat(counts)
-    offsets >>= max(spread.bit_length() - 16, 0)
-    order = offsets.astype(np.uint16).argsort(kind="stable")
-    if is_sorted(in_order := times.take(order, mode="clip")):
-        return order, in_order
-    order = stable_order(times).astype(np.intp)
-    return order, times.take(order)

@@ -19,7 +19,6 @@ from tickloft.market.spans import Bound
 from tickloft.research.formulas.indicators import find_indicator
 from tickloft.research.formulas.specs import parse_features
 from tickloft.research.formulas.units import PRICE, PURE, VOLUME, degrees_of
-from tickloft.research.tape import time_order
 
 CLOSE = pl.col("close")
 # Beside each feature, the same worked out on a frame of adjusted bars.
@@ -403,12 +402,3 @@ def test_indicators_match_the_worked_example(loft, shared):
     }
     found = loft.features(specs)[:, 2:]
     assert_frame_equal(found, worked.select(*specs), rel_tol=0, abs_tol=1e-10)
-
-
-@pytest.mark.parametrize(("kind", "spread"), [("i4", 1), ("i4", 90), ("i8", 90), ("i8", 10**12)])
-def test_rows_go_into_time_order_with_ties_left_alone(kind, spread):
-    times = np.random.default_rng(0).integers(-7, spread - 7, 20_000).astype(kind) * 3
-    order, in_order = time_order(times)
-    assert np.array_equal(order, times.argsort(kind="stable"))
-    assert np.array_equal(in_order, np.sort(times))
-    assert in_order.dtype == times.dtype

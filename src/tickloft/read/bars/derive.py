@@ -29,7 +29,7 @@ from tickloft.market.calendars import Calendar, Ints, date_of
 from tickloft.market.conditions import ConditionTable
 from tickloft.market.intervals import HOUR_NS, MINUTE, MINUTE_NS, Interval
 from tickloft.market.schema import INSTRUMENT, TICKS, Shape
-from tickloft.read.as_of.timing import trading_days as trading_days
+from tickloft.read.as_of.timing import trading_days
 from tickloft.read.bars.patching import lacking_bars
 from tickloft.read.bars.routes import Route, lines_up, needs_calendar
 from tickloft.read.scan.memory import frame_bytes, require_room_for

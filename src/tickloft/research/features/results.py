@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from tickloft.kernels.columns import as_column, as_rows
-from tickloft.kernels.order import Integers
+from tickloft.kernels.order import Integers, time_order
 from tickloft.kernels.threads import ahead
 from tickloft.research.formulas.trees import Floats
-from tickloft.research.tape import Flags, Tape, time_order
+from tickloft.research.tape import Flags, Tape
 
 
 class Results:
