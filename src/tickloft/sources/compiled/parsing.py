@@ -1,4 +1,4 @@
-"""Parsing plain CSV text with a compiled loop, in a third of the time that Polars takes.
+"""Parsing plain CSV text with a compiled loop, in at most half the time that Polars takes.
 
 Plain text is ASCII with commas, no quotes, no spaces around a cell, and no empty number. Polars
 parses all other text, and any text while the loop is not loaded.
@@ -20,7 +20,7 @@ from tickloft.kernels.order import Integers
 from tickloft.kernels.threads import THREADS
 
 # Loading Numba takes about as long as it then saves on this much text. Only one core can load it.
-PAYS_FROM_BYTES = THREADS * 150 * 10**6
+PAYS_FROM_BYTES = THREADS * 300 * 10**6
 _SAMPLE_BYTES = 4096
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 _NOT_PLAIN = re.compile(rb'"|, |,,|\.\d{14}|[\x80-\xff]')

@@ -104,7 +104,8 @@ class PlainParser:
 
 
 def _parse(columns: Columns, texts: Sequence[bytes]) -> Parsed | None:
-    expect(sum(map(len, texts)))
+    # The loop saves twice as much a byte on ticks' short rows as on bars.
+    expect(2 * sum(map(len, texts)))
     kernel = ready_kernel()
     return parse_compiled(kernel, columns, texts) if kernel else parse_with_polars(columns, texts)
 
