@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -44,7 +44,6 @@ class Transaction:
         self.source = source
         self.note = note
         self.committed: int | None = None  # the last version made
-        self.show_name: Callable[[str], str] = str  # an input's name as the version records it
         self.logs = state.version.logs  # a fold moves these on
         self._merges = True
         self._store = store
@@ -59,9 +58,7 @@ class Transaction:
 
     def name_writes(self, first: int, names: Sequence[str]) -> None:
         """Record the inputs that the write ids from `first` on stand for."""
-        self._writes |= {
-            str(first + index): self.show_name(name) for index, name in enumerate(names)
-        }
+        self._writes |= {str(first + index): name for index, name in enumerate(names)}
 
     def put(self, name: str, frame: pl.DataFrame) -> None:
         """Replace a small table."""
