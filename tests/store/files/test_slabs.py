@@ -88,3 +88,15 @@ def test_compact_makes_slabs_of_ticks_and_keeps_the_order_of_a_stamp(loft):
     assert share_opened(loft, "ticks") < 0.25
     assert loft.ticks().equals(before)
     assert loft.compact() is None
+
+
+def test_a_new_symbol_is_written_without_reading_the_others(loft):
+    new = pl.col("symbol") == "S17"
+    loft.write_bars(ROWS.filter(~new), calendar="24/7")
+    hidden = list(loft.path.glob("bars_1m/*.parquet"))
+    for path in hidden:
+        path.rename(path.with_suffix(".hidden"))
+    loft.write_bars(ROWS.filter(new), calendar="24/7")
+    for path in hidden:
+        path.with_suffix(".hidden").rename(path)
+    assert_reads(loft, ROWS)
