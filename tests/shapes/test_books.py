@@ -157,6 +157,8 @@ def test_a_recorders_gap_lasts_until_the_next_snapshot(loft):
         before = loft.book("A", at(0), at(5), every="1s")
     assert before["bid_size_1"].to_list() == [None, 2, None, None, None, 4]
     assert loft.book("A", at(0), at(5), every="1s").equals(before)
+    loft.write_book(pl.concat(loft.replay("A", interval="book")).drop("symbol"), symbol="COPY")
+    assert levels(loft.book("COPY", at(0), at(5), every="1s")) == levels(before)
 
 
 @pytest.mark.parametrize(
@@ -191,6 +193,26 @@ def test_a_book_is_unknown_after_deleted_updates_until_they_are_written_again(lo
     assert sizes() == [1, 2, 3, None, None, 6, 7]
     loft.write_book(frame(rows[3:4]), symbol="X")
     assert sizes() == [1, 2, 3, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    "bad", ["02:00:00,X,bid,1,,0", "02:00:00,X,bid,1,,1", "0,,,,,", "02:00:00,Y,up,1,2,0"]
+)
+def test_a_skipped_row_is_a_missed_update(loft, tmp_path, bad):
+    rows = ["00:00:00,X,bid,1,1,1", "01:00:00,X,bid,1,1,0", bad]
+    rows += [f"02:00:00,X,bid,1,3,{bad[-1].strip(',')}", "03:00:00,X,bid,1,4,1"]
+    lines = ["time,symbol,side,price,size,snapshot", *(f"2024-06-03 {row}" for row in rows)]
+    (tmp_path / "book.csv").write_text("\n".join(lines))
+    loft.import_files(tmp_path / "book.csv", tz="UTC", skip_bad_rows=True)
+    books = loft.book(at=[f"2024-06-03T0{hour}:00Z" for hour in (0, 2, 3)])
+    assert books["bid_size_1"].to_list() == [1, None, 4]
+
+
+def test_an_update_at_a_clock_time_that_never_was_is_missed(loft):
+    clocks = [f"2024-03-10 0{hour}:30" for hour in (1, 2, 3)]
+    rows = frame([(0, "bid", 1, 1, n == 0) for n in range(3)]).with_columns(time=pl.Series(clocks))
+    loft.write_book(rows, symbol="X", tz="America/New_York", skip_bad_rows=True)
+    assert loft.book("X")["bid_1"][-1] is None
 
 
 def test_updates_that_run_backwards_are_refused(loft):

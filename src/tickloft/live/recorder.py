@@ -75,6 +75,12 @@ class Recorder:
             raise UsageError("a gap needs a start that is not after its end, and a reason")
         self._journal.note(Note(symbol, table, first, last, reason) for table in SHAPES)
         self.health.gaps += 1
+        # A row with no level tells replays and exports too that a book is not known.
+        if books := [name for name in self._book_stamps if symbol in (None, name)]:
+            marks = pl.DataFrame({"symbol": books}).with_columns(
+                time=pl.lit(first).cast(BOOK.time_type), side=None, price=None, size=None
+            )
+            self._add(BOOK, marks, None)
 
     def close(self) -> None:
         """Fold the log into a version, and stop."""

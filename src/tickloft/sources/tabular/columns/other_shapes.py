@@ -20,21 +20,24 @@ STRIKE = re.compile(
     "(option|opt)?(strike|strk)(price|pr|pric|px)?|exerciseprice|行权价|履約價|権利行使価格"
 )
 RIGHT = re.compile("(option|opt|optn)(type|typ|tp|right)|right|putcall|callput|cpflag")
-_CONTRACT = re.compile("(option|contract|osi|occ|opra)(symbol|ticker|name|id)?|instrumentname")
+_CONTRACT = re.compile(
+    "(option|contract|osi|occ|opra)(symbol|ticker|name|id)?|instrumentname|instid|localsymbol"
+)
 SNAPSHOT = re.compile("(is)?snapshot|updatetype")
+IS_BID = re.compile("(side)?isbid")
 _BOOK = re.compile("(is)?snapshot|(first|last|final)updateid")
-_LEVEL = re.compile("(price|book)?level|depth|position")
+_TIER = re.compile("(price|book)?level")
+_LEVEL = re.compile(f"{_TIER.pattern}|depth|position")
 ORDER = re.compile("order(id|no|number|ref|reference(number)?)")
 EVENT = re.compile("(md)?(update)?action|operation|(event|msg|message)(type)?|type")
 _NO_STRIKE = {"0", "0.00", "-1", "-0.01", "xx"}  # in the rows of futures and shares
 _RIGHTS = {"c", "p", "call", "put", "ce", "pe"}
 _BOOK_SIDES = {"bid", "ask", "bids", "asks", "offer"}
 _BOOK_EVENTS = {"a", "add", "insert", "modify", "change", "changed", "delete", "deleted", "remove"}
+_BOOK_EVENTS |= {"l2update", "delta", "make", "take"}
 _ORDER_EVENTS = {"d", "1", "3", "new", "open", "created", "cancel"}
-
-
-# One side of one level, as Databento, Tardis and `Loft.book` name them.
-_DEPTH = re.compile(r"(bid|ask)s?(?:(px|price|sz|size|amount)?(\d+)|(\d+)(price|amount|size))")
+# One side of one level, such as bid_px_00, asks[3].amount or bid_size_1.
+_DEPTH = re.compile(r"(bid|ask)s?(?=\D*(\d+))\2?(?:px|price|(sz|size|amount|qty|volume))?\2?")
 # What `columns=` may give as the snapshot, for a book that has no such column.
 SNAPSHOT_RULES = {
     ("snapshot", "first"): "Each row sets a level's total size, and those of the first stamp are "
@@ -65,8 +68,7 @@ def depth_columns(header: Iterable[str]) -> dict[tuple[str, int, str], int]:
     found = {}
     for at, name in enumerate(header):
         if match := _DEPTH.fullmatch(name_key(name)):
-            sized = (match[2] or match[5]) in ("sz", "size", "amount")
-            found[match[1], int(match[3] or match[4]), "size" if sized else "price"] = at
+            found[match[1], int(match[2]), "size" if match[3] else "price"] = at
     levels = {level for _, level, _ in found}
     return found if len(levels) > 1 and len(found) == 4 * len(levels) else {}
 
@@ -106,13 +108,14 @@ def refuse_other_shapes(
         for chunk in islice(chunks(), 1):
             refuse_contracts(table, options, chunk[cell(at)])
     strikes, rights, events = named(STRIKE), named(RIGHT), named(EVENT)
-    sides = [at for at, name in enumerate(table.header) if role_of(name) == "side"]
+    roles, flags = [*map(role_of, table.header)], named(IS_BID)
+    sides = [at for at, role in enumerate(roles) if role == "side"] + flags
     picks_trades = not where.keys().isdisjoint(events)
     orders = named(ORDER)
     booked = not picks_trades and bool(sides or orders)
     by_layout = picks_trades and not options.where
     # A last price beside the levels makes them a trade's, as in many exchanges' snapshots.
-    priced = options.columns or not {"price", "close"}.isdisjoint(map(role_of, table.header))
+    priced = options.columns or not {"price", "close"}.isdisjoint(roles)
     if (depth := depth_columns(table.header)) and (by_layout or not priced):
         raise _belongs_in(BOOK, table, table.header[max(depth.values())])
     if by_layout and orders and "bidpx00" not in keys:
@@ -120,9 +123,10 @@ def refuse_other_shapes(
             "it holds order-by-order data, of which only the trades can be stored",
             choices=[Answer("Store its trades alone", {"where": dict(table.layout.where)})],
         )
-    if not (strikes or rights or booked):
+    tiers = named(_TIER) if {"bid", "ask"} <= {*roles} and not sides else []
+    if not (strikes or rights or booked or tiers):
         return
-    words: dict[int, set[str]] = {at: set() for at in (*strikes, *rights, *events, *sides)}
+    words: dict[int, set[str]] = {at: set() for at in (*strikes, *rights, *events, *sides, *tiers)}
     for chunk in chunks():
         for at, found in words.items():
             if not chunk[cell(at)].dtype.is_nested():
@@ -136,6 +140,14 @@ def refuse_other_shapes(
     one_named = options.symbol and all(len(found) <= 1 for found in words.values())
     if contracts and not (one_named and (re.search(r"\d", options.symbol or "") or not expiries)):
         raise _belongs_in(OPTIONS, table, table.header[contracts[0]])
+    for at in tiers:
+        if "1" in words[at] and words[at] & {"0", "2"}:
+            best = {**(options.where or {}), table.header[at]: "0" if "0" in words[at] else "1"}
+            raise table.error(
+                f"it holds a book, as its column {show(table.header[at])} shows, with a bid and an "
+                "ask in each row; a book is stored from rows of one side",
+                choices=[Answer("Keep only the best level, as quotes", {"where": best})],
+            )
     if not booked:
         return
     if sides and not orders and (marks := named(SNAPSHOT)):
@@ -150,15 +162,17 @@ def refuse_other_shapes(
         )
     if not sides:
         return
-    resting = bool(words[sides[0]] & _BOOK_SIDES)
-    traded = "trade_id" in map(role_of, table.header)
+    resting, traded = bool(flags or words[sides[0]] & _BOOK_SIDES), "trade_id" in roles
+    for at in events if (marks or resting) and not (traded or orders) else ():
+        if "snapshot" in words[at]:
+            raise _belongs_in(BOOK, table, table.header[at])
     levels = [at for at in named(_LEVEL) if resting or keys[at] != "position"]
     books = [
         Answer(text, {"columns": dict([*told.items(), rule])})
         for rule, text in SNAPSHOT_RULES.items()
     ]
     books = [] if orders else books
-    if marks := marks or named(_BOOK) or levels * (not traded):
+    if marks := marks or named(_BOOK) or flags * (not traded) or levels * (not traded):
         raise table.error(
             f"it holds order-book updates, as its column {show(table.header[marks[0]])} shows, and "
             "no column marks the snapshots",

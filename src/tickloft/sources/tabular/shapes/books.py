@@ -14,9 +14,16 @@ from tickloft.sources.feed import LINE, SOURCE
 from tickloft.sources.tabular.columns.cleaning import Fault, cell_cause, remark
 from tickloft.sources.tabular.columns.doubts import check_one_instrument
 from tickloft.sources.tabular.columns.names import name_key
-from tickloft.sources.tabular.columns.other_shapes import EVENT, ORDER, SNAPSHOT, depth_columns
+from tickloft.sources.tabular.columns.other_shapes import (
+    EVENT,
+    IS_BID,
+    ORDER,
+    SNAPSHOT,
+    depth_columns,
+)
 from tickloft.sources.tabular.columns.roles import listing
 from tickloft.sources.tabular.columns.symbols import settle_symbols
+from tickloft.sources.tabular.columns.trades import spellings
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.plan import TablePlan
 from tickloft.sources.tabular.shapes.conversion import (
@@ -25,15 +32,24 @@ from tickloft.sources.tabular.shapes.conversion import (
     find_roles,
     given_roles,
 )
-from tickloft.sources.tabular.table import WALL, RawTable, cell, show
+from tickloft.sources.tabular.table import UTC, WALL, RawTable, cell, show
 from tickloft.sources.tabular.text.numbers import is_missing
+from tickloft.sources.tabular.times.repeated_hour import LATER
 
-_ROLES = {"time": "tsevent", "symbol": "", "side": "", "price": "", "size": "size amount volume"}
+_ROLES = {
+    "time": "tsevent origintime",
+    "symbol": "",
+    "side": "",
+    "price": "",
+    "size": "size amount volume",
+}
 _SIDES = dict.fromkeys(["bid", "bids", "b", "buy"], "bid")
 _SIDES |= dict.fromkeys(["ask", "asks", "a", "offer", "sell", "s"], "ask") | {DELETED: DELETED}
 _SNAPSHOTS = dict.fromkeys(["true", "t", "1", "snap", "snapshot"], "yes")
-_SNAPSHOTS |= dict.fromkeys(["false", "f", "0", "set", "update"], "no")
 _REMOVALS = dict.fromkeys(["delete", "deleted", "remove"], "yes")
+_UPDATES = ["false", "f", "0", "set", "update", "l2update", "delta", "insert", "change", *_REMOVALS]
+_SNAPSHOTS |= dict.fromkeys(_UPDATES, "no")
+_FLAGGED_SIDES = {"true": "bid", "1": "bid", "false": "ask", "0": "ask"}
 _VENUES = ("exchange", "venue", "publisherid")
 _MESSAGES_AT_ONCE = 20_000
 
@@ -48,7 +64,9 @@ class _BookCleaner(ShapeCleaner):
         def fault(role: str, bad: pl.Series, problem: str) -> None:
             faults.append((bad, cell_cause(f"the {role}", chunk[cell(roles[role])], problem)))
 
-        side, size = self._words(chunk, "side", _SIDES), self._numbers(chunk, "size", faults)
+        is_flag = IS_BID.fullmatch(name_key(self._table.header[roles["side"]]))
+        side = self._words(chunk, "side", _FLAGGED_SIDES if is_flag else _SIDES)
+        size = self._numbers(chunk, "size", faults)
         price = self._numbers(chunk, "price", faults, price=True)
         if "event" in roles:
             size = size.set(self._words(chunk, "event", _REMOVALS).is_not_null(), 0)
@@ -56,7 +74,8 @@ class _BookCleaner(ShapeCleaner):
         fault("side", level & (side == DELETED).fill_null(True), "is neither bid nor ask")
         fault("price", level & price.is_null(), "is missing")
         fault("size", level & ~(size >= 0).fill_null(False), "is not the level's total, 0 or more")
-        snapshot = pl.repeat(False, len(chunk), eager=True)
+        rule = (self._options.columns or {}).get("snapshot")
+        snapshot = pl.repeat(rule in ("first", "all"), len(chunk), eager=True)
         if "snapshot" in roles and (marks := chunk[cell(roles["snapshot"])]).dtype == pl.Boolean:
             snapshot = marks.fill_null(False)
         elif "snapshot" in roles:
@@ -64,6 +83,25 @@ class _BookCleaner(ShapeCleaner):
             fault("snapshot", said.is_null() & ~is_missing(marks), "is neither true nor false")
             snapshot = said.eq_missing("yes")
         return {"side": side, "snapshot": snapshot, "price": price, "size": size}
+
+    def _skip(self, rows: pl.DataFrame, unwanted: pl.Series) -> pl.DataFrame:
+        """A bad update is a missed one, so a row with no level takes its place."""
+        if "side" not in rows or unwanted.all():
+            return super()._skip(rows, unwanted)
+        good, symbol = ~pl.col("_bad"), pl.col("symbol").cast(pl.String)
+        known = pl.when(symbol.is_in(symbol.filter(good).implode())).then(symbol)
+        rows = rows.with_columns(_bad=unwanted).with_columns(known.forward_fill().backward_fill())
+        # Its stamp may be the bad part, so it is held between those of its neighbours.
+        stamps = {WALL, UTC, LATER} & {*rows.columns}
+        for name in stamps:
+            stamp = pl.col(name)
+            before = pl.when(good).then(stamp).forward_fill().over("symbol")
+            after = pl.when(good).then(stamp).backward_fill().over("symbol")
+            rows = rows.with_columns(pl.min_horizontal(pl.max_horizontal(stamp, before), after))
+        return rows.with_columns(
+            pl.when(good).then(pl.exclude(SOURCE, LINE, *stamps, "symbol", "snapshot")),
+            pl.col("snapshot") & good.all().over("symbol", WALL),
+        ).drop("_bad")
 
 
 class BookConversion(ShapeConversion):
@@ -88,7 +126,7 @@ class BookConversion(ShapeConversion):
             numbers = sorted(levels)
         else:
             numbers = ["price", "size"]
-            roles = self._update_roles(roles)
+            roles = self._update_roles(roles, first)
         roles, symbols = self._dated(self._with_stamps(roles, first)), None
         if options.symbol:
             symbols = [options.symbol] * len(table.names)
@@ -98,7 +136,7 @@ class BookConversion(ShapeConversion):
             symbols = settle_symbols(table, options, lambda: unknown, complete=False)
         return self._plan_of(roles, numbers, symbols, dropped)
 
-    def _update_roles(self, roles: dict[str, int]) -> dict[str, int]:
+    def _update_roles(self, roles: dict[str, int], first: pl.DataFrame) -> dict[str, int]:
         table = self.table
         for at, key in enumerate(map(name_key, table.header)):
             if ORDER.fullmatch(key):
@@ -106,15 +144,19 @@ class BookConversion(ShapeConversion):
                     f"it holds order-by-order data, as its column {show(table.header[at])} shows; "
                     "a book is stored by price level"
                 )
-            if SNAPSHOT.fullmatch(key) or EVENT.fullmatch(key):
-                roles.setdefault("snapshot" if SNAPSHOT.fullmatch(key) else "event", at)
+            named = ("snapshot", SNAPSHOT), ("event", EVENT), ("side", IS_BID)
+            roles = {role: at for role, pattern in named if pattern.fullmatch(key)} | roles
+        if "event" in roles and "snapshot" in spellings(first[cell(roles["event"])]).values():
+            roles.setdefault("snapshot", roles["event"])
         for role in ("side", "price", "size"):
             if role not in roles:
                 raise table.error(
                     f"none of {listing(table.header)} is known as the {role} of a level; name it",
                     example=Call({"columns": {role: "NAME"}}),
                 )
-        if "snapshot" not in roles and self._snapshots not in ("first", "all"):
+        if self._snapshots in ("first", "all"):
+            roles.pop("snapshot", None)
+        elif "snapshot" not in roles:
             remark(self.feed, "no column marks snapshots, and a book is null until its first one")
         return roles
 
@@ -139,17 +181,29 @@ class BookConversion(ShapeConversion):
     def _shaped(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         rows = self.timeline.with_instants(rows, BOOK, self._cleaner.reject)
         rows = rows.with_columns(pl.col("symbol").cast(pl.Categorical))
-        if self._snapshots in ("first", "all"):
-            rows = rows.with_columns(snapshot=True)
         for part in rows.iter_slices(_MESSAGES_AT_ONCE if self._depth else len(rows) + 1):
             earlier = part.clear() if self._last is None else self._last
             both = self._in_order(pl.concat([earlier, part], how="diagonal_relaxed"))
-            if self._snapshots == "first":
+            if self._snapshots == "first" and not self._depth:
                 opening = pl.first("snapshot") & (pl.col("time") == pl.first("time"))
                 both = both.with_columns(opening.over("symbol", SOURCE))
             self._require_one_venue(both)
             self._last = both.filter(pl.col("symbol").is_last_distinct())
-            yield _changes(both, len(earlier), self._depth) if self._depth else both[len(earlier) :]
+            if self._depth:
+                yield _changes(both, len(earlier), self._depth)
+            else:
+                yield self._with_breaks_marked(both)[len(earlier) :]
+
+    def _with_breaks_marked(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Binance's `pu` is the id of the update before. If that is absent, it was missed."""
+        assert self.plan
+        extras = {name: pl.col(f"_{at}") for at, name in enumerate(self.plan.extras)}
+        if self.table.is_export or not {"pu", "last_update_id"} <= extras.keys():
+            return rows
+        previous, last = (extras[n].cast(pl.Int64, strict=False) for n in ("pu", "last_update_id"))
+        missed = (previous > last.shift().over("symbol", SOURCE)) & ~pl.col("snapshot")
+        marks = rows.filter(missed).select("time", "symbol", "snapshot", SOURCE, LINE)
+        return pl.concat([marks, rows], how="diagonal").sort(SOURCE, LINE, maintain_order=True)
 
     def _in_order(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Updates apply in their order of arrival, so none is stamped before the row it follows."""
