@@ -50,6 +50,15 @@ CHAINS = {
     "tardis": "symbol,timestamp,strike_price,bid_price,ask_price,mark_iv,underlying_index\n"
     "SPY-21JUN24-500-C,1717423200000000,500,1.5,1.6,25,x\n"
     "SPY-21JUN24-500-P,1717423200000000,500,2.5,2.6,50,x",
+    "eodhd": "contract,bid,bid_date,ask,ask_date,volatility,tradetime\n"
+    "SPY240621C00500000,1.5,2024-06-03 19:59:59,1.6,2024-06-03 19:59:59,.25,2024-05-02\n"
+    "SPY240621P00500000,2.5,,2.6,2024-06-03 19:59:59,.5,",
+    "okx": "instId,ts,bidPx,askPx,iv\nSPY-USD_UM-240621-500-C,1717423200000,1.5,1.6,.25\n"
+    "SPY-USD_UM-240621-500-P,1717423200000,2.5,2.6,.5",
+    "bybit": "symbol,ts,bid1Price,ask1Price,markIv,lastPrice\n"
+    "SPY-21JUN24-500-C,1717423200000,1.5,1.6,.25,2\nSPY-21JUN24-500-P,1717423200000,2.5,2.6,.5,2",
+    "marketdata": "optionSymbol,firstTraded,updated,bid,ask,iv\n"
+    "SPY240621C00500000,1,1717423200,1.5,1.6,.25\nSPY240621P00500000,1,1717423200,2.5,2.6,.5",
     "nasdaq": "date,expirygroup,expiryDate,c_Bid,c_Ask,c_IV,strike,p_Bid,p_Ask,p_IV,drillDownURL\n"
     '2024-06-03,"June 21, 2024",,,,,,,,,\n'
     "2024-06-03,,Jun 21,1.5,1.6,.25,500,2.5,2.6,.5,/call-put-options/spy---240621c00500000",
@@ -114,6 +123,51 @@ def test_barcharts_name_has_the_underlying_the_expiry_and_the_day(loft, load):
     text += "500,+5%,1.5,1.6,2,9,25.00%,Call,05/31/24\n500,-5%,2.5,2.6,2,9,50.00%,Put,N/A"
     load(text, "spy-options-exp-2024-06-21-monthly-show-all-stacked-06-03-2024.csv")
     assert loft.chain("SPY", "2024-06-03").select(SHOWN).rows() == [CALL, PUT]
+
+
+def test_the_name_of_nses_table_has_the_underlying_and_the_expiry(loft, load):
+    text = (
+        "CALLS,,PUTS\n,CHNG IN OI,IV,LTP,BID QTY,BID,ASK,STRIKE,BID QTY,BID,ASK,LTP,IV,CHNG IN OI,"
+    )
+    text += "\n,-,25.00,-,5,1.50,1.60,500.00,5,2.50,2.60,-,50.00,-,"
+    load(text, "option-chain-ED-SPY-21-Jun-2024 (1).csv", on="2024-06-03")
+    assert loft.chain("SPY", "2024-06-03").select(SHOWN).rows() == [CALL, PUT]
+
+
+def test_a_root_given_as_the_underlying_belongs_to_its_index(loft, load):
+    load("date,underlying,expiry,strike,type,bid\n2024-06-03,SPXW,2024-06-21,5000,call,1")
+    assert loft.options().select("symbol", "root").rows() == [("SPX", "SPXW")]
+
+
+def test_interactive_brokers_close_is_that_of_the_day_before(loft, load):
+    text = "localSymbol,lastTradeDateOrContractMonth,last,close\nSPY   240621C00500000,20240621,2,9"
+    load(text, on="2024-06-03")
+    assert loft.options().select("close", "previous_close").rows() == [(2, 9)]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "bids"),
+    [
+        ("type,side,price,size", ["snapshot,b,1,5", "l2update,b,2,5", "snapshot,b,1,5"], [1, 2, 1]),
+        ("snapshot,side_is_bid,price,size", ["1,True,1,5", "0,False,3,5"], [1, 1]),
+        ("bid1,bid1_qty,ask1,ask1_qty,bid2,bid2_qty,ask2,ask2_qty", ["2,5,3,5,1,5,4,5"], [2]),
+        (
+            "last_update_id,pu,update_type,side,price,qty",
+            ["10,-1,snap,b,1,5", "15,8,set,b,2,5", "20,15,set,b,3,5", "35,30,set,b,4,5"],
+            [1, 2, 3, None],
+        ),
+    ],
+)  # fmt: skip
+def test_books_are_known_by_their_columns(loft, load, header, rows, bids):
+    lines = (f"\n2024-06-03T14:00:0{n}Z,A,{row}" for n, row in enumerate(rows))
+    load(f"time,symbol,{header}" + "".join(lines))
+    assert loft.book("A")["bid_1"].to_list() == bids
+
+
+def test_deeper_levels_are_no_quotes(loft, load):
+    text = "time,symbol,level,bid,ask\n2024-06-03T14:00Z,A,1,2,3\n2024-06-03T14:00Z,A,2,1,4"
+    load(text, **question(load, text, "holds a book")[0])
+    assert loft.quotes("A").select("bid", "ask").rows() == [(2, 3)]
 
 
 def test_contracts_in_an_unknown_spelling_are_no_underlyings(loft, load):

@@ -278,6 +278,22 @@ def test_a_row_is_the_same_under_its_underlyings_next_ticker(loft):
     assert loft.write_options(narrow, symbol="NEW").version is None
     loft.write_options(row.with_columns(bid=2.0), symbol="NEW")
     assert loft.options().select("root", "bid").rows() == [("OLD", 2), ("OLD1", 1)]
+    loft.write_options(row.with_columns(time=utc(3, 16), bid=3.0), symbol="NEW")
+    assert loft.chain("NEW").select("root", "bid").rows() == [("NEW", 3), ("OLD1", 1)]
+
+
+def test_an_id_tells_trades_apart(loft):
+    def write(*trades, **others):
+        rows = pl.DataFrame(trades, ["trade_id", "exchange", "price"], orient="row")
+        loft.write_options(rows.join(quote(utc(3, 15), size=1, **others), how="cross"))
+
+    write((1, "A", 1.0), (2, "A", 1.0), (2, "A", 1.0))
+    write((2, "A", 1.0), (2, "B", 1.0), side="buy")
+    write((1, "A", 1.5))
+    trades = loft.options().select("trade_id", "exchange", "close")
+    assert trades.rows() == [(1, "A", 1.5), (2, "A", 1), (2, "B", 1)]
+    with pytest.raises(InputError, match="other values"):
+        write((3, "A", 1.0), (3, "A", 2.0))
 
 
 def test_dated_rows_keep_their_day_when_joined_to_a_ticker_with_a_calendar(loft):

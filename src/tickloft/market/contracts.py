@@ -16,7 +16,7 @@ _OCC = r"^(?:O:|[.-])?(?P<root>[A-Z][A-Z0-9./]*?) *(?P<day>\d{6})(?P<right>[CP])
 _SHORT = r"^[.-](?P<root>[A-Z][A-Z0-9]*?)(?P<day>\d{6})(?P<right>[CP])(?P<strike>[\d.]{1,7})$"
 # BTC-1JUN21-30000-C, and the forms of other coin exchanges. 0d625 is 0.625.
 _DERIBIT = (
-    r"^(?P<root>[A-Z0-9_]+(?:-[A-Z]+)?)-(?P<day>\d\d?[A-Z]{3}\d\d|\d{6})"
+    r"^(?P<root>[A-Z0-9_]+(?:-[A-Z_]+)?)-(?P<day>\d\d?[A-Z]{3}\d\d|\d{6})"
     r"-(?P<strike>\d+(?:[.dD]\d+)?)-(?P<right>[CP])(?:-[A-Z]+)?$"
 )
 _SHORTEST_NAME = len(".F240119C9")
@@ -26,8 +26,8 @@ RIGHTS |= dict.fromkeys(["p", "pe", "put", "puts"], "put")
 # it replaces no other row of its stamp.
 EVENT_MARKS = ("size", "trade_id", "sequence", "sequence_number", "publisher_id")
 # Further roots under which Cboe and Nasdaq list options on an index.
-_INDICES = {"SPXW": "SPX", "SPXQ": "SPX", "SPXPM": "SPX", "NDXP": "NDX", "RUTW": "RUT"}
-_INDICES |= {"RUTQ": "RUT", "VIXW": "VIX"}
+INDICES = {"SPXW": "SPX", "SPXQ": "SPX", "SPXPM": "SPX", "NDXP": "NDX", "RUTW": "RUT"}
+INDICES |= {"RUTQ": "RUT", "VIXW": "VIX"}
 
 
 def is_contract(name: str) -> bool:
@@ -63,7 +63,7 @@ def parse_contracts(names: pl.Series) -> pl.DataFrame:
 def underlyings(roots: pl.Series) -> pl.Series:
     """What each root is an option on. The OCC marks an adjusted contract with a last digit."""
     distinct = roots.drop_nulls().unique()
-    plain = distinct.str.replace(r"^([A-Z]+)\d$|[_-][A-Z]+$", "$1").replace(_INDICES)
+    plain = distinct.str.replace(r"^([A-Z]+)\d$|[_-][A-Z_]+$", "$1").replace(INDICES)
     return roots.replace_strict(distinct, plain, default=None, return_dtype=pl.String)
 
 

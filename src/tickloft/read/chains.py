@@ -37,7 +37,11 @@ def chain(selection: Selection, symbol: str, at: Bound | None) -> pl.DataFrame:
     rows = StoredQuery(own, OPTIONS).read(start, now + 1)
     times = rows["time"].cast(pl.Int64)
     if len(rows) and (times[0] != times[-1] or any(name in rows for name in EVENT_MARKS)):
-        rows = rows.filter(pl.struct(*CONTRACT).is_last_distinct()).sort(*CONTRACT)
+        # A root follows its underlying's ticker, so the old ones name the same contracts.
+        former = state.instruments.former.filter(instrument=key)["symbol"].unique().to_list()
+        root = pl.col("root").replace(former, symbol) if former else pl.col("root")
+        contract = pl.struct(root, "expiry", "strike", "right")
+        rows = rows.filter(contract.is_last_distinct()).sort(*CONTRACT)
     expiries = rows["expiry"].cast(pl.Int32)
     if len(rows) and cast(int, expiries.min()) < day:
         rows = rows.filter(expiries >= day)

@@ -15,6 +15,7 @@ from tickloft.store.state import State
 from tickloft.write.identity.dated_options import moved_stamps, restamped
 from tickloft.write.rows.overlap import Merge, replace_stored
 from tickloft.write.rows.spool import IncomingRows
+from tickloft.write.rows.trade_ids import identity
 from tickloft.write.staging import (
     ROW_KEY,
     STAMP,
@@ -34,7 +35,8 @@ _EVENT = "_event"  # tells apart the events of one contract and stamp; 0 for any
 class KeyedWrite:
     """A row that is written again changes the columns that it has, and keeps the others.
 
-    An event, such as a trade, changes no row. It is added unless an equal one is stored.
+    An event, such as a trade, is written again only if its id and venue, or else all its values,
+    are those of a stored one.
     """
 
     def __init__(self, state: State, unit: Unit, rows: IncomingRows) -> None:
@@ -100,9 +102,10 @@ class KeyedWrite:
             return rows.with_columns(pl.lit(0, pl.UInt64).alias(_EVENT))
         rows = rows.with_columns(pl.struct(self._columns.given).hash().alias(_EVENT))
         nth = pl.int_range(pl.len(), dtype=pl.UInt64).over(*within, *self._key)
-        return rows.with_columns(
-            pl.when(pl.any_horizontal(marks)).then(pl.col(_EVENT) + nth).otherwise(0)
-        )
+        alike = pl.when(pl.any_horizontal(marks)).then(pl.col(_EVENT) + nth).otherwise(0)
+        trade, venue = identity(kinds)[0], identity({n: kinds[n] for n in self._columns.given})[1]
+        named = pl.when(trade.is_not_null()).then(pl.struct(trade, venue).hash())
+        return rows.with_columns(named.otherwise(alike).alias(_EVENT))
 
     def _each_once(self, rows: pl.DataFrame, staged: Staged) -> pl.DataFrame:
         """Sorted rows, one for each key. Of two inputs the later wins; within one, it is asked."""
@@ -156,9 +159,8 @@ class KeyedWrite:
         dropped = stored.join(
             fresh.select(ROW_KEY).unique(), ROW_KEY, "semi", maintain_order="left"
         )
-        completed = fresh.join(
-            dropped.drop(*given, WRITE), self._key, "left", maintain_order="left"
-        )
-        others = dropped.join(fresh, self._key, "anti", maintain_order="left")
-        written = pl.concat([others, completed], how="diagonal")
-        return Merge(written.sort(self._order, maintain_order=True), dropped, len(fresh))
+        old = dropped.with_row_index("_place")  # a corrected row keeps its place in its stamp
+        completed = fresh.join(old.drop(*given, WRITE), self._key, "left", maintain_order="left")
+        written = pl.concat([old.join(fresh, self._key, "anti"), completed], how="diagonal")
+        written = written.sort(*self._order, "_place", nulls_last=True, maintain_order=True)
+        return Merge(written, dropped, len(fresh))

@@ -24,20 +24,20 @@ from tickloft.sources.tabular.table import RawTable, alike, cell, stack_symbols
 _NEW_YORK = "America/New_York"
 # Names, best first, beyond those that these roles have in any file of prices.
 VALUES = {
-    "bid": "bideod bidpx bidprice",
-    "ask": "askeod bestoffer askpx",
+    "bid": "bideod bid1price",
+    "ask": "askeod bestoffer ask1price",
     "open": "",
     "high": "",
     "low": "",
     "close": "close clspric closeprice lastprice last lastsale latest lasttradeprice ltp "
     "lastpx tradeprice price",
-    "volume": "contracts volumecontracts volu totalvolume totaltradedvolume",
+    "volume": "contracts noofcontracts volumecontracts volu totalvolume totaltradedvolume",
     "open_interest": "openint opnintrst",
     "iv": "iv impliedvolatility implvolatility impliedvol implvol midiv greeksmidiv "
     "ivmid markiv volatility",
     "iv_percent": "ivpct impliedvolatilitypct",
-    "bid_size": "bidsizeeod",
-    "ask_size": "asksizeeod",
+    "bid_size": "bidsizeeod bid1size",
+    "ask_size": "asksizeeod ask1size",
     **{name: f"{name} greeks{name}" for name in GREEKS},
     "underlying_price": "underlyingprice underlyinglast activeunderlyingprice underlyingclose "
     "underlyingvalue undrlygpric stockprice stockpriceclose stkpx spotprice spot "
@@ -45,7 +45,7 @@ VALUES = {
     "multiplier": "multiplier contractmultiplier",
 }
 LABELS = {
-    "time": "quoteunixtime quotedatetime quotereadtime snapshottime quotedate datadate",
+    "time": "quoteunixtime quotedatetime quotereadtime snapshottime quotedate datadate eoddate",
     "expiry": "expiry expiration expirationdate expirydate expiredate expirdate expirydt xprydt "
     "exdate expdate exp maturity maturitydate",
     "root": "optionroot root rootsymbol tradingclass",
@@ -56,6 +56,7 @@ _BARCHART_NAME = re.compile(
     r"\$?(?P<root>.+?)-(?:options|volatility-greeks)-exp-(?P<expiry>\d{4}-\d\d-\d\d)-.*?"
     r"(?P<day>\d\d-\d\d-\d{4})(?: ?\(\d+\))?"
 )
+_NSE_NAME = re.compile(r"option-chain-ED-(?P<root>.+)-(?P<expiry>\d\d-\w{3}-\d{4})(?: ?\(\d+\))?")
 _SIDE = r"(?P<side>c|p|calls?|puts?|ce|pe)"
 _SIDED = [
     re.compile(pattern, re.IGNORECASE)
@@ -116,6 +117,13 @@ def _cboe_table(table: RawTable) -> Cells:
     return {}
 
 
+def _eodhd(table: RawTable) -> Cells:
+    """A row is of the last day on which its contract was quoted or traded."""
+    stamps = (_column(table, key) for key in ("biddate", "askdate", "lasttradetime"))
+    days = (each.cast(pl.String).str.head(10).str.to_date("%F", strict=False) for each in stamps)
+    return {"quote_date": pl.max_horizontal(days)}
+
+
 def _lean(table: RawTable) -> Cells:
     """Each file is one contract's, and its name says which."""
     if any(re.search(r"[/\\]futureoption[/\\]", name) for name in table.names):
@@ -167,7 +175,9 @@ _THETADATA = ChainLayout(
 )
 _LAYOUTS = (
     ChainLayout("yfinance", "contractsymbol impliedvolatility inthemoney"),
-    ChainLayout("cboe", "underlyingsymbol root optiontype", _NEW_YORK),
+    ChainLayout(
+        "cboe", "underlyingsymbol root optiontype", _NEW_YORK, renames={"tradesize": "size"}
+    ),
     ChainLayout("cboe table", "expirationdate calls lastsale puts", _NEW_YORK, cells=_cboe_table),
     ChainLayout("optionsdx", "quotedate underlyinglast expiredate", _NEW_YORK),
     ChainLayout(
@@ -188,6 +198,15 @@ _LAYOUTS = (
         renames={"volatility": "iv_pct", "closeprice": "previous_close", "tradedate": ""},
         cells=_schwab,
     ),
+    ChainLayout(
+        "eodhd", "biddate askdate tradetime", renames={"tradetime": "last_trade_time"}, cells=_eodhd
+    ),
+    ChainLayout("ibkr", "lasttradedateorcontractmonth last", renames={"close": "previous_close"}),
+    ChainLayout("marketdata", "optionsymbol firsttraded updated", renames={"updated": "time"}),
+    ChainLayout("robinhood", "chainsymbol markprice updatedat", renames={"updatedat": "time"}),
+    ChainLayout(
+        "deribit", "midprice markiv creationtimestamp", renames={"creationtimestamp": "time"}
+    ),
     ChainLayout("alpha vantage", "contractid mark impliedvolatility"),
     ChainLayout("orats", "stkpx expirdate smoothsmvvol"),
     ChainLayout("orats", "stockprice expirdate smvvol"),
@@ -205,6 +224,13 @@ _LAYOUTS = (
     _THETADATA._replace(has="root strike right msofday", strike_parts=1000, cells=_thetadata),
     _THETADATA._replace(has="symbol expiration strike right bidcondition bidexchange"),
     _THETADATA._replace(has="symbol expiration strike right extcondition1"),
+    ChainLayout(
+        "nse",
+        "chnginoi ltp bidqty strike",
+        "Asia/Kolkata",
+        renames={"iv": "iv_pct"},
+        cells=lambda table: _in_file_names(table, _NSE_NAME),
+    ),
     ChainLayout("nse", "expirydt strikepr optiontyp", "Asia/Kolkata", in_fractions=False),
     ChainLayout("nse", "tckrsymb xprydt strkpric optntp", "Asia/Kolkata", in_fractions=False),
 )

@@ -14,6 +14,7 @@ import polars as pl
 from tickloft.errors import Answer, Call, InputError
 from tickloft.market.calendars import Ints
 from tickloft.market.contracts import (
+    INDICES,
     RIGHTS,
     is_contract,
     parse_contracts,
@@ -151,13 +152,16 @@ class _ChainCleaner(ShapeCleaner):
         if self._plan.symbols is None and "symbol" not in self._plan.roles:
             return underlyings(self._roots)
         symbols = super()._symbol(chunk).cast(pl.String)
-        if self._plan.symbols is None and self._table.layout.name == "cboe":
-            return symbols.str.strip_prefix("^")  # which marks an index
-        return symbols
+        self._roots = self._roots.fill_null(symbols.str.strip_prefix("^"))  # ^ marks an index
+        if self._plan.symbols or self._table.is_export or not self._table.file_names:
+            return symbols
+        if self._table.layout.name == "cboe":
+            symbols = symbols.str.strip_prefix("^")
+        return symbols.replace(INDICES)  # some vendors give a root as the underlying
 
     def _without_markers(self, chunk: pl.DataFrame, values: Values, symbol: pl.Series) -> Values:
         """Vendors write zero, or less, where there is no price, volatility or greek."""
-        values = values | {"root": values["root"].fill_null(symbol.str.strip_prefix("^"))}
+        values = values | {"root": self._roots}
         if self._table.is_export:
             return values
 
