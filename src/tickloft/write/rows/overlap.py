@@ -61,12 +61,14 @@ def add_missing(
     options: WriteOptions,
     *,
     interleaved: bool = False,
+    sets_levels: bool = False,
 ) -> Merge:
     """Add the incoming rows that are not stored, counting identical rows one by one.
 
     `stored` holds the rows within the incoming spans. `bounds` gives, by SOURCE and symbol, the
     stamps `first`, `last`, `stored_first` and `stored_last`. With `interleaved`, the two sides may
     be parts of one tape, and contradict each other only by differing on a stamp that both have.
+    With `sets_levels`, rows are a book's: their order counts, and repeating the last does nothing.
     """
     incoming, stored = _numbered(incoming, stored)
     if all(_TOTAL in rows and not rows[_TOTAL].has_nulls() for rows in (incoming, stored)):
@@ -89,7 +91,8 @@ def add_missing(
         .join(bounds(), on=[SOURCE, "symbol"])
     )
     new, old = pl.col("new"), pl.col("old")
-    continues = new & old & (pl.col("first") == STAMP) & (pl.col("stored_last") == STAMP)
+    goes_on = new | ((pl.col("last") > STAMP) & sets_levels)
+    continues = goes_on & old & (pl.col("first") == STAMP) & (pl.col("stored_last") == STAMP)
     continues &= pl.col("unnamed") & (not options.whole_stamps)
     inside_stored = STAMP.is_between("stored_first", "stored_last", "none") & (not interleaved)
     inside_new = STAMP.is_between("first", "last", "none") & (not interleaved)
@@ -112,7 +115,7 @@ def add_missing(
         )
         repeats = pl.col(_POSITION).is_in(list(_leading_repeats(last, first)))
         fresh = pl.concat([fresh.join(continued, ROW_KEY, "anti"), first.filter(~repeats)])
-        if options.duplicates == "error":
+        if options.duplicates == "error" and not sets_levels:
             doubtful = first.filter(repeats).select(SOURCE, *ROW_KEY)
     dropped = stored.join(fresh, on=ROW_KEY, how="semi", maintain_order="left")
     written = _in_source_order(dropped, fresh, stamps.with_columns(_continues=continues))

@@ -161,7 +161,13 @@ class TickWrite:
         if options.append:
             return keep_both(incoming, stored, values, options)
         merge = add_missing(
-            incoming, stored, values, self._bounds, options, interleaved=self._unit.cleared
+            incoming,
+            stored,
+            values,
+            self._bounds,
+            options,
+            interleaved=self._unit.cleared,
+            sets_levels=self._shape.cumulative,
         )
         if merge.evidence is not None:
             self._evidence.append(merge.evidence)
