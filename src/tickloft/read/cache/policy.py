@@ -84,6 +84,8 @@ class CachePolicy:
         first_call, files = self._missed.get(segment.low, (cache.calls, None))
         if files != segment.files:
             first_call, _ = self._missed[segment.low] = cache.calls, segment.files
+        if first_call < cache.calls and share >= _NEARLY_ALL:
+            return cache.make_room(2 * segment.copy_bytes, evict=self.repeated)
         again = self.repeated and first_call < cache.calls and self._copies_left > 0
         self._copies_left -= again
         return again

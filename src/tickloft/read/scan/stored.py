@@ -56,7 +56,7 @@ Part = TypeVar("Part")
 _WIDE_SHARE = 0.3
 # Lower limits for unpacked copies, where gathering 8-byte values waits on memory sooner.
 _WIDE_UNPACKED_SHARE, _WIDE_SYMBOLS = 1 / 16, 256
-_PIECE_ROWS = 2**18  # unpacked at a time, which then stay in the processor's cache
+_PIECE_ROWS = 2**19  # unpacked at a time; with fewer, threads spend longer waiting for the GIL
 _LIGHT_ROWS = 10_000  # a piece with fewer is not worth handing to another thread
 _MOST_FILES = 32  # decoded at a time for a few symbols
 
