@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from tickloft.kernels.columns import as_rows
 from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.sources.feed import SOURCE, Feed
 from tickloft.store.state import State
@@ -61,7 +62,9 @@ class Batch:
         keys = Recogniser(state, self.shape, feed.current_tickers or self._current_tickers)
 
         def numbered(rows: pl.DataFrame) -> pl.DataFrame:
-            return rows.with_columns(pl.col(SOURCE).cast(pl.UInt32) + offset) if offset else rows
+            # Not `with_columns`, whose query would queue behind the threads that are parsing.
+            sources = as_rows(rows[SOURCE].to_numpy().astype("uint32") + offset).alias(SOURCE)
+            return rows.clone().replace_column(rows.get_column_index(SOURCE), sources)
 
         for chunk in chunks:
             self.spool.add(numbered(keys.of_rows(chunk)))

@@ -18,13 +18,14 @@ import numpy as np
 import polars as pl
 from isal.isal_zlib import crc32
 
-from tickloft.kernels.columns import as_column, as_rows
-from tickloft.kernels.order import Integers, run_starts, stamps
+from tickloft.kernels.columns import as_rows
+from tickloft.kernels.order import run_starts, stamps
 from tickloft.market.schema import INSTRUMENT, SEQUENCE
 from tickloft.store.files.columns import TYPES
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from numpy.typing import NDArray
 
 ROW_GROUP_ROWS = 32_768
 _PAGE_ROWS = 2048  # a read of a few symbols decompresses only the pages that hold them
@@ -131,9 +132,11 @@ class _KeyRuns:
         return pa.DictionaryArray.from_arrays(_arrow(codes - codes[0]), names, safe=False)
 
 
-def _arrow(numbers: Integers) -> pa.Array:
-    """By way of Polars, since PyArrow imports pandas, for 0.2 s, when it meets a NumPy array."""
-    return as_column("", numbers).to_arrow()
+def _arrow(numbers: NDArray[np.int32]) -> pa.Array:
+    """From its buffer, since PyArrow imports pandas, for 0.2 s, when it meets a NumPy array."""
+    import pyarrow as pa
+
+    return pa.Array.from_buffers(pa.int32(), len(numbers), [None, pa.py_buffer(numbers)])
 
 
 def _storable(column: pl.Series, kind: str) -> pl.Series:
