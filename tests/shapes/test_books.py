@@ -195,6 +195,15 @@ def test_a_book_is_unknown_after_deleted_updates_until_they_are_written_again(lo
     assert sizes() == [1, 2, 3, 4, 5, 6, 7]
 
 
+@pytest.mark.parametrize(("again", "sizes"), [(2, [1, 2, 2]), (0, [1, None, None])])
+def test_a_batch_that_begins_amid_a_stamp_follows_its_stored_rows(loft, again, sizes):
+    first = [(0, "bid", 1, 1, True), (1, "bid", 1, 2, False), (1, "bid", 1, 0, False)]
+    second = [(1, "bid", 1, again, False), (2, "ask", 2, 1, False)]
+    for rows in (first, second):
+        loft.write_book(frame(rows), symbol="X")
+    assert loft.book("X")["bid_size_1"].to_list() == sizes
+
+
 @pytest.mark.parametrize(
     "bad", ["02:00:00,X,bid,1,,0", "02:00:00,X,bid,1,,1", "0,,,,,", "02:00:00,Y,up,1,2,0"]
 )

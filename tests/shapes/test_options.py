@@ -282,10 +282,10 @@ def test_a_row_is_the_same_under_its_underlyings_next_ticker(loft):
     assert loft.chain("NEW").select("root", "bid").rows() == [("NEW", 3), ("OLD1", 1)]
 
 
-def test_an_id_tells_trades_apart(loft):
+def test_an_id_tells_trades_apart(loft, tmp_path):
     def write(*trades, **others):
         rows = pl.DataFrame(trades, ["trade_id", "exchange", "price"], orient="row")
-        loft.write_options(rows.join(quote(utc(3, 15), size=1, **others), how="cross"))
+        loft.write_options(rows.join(quote(utc(3, 15), size=1, flags=4, **others), how="cross"))
 
     write((1, "A", 1.0), (2, "A", 1.0), (2, "A", 1.0))
     write((2, "A", 1.0), (2, "B", 1.0), side="buy")
@@ -294,6 +294,11 @@ def test_an_id_tells_trades_apart(loft):
     assert trades.rows() == [(1, "A", 1.5), (2, "A", 1), (2, "B", 1)]
     with pytest.raises(InputError, match="other values"):
         write((3, "A", 1.0), (3, "A", 2.0))
+    write((2**60, "A", 1.0), (2**60 + 1, "A", 1.0))
+    loft.export(tmp_path / "trades.csv", interval="options")
+    assert loft.import_files(tmp_path / "trades.csv").version is None
+    write((2.0**61, "A", 1.0), (2.0**61, "A", 1.0))  # ids that have lost digits prove nothing
+    assert len(loft.options()) == 7
 
 
 def test_dated_rows_keep_their_day_when_joined_to_a_ticker_with_a_calendar(loft):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import polars as pl
 
 from tickloft.errors import Answer, InputError
@@ -15,7 +17,7 @@ from tickloft.store.state import State
 from tickloft.write.identity.dated_options import moved_stamps, restamped
 from tickloft.write.rows.overlap import Merge, replace_stored
 from tickloft.write.rows.spool import IncomingRows
-from tickloft.write.rows.trade_ids import identity
+from tickloft.write.rows.trade_ids import identity, schema_to_store
 from tickloft.write.staging import (
     ROW_KEY,
     STAMP,
@@ -41,7 +43,7 @@ class KeyedWrite:
 
     def __init__(self, state: State, unit: Unit, rows: IncomingRows) -> None:
         self._unit, self._rows, self._table = unit, rows, state.table(unit.shape.table)
-        self._columns = ColumnMapping(self._table, unit.shape, rows.schema)
+        self._columns = ColumnMapping(self._table, unit.shape, self._schema_to_store(state))
         self._keys, self._order = sorted_keys(unit.spans), [INSTRUMENT, *unit.shape.key]
         self._key = [*self._order, _EVENT]
         known = state.instruments
@@ -51,6 +53,22 @@ class KeyedWrite:
         self._tickers = pl.concat(
             each.select(symbol="instrument", root="symbol") for each in (known.former, known.frame)
         ).filter(pl.col(INSTRUMENT).is_duplicated())
+
+    def _schema_to_store(self, state: State) -> pl.Schema:
+        """Numbers take their stored column's type where that is exact, or no event would match.
+
+        Text files do not say whether 3 is an integer, so the same rows may come as either.
+        """
+        schema = schema_to_store(state, self._unit, self._rows)
+        low, high = extent(self._unit.spans)
+        for name, kind in self._rows.schema.items():
+            held = self._table.schema.get(name, kind)
+            if kind != held and kind.is_numeric() and held.is_numeric():
+                windows = pairwise([low, *self._rows.edges(), high])
+                parts = (self._rows.take(*window)[name] for window in windows)
+                if all(part.cast(held, strict=False).cast(kind).equals(part) for part in parts):
+                    schema = pl.Schema({**schema, name: held})
+        return schema
 
     def stage(self, mapper: Mapper = map) -> Staged:
         staged = Staged(extras={self._table.name: self._columns.extras})

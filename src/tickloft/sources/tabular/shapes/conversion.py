@@ -18,7 +18,7 @@ from tickloft.sources.tabular.columns.names import name_key, names_date, prefere
 from tickloft.sources.tabular.columns.other_shapes import SNAPSHOT_RULES
 from tickloft.sources.tabular.columns.roles import kept_names, listing, locate
 from tickloft.sources.tabular.columns.scales import settle_divisor
-from tickloft.sources.tabular.columns.trades import spellings
+from tickloft.sources.tabular.columns.trades import settle_ids, spellings
 from tickloft.sources.tabular.convert import TableConversion
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.plan import TableChunks, TablePlan, where_of
@@ -197,10 +197,14 @@ class ShapeConversion(TableConversion):
         mark = options.decimal or settle_mark(table, rows.survey(), values, loose, mark)
         notation = settle_notation(table, rows.survey(), time, options.date_format, pattern)
         written, priced = rows.first[time], roles[numbers[0]]
+        header, id_type = list(table.header), None
+        for at in [at for at in spare if name_key(header[at]) == "tradeid"][:1]:
+            id_type = settle_ids(table, at, rows.survey())
+            header[at] = "trade_id" if id_type else "trade_id_as_written"
         return TablePlan(
             "quotes",
             roles,
-            kept_names(table.header, spare, {*self.shape.schema, *roles}),
+            kept_names(header, spare, {*self.shape.schema, *roles}),
             settle_types(rows.survey(), loose, mark) if table.separator else {},
             notation,
             None if written.dtype.is_temporal() else notation.describe(first_value(written)),
@@ -209,7 +213,7 @@ class ShapeConversion(TableConversion):
             symbols,
             series=None,
             sides=None,
-            id_type=None,
+            id_type=id_type,
             running_total=False,
             notes=[],
         )
