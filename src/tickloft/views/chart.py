@@ -37,7 +37,7 @@ _REST_NS = LONGEST_REST_DAYS * DAY_NS
 class Base(NamedTuple):
     """The close from which a symbol's percentages count."""
 
-    time: date  # or an instant, on an intraday chart
+    time: date  # or an instant, if it is that of an intraday bar
     close: float
 
 
@@ -226,7 +226,8 @@ class ChartQuery:
             own = own[(own >= since) & (own <= chart.times[chart.stop - 1])]
             if not len(own):
                 continue
-            begins = self._instant(int(own[0]), chart.interval)
+            # The first bar may hold only prices from before the range, so the next is read too.
+            begins = self._instant(int(own[:2][-1]), chart.interval)
             around = TimeRange(low - _REST_NS, begins + reach)
             bars = chart.of(symbol)
             # Intraday bars begin with the range, so the one before it closes as any finer one does.
@@ -241,6 +242,12 @@ class ChartQuery:
             at = int(stamps(bars).searchsorted(first))
             if at and stamps(bars)[at - 1] >= oldest:
                 at -= 1
+                rested = self._instant(int(stamps(bars)[at]), finest)
+            # The days since may be stored only as days, as before a recording began.
+            days = stored.calendar.day_of(rested) + 1, stored.calendar.day_of(low)
+            if finest.intraday and range(*days) and symbol not in stored.lacking(DAY):
+                closes = self._bars(DAY, *days, symbol).drop_nulls("close")
+                bars, at = (closes, -1) if len(closes) else (bars, at)
             if at < len(bars):
                 bases[symbol] = Base(*bars["time", "close"].row(at))
         return bases
@@ -342,7 +349,7 @@ class ChartQuery:
         since, stop = times.searchsorted(self._stamps(time_range, interval)).tolist()
         first = max(min(since, stop - self._fewest), 0)
         stop = min(max(stop, first + self._fewest), len(times))
-        since = since if since < stop and self._fewest == _FEWEST_IN_RANGE else first
+        since = since if since < stop else first
         return _trimmed(Chart(interval, bars, first, stop, since=since), wide, bounds, most)
 
     def _stamps(self, time_range: TimeRange, interval: Interval) -> tuple[int, int]:

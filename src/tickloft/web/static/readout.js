@@ -27,7 +27,7 @@ function amongSeveral(series, at, earliest, axis) {
   const style = series.at[i] === at ? {} : { opacity: 0.6 };
   const [close, { base }] = [series.close[i], series];
   const change = series.percent.close[i] ?? null;
-  const since = base && base.time !== earliest && (axis.intraday ? clock(Date.parse(base.time), axis.zone) : base.time);
+  const since = base && base.time !== earliest && (base.time.includes("T") ? clock(Date.parse(base.time), axis.zone) : base.time);
   return h("span", { "data-symbol": series.symbol, style }, dot(seriesColour(series.position)), " ", h("b", {}, series.symbol), " ",
     value("close", "", exact(close)), " ",
     series.currency && h("i", {}, series.currency),
