@@ -60,8 +60,18 @@ def test_one_total_and_its_history(board, desk):
 def test_a_holding_stays_with_a_dead_company_whose_ticker_is_reused(board, desk):
     store(desk, "USD", REUSED={3: 10, 4: 20}, HEIR={6: 300, 7: 303}, IDLE={-300: 5, -299: 50})
     page = board.open(view="portfolio")
-    for symbol in ("REUSED", "HEIR", "IDLE"):
-        board.hold(symbol, 2)
+    # Each is entered before the server has answered for the last, and HEIR by a double click.
+    page.evaluate("""() => {
+      const form = document.getElementById("holding-form");
+      for (const symbol of ["REUSED", "HEIR", "HEIR", "IDLE"]) {
+        [form.elements.symbol.value, form.elements.shares.value] = [symbol, 2];
+        form.requestSubmit();
+      }
+      form.elements.symbol.value = "NEXT";
+    }""")
+    board.settle()
+    assert saved(page) == {"REUSED": 2, "HEIR": 2, "IDLE": 2}
+    assert page.get_by_label("Symbol", exact=True).input_value() == "NEXT"
     desk.delist("REUSED", june(4))
     desk.rename("HEIR", "REUSED", june(6))
     expect(page.locator("#holdings [data-field=symbol]")).to_have_text(

@@ -264,6 +264,8 @@ def test_a_portfolio_s_change_counts_from_the_close_before_the_stretch(loft):
     assert "first price of YOUNG" in loft.portfolio(both).notes[0]
     assert loft.portfolio(both, last="1mo").notes == []
     assert loft.portfolio([("AAA", -10, "USD")]).history["change_percent"].count() == 0
+    with pytest.raises(UsageError, match="soon"):
+        loft.portfolio(held, last="soon")
 
 
 def test_a_chart_gives_prices_and_overlays_in_percent_from_its_base(loft):
@@ -272,6 +274,22 @@ def test_a_chart_gives_prices_and_overlays_in_percent_from_its_base(loft):
     percent = chart.in_percent("AAA")
     assert percent.columns == ["open", "high", "low", "close", "sma(2)"]
     assert percent["close", "sma(2)"].rows() == [(-20, None), (0, -10), (20, 10), (60, 40)]
+
+
+def test_a_base_is_the_same_at_any_interval_after_a_hole_and_in_a_short_range(loft):
+    steady = {day: 200 + day for day in range(-150, 60)}
+    loft.write_bars(pl.concat([daily(steady), daily({0: 1, 1: 2, 40: 4, 41: 5}, "BACK")]))
+    for interval in ("1d", "1w", "1mo"):
+        chart = loft.chart(["AAA", "BACK"], june(13), june(59), interval=interval)
+        assert chart.bases == {"AAA": (june(12), 212), "BACK": (june(40), 4)}
+
+
+def test_minutes_count_from_the_daily_close_of_a_day_that_has_none(loft):
+    loft.write_bars(daily({3: 90, 4: 95, 5: 80}), calendar="XNYS")
+    for day in (6, 3):
+        loft.write_bars(minutes(june(day), june(day)))
+        chart = loft.chart("AAA", last="1d")
+        assert (chart.interval.intraday, chart.bases) == (True, {"AAA": (june(5), 80)})
 
 
 def test_the_live_demo_has_coverage_and_no_gap_from_its_first_bar(loft):
@@ -383,6 +401,19 @@ def test_the_gain_is_the_last_step_of_the_total_whatever_was_shut(loft):
         (since, before), (day, total) = found.history["time", "value"].tail(2).rows()
         assert (found.since, found.day, (day - since).days) == (since, day, 1)
         assert (found.total, found.gain) == pytest.approx((total, total - before))
+
+
+def test_a_holding_that_ended_on_the_last_day_is_in_that_day_s_gain(loft):
+    closes = {"AAA": {6: 10, 7: 11}, "FUT": {6: 50, 7: 45}, "SOLD": {6: 9, 7: 7}}
+    loft.write_bars(pl.concat(daily(days, name) for name, days in closes.items()))
+    loft.write_instruments({"symbol": ["FUT"], "root": ["F"], "expiry": [june(7)]})
+    loft.delist("SOLD", june(7))
+    held = [(name, 1, "USD") for name in closes]
+    found = loft.portfolio(held)
+    assert found.holdings["status"].to_list() == [None, "expired", "delisted"]
+    assert (found.gain, found.holdings["gain"].to_list()) == (-6, [1, -5, -2])
+    loft.write_bars(daily({6: 1, 7: 2}, "EURUSD"))
+    assert loft.portfolio(held[1:], currency="EUR").gain is None
 
 
 def test_the_latest_day_is_that_of_bars_when_only_early_trades_follow_a_split(loft):

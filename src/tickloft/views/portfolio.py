@@ -72,6 +72,8 @@ def value_portfolio(
     last: str | None = None,
 ) -> Portfolio[pl.DataFrame]:
     """Without `currency`, the total is in the one that most of the holdings are counted in."""
+    if last:
+        day_before_last(0, last)  # a malformed length is an error, not a note on the history
     rows = _valued(everything, holdings)
     counted = rows.drop_nulls(["value", "counted_in"])
     subtotals = counted.group_by(currency="counted_in").agg(
@@ -104,7 +106,7 @@ def value_portfolio(
             paid = on_day.then(pl.col("gain") - pl.col("step")).fill_null(0)
             moved = on_day.then("gain").fill_null(0) - paid
             before = _converted(state, counted, pl.col("value") - moved, since, target)
-            if counted["gain"].count() or (counted["counted_in"] != target).any():
+            if counted["gain"].count() or (counted["time"] < found.day).all():
                 found.gain = found.total - before + _converted(state, counted, paid, day, target)
     return found
 
@@ -181,9 +183,11 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
     per_major = pl.Series([size for _, size in units], dtype=pl.Int64)
     per_share = pl.col("multiplier").fill_null(1) / per_major
     gone, value = pl.col("symbol").is_null(), pl.col("value")
-    moved = pl.col("status").is_null() & IS_DAILY_CHANGE
     # A market that was shut on the last day adds nothing to that day's gain.
     on_last_day = pl.col("time") == pl.col("time").filter(pl.col("counted_in").is_not_null()).max()
+    # While one holding is current on that day, all that closed on it count, as they do in the line.
+    current = pl.col("status").is_null()
+    moved = IS_DAILY_CHANGE & (current | (on_last_day & (current & on_last_day).any()))
     long = pl.when(value > 0, pl.col("counted_in").is_not_null()).then(value)
     return (
         rows.with_columns(
@@ -290,9 +294,8 @@ def _history(
     begins, (youngest,) = max((own["time"][0], symbol) for symbol, own in series.items())
     days = np.union1d(days, last_days)
     if last:
-        days = days[
-            max(int(days.searchsorted(day_before_last(int(days[-1]), last), "right")) - 1, 0) :
-        ]
+        start = int(days.searchsorted(day_before_last(int(days[-1]), last), "right"))
+        days = days[max(start - 1, 0) :]
     if begins > days[0]:
         notes.append(f"The history begins with the first price of {youngest}.")
     days = days[days >= begins]

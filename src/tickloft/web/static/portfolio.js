@@ -115,7 +115,7 @@ function columns(rows) {
     row.colour && dot(row.colour), link(row.symbol, () => openChart(row.symbol)), " ", badge(row.status ?? (row.unfinished && "unfinished day"), "warn"),
     h("div", { class: "muted" }, row.note ?? row.name),
     row.successor && !isLinked() && h("div", { class: "muted" }, `A ${row.symbol} has been stored since. `,
-      link("It is the same company", () => submit(() => add(row.symbol, row.holding.shares, row.holding)))),
+      link("It is the same company", () => submit(row.symbol, row.holding.shares, row.holding))),
     row.split && h("div", { class: "warn" }, `${row.holding.shares} on ${row.holding.day ?? row.time}, since split ${splitRatio(row.split)}`),
   ];
   const removal = (row) => !isLinked() &&
@@ -225,7 +225,8 @@ export function chooseForHolding(symbol) {
   form.elements.shares.focus();
 }
 
-let adding = false;
+const typed = () => [form.elements.symbol.value.trim(), +form.elements.shares.value];
+
 /** `replaced` is a holding whose instrument is gone, and whose shares these are. */
 async function add(asked, shares, replaced) {
   const [{ symbol, instrument, error }] = await get("identify", { symbols: asked });
@@ -242,15 +243,19 @@ async function add(asked, shares, replaced) {
   };
   if (replaced) editUndoably(`The shares were moved to today's ${symbol}.`, edit);
   else editHoldings(edit);
+  if (!replaced && `${typed()}` !== `${[asked, shares]}`) return; // the next one is being typed
   form.reset();
   form.elements.symbol.focus();
 }
 
-/** One at a time, so that a double click adds once. */
-function submit(addition) {
-  if (adding) return;
-  adding = true;
-  whileBusy(addition()).catch((error) => warn(error.message)).finally(() => (adding = false));
+const waiting = new Set();
+let queue = Promise.resolve();
+/** Additions take turns, and one that is already waiting is dropped, so a double click adds once. */
+function submit(symbol, shares, replaced) {
+  const entry = `${[symbol, shares]}`;
+  if (waiting.has(entry)) return;
+  waiting.add(entry);
+  queue = whileBusy(queue.then(() => add(symbol, shares, replaced))).catch((error) => warn(error.message)).finally(() => waiting.delete(entry));
 }
 
 for (const [name, value] of Object.entries(COUNT)) form.elements.shares.setAttribute(name, value);
@@ -258,7 +263,7 @@ for (const [name, value] of Object.entries(COUNT)) form.elements.shares.setAttri
 byId("portfolio-view").addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  submit(() => add(form.elements.symbol.value.trim(), +form.elements.shares.value));
+  submit(...typed());
 });
 byId("worth-currency").addEventListener("change", ({ target }) => update({ currency: target.value }, { replace: true }));
 byId("linked-close").addEventListener("click", () => update({ hold: [], held: [] }));
