@@ -45,6 +45,9 @@ def outcome(tmp_path, monkeypatch, kernel):
         f"{NOON},1e3,7.622499942779541,X,é",
         f"{NOON},1,1,X ,a",
         f'{NOON},1,1,"X",a',
+        f"{NOON},1,-5,X,a",
+        f"{NOON},0,0,X,a",
+        f"{NOON},-1,0,X,a",
         f"{NOON},nan,1,X,a",
         f"{NOON},,1,X,a",
         f"{NOON},1,,X,a",
@@ -68,6 +71,20 @@ def test_an_odd_line_has_the_same_outcome(tmp_path, monkeypatch, line):
     compiled = outcome(tmp_path, monkeypatch, parsing.load_kernel())
     monkeypatch.setattr(members, "is_plain", lambda _: False)
     assert by_polars == compiled == outcome(tmp_path, monkeypatch, None)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "bar"),
+    [
+        ("volume,cancelled", ["10,1,0", "999,1,1"], (10, 10, 1)),
+        ("qty,side", ["10,2,B"], (10, 10, 2)),
+        ("volume", ["10,2", "0,0", "11,-5"], (11, 10, 7)),
+    ],
+)
+def test_markers_and_roles_count_as_in_any_file(loft, tmp_path, header, cells, bar):
+    text = f"timestamp,price,{header}\n" + "".join(f"{NOON},{row}\n" for row in cells)
+    loft.import_files(write_tar(tmp_path / "day.tar", {"2024-06-03/A.csv.gz": text}))
+    assert loft.bars(interval="1m").select("high", "low", "volume").rows() == [bar]
 
 
 def test_values_are_exact_also_with_more_texts_than_the_loop_remembers():

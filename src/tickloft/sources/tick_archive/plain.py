@@ -20,6 +20,8 @@ from tickloft.market.schema import TICKS
 from tickloft.sources.compiled.parsing import expect, parse_pieces, ready_kernel
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular import type_text
+from tickloft.sources.tabular.columns.markers import CANCELLED
+from tickloft.sources.tabular.columns.names import name_key, role_of
 from tickloft.sources.tick_archive.layout import ArchiveDay
 
 _DAY_MS = 86_400_000
@@ -55,8 +57,15 @@ class Columns(NamedTuple):
 
 
 def is_plain(names: list[str]) -> bool:
-    unique = len(set(names)) == len(names)
-    return unique and all(name.isidentifier() and name[0] != "_" for name in names)
+    """Whether the other columns can be kept as they are. A member's name settles its symbol."""
+    return len(set(names)) == len(names) and all(
+        name.isidentifier()
+        and name[0] != "_"
+        and role_of(name) in (None, "symbol")
+        and name_key(name) not in CANCELLED
+        for name in names
+        if name not in _TYPES
+    )
 
 
 class PlainParser:
@@ -107,7 +116,14 @@ def _parse(columns: Columns, texts: Sequence[bytes]) -> Parsed | None:
     # The loop saves twice as much a byte on ticks' short rows as on bars.
     expect(2 * sum(map(len, texts)))
     kernel = ready_kernel()
-    return parse_compiled(kernel, columns, texts) if kernel else parse_with_polars(columns, texts)
+    parsed = parse_compiled(kernel, columns, texts) if kernel else parse_with_polars(columns, texts)
+    return None if parsed is None or _may_hold_markers(parsed[0]) else parsed
+
+
+def _may_hold_markers(rows: pl.DataFrame) -> bool:
+    """A size below zero, or a price of zero or less, may be a vendor's way to say something."""
+    least = {name: rows[name].to_numpy().min(initial=1) for name in NUMBERS if name in rows}
+    return bool(least["price"] <= 0 or least.get("size", 0) < 0)
 
 
 def parse_compiled(kernel: ModuleType, columns: Columns, texts: Sequence[bytes]) -> Parsed | None:
