@@ -144,7 +144,10 @@ class TableConversion:
         options, written = self._options, dict(self._options.before)
         if plan.notation.proven:
             written["date_format"] = plan.notation.proven
-        if plan.mark == "," or "decimal" in written:
+        # Between semicolons a point needs proof too, and a fraction among the closes gives it.
+        shows_mark = self.table.separator == ";" and plan.divisor == 1 and "close" in rows
+        pointed = shows_mark and (rows["close"] % 1 > 0).any()
+        if plan.mark == "," or pointed or "decimal" in written:
             written["decimal"] = plan.mark
         written |= {name: value for name in OF_A_HEADER if (value := getattr(options, name))}
         if (written or options.answers) and self.table.file_names and not self.table.is_export:

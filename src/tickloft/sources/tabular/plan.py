@@ -199,9 +199,9 @@ def make_plan(
     if kind is None and "symbol" in columns.roles:
         refuse_contracts(table, options, first[cell(columns.roles["symbol"])])
     at, clock = _time_columns(table, columns, first)
-    before = options.before.get("date_format")
+    patterns = options.date_format, options.before.get("date_format")
     notation = settle_notation(
-        table, rows.survey(), cell(at), options.date_format, before, foreign=columns.day_first
+        table, rows.survey(), cell(at), *patterns, symbol=options.symbol, foreign=columns.day_first
     )
     written = first[cell(at)]
     # Stamps that have their own time of day need no other.

@@ -82,6 +82,12 @@ def test_running_totals_across_blocks_from_mid_session(read, tiny_blocks):
     assert rows["size"].to_list() == [None] + [3] * 199
 
 
+def test_a_total_in_the_minute_of_the_open_is_its_own(read):
+    lines = (f"2024-03-05T14:30:0{n}Z,1,{80_000 + 100 * n}\n" for n in range(3))
+    rows = read("time,last,cum_volume\n" + "".join(lines), calendar="XNYS")
+    assert rows["size"].to_list() == [80_000, 100, 100]
+
+
 def test_a_total_of_zero_amid_the_day_is_missing(read):
     lines = (f"{T + n},1,{total}\n" for n, total in enumerate([100, 110, 0, 130]))
     assert read("time,last,cum_volume\n" + "".join(lines))["size"].to_list() == [100, 10, None, 20]

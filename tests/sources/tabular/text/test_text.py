@@ -233,3 +233,13 @@ def test_streamed_file_whose_bars_get_shorter(write, tiny_blocks):
     path = write(HEADER + daily(40, step=7) + daily(40, date(2025, 1, 1)))
     with pytest.raises(InputError, match="look like 1d, and earlier ones like 1w"):
         outcomes([path])
+
+
+def test_semicolons_under_a_european_header_have_a_decimal_comma(read):
+    assert read("Datum;Schluss\n03.04.2024;9,505\n")["close"][0] == 9.505
+
+
+def test_a_proven_point_between_semicolons_is_kept(loft, write):
+    for line in ("2024-04-03;9.51", "2024-04-04;9.505"):
+        loft.import_files(write(f"Date;Close\n{line}\n"))
+    assert loft.bars()["close"].to_list() == [9.51, 9.505]

@@ -54,28 +54,43 @@ def test_bars_that_a_column_gives_two_intervals(read):
     assert len(read(text, where={"interval": "5m"}, interval="5m")) == 2
 
 
-def morning(late, columns):
+def morning(late):
     """Five-minute bars from 09:00 to 11:00. Those of regular hours have the wider range."""
     starts = [datetime(2024, 3, 14, 9) + timedelta(minutes=5 * n) for n in range(24)]
     rows = [(at + timedelta(minutes=late), 10.9 if n >= 6 else 10.1) for n, at in enumerate(starts)]
-    if columns == "close":
-        return "time,close\n" + "".join(f"{at},10\n" for at, _ in rows[6:])
     return "time,high,low,close\n" + "".join(f"{at},{high},10,10\n" for at, high in rows)
 
 
-@pytest.mark.parametrize("columns", ["close", "range"])
-def test_ends_in_one_morning_with_no_volume_are_asked_about(read, columns):
-    starts = read(morning(0, columns), calendar="XNYS")["time"]
+def test_ends_in_one_morning_with_no_volume_are_asked_about(read):
+    starts = read(morning(0), calendar="XNYS")["time"]
     assert starts[-1] == utc(2024, 3, 14, 14, 55)
     with pytest.raises(InputError, match="ends of bars"):
-        read(morning(5, columns), calendar="XNYS")
-    assert read(morning(5, columns), calendar="XNYS", stamped="end")["time"].equals(starts)
+        read(morning(5), calendar="XNYS")
+    assert read(morning(5), calendar="XNYS", stamped="end")["time"].equals(starts)
 
 
-def test_a_top_up_may_begin_just_after_the_open(loft, write):
-    loft.import_files(write(morning(0, "close")), calendar="XNYS")
-    loft.import_files(write(morning(5, "close")))
-    assert loft.bars(interval="5m")["time"][-1] == utc(2024, 3, 14, 15)
+@pytest.mark.parametrize(
+    ("late", "step", "count"), [(1, 1, 30), (2, 1, 10), (1, 1, 389), (15, 15, 25), (30, 60, 6)]
+)
+def test_a_day_may_start_late(read, late, step, count):
+    after_open = [timedelta(minutes=late + step * n) for n in range(count)]
+    lines = (f"{datetime(2024, 3, 14, 9, 30) + each},1\n" for each in after_open)
+    stored = read("time,close\n" + "".join(lines), calendar="XNYS")["time"]
+    assert stored.to_list() == [utc(2024, 3, 14, 13, 30) + each for each in after_open]
+
+
+def test_a_thin_symbol_may_miss_most_opens_and_trade_in_the_closing_auction(read):
+    clocks = ("09:33", "09:34", "09:35", "12:10", "16:00")
+    stamps = ["11 09:30", *(f"{day} {clock}" for day in (11, 12, 13) for clock in clocks)]
+    rows = read("time,close\n" + "".join(f"2024-03-{at},1\n" for at in stamps), calendar="XNYS")
+    assert rows["time"][-1] == utc(2024, 3, 13, 20)
+
+
+def test_six_digits_may_be_a_month(read):
+    text = "date,close\n202301,1\n202302,1\n202303,1\n"
+    with pytest.raises(InputError, match="YYYYMM"):
+        read(text)
+    assert read(text, date_format="%Y%m")["time"][-1] == date(2023, 3, 1)
 
 
 def test_a_few_stamps_at_second_59_prove_nothing(read):

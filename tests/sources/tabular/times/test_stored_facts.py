@@ -203,3 +203,29 @@ def test_the_same_rows_under_another_header_make_no_version(loft):
     loft.write_bars(bars(times), symbol="A", tz="UTC")
     assert loft.write_bars(bars(times, "datetime"), symbol="A", tz="UTC").version is None
     assert loft.write_bars(bars(times), symbol="A", replace=True).version is None
+
+
+def test_one_row_of_a_weekly_file_does_not_overwrite_mondays_bar(loft, write):
+    loft.import_files(write("date,close\n2024-03-04,1\n2024-03-05,2\n", "KO_daily.csv"))
+    with pytest.raises(ImportFailedError) as asked:
+        loft.import_files(week := write("date,close\n2024-03-04,5\n", "KO_weekly.csv"))
+    loft.import_files(week, **choices(asked)[1])
+    loft.import_files(write("date,close\n2024-03-11,6\n", "KO_weekly.csv"))
+    assert loft.bars()["close"].to_list() == [1, 2]
+    assert loft.bars(interval="1w")["close"].to_list() == [5, 6]
+
+
+def test_a_name_gives_the_interval_of_a_thin_file_but_a_tenor_does_not(read):
+    read("time,close\n2024-03-14T14:47Z,1\n2024-03-14T16:02Z,1\n", "KO_1min.csv")
+    assert str(read.feed.shape.interval) == "1m"
+    read("date,close\n2024-03-04,1\n", "EURIBOR_1w.csv")
+    assert read.feed.shape.interval == DAY
+
+
+def test_one_file_settles_the_order_of_dates_for_its_symbols_others(loft, write):
+    doubtful = "Date,Close\n03/12/2024,1\n"
+    proof = write("Date,Close\n03/13/2024,1\n", "KO_part2.csv")
+    loft.import_files(write(doubtful, "KO_part1.csv"), proof)
+    assert loft.bars("KO")["time"].to_list() == [date(2024, 3, 12), date(2024, 3, 13)]
+    with pytest.raises(ImportFailedError, match=r"SAP.*day or the month"):
+        loft.import_files(write(doubtful, "SAP.csv"), proof)

@@ -125,16 +125,13 @@ class RunningTotal:
         self.name = name
         self._last: pl.DataFrame | None = None  # each symbol's latest row so far
 
-    def steps(self, rows: pl.DataFrame, trading_days: pl.Series) -> pl.DataFrame:
-        """The rows with their own volumes, which are null where the totals do not show them.
-
-        `trading_days` are null for rows whose market is not known.
-        """
+    def steps(self, rows: pl.DataFrame, trading_days: pl.DataFrame) -> pl.DataFrame:
+        """The rows with their own volumes, which are null where the totals do not show them."""
         if rows.is_empty():
             return rows
         series, total = (SOURCE, "symbol"), pl.col("total")
         dates = as_nanoseconds(rows[WALL]) // DAY_NS
-        own = rows.select(*series, "time", day=trading_days, date=dates, total=self.name)
+        own = rows.select(*series, "time", *trading_days, date=dates, total=self.name)
         own = own.with_row_index("at").drop_nulls("total")
         if self._last is not None:
             own = pl.concat([self._last, own], how="diagonal")
@@ -149,8 +146,9 @@ class RunningTotal:
             pl.col("day", "date").diff().over(series), step=total.diff().over(series)
         )
         step, new_day, new_date = pl.col("step"), pl.col("day") > 0, pl.col("date") > 0
-        # A file that begins in mid-session has the whole morning in its first total.
-        opening = pl.when(total <= 10 * step.filter(step > 0).median().over(series)).then(total)
+        # A file that begins after the open's minute may have the whole morning in its first total.
+        usual = step.filter(step > 0).median().over(series)
+        opening = pl.when(pl.col("at_open") | (total <= 10 * usual)).then(total)
         # A total starts again with each trading day. With no calendar, a session may run past
         # midnight, so only a fall shows that. Any other fall hides the row's own volume.
         size = (

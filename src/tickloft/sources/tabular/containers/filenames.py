@@ -70,9 +70,14 @@ _PERIODS = {
     **dict.fromkeys(("d", "D1", "Daily"), "1d"),
     **dict.fromkeys(("w", "W1", "Weekly"), "1w"),
     **dict.fromkeys(("m", "MN", "MN1", "Monthly"), "1mo"),
+    "Hourly": "1h",
     "q": "3mo",
     "y": "12mo",
 }
+_INTERVAL_WORD = re.compile(
+    r"(?<![^\s_,-])(?:(?i:hourly|daily|weekly|monthly)|\d{1,3}(?:m|[Mm]in|h)|1(?:d|w|wk|mo))"
+    r"(?![^\s_,.-])"
+)
 _MINUTES = {"1440": "1d", "10080": "1w", "43200": "1mo"}
 
 
@@ -150,6 +155,15 @@ def interval_in(file_name: str, layout: Layout) -> Interval | None:
         return None
     with suppress(UsageError):
         return Interval.parse(spelt)
+    return None
+
+
+def interval_hinted(file_name: str, layout: Layout) -> Interval | None:
+    """The interval that a word such as `weekly` or `5m` suggests. It may be a history's length."""
+    words = _INTERVAL_WORD.findall(file_name)
+    if len(words) == 1 and words[0] not in (symbol_in(file_name, layout) or ""):
+        with suppress(UsageError):
+            return Interval.parse(_PERIODS.get(words[0].title(), words[0].lower()))
     return None
 
 

@@ -156,7 +156,7 @@ def settle_mark(
     if before:
         return alike(marks.get(source, before) for source in range(len(table.names)))
     for source, (line, text) in doubts.items():
-        if source not in marks and not _has_point(table, text):
+        if not (mark := marks.get(source) or _customary_mark(table, text)):
             raise table.error(
                 f"in {show(text.strip())} the mark may be decimal or group thousands, and no other "
                 "number tells",
@@ -166,17 +166,19 @@ def settle_mark(
                     Answer("The decimal mark is a comma, as in 1.234,5", {"decimal": ","}),
                 ],
             )
-        marks.setdefault(source, ".")
+        marks[source] = mark
     return alike(marks.values()) if marks else "."
 
 
-def _has_point(table: RawTable, text: str) -> bool:
-    """Whether a file's layout, separator or language says that its decimal mark is a point."""
-    if "," in text:  # only China, Japan and Korea surely group thousands with it
-        return any(role_of(name) and re.search("[\u3040-\ud7af]", name) for name in table.header)
+def _customary_mark(table: RawTable, text: str) -> str | None:
+    """The decimal mark that a file's layout, separator and language give a number like `text`."""
     # The languages that put the day first also write decimal commas.
-    european = table.separator == ";" or any(map(implies_day_first, table.header))
-    return bool(table.layout.decimal) or not european
+    european = table.separator == ";", any(map(implies_day_first, table.header))
+    if "," not in text:
+        return "." if table.layout.decimal or not any(european) else None
+    if any(role_of(name) and re.search("[\u3040-\ud7af]", name) for name in table.header):
+        return "."  # only China, Japan and Korea surely group thousands with a comma
+    return "," if all(european) else None
 
 
 def settle_types(

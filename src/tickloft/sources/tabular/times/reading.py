@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.market.calendars import Calendar, get_calendar
+from tickloft.market.intervals import MINUTE_NS
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.options import ReadOptions, is_zone
@@ -71,13 +72,16 @@ class Reading:
             market: written.is_in(each).arg_true().to_numpy() for market, each in symbols.items()
         }
 
-    def trading_days(self, rows: pl.DataFrame) -> pl.Series:
-        """The trading day of each row's `time`, or null where its market is not known."""
+    def trading_days(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Each row's trading `day`, or null without a market, and whether it is `at_open`."""
         instants, days = rows["time"].dt.epoch("ns").to_numpy(), np.full(rows.height, np.nan)
+        at_open = np.zeros(rows.height, bool)
         for calendar, positions in self.calendars(rows).items():
             if calendar:
                 days[positions] = calendar.days_of(instants[positions])
-        return pl.Series(days, nan_to_null=True)
+                minutes = instants[positions] // MINUTE_NS
+                at_open[positions] = np.isin(minutes, calendar.opens // MINUTE_NS)
+        return pl.DataFrame({"day": days, "at_open": at_open}, nan_to_null=True)
 
     def groups(self, rows: pl.DataFrame) -> Iterator[tuple[int, Calendar | None, Positions]]:
         """The rows of each market in each file. One decision holds for each such group."""

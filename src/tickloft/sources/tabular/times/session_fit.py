@@ -211,14 +211,16 @@ def _sides(bars: Activity, hours: Hours) -> Sides:
     following = bars.between(opens, soon)
     # A bar at the open that is far quieter than the next ones holds the trading before it.
     quiet = opened & (bars.weight(opens, soon) > 2 * following * bars.weight(opens - length, opens))
-    quiet &= hours.miss(bars.stamps, length, 0).any()
+    extended = hours.miss(bars.stamps, length, 0).any()
+    quiet &= extended
     # Where trading goes on after the close, a bar there says nothing.
     at_close = ~opened & bars.has(closes) & (bars.between(closes, closes + HOUR_NS) == 0)
-    ends = quiet | at_close | (~opened & (following > 1))
-    sure = quiet | (at_close & (following > 0))
-    steady = ~opened & (following == 3)  # every bar but the first, which few days lack by chance
-    if steady.sum() >= 3:
-        sure |= steady
+    # Nor does it if regular hours have a bar at some open: it is then the closing auction.
+    at_close &= extended or not opened.any()
+    # One late start fits the calendar. Several days that lack only their first bar are no chance.
+    steady = ~opened & (following == 3)
+    steady &= steady.sum() >= 3
+    ends, sure = quiet | steady | at_close, quiet | steady | (at_close & (following > 0))
     return Sides(*(int(each.sum()) for each in (opened & ~quiet, ends, sure)))
 
 

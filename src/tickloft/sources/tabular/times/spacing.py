@@ -12,7 +12,7 @@ from tickloft.errors import Answer, UsageError
 from tickloft.market.calendars import get_calendar
 from tickloft.market.intervals import DAY, DAY_NS, HOUR_NS, MINUTE_NS, Interval
 from tickloft.sources.feed import LINE
-from tickloft.sources.tabular.containers.filenames import interval_in
+from tickloft.sources.tabular.containers.filenames import interval_hinted, interval_in
 from tickloft.sources.tabular.options import ReadOptions
 from tickloft.sources.tabular.table import UTC, WALL, RawTable, alike, files_of
 from tickloft.sources.tabular.times.bar_ends import end_a_moment_early
@@ -188,19 +188,23 @@ class Spacing:
     def _possible(self, rows: pl.DataFrame, file: _Stamps, beside: set[Interval]) -> set[Interval]:
         """The intervals that a file may have. Anything but exactly one is a question."""
         shown, layout = file.shown, self._table.layout
-        if layout.naming and self._table.file_names:
-            named = interval_in(self._table.file_names[file.source], layout)
-            if named and file.allow(named):
-                resampled = shown and _length(shown) > _length(named) and not file.are_few
-                return {named, shown} if shown and resampled else {named}
+        file_name = self._table.file_names[file.source] if self._table.file_names else ""
+        if layout.naming and (named := interval_in(file_name, layout)) and file.allow(named):
+            resampled = shown and _length(shown) > _length(named) and not file.are_few
+            return {named, shown} if shown and resampled else {named}
+        # Any other name counts only where the stamps show little, as one row of KO_weekly does.
+        hinted = interval_hinted(file_name, layout)
+        if hinted and (not shown or file.are_few) and file.fit(hinted):
+            stored = self._stored(rows, file)
+            rivals = () if hinted in stored else (shown or hinted, *filter(file.fit, stored))
+            return {hinted, *rivals}
         # Dates are days' bars, unless a series of longer ones is stored.
         plain_days = shown == DAY and file.instants is None
         if shown and ((plain_days and not self._options.stored.has_long_bars) or not file.are_few):
             return {shown}
-        symbols = rows["symbol"][file.rows].unique().to_list()
-        stored = self._options.stored.intervals(symbols)
+        stored = self._stored(rows, file)
         fitting = set(filter(file.fit, stored or beside))
-        if shown == DAY and not (stored and self._may_be_intraday(rows, file, symbols[0])):
+        if shown == DAY and not (stored and self._may_be_intraday(rows, file)):
             fitting = {interval for interval in fitting if not interval.intraday}
         if shown is None or (shown == DAY and DAY not in fitting and fitting):
             return fitting
@@ -210,7 +214,10 @@ class Spacing:
             finer = {interval for interval in finer if interval.intraday != shown.intraday}
         return {shown, *finer}
 
-    def _may_be_intraday(self, rows: pl.DataFrame, file: _Stamps, symbol: str) -> bool:
+    def _stored(self, rows: pl.DataFrame, file: _Stamps) -> set[Interval]:
+        return self._options.stored.intervals(rows["symbol"][file.rows].unique())
+
+    def _may_be_intraday(self, rows: pl.DataFrame, file: _Stamps) -> bool:
         """Whether stamps that look daily could as well be those of shorter bars."""
         if file.instants is None:
             return False
@@ -220,6 +227,7 @@ class Spacing:
         first = file.instants[:1].astype(np.int64)
         if np.ptp(file.instants):
             return False
+        symbol = rows["symbol"][file.rows][0]
         if market := self._options.calendar or self._options.stored.calendar(symbol):
             return bool(get_calendar(market).is_open(first)[0])
         return (UTC in rows or self._options.tz == "UTC") and not first[0] % DAY_NS

@@ -13,6 +13,7 @@ import polars as pl
 from tickloft.errors import Answer
 from tickloft.market.intervals import DAY_NS, SECOND_NS
 from tickloft.sources.feed import LINE, SOURCE
+from tickloft.sources.tabular.containers.filenames import symbol_in
 from tickloft.sources.tabular.layouts.layout import Order
 from tickloft.sources.tabular.options import is_zone
 from tickloft.sources.tabular.table import RawTable, alike, show
@@ -112,12 +113,13 @@ def settle_notation(
     given: str | None,
     before: str | None = None,
     *,
+    symbol: str | None = None,
     foreign: bool = False,
 ) -> Notation:
     """How column `name` writes its stamps, from as many chunks as it takes to be sure.
 
-    `before` is the pattern of the series' earlier files. `foreign` says that the header is in a
-    language that puts the day first.
+    `before` is the pattern of the series' earlier files, and `symbol` the one that was given.
+    `foreign` says that the header is in a language that puts the day first.
     """
     if given:
         return Notation(unit=given) if given in _EPOCH_NS else _of_pattern(given)
@@ -149,8 +151,16 @@ def settle_notation(
             break
     if not pairs:
         return Notation()
-    files = pl.concat(pairs).partition_by(SOURCE)
-    found = [_settle_order(table, each, hint, foreign=foreign) for each in files]
+    # A file that proves the order settles it for the other files of its symbol, so it goes first.
+    doubtful = pl.max_horizontal("a", "b").max().over(SOURCE) <= 12
+    found: list[Notation] = []
+    proven: dict[str | None, Order | None] = {}  # by symbol
+    for file in pl.concat(pairs).sort(doubtful, SOURCE, LINE).partition_by(SOURCE):
+        file_name = table.file_names[file[SOURCE][0]] if table.file_names else ""
+        owner = symbol or symbol_in(file_name, table.layout)
+        found.append(_settle_order(table, file, proven.get(owner, hint), foreign=foreign))
+        if owner and found[-1].proven:
+            proven[owner] = found[-1].order
     alike(found or [None])
     return min(found, key=lambda each: bool(each.proven), default=Notation(order=hint))
 
@@ -247,6 +257,8 @@ def _settle_unit(table: RawTable, chunk: pl.DataFrame, name: str) -> Notation:
         readings = epoch_answers(u for u, scale in _EPOCH_NS.items() if size * scale < _LIMIT_NS)
         if 10_000 <= size < 1e6 and is_date(f"20{packed:0>6}"):
             readings.insert(0, Answer("They are YYMMDD", {"date_format": "%y%m%d"}))
+        if len(packed) == 6 and is_date(f"{packed}01") and "01" <= packed[4:] <= "12":
+            readings.insert(0, Answer("They are YYYYMM", {"date_format": "%Y%m"}))
         raise table.error(
             f"the time {size:.15g} is not a date; `date_format=` takes a pattern, or a unit "
             "since 1970 (s, ms, us or ns)",
