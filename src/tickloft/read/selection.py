@@ -116,7 +116,8 @@ class StoredQuery:
 
     @property
     def schema(self) -> dict[str, pl.DataType]:
-        return self.projection.schema
+        shown = self.projection
+        return dict(shown.with_one_id(shown.no_rows).schema) if shown.split_ids else shown.schema
 
     def estimate_rows(self) -> int:
         """About how many rows are selected, without reading any."""
@@ -132,12 +133,12 @@ class StoredQuery:
         """The selected rows within [low, high), sorted by (time, symbol) or (symbol, time)."""
         low, high = max(low, self.low), min(high, self.high)
         rows = self.rows.read(self.symbols, low, high, in_time=in_time, projection=self.projection)
-        return self._within_limits(rows)
+        return self.projection.with_one_id(self._within_limits(rows))
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The same rows as `read`, a window of time after another."""
         batches = self.rows.batches(self.symbols, self.low, self.high, self.projection)
-        yield from filter(len, map(self._within_limits, batches))
+        yield from map(self.projection.with_one_id, filter(len, map(self._within_limits, batches)))
 
     def runs(self) -> Iterator[Runs]:
         """The same rows as `read`: each symbol's in a run, one window of time after another."""

@@ -82,9 +82,9 @@ class TickView:
             return None
         span = max(low, limits[0][0]), min(high, limits[0][1])
         chosen = self._table.overlapping(*span, state.instruments.keys(selection.symbols))
-        if not self._workspace.reads_files(self._table, chosen):
-            return None
         projection = StoredQuery(selection, self._shape).projection
+        if projection.split_ids or not self._workspace.reads_files(self._table, chosen):
+            return None
         columns = {shown: stored for stored, shown, _ in projection.columns}
         columns[self._order] = SEQUENCE
         rows = files.shown_rows(self._table, chosen, columns, state.instruments, span=span)

@@ -15,6 +15,11 @@ from tickloft.store.state import State
 KEY_COLUMNS = ("time", "symbol")
 PLACE = "_place"  # the position of a row's symbol among all of today's tickers, sorted
 _REMEMBERED = 256
+_ID = "trade_id"
+
+
+def _is_id(name: str) -> bool:
+    return name.partition("__")[0] == _ID
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,22 @@ class Projection:
     def schema(self) -> dict[str, pl.DataType]:
         schema = {shown: dtype for _, shown, dtype in self.columns}
         return schema | {PLACE: pl.UInt32()} if self.numbered else schema
+
+    @cached_property
+    def split_ids(self) -> list[str]:
+        """The columns that trade ids are split over, if some are numbers and some text."""
+        ids = [name for name in self.schema if _is_id(name)]
+        return ids if len(ids) > 1 and pl.String in map(self.schema.get, ids) else []
+
+    def with_one_id(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows of this projection, with split ids joined into one column of text."""
+        if not self.split_ids:
+            return rows
+        # Stores of format 2 hold numbered ids as floats.
+        ids = rows.select(self.split_ids)
+        ids = ids.with_columns(pl.col(pl.Float64).cast(pl.String).str.strip_suffix(".0"))
+        joined = rows.with_columns(ids.select(pl.coalesce(pl.all().cast(pl.String)).alias(_ID)))
+        return joined.drop(name for name in self.split_ids if name != _ID)
 
     @cached_property
     def no_rows(self) -> pl.DataFrame:
@@ -85,6 +106,8 @@ class Projections:
         stored = {shown.get(name, name): name for name in names}
         chosen = stored if wanted is None else dict.fromkeys([*KEY_COLUMNS, *wanted])
         types = self._table.schema
+        if _ID in chosen and any(types[name] == pl.String for name in filter(_is_id, names)):
+            chosen = dict.fromkeys([*chosen, *filter(_is_id, stored)])
         return tuple((stored[name], name, types[stored[name]]) for name in chosen if name in stored)
 
     def _extras_of(self, symbols: list[str] | None) -> frozenset[str]:

@@ -35,6 +35,20 @@ def test_a_late_id_of_text_makes_all_ids_text(read, tiny_blocks):
     assert read(ticks("trade_id", [*range(99), "x"]))["trade_id"].to_list()[-2:] == ["98", "x"]
 
 
+def test_numbered_ids_that_later_turn_to_text_read_as_one_column(loft, write):
+    loft.import_files(write(ticks("trade_id", [1, 2**60 + 1])))
+    loft.import_files(write(ticks("trade_id", [1, 2**60 + 1, "x"])))
+    loft.import_files(write(ticks("trade_id", [7]), "PEP.csv"))
+    for rows in (
+        loft.ticks("KO"),
+        loft.ticks("KO", columns="trade_id"),
+        loft.sql("from ticks where symbol = 'KO' order by time"),
+        pl.concat(loft.replay("KO", interval="ticks")),
+    ):
+        assert rows.select("^trade_id.*$").rows() == [("1",), (str(2**60 + 1),), ("x",)]
+    assert loft.ticks("PEP")["trade_id"].to_list() == [7]
+
+
 def test_ids_that_have_lost_digits_tell_no_trades_apart(read, loft):
     assert "trade_id" not in read(ticks("trade_id", ["1.23457E+18"] * 2))
     frame = pl.DataFrame({"time": utc(2024, 6, 3, 9), "price": [1, 2], "trade_id": 2.0**60})
