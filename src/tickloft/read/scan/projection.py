@@ -38,7 +38,8 @@ class Projection:
     def split_ids(self) -> list[str]:
         """The columns that trade ids are split over, if some are numbers and some text."""
         ids = [name for name in self.schema if _is_id(name)]
-        return ids if len(ids) > 1 and pl.String in map(self.schema.get, ids) else []
+        has_text = any(self.schema[name] == pl.String for name in ids)
+        return ids if has_text and len(ids) > 1 else []
 
     def with_one_id(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Rows of this projection, with split ids joined into one column of text."""
