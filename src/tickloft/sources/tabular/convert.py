@@ -224,7 +224,7 @@ class TableConversion:
             if not shape.interval:
                 rows = self._ties.oldest_first(rows)
         kept = {name: rows[f"_{at}"] for at, name in enumerate(plan.extras)}
-        if self._cleaner.keeps_signs:
+        if SIGNED_SIZE in rows:
             kept["signed_size"] = rows[SIGNED_SIZE]
         if self._total:
             totals = rows[self._total.name]

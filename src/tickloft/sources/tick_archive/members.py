@@ -77,7 +77,9 @@ def read_members(day: ArchiveDay, options: ReadOptions, wanted: Callable[[str], 
             groups.setdefault((repeats[symbol], *chunks[0].schema.items()), []).extend(chunks)
             repeats[symbol] += 1
         skipped += sum(feed.skipped.values())
-    frames += [by_symbol(pl.concat(chunks).drop(LINE)) for chunks in groups.values()]
+    frames += [
+        by_symbol(pl.concat(chunks, how="diagonal").drop(LINE)) for chunks in groups.values()
+    ]
     return Ticks(frames, skipped)
 
 

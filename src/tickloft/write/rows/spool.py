@@ -104,10 +104,14 @@ class _Sealed(NamedTuple):
 
 
 class Spool:
-    """Collects chunks of one schema, and spills them to `scratch` when they grow large."""
+    """Collects chunks, and spills them to `scratch` when they grow large.
+
+    They have one schema, except that a column may first come late. Other rows are null in it.
+    """
 
     def __init__(self, scratch: Path) -> None:
         self.rows = 0
+        self.schema = pl.Schema()
         self._scratch = scratch
         self._waiting: list[pl.DataFrame] = []
         self._waiting_rows = self._waiting_bytes = 0
@@ -117,7 +121,10 @@ class Spool:
         self._spilled: list[Path] = []
 
     def add(self, chunk: pl.DataFrame) -> None:
-        self.schema = chunk.schema
+        known = len(self.schema)
+        self.schema = pl.Schema({**self.schema, **chunk.schema})
+        if len(self.schema) > known:
+            self._pieces = [p._replace(rows=self._widened(p.rows)) for p in self._pieces]
         self.rows += len(chunk)
         self._waiting.append(chunk)
         self._waiting_rows += len(chunk)
@@ -167,7 +174,7 @@ class Spool:
             return
         if len({chunk.schema[INSTRUMENT] for chunk in chunks}) > 1:
             chunks = [chunk.cast({INSTRUMENT: pl.String}) for chunk in chunks]
-        rows = pl.concat(chunk[self.schema.names()] for chunk in chunks)
+        rows = pl.concat(self._widened(chunk)[self.schema.names()] for chunk in chunks)
         del chunks
         codes, keys = encode_symbols(rows[INSTRUMENT])
         rows = rows.drop(INSTRUMENT).rechunk()
@@ -183,6 +190,11 @@ class Spool:
         held = self._spill(rows) if self._held > _HELD_BYTES else rows
         sample = times[_scattered(len(times))].astype(np.int64)
         self._pieces.append(_Sealed(held, keys, starts, *_reach(spans), sample))
+
+    def _widened(self, rows: pl.DataFrame) -> pl.DataFrame:
+        present = {*rows.columns, INSTRUMENT}
+        late = [pl.lit(None, kind).alias(n) for n, kind in self.schema.items() if n not in present]
+        return rows.with_columns(late) if late else rows
 
     def _spill(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The same rows, mapped from a file."""

@@ -1,5 +1,6 @@
 from datetime import date
 
+import polars as pl
 import pytest
 
 from tests.sources.tabular.helpers import HEADER
@@ -28,6 +29,18 @@ def test_zero_and_less_that_traded_stay(read):
     assert rows["close"].to_list() == [-37.63, 0, -1]
     assert read("date,close\n2024-06-03,0\n")["close"].to_list() == [0]
     assert read(f"time,price,size\n{T},0,5\n{T},-1,2\n{T},7,0\n")["price"].to_list() == [0, -1, 7]
+
+
+def test_a_sign_that_first_comes_in_a_late_block_is_kept(loft, write, tiny_blocks, monkeypatch):
+    monkeypatch.setattr("tickloft.write.rows.spool._PIECE_ROWS", 60)
+    sizes = [7] * 150 + [-5] + [7] * 50
+    lines = (f"{T + n},1,{size}\n" for n, size in enumerate(sizes))
+    path = write("time,price,size\n" + "".join(lines))
+    unsigned = write(f"time,price,size\n{T},1,7\n", "PEP.csv")
+    assert "signed_size" in str(loft.import_files(path, unsigned))
+    signed = loft.ticks("KO").select(pl.coalesce("signed_size", "size"))
+    assert (signed.to_series().to_list(), len(loft.ticks("PEP"))) == (sizes, 1)
+    assert loft.import_files(path).version is None
 
 
 def test_empty_prints_and_signed_sizes(read):

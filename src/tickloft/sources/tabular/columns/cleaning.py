@@ -76,7 +76,7 @@ class Cleaner:
         self._named_utc = re.search("(?i)utc|gmt", table.header[plan.roles["time"]]) is not None
         self._overridden: set[str] = set()  # the table's own symbols, where an option gives one
         self._bad_rows, self._first_bad = 0, ""
-        self.keeps_signs: bool | None = None  # whether chunks have `SIGNED_SIZE`
+        self.keeps_signs = False  # chunks have `SIGNED_SIZE` from the first with a sign on
         feed.notes += plan.notes
         self._distributions = None
         if table.layout.midpoints:
@@ -173,8 +173,7 @@ class Cleaner:
     def _without_markers(self, chunk: pl.DataFrame, values: Values, symbol: pl.Series) -> Values:
         if self._table.is_export:
             return values
-        if self.keeps_signs is None:
-            self.keeps_signs = self._has_signs(chunk, values)
+        self.keeps_signs = self.keeps_signs or self._has_signs(chunk, values)
         written, midpoints = values, self._table.layout.midpoints
         values = without_markers(
             values, self._plan.kind, (chunk[SOURCE], symbol), midpoints=midpoints
