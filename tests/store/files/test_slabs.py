@@ -1,6 +1,7 @@
 """A read of one symbol opens a few files, however the rows of a wide market were written."""
 
 from datetime import timedelta
+from itertools import pairwise
 
 import polars as pl
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import tickloft
 from tests.builders import NOON
 from tests.faults.inspection import assert_other_tools_agree, assert_sound
+from tickloft.store.files.slabs import slabs_in
 
 SYMBOLS = [f"S{number:02}" for number in range(40)]
 
@@ -55,6 +57,23 @@ def test_one_write_makes_slabs_that_take_corrections(loft):
     loft.write_bars(corrected)
     assert_reads(loft, corrected)
     assert_other_tools_agree(loft.path)
+
+
+@pytest.mark.parametrize("table", ["bars_1m", "ticks"])
+def test_symbols_that_are_written_later_join_the_slabs_of_the_earlier(loft, table):
+    rows = ROWS.filter(pl.int_range(pl.len()) % 7 > 0)
+    for part in (pl.col("symbol") < "S23", pl.col("symbol") >= "S23"):
+        if table == "ticks":
+            late = rows.with_columns(pl.col("time") + timedelta(seconds=20), size=1.0)
+            loft.write_ticks(late.filter(part).rename({"close": "price"}), calendar="24/7")
+        else:
+            loft.write_bars(rows.filter(part), calendar="24/7")
+    slabs = slabs_in(loft._store.state().table(table).overlapping())
+    assert len(slabs) > 2
+    assert all(min(band.lowest_key for band in slab) == "S00" for slab in slabs)
+    assert all(max(band.highest_key for band in slab) == "S39" for slab in slabs)
+    assert all(max(band.last for band in one) < after[0].first for one, after in pairwise(slabs))
+    assert_reads(loft, rows)
 
 
 def test_one_write_of_ticks_makes_slabs_and_whole_bars(loft):

@@ -24,9 +24,10 @@ from tickloft.kernels.order import (
     stamps,
     symbol_order,
 )
+from tickloft.market.intervals import MINUTE_NS
 from tickloft.market.schema import INSTRUMENT
 from tickloft.sources.feed import SOURCE
-from tickloft.store.files.slabs import band_count, band_edges
+from tickloft.store.files.slabs import band_count, band_edges, slabs_in
 from tickloft.store.tables import FILE_ROWS, Table
 
 _PIECE_ROWS = 400_000
@@ -268,7 +269,10 @@ def in_slabs(
     if len(windows) < 2 or not isinstance(rows, _SpoolRows):
         return [(rows, window) for window in windows]
     keys = rows.spans[INSTRUMENT].unique().sort().to_list()
-    slabs = -(-len(windows) // band_count(table.shape, len(keys), len(rows.schema)))
+    bands = band_count(table.shape, len(keys), len(rows.schema))
+    if edges := _edges_of_other_keys(table, keys, windows, bands):
+        return [(band, slab) for slab in pairwise(edges) for band in rows.bands(*slab)]
+    slabs = -(-len(windows) // bands)
     parts: list[tuple[IncomingRows, tuple[int, int]]] = []
     for start, stop in pairwise(len(windows) * number // slabs for number in range(slabs + 1)):
         slab = windows[start][0], windows[stop - 1][1]
@@ -277,6 +281,25 @@ def in_slabs(
         else:
             parts += [(band, slab) for band in rows.bands(*slab)]
     return parts
+
+
+def _edges_of_other_keys(
+    table: Table, keys: list[str], windows: list[tuple[int, int]], bands: int
+) -> list[int]:
+    """Where the stored slabs begin, if new keys can join them as further bands of a fair size.
+
+    A long import of a file for each symbol commits some symbols at a time. If each commit chose
+    its own edges, a wide read would have to decode every slab twice.
+    """
+    low, high = windows[0][0], windows[-1][1]
+    if table.overlapping(low, high, keys):
+        return []
+    step = 1 if table.shape and table.shape.interval else MINUTE_NS  # ticks make whole minutes
+    slabs = (slab for slab in slabs_in(table.overlapping(low, high)) if slab[1:])
+    firsts = sorted({slab[0].first // step * step for slab in slabs})
+    edges = [low, *(first for first in firsts[1:] if low < first), high]
+    most = np.diff(np.searchsorted([start for start, _ in windows], edges)).max()
+    return edges if 2 < len(edges) <= 3 * len(windows) and most <= 2 * bands else []
 
 
 def _spans(rows: pl.DataFrame, keys: pl.Series, runs: Integers) -> pl.DataFrame:
