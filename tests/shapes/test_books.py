@@ -227,3 +227,14 @@ def test_an_update_at_a_clock_time_that_never_was_is_missed(loft):
 def test_updates_that_run_backwards_are_refused(loft):
     with pytest.raises(InputError, match="run backwards"):
         loft.write_book(frame([(n, "bid", 1, n + 1, n == 0) for n in (2, 1, 0)]), symbol="X")
+
+
+def test_later_updates_do_not_go_on_from_before_a_deleted_end(loft):
+    rows = [(n, "bid", 1, n + 1, n in (0, 5)) for n in range(6)]
+    loft.write_book(frame(rows[:4]), symbol="X")
+    assert loft.delete("X", at(2), interval="book").rows == {"book": 2}
+    assert loft.delete("X", at(2), interval="book").version is None
+    loft.write_book(frame(rows[4:]), symbol="X")
+    assert loft.book("X", at=map(at, range(6)))["bid_size_1"].to_list() == [1, 2, *[None] * 3, 6]
+    loft.write_book(frame(rows), symbol="X")
+    assert loft.book("X")["bid_size_1"].to_list() == [1, 2, 3, 4, 5, 6]

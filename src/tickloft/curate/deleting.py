@@ -126,16 +126,12 @@ def _days(span: Span, calendars: dict[str, Calendar | None]) -> list[tuple[str, 
 
 
 def _drop_updates(pending: Transaction, moves: list[Move]) -> pl.DataFrame:
-    """Drop updates of books, and give the spans that now lack theirs between others."""
+    """Drop updates of books, and give the emptied spans that follow rows which stay."""
     extents = {key: pending.state.extent(BOOK, key) for key, *_ in moves}
-    inner = [
-        key
-        for key, low, high, _ in moves
-        if (extent := extents[key]) and extent.first < low and extent.last >= high
-    ]
-    is_inner = pl.col(INSTRUMENT).is_in(inner)
-    gone = _drop(pending, BOOK, moves, ~(is_inner & pl.col("side").eq_missing(DELETED)))
-    return gone.filter(is_inner)
+    begun = [key for key, low, *_ in moves if (extent := extents[key]) and extent.first < low]
+    has_begun = pl.col(INSTRUMENT).is_in(begun)
+    gone = _drop(pending, BOOK, moves, ~(has_begun & pl.col("side").eq_missing(DELETED)))
+    return gone.filter(has_begun)
 
 
 def _mark_holes(pending: Transaction, holes: pl.DataFrame) -> None:
