@@ -19,10 +19,14 @@ from tickloft.read.selection import Selection
 _NAME = re.compile(rb"(?i)(chain|book)\s*\(")
 _TEXT = rb"'((?:[^']|'')*)'"
 _CALL = re.compile(
-    rb"(?i)(chain|book)\s*\(\s*%s\s*(?:,\s*(?:\"?at\"?\s*(?::=|=>?)\s*)?%s\s*)?"
+    rb"(?i)(chain|book)\s*\(\s*%s\s*"
+    rb"(?:,\s*(?:\"?at\"?\s*(?::=|=>?)\s*)?(?:date\s*)?%s(?:::date)?\s*)?"
     rb"(?:,\s*(?:depth\s*(?::=|=>?)\s*)?(\d{1,9})\s*)?\)" % (_TEXT, _TEXT)
 )
-_USAGE = "call chain('SPY', '2024-01-19 15:45') or book('BTC/USDT', '2024-01-19 15:45', 5)"
+USAGE = (
+    "select from chain('SPY', '2024-01-19 15:45') or from book('BTC/USDT', '2024-01-19 15:45', 5), "
+    "with the symbol and the time written out in quotes"
+)
 
 
 def with_calls_made(query: str, selection: Selection) -> tuple[str, dict[str, pl.DataFrame]]:
@@ -33,14 +37,10 @@ def with_calls_made(query: str, selection: Selection) -> tuple[str, dict[str, pl
     starts = [start for start, _ in duckdb.tokenize(query)]
     for before, start in reversed(list(pairwise(starts))):
         follows = text[before:start].lower().startswith((b"from", b"join", b","))
-        if not (follows and _NAME.match(text, start)):
-            continue
-        if call := _CALL.match(text, start):
+        if follows and (call := _CALL.match(text, start)):
             name = f"_call_{len(tables)}"
             tables[name] = _rows(selection, *(part.decode() for part in call.groups(b"")))
             text = text[:start] + name.encode() + text[call.end() :]
-        elif not text[before:].startswith(b","):  # after a comma it may name a CTE's columns
-            raise UsageError(f"{_USAGE}, with their values written out")
     return text.decode(), tables
 
 
@@ -50,6 +50,6 @@ def _rows(selection: Selection, function: str, symbol: str, at: str, depth: str)
     if function.lower() == "chain" and not depth:
         return chain(selection, symbols[0], Span.parse(None, at or None).end)
     if function.lower() == "chain" or not at:
-        raise UsageError(_USAGE)
+        raise UsageError(USAGE)
     own = selection._replace(symbols=symbols, span=Span())
     return read_books(own, moments_of(at), None, int(depth or 5))

@@ -20,7 +20,7 @@ from tickloft.errors import StoreError, UsageError
 from tickloft.read.frames import with_index_as_columns
 from tickloft.read.scan.memory import require_memory
 from tickloft.read.selection import Selection
-from tickloft.sql.functions import with_calls_made
+from tickloft.sql.functions import USAGE, with_calls_made
 from tickloft.sql.scans import MustStreamError, QueryRun
 from tickloft.sql.views import Views, view_names
 from tickloft.sql.workspace import Workspace
@@ -108,6 +108,8 @@ class Session:
             message = (
                 f"there is no table {missing[1]}; the store has {', '.join(view_names(state))}"
             )
+        elif re.match(r"(?i)Catalog Error: \w+ Function with name (chain|book) does not", message):
+            message = USAGE
         return UsageError(message)
 
 
