@@ -52,7 +52,14 @@ CHAINS = {
     "SPY-21JUN24-500-P,1717423200000000,500,2.5,2.6,50,x",
     "eodhd": "contract,bid,bid_date,ask,ask_date,volatility,tradetime\n"
     "SPY240621C00500000,1.5,2024-06-03 19:59:59,1.6,2024-06-03 19:59:59,.25,2024-05-02\n"
-    "SPY240621P00500000,2.5,,2.6,2024-06-03 19:59:59,.5,",
+    "SPY240621P00500000,2.5,,2.6,2024-06-04 03:59:59,.5,",
+    "eodhd with ids": "id,contract,bid,bid_date,ask,volatility,tradetime\n"
+    "SPY240621C00500000-2024-06-03,SPY240621C00500000,1.5,2024-05-31 19:59:59,1.6,.25,2024-05-02\n"
+    "SPY240621P00500000-2024-06-03,SPY240621P00500000,2.5,2024-06-04 04:00:01,2.6,.5,",
+    "ameritrade": "date,symbol,bid,ask,iv\n"
+    "2024-06-03,SPY_062124C500,1.5,1.6,.25\n2024-06-03,SPY_062124P500,2.5,2.6,.5",
+    "futu": "time_key,code,bid_price,ask_price,iv\n"
+    "2024-06-03,US.SPY240621C500000,1.5,1.6,.25\n2024-06-03,US.SPY240621P500000,2.5,2.6,.5",
     "okx": "instId,ts,bidPx,askPx,iv\nSPY-USD_UM-240621-500-C,1717423200000,1.5,1.6,.25\n"
     "SPY-USD_UM-240621-500-P,1717423200000,2.5,2.6,.5",
     "bybit": "symbol,ts,bid1Price,ask1Price,markIv,lastPrice\n"
@@ -110,6 +117,13 @@ def test_tradiers_trade_date_is_not_when_its_quotes_were_known(loft, load):
     text = "symbol,last,close,bid,trade_date,prevclose,expiration_type,root_symbol,strike\n"
     load(text + "SPY240621C00500000,2,,1.5,1717000000000,1,standard,SPY,500", on="2024-06-03")
     assert loft.chain("SPY", "2024-06-03").select("bid", "close").rows() == [(1.5, 2)]
+
+
+def test_futus_snapshot_has_open_interest_and_a_volatility(loft, load):
+    text = "code,bid_price,ask_price,option_type,strike_time,option_open_interest,"
+    text += "option_implied_volatility\nUS.SPY240621C500000,1.5,1.6,CALL,2024-06-21,7,25"
+    load(text, on="2024-06-03", **question(load, text, "may be in percent")[0])
+    assert loft.options().select(*SHOWN, "open_interest").rows() == [(*CALL, 7)]
 
 
 def test_vol_may_be_a_volatility(loft, load):
@@ -171,8 +185,52 @@ def test_deeper_levels_are_no_quotes(loft, load):
 
 
 def test_contracts_in_an_unknown_spelling_are_no_underlyings(loft, load):
-    text = "date,symbol,expiry,strike,put_call,bid\n2024-06-03,SPY_062124C500,2024-06-21,500,C,1"
+    text = "date,symbol,expiry,strike,put_call,bid\n2024-06-03,SPY 240621C500,2024-06-21,500,C,1"
     assert question(load, text, "options on", name="SPY.csv") == [{"symbol": "SPY"}]
+
+
+def test_what_looks_like_a_contract_becomes_an_instrument_only_when_asked(loft, load):
+    def bars(*names):
+        return "date,symbol,close" + "".join(f"\n2024-06-03,{name},1" for name in names)
+
+    plain = ["600519.SH", "BRK-B", "BAC-P-L", "ESM4", "PETR4", "1000PEPE", "6C", "CL2406P", "US.C"]
+    load(bars(*plain))
+    for name in ("SPY 240621C500", "IO2406-C-3500", "SPY 06/21/2024 500.00 P", "NIFTY24JUN23000CE"):
+        (keep,) = question(load, bars(name), "looks like an option")
+    load(bars(name), **keep)
+    assert sorted(loft.ls()["symbol"]) == sorted([*plain, name])
+
+
+@pytest.mark.parametrize(
+    ("part", "written", "value"),
+    [("strike", "505", 505), ("right", "P", "put"), ("expiry", "2024-06-20", date(2024, 6, 20))],
+)
+def test_a_column_that_contradicts_the_contracts_name_is_a_question(
+    loft, load, part, written, value
+):
+    text = f"date,contract,{part},bid\n2024-06-03,SPY240621C00500000,{written},1"
+    by_name, by_column = question(load, text, f"line 2: .* does not have the {part} '{written}'")
+    load(text, **by_name)
+    assert loft.options().select(SHOWN[:4]).rows() == [CALL[:4]]
+    load(text, replace=True, **by_column)
+    assert loft.options()[part].to_list() == [value]
+
+
+def test_a_month_is_no_expiry(loft, load):
+    for month in ("202406", "2024-06", "Jun 2024", "06/2024"):
+        text = f"date,symbol,expiry,strike,right,bid\n2024-06-03,SPY,{month},500,C,1"
+        assert question(load, text, f"line 2: expiry '{month}' names no day") == []
+    load("date,contract,expiry,bid\n2024-06-03,SPY240621C00500000,202406,1")
+    assert loft.options()["expiry"].to_list() == [date(2024, 6, 21)]
+
+
+@pytest.mark.parametrize("other", ["venue", "bid"])
+def test_a_trades_size_is_stored_without_its_sign(loft, load, tmp_path, other):
+    rows = (f"\n2024-06-03T14:00Z,SPY240621C00500000,1.5,{size},1" for size in (-3, 3))
+    load(f"time,contract,price,size,{other}" + "".join(rows))
+    assert loft.options().select("size", "signed_size").rows() == [(3, -3), (3, 3)]
+    loft.export(tmp_path / "export.csv", interval="options")
+    assert loft.import_files(tmp_path / "export.csv").version is None
 
 
 def test_the_length_of_contracts_bars_is_asked_once_unless_a_file_does_not_fit_it(loft, load):

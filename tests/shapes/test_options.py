@@ -96,18 +96,23 @@ def test_chosen_contracts_equal_a_filter_across_unlike_copies_renames_and_later_
 def test_a_contract_is_named_from_the_right_and_its_root_keeps_it_apart(loft):
     names = ["AAPL240621C00125000", "AAPL1 240621C00125000", "SPX240621P05000000"]
     names += ["O:SPXW240621P05000000", "BTC-7JUN24-70000-C", "XRP_USDC-28JUN24-0d625-P"]
-    frame = pl.DataFrame({"contract": names, "bid": 1.0, "multiplier": [100, 150, 100, 100, 1, 1]})
+    names += ["US.NDXP240621C20000000", "HK.TCH240621P352500", "F_010725P7.5"]
+    multipliers = [100, 150, 100, 100, 1, 1, 100, 100, 100]
+    frame = pl.DataFrame({"contract": names, "bid": 1.0, "multiplier": multipliers})
     loft.write_options(frame.with_columns(deliverable=pl.lit("shares")), on="2024-06-03")
     assert loft.options().select(*KEY[1:], "multiplier").rows() == [
         ("AAPL", "AAPL", JUNE, 125, "call", 100),
         ("AAPL", "AAPL1", JUNE, 125, "call", 150),
         ("BTC", "BTC", date(2024, 6, 7), 70_000, "call", 1),
+        ("F", "F", date(2025, 1, 7), 7.5, "put", 100),
+        ("HK.TCH", "HK.TCH", JUNE, 352.5, "put", 100),
+        ("NDX", "NDXP", JUNE, 20_000, "call", 100),
         ("SPX", "SPX", JUNE, 5000, "put", 100),
         ("SPX", "SPXW", JUNE, 5000, "put", 100),
         ("XRP", "XRP_USDC", date(2024, 6, 28), 0.625, "put", 1),
     ]
     assert set(loft.options()["deliverable"]) == {"shares"}
-    assert loft.ls()["symbol"].to_list() == ["AAPL", "BTC", "SPX", "XRP"]
+    assert loft.ls()["symbol"].to_list() == ["AAPL", "BTC", "F", "HK.TCH", "NDX", "SPX", "XRP"]
 
 
 def test_a_contract_lives_through_its_last_day_and_its_premium_is_not_carried_on(loft):
@@ -123,6 +128,17 @@ def test_a_dated_row_is_known_at_the_end_of_its_own_day(loft, calendar):
     assert loft.chain("SPY", "2024-06-05").is_empty()
     assert loft.chain("SPY", "2024-06-04")["open_interest"].to_list() == [7]
     assert loft.options("SPY", "2024-06-04", "2024-06-04")["time"].dt.date()[0] == date(2024, 6, 4)
+
+
+def test_open_interest_is_in_no_chain_from_before_it_was_published(loft):
+    loft.write_options(quote(utc(3, 19), bid=1.0), calendar="XNYS")
+    loft.write_options(quote(utc(4, 10, 30), open_interest=7))
+    instants = "2024-06-03", "2024-06-04 06:29", "2024-06-04 06:30"
+    assert [loft.chain("SPY", at)["open_interest"].to_list() for at in instants] == [
+        [None],
+        [],
+        [7],
+    ]
 
 
 def test_zero_stands_for_none(loft):
@@ -220,8 +236,11 @@ def test_both_shapes_take_the_verbs_of_any_series(loft, tmp_path, cli):
             assert pl.concat(other.replay(interval=shape)).equals(stored)
     joined = "select bid, ask_1 from chain('NEW', '2024-06-03'), book('NEW', '2024-06-03', 1)"
     assert loft.sql(joined + " where 'from chain(' != ''").rows() == [(1.5, 2)]
-    with pytest.raises(tickloft.UsageError, match="written out"):
-        loft.sql("from chain(?)", ["NEW"])
+    for day in ("date '2024-06-03'", "at := '2024-06-03'::date"):
+        assert loft.sql(f"select day(time) from chain('NEW', {day})").rows() == [(3,)]
+    for query in ("from chain(?)", "from options, book(?, now())", "select chain(?)"):
+        with pytest.raises(tickloft.UsageError, match="written out"):
+            loft.sql(query, ["NEW"])
     client = TestClient(create_app(loft), base_url="http://localhost")
     for path, flags, text in (
         ("options?symbols=NEW&right=call", "options NEW --right call", "500.0,call,1.5"),
@@ -232,7 +251,8 @@ def test_both_shapes_take_the_verbs_of_any_series(loft, tmp_path, cli):
         assert text in cli("--store", str(loft.path), *flags.split()).out.decode()
     loft.export_database(str(tmp_path / "all.duckdb"))
     loft.delete("NEW", "2024-06-04", "2024-06-04")
-    assert loft.ls()["rows"].to_list() == [2, 1]
+    assert len(loft.options()) == 1
+    assert pl.concat(loft.replay(interval="book"))["side"].to_list() == ["bid", "ask", "deleted"]
 
 
 @pytest.mark.parametrize("first", [None, "XTKS"])

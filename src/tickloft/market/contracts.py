@@ -1,4 +1,4 @@
-"""The names of option contracts, as the OCC and Deribit spell them, and the stamps of chains."""
+"""The names of option contracts, as exchanges and brokers spell them, and the stamps of chains."""
 
 from __future__ import annotations
 
@@ -19,6 +19,14 @@ _DERIBIT = (
     r"^(?P<root>[A-Z0-9_]+(?:-[A-Z_]+)?)-(?P<day>\d\d?[A-Z]{3}\d\d|\d{6})"
     r"-(?P<strike>\d+(?:[.dD]\d+)?)-(?P<right>[CP])(?:-[A-Z]+)?$"
 )
+# SPY_011924C470 is TD Ameritrade's, with the month first.
+_AMERITRADE = r"^(?P<root>[A-Z][A-Z0-9./]*)_(?P<day>\d{6})(?P<right>[CP])(?P<strike>[\d.]{1,7})$"
+# US.SPY240119C470000 is Futu's. A root outside the US keeps its market, as HK.TCH does.
+_FUTU = (
+    r"^(?:US\.|(?P<market>HK\.))(?P<root>[A-Z0-9.]+?)(?P<day>\d{6})(?P<right>[CP])(?P<strike>\d+)$"
+)
+# Futu's comes first, since the OCC's would take US. for a part of the root.
+_FORMS = _FUTU, _OCC, _SHORT, _AMERITRADE, _DERIBIT
 _SHORTEST_NAME = len(".F240119C9")
 RIGHTS = dict.fromkeys(["c", "ce", "call", "calls"], "call")
 RIGHTS |= dict.fromkeys(["p", "pe", "put", "puts"], "put")
@@ -31,31 +39,31 @@ INDICES |= {"RUTQ": "RUT", "VIXW": "VIX"}
 
 
 def is_contract(name: str) -> bool:
-    forms = _OCC, _SHORT, _DERIBIT
-    return len(name) >= _SHORTEST_NAME and any(re.match(form, name.strip()) for form in forms)
+    return len(name) >= _SHORTEST_NAME and any(re.match(form, name.strip()) for form in _FORMS)
 
 
 def parse_contracts(names: pl.Series) -> pl.DataFrame:
     """Each name's root, expiry, strike and right. All are null where it is no contract's."""
     names = names.cast(pl.String).alias("name")
-    text = pl.col("name").str.strip_chars()
-    occ, *others = (text.str.extract_groups(each).struct for each in (_OCC, _SHORT, _DERIBIT))
-    root, day, right = (
-        pl.coalesce(form[part] for form in (occ, *others)) for part in ("root", "day", "right")
+    distinct = names.unique()
+    forms = {form: distinct.str.strip_chars().str.extract_groups(form).struct for form in _FORMS}
+
+    def part(name: str, *among: str) -> pl.Expr:
+        return pl.coalesce(forms[form][name] for form in among or _FORMS)
+
+    year_first = part("day", _AMERITRADE).str.replace("(.{4})(..)", "$2$1")
+    day = year_first.fill_null(part("day"))
+    strike = pl.coalesce(
+        part("strike", _FUTU, _OCC) + "e-3", part("strike").str.replace("[dD]", ".")
     )
-    plain_strike = pl.coalesce(form["strike"] for form in others).str.replace("[dD]", ".")
-    known = (
-        names.unique()
-        .to_frame()
-        .with_columns(
-            root=root,
-            expiry=pl.coalesce(
-                day.str.to_date("%y%m%d", strict=False),
-                day.str.zfill(7).str.to_date("%d%b%y", strict=False),
-            ),
-            strike=pl.coalesce(occ["strike"] + "e-3", plain_strike).cast(pl.Float64, strict=False),
-            right=right.str.to_lowercase().replace(RIGHTS),
-        )
+    known = distinct.to_frame().with_columns(
+        root=part("market", _FUTU).fill_null("") + part("root"),
+        expiry=pl.coalesce(
+            day.str.to_date("%y%m%d", strict=False),
+            day.str.zfill(7).str.to_date("%d%b%y", strict=False),
+        ),
+        strike=strike.cast(pl.Float64, strict=False),
+        right=part("right").str.to_lowercase().replace(RIGHTS),
     )
     return names.to_frame().join(known, "name", "left", maintain_order="left").drop("name")
 

@@ -23,6 +23,10 @@ RIGHT = re.compile("(option|opt|optn)(type|typ|tp|right)|right|putcall|callput|c
 _CONTRACT = re.compile(
     "(option|contract|osi|occ|opra)(symbol|ticker|name|id)?|instrumentname|instid|localsymbol"
 )
+# A strike beside a right, as in SPY 240621C500, NIFTY24JUN23000CE, IO2406-C-3500 or ESM4 C5000.
+_LIKE_A_CONTRACT = re.compile(
+    r"\d(\d{5}[CP]\d|[-_ ][CP][-_ ]?\d+$|\d{3}[CP]E$|.*\d[-_ ](C|P|CE|PE|CALL|PUT)$)"
+)
 SNAPSHOT = re.compile("(is)?snapshot|updatetype")
 IS_BID = re.compile("(side)?isbid")
 _BOOK = re.compile("(is)?snapshot|(first|last|final)updateid")
@@ -77,11 +81,24 @@ def refuse_contracts(table: RawTable, options: ReadOptions, symbols: pl.Series) 
     """Fail if the symbols are option contracts, unless the store has them as instruments."""
     if table.is_export or "symbol" in (options.columns or {}):
         return
-    names = map(str, symbols.unique().drop_nulls())
-    contracts = [name for name in names if is_contract(name) and not options.stored.has(name)]
-    # `symbol=` makes a lone contract an instrument, and names the underlying of several.
-    if len(contracts) > bool(options.symbol):
-        raise _belongs_in(OPTIONS, table, table.header[int(symbols.name[1:])])
+    names = [*map(str, symbols.unique().drop_nulls())]
+    column = table.header[int(symbols.name[1:])]
+
+    def new(test: Callable[[str], object]) -> list[str]:
+        found = [name for name in names if test(name) and not options.stored.has(name)]
+        # `symbol=` makes a lone contract an instrument, and names the underlying of several.
+        return found if len(found) > bool(options.symbol) else []
+
+    if new(is_contract):
+        raise _belongs_in(OPTIONS, table, column)
+    has_strikes = any(STRIKE.fullmatch(name_key(name)) for name in table.header)
+    if not has_strikes and (doubtful := new(_LIKE_A_CONTRACT.search)):
+        as_symbols = {"columns": {**(options.columns or {}), "symbol": column}}
+        raise table.error(
+            f"{show(min(doubtful))} looks like an option in a spelling that is not known; a chain "
+            "needs columns for the expiry, the strike and the right",
+            choices=[Answer("Store each symbol as an instrument of its own", as_symbols)],
+        )
 
 
 def refuse_other_shapes(

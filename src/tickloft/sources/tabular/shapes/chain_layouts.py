@@ -45,9 +45,10 @@ VALUES = {
     "multiplier": "multiplier contractmultiplier",
 }
 LABELS = {
-    "time": "quoteunixtime quotedatetime quotereadtime snapshottime quotedate datadate eoddate",
+    "time": "quoteunixtime quotedatetime quotereadtime snapshottime quotedate datadate eoddate "
+    "timekey",
     "expiry": "expiry expiration expirationdate expirydate expiredate expirdate expirydt xprydt "
-    "exdate expdate exp maturity maturitydate",
+    "exdate expdate exp maturity maturitydate striketime",
     "root": "optionroot root rootsymbol tradingclass",
     "symbol": "underlyingsymbol underlyingticker undsymbol actsymbol underlying ticker",
 }
@@ -118,10 +119,16 @@ def _cboe_table(table: RawTable) -> Cells:
 
 
 def _eodhd(table: RawTable) -> Cells:
-    """A row is of the last day on which its contract was quoted or traded."""
-    stamps = (_column(table, key) for key in ("biddate", "askdate", "lasttradetime"))
-    days = (each.cast(pl.String).str.head(10).str.to_date("%F", strict=False) for each in stamps)
-    return {"quote_date": pl.max_horizontal(days)}
+    """A row's id ends in its day. Without one, it is of the last day with a quote or a trade."""
+
+    def day_in(key: str) -> pl.Expr:
+        text = _column(table, key).cast(pl.String).str.replace(r"(\d)T", "$1 ")
+        utc = text.str.head(19).str.to_datetime("%F %T", time_zone="UTC", strict=False)
+        written = text.str.extract(r"\d{4}-\d\d-\d\d", 0).str.to_date("%F", strict=False)
+        return utc.dt.convert_time_zone(_NEW_YORK).dt.date().fill_null(written)
+
+    last = pl.max_horizontal(map(day_in, ("biddate", "askdate", "lasttradetime")))
+    return {"quote_date": day_in("id").fill_null(last)}
 
 
 def _lean(table: RawTable) -> Cells:
@@ -199,9 +206,15 @@ _LAYOUTS = (
         cells=_schwab,
     ),
     ChainLayout(
-        "eodhd", "biddate askdate tradetime", renames={"tradetime": "last_trade_time"}, cells=_eodhd
+        "eodhd", "biddate tradetime", renames={"tradetime": "last_trade_time"}, cells=_eodhd
     ),
     ChainLayout("ibkr", "lasttradedateorcontractmonth last", renames={"close": "previous_close"}),
+    ChainLayout(
+        "futu",
+        "code optiontype optionopeninterest optionimpliedvolatility",
+        in_fractions=False,
+        renames={"optionopeninterest": "open_interest", "optionimpliedvolatility": "iv"},
+    ),
     ChainLayout("marketdata", "optionsymbol firsttraded updated", renames={"updated": "time"}),
     ChainLayout("robinhood", "chainsymbol markprice updatedat", renames={"updatedat": "time"}),
     ChainLayout(

@@ -24,8 +24,14 @@ from tickloft.market.contracts import (
 from tickloft.market.intervals import DAY, DAY_NS, Interval
 from tickloft.market.schema import CONTRACT, GREEKS, OPTIONS, PRICES
 from tickloft.sources.answers import header_key
+from tickloft.sources.feed import LINE
 from tickloft.sources.tabular.columns.cleaning import Fault, cell_cause, divided, remark
-from tickloft.sources.tabular.columns.markers import CANCELLED, Values, are_cancelled
+from tickloft.sources.tabular.columns.markers import (
+    CANCELLED,
+    Values,
+    are_cancelled,
+    without_markers,
+)
 from tickloft.sources.tabular.columns.names import name_key, role_of
 from tickloft.sources.tabular.columns.other_shapes import RIGHT, STRIKE
 from tickloft.sources.tabular.columns.roles import listing
@@ -65,6 +71,8 @@ _NO_GREEKS = [0.0, -99.99, -999.0]  # markers, where all of a row's greeks are t
 _BAR_LENGTHS = ("1m", "5m", "1h", "1d")  # those that are offered as answers
 _DATABENTO_BARS = {32: "1s", 33: "1m", 34: "1h", 35: "1d"}  # by `rtype`
 _HIGH_VOLATILITY = 3  # a chain whose middle `iv` is above 300% may well be in percent
+# 202403, 2024-03, 03/2024, Mar 2024 or MAR24. As a stamp, a month would stand for its first day.
+_MONTH = r"(?i)^\s*(20\d\d\W?(0[1-9]|1[0-2])|\d\d?\W\d{4}|\d{4}\W*[a-z]+|[a-z]+\W*(\d\d){1,2})\s*$"
 
 
 class _ChainCleaner(ShapeCleaner):
@@ -106,9 +114,11 @@ class _ChainCleaner(ShapeCleaner):
         )
         for name in ("expiry", "strike", "right"):
             written = chunk[cell(roles.get(name, roles.get("contract", 0)))]
-            cause = cell_cause(
-                f"the {name} of" if name not in roles else name, written, "is unknown"
-            )
+            cause = cell_cause(f"the {name} of", written, "is unknown")
+            if name in roles:
+                cause = cell_cause(
+                    name, written, "names no day" if name == "expiry" else "is unknown"
+                )
             faults.append((contract[name].is_null() & ~unwanted, cause))
         for name, at in self._plan.extras.items() if "size" in roles else ():
             if marks := CANCELLED.get(name_key(name)):
@@ -117,7 +127,7 @@ class _ChainCleaner(ShapeCleaner):
         return contract | values | {UNWANTED: unwanted}
 
     def _contract(self, chunk: pl.DataFrame) -> dict[str, pl.Series]:
-        """Root, expiry, strike and right: from their own columns, or else the contract's name."""
+        """Root, expiry, strike and right: from their own columns and the contract's name."""
         roles = self._plan.roles
         parts = pl.DataFrame(schema=CONTRACT).clear(len(chunk)).to_dict()
         if "contract" in roles:
@@ -126,7 +136,7 @@ class _ChainCleaner(ShapeCleaner):
         if "root" in roles:
             own["root"] = self._spelt(chunk[cell(roles["root"])]).cast(pl.String)
         if "expiry" in roles:
-            own["expiry"] = as_dates(read_stamps(chunk[cell(roles["expiry"])], self._expiries).wall)
+            own["expiry"] = self._expiry_days(chunk[cell(roles["expiry"])])
         if "strike" in roles:
             written = chunk[cell(roles["strike"])]
             if written.dtype == pl.Float32:  # widened, its 1.1 would name another contract
@@ -137,7 +147,43 @@ class _ChainCleaner(ShapeCleaner):
             own["strike"] = divided(strikes, parts_of_one * fixed)
         if "right" in roles:
             own["right"] = self._words(chunk, "right", RIGHTS)
-        return parts | {name: column.fill_null(parts[name]) for name, column in own.items()}
+        for name, column in own.items():
+            if name != "root" and self._name_prevails(chunk, name, column != parts[name]):
+                parts[name] = parts[name].fill_null(column)
+            else:
+                parts[name] = column.fill_null(parts[name])
+        return parts
+
+    def _expiry_days(self, written: pl.Series) -> pl.Series:
+        """Null where only a month is named."""
+        distinct = written.unique().drop_nulls()
+        months = distinct.filter(distinct.cast(pl.String).str.contains(_MONTH))
+        if len(months) and self._options.date_format != "%y%m%d":
+            if len(months) == len(distinct):
+                return pl.Series(dtype=pl.Date).clear(len(written))
+            written = pl.select(pl.when(~written.is_in(months.implode())).then(written)).to_series()
+        return as_dates(read_stamps(written, self._expiries).wall)
+
+    def _name_prevails(self, chunk: pl.DataFrame, part: str, differs: pl.Series) -> bool:
+        """Of a column and a name that contradict each other, `columns=` must give the right one."""
+        told, roles = self._options.columns or {}, self._plan.roles
+        if part in told or not differs.any():
+            return False
+        if "contract" in told:
+            return True
+        row = chunk.filter(differs).row(0, named=True)
+        name, value = (str(row[cell(roles[role])]) for role in ("contract", part))
+        raise self._table.error(
+            f"the contract {show(name)} does not have the {part} {show(value)} that is beside it",
+            row[LINE],
+            [
+                Answer(text, {"columns": {**told, role: self._table.header[roles[role]]}})
+                for role, text in [
+                    ("contract", "The contracts' names are right"),
+                    (part, f"The column of the {part} is right"),
+                ]
+            ],
+        )
 
     def _volatilities(self, chunk: pl.DataFrame, role: str, faults: list[Fault]) -> pl.Series:
         column = chunk[cell(self._plan.roles[role])]
@@ -164,6 +210,13 @@ class _ChainCleaner(ShapeCleaner):
         values = values | {"root": self._roots}
         if self._table.is_export:
             return values
+        if "size" in values:  # as in any file of trades, a size may be signed by its side
+            if self.keeps_signs is None:
+                self.keeps_signs = self._has_signs(chunk, values)
+            prices = values.get("close", values["size"].clear(len(chunk)))
+            trades = without_markers({"price": prices, "size": values["size"]}, "ticks")
+            no_trade = trades["price"].is_null() & prices.is_not_null()
+            values["size"] = trades["size"].set(no_trade, None)
 
         def any_above_zero(*names: str) -> pl.Expr:
             given = (pl.col(name) > 0 for name in names if name in values)
@@ -262,6 +315,11 @@ class ChainConversion(ShapeConversion):
                 del roles["symbol"]
         if "close" in roles and roles.keys().isdisjoint(("bid", "ask", "open", "volume")):
             roles = find_roles(header, {"size": "size amount"}, roles)  # its rows are trades
+        for at, key in enumerate(map(name_key, header)):
+            if key == "size" and at not in roles.values():  # a trade's, beside its quote
+                sizes, bad = read_numbers(first[cell(at)], ".")
+                if sizes.count() and bad is None:  # OptionsDX's, such as 1 x 5, are the quote's
+                    roles.setdefault("size", at)
         return roles
 
     def _require_meaning_of_vol(self, first: pl.DataFrame) -> None:
@@ -421,7 +479,7 @@ def _is_last_trade(name: str) -> bool:
 
 
 def _names_a_contract(symbol: str, strike: str) -> bool:
-    """Whether a symbol has the strike beside a C or a P, as AAPL_021921C35 does."""
+    """Whether a symbol has the strike beside a C or a P, as AAPL 210219C35 does."""
     whole = re.escape(strike.strip().partition(".")[0])
     return re.search(rf"\d[-_ ]?[CP]0*{whole}|\d.*{whole}(\.\d+)?[-_ ]?[CP]", symbol) is not None
 

@@ -12,7 +12,14 @@ import polars as pl
 from tickloft.errors import Answer, Call, InputError
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import LINE, SOURCE, Feed
-from tickloft.sources.tabular.columns.cleaning import Cleaner, Fault, cell_cause, divided, remark
+from tickloft.sources.tabular.columns.cleaning import (
+    SIGNED_SIZE,
+    Cleaner,
+    Fault,
+    cell_cause,
+    divided,
+    remark,
+)
 from tickloft.sources.tabular.columns.markers import Values
 from tickloft.sources.tabular.columns.names import name_key, names_date, preference, role_of
 from tickloft.sources.tabular.columns.other_shapes import SNAPSHOT_RULES
@@ -136,7 +143,7 @@ class ShapeConversion(TableConversion):
                     self._settle(chunk)
                     self._keep_writing(plan, chunk)
                 for rows in self._shaped(chunk):
-                    rows = rows.rename(extras)
+                    rows = rows.rename(extras | {SIGNED_SIZE: "signed_size"}, strict=False)
                     shown = [name for name in rows.columns if name[0] != "_"]
                     order = [name for name in self.shape.schema if name in shown]
                     self.feed.restamped = self._reading.restamped
