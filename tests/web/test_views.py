@@ -286,10 +286,31 @@ def test_a_base_is_the_same_at_any_interval_after_a_hole_and_in_a_short_range(lo
 
 def test_minutes_count_from_the_daily_close_of_a_day_that_has_none(loft):
     loft.write_bars(daily({3: 90, 4: 95, 5: 80}), calendar="XNYS")
-    for day in (6, 3):
-        loft.write_bars(minutes(june(day), june(day)))
-        chart = loft.chart("AAA", last="1d")
-        assert (chart.interval.intraday, chart.bases) == (True, {"AAA": (june(5), 80)})
+    for day, count in [(6, 390), (3, 390), (5, 200)]:
+        loft.write_bars(minutes(june(day), june(day)).head(count))
+        for interval in ("auto", "4h"):
+            chart = loft.chart("AAA", last="1d", interval=interval)
+            assert (chart.interval.intraday, chart.bases) == (True, {"AAA": (june(5), 80)})
+    evening = datetime(2024, 6, 5, 21, tzinfo=UTC)
+    loft.write_bars(minutes(june(5), june(5)).head(1).with_columns(time=evening), interval="1m")
+    assert loft.chart("AAA", last="1d", interval="1m").bases["AAA"].time == evening
+
+
+def test_an_end_inside_a_week_or_month_shows_the_bar_that_a_read_gives(loft):
+    loft.write_bars(daily({day: 200 + day for day in range(-150, 60)}))
+    for interval in ("1w", "1mo"):
+        read = loft.bars("AAA", end=june(12), interval=interval)
+        chart = loft.chart("AAA", end=june(12), interval=interval)
+        assert in_view(chart)[OHLCV].rows() == read[OHLCV].rows()
+
+
+def test_a_portfolio_says_that_a_continuous_future_cannot_be_held(loft):
+    loft.write_bars(daily({3: 1, 4: 2}, "ESM24"))
+    loft.describe("ESM24", root="ES", expiry="2024-06-21")
+    assert loft.portfolio([("ES.v.0", 1), ("NOPE", 1)]).holdings["note"].to_list() == [
+        "ES.v.0 is made of several contracts. Add the one that you hold.",
+        "It is not in this store.",
+    ]
 
 
 def test_the_live_demo_has_coverage_and_no_gap_from_its_first_bar(loft):

@@ -243,10 +243,10 @@ class ChartQuery:
             if at and stamps(bars)[at - 1] >= oldest:
                 at -= 1
                 rested = self._instant(int(stamps(bars)[at]), finest)
-            # The days since may be stored only as days, as before a recording began.
-            days = stored.calendar.day_of(rested) + 1, stored.calendar.day_of(low)
-            if finest.intraday and range(*days) and symbol not in stored.lacking(DAY):
-                closes = self._bars(DAY, *days, symbol).drop_nulls("close")
+            # Intraday bars may stop before a session's close, which a daily bar then has.
+            days = stored.days_closed_in(symbol, TimeRange(rested, low)) if finest.intraday else []
+            if days and symbol not in stored.lacking(DAY):
+                closes = self._bars(DAY, days[0], days[-1] + 1, symbol).drop_nulls("close")
                 bars, at = (closes, -1) if len(closes) else (bars, at)
             if at < len(bars):
                 bases[symbol] = Base(*bars["time", "close"].row(at))

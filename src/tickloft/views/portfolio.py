@@ -15,6 +15,7 @@ import polars as pl
 from tickloft.errors import UsageError
 from tickloft.market.currencies import checked_currency, major_unit
 from tickloft.market.days import day_from_number
+from tickloft.market.futures import RollRule
 from tickloft.market.intervals import DAY, DAY_NS
 from tickloft.read.bars.reader import bar_query
 from tickloft.read.frames import Frame
@@ -189,6 +190,12 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
     current = pl.col("status").is_null()
     moved = IS_DAILY_CHANGE & (current | (on_last_day & (current & on_last_day).any()))
     long = pl.when(value > 0, pl.col("counted_in").is_not_null()).then(value)
+    absent = [
+        f"{name} is made of several contracts. Add the one that you hold."
+        if RollRule.of(name)
+        else "It is not in this store."
+        for name in rows["identity"]
+    ]
     return (
         rows.with_columns(
             instrument="identity",
@@ -196,7 +203,7 @@ def _valued(everything: Selection, holdings: Sequence[Holding]) -> pl.DataFrame:
             size=pl.col("shares") * per_share / pl.col("unpriced_split").fill_null(1),
             status=pl.when(gone).then(pl.lit("gone")).otherwise("status"),
             note=pl.when(gone)
-            .then(pl.coalesce(pl.col("was") + " was deleted.", pl.lit("It is not in this store.")))
+            .then(pl.coalesce(pl.col("was") + " was deleted.", pl.Series(absent, dtype=pl.String)))
             .otherwise("note"),
         )
         .with_columns(

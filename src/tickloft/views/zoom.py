@@ -84,6 +84,14 @@ class StoredRanges:
             if not self._source_ranges(symbol, interval)
         }
 
+    def days_closed_in(self, symbol: str, time_range: TimeRange) -> list[int]:
+        """The days on which a symbol's own market closed after `low`, and by `high`."""
+        calendar = get_calendar(self._calendars[symbol] or "24/7")
+        days: list[int] = calendar.days[
+            slice(*calendar.closes.searchsorted(time_range, "right"))
+        ].tolist()
+        return days
+
     def asked(self, span: Span) -> TimeRange:
         """A span as it was given. An open side ends with the stored prices."""
         whole, calendar = self.whole, self.calendar

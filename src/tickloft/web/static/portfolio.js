@@ -235,7 +235,7 @@ async function add(asked, shares, replaced) {
   const saved = savedHoldings();
   // The reply counts all shares as of one day, after any splits, so that they can be added up.
   const [added, ...held] = (await get("portfolio", { holdings: [fresh, ...saved].map(spell) })).holdings;
-  if (!added.symbol) throw new Error(`${symbol} is made of several contracts. Add the one that you hold.`);
+  if (!added.symbol) throw new Error(added.note);
   const at = held.findIndex((one) => one.instrument === instrument);
   const edit = (all) => {
     const rest = all.filter((one) => !(replaced && isSame(one, replaced)));
