@@ -5,6 +5,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -16,6 +17,8 @@ import tickloft
 from tests.live.market import SECOND, fold, kill, seconds, take, trades, until
 from tests.store.backends.conftest import bucket, machine, s3, s3_process  # noqa: F401
 from tests.web.serving import serving
+from tickloft.live import following, journal
+from tickloft.live.ended_bars import EndedBars
 from tickloft.web import limits
 
 
@@ -89,7 +92,39 @@ def test_a_quiet_bar_comes_without_another_trade(loft):
         assert time.time_ns() > stamp // SECOND * SECOND + SECOND
 
 
-def test_the_example_strategy_gives_the_same_signals_followed_and_replayed(loft):
+@pytest.fixture
+def no_deadlines(monkeypatch):
+    """Only rows move a feed's clock, so that a slow machine makes no trade or bar late."""
+    now = time.time_ns()
+    stopped = SimpleNamespace(time_ns=lambda: now, monotonic=time.monotonic, sleep=time.sleep)
+    monkeypatch.setattr(journal, "time", stopped)
+    monkeypatch.setattr(following, "_LONGEST_HOLD", 600)
+
+
+@pytest.mark.parametrize("step", ["is_due", "read"])
+def test_a_recorder_that_ends_amid_a_poll_brings_no_bar_before_its_trades(
+    loft, monkeypatch, no_deadlines, step
+):
+    recorder, proceed = loft.recorder(calendar="24/7"), getattr(EndedBars, step)
+    recorder.ticks(numbered(1))
+    frames = loft.events("A", streams=["5s", "ticks"], follow=True).batches()
+    first = take(frames, 1)
+    recorder.ticks(numbered(7))
+    recorder._journal.note(recorder._journal._heartbeat())
+
+    def after_the_end(*arguments):
+        monkeypatch.setattr(EndedBars, step, proceed)
+        recorder.ticks(numbered(8))
+        recorder.close()
+        return proceed(*arguments)
+
+    monkeypatch.setattr(EndedBars, step, after_the_end)
+    events = pl.concat([first, take(frames, 4)], how="diagonal_relaxed")
+    assert events["stream"].to_list() == ["ticks", "5s", "ticks", "ticks", "5s"]
+    assert events["volume"].drop_nulls().to_list() == [1, 2]
+
+
+def test_the_example_strategy_gives_the_same_signals_followed_and_replayed(loft, no_deadlines):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "live_strategy.py"))
     random, streams, seen = np.random.default_rng(5), example["STREAMS"], []
     stamps = seconds(*np.sort(random.uniform(0, 400, 600)))

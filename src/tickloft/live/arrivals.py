@@ -55,6 +55,8 @@ class Arrivals:
         # that segment, so an input that is left over was not read in part.
         newest = self._newest_version()
         listed = logs.segments(self._store.folder)
+        if self.listed.keys() - listed.keys():  # a log's last fold may have come in between
+            newest, listed = self._store.committed(), logs.segments(self._store.folder)
         for piece in self._reader.read(listed):
             for label, rows in retractions_last(piece.batches):
                 if label.table == RETRACTIONS and self._wanted(TICKS):

@@ -49,11 +49,13 @@ class EndedBars:
         self._waiting: dict[str, tuple[int, object]] = {}
         self._clocks: dict[str, int] = {}
         self._changes = 0
+        self._was_recording = False  # whether any recorder ran when rows were last followed
 
     def is_made_of(self, shape: Shape) -> bool:
         return shape == self._source or (shape.traded and self._source.traded)
 
-    def history(self, selection: Selection) -> Iterator[pl.DataFrame]:
+    def history(self, selection: Selection, arrivals: Arrivals) -> Iterator[pl.DataFrame]:
+        self._was_recording = bool(arrivals.listed)
         query = self._query(selection)
         self.schema, heard = query.schema, self._heard(selection.state)
         if running := [limit for limit, _ in heard.values() if limit < LATEST]:
@@ -71,6 +73,7 @@ class EndedBars:
 
     def is_due(self, arrivals: Arrivals) -> bool:
         """Whether a bar may have ended since this was last asked."""
+        self._was_recording = bool(arrivals.listed)
         clocks = {log: self._end_after(clock) for log, clock in arrivals.clocks.items()}
         if (clocks, arrivals.changes) == (self._clocks, self._changes):
             return False
@@ -116,7 +119,8 @@ class EndedBars:
         spans = state.instruments.show_tickers(
             spans.select("instrument", "heard", "seen"), "instrument"
         )
-        running = bool(logs.segments(state.committed.folder))
+        # A recorder that has only just ended may have rows that the state or the follower lacks.
+        running = self._was_recording or bool(logs.segments(state.committed.folder))
         return {
             symbol: (min(end - GRACE, self.next_end - 1) if running else LATEST, seen)
             for symbol, end, seen in spans.iter_rows()

@@ -102,7 +102,7 @@ class Follower:
     def _past(self, stream: str) -> Iterator[pl.DataFrame]:
         selection = self.selection
         if stream in self._bars:
-            return self._bars[stream].history(selection)
+            return self._bars[stream].history(selection, self._arrivals)
         new, shape = self._rows[stream], SHAPES[stream]
         if self._columns is not None:
             chosen = ["time", "symbol", *self._columns]
