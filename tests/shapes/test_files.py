@@ -226,9 +226,11 @@ def test_a_month_is_no_expiry(loft, load):
 
 @pytest.mark.parametrize("other", ["venue", "bid"])
 def test_a_trades_size_is_stored_without_its_sign(loft, load, tmp_path, other):
-    rows = (f"\n2024-06-03T14:00Z,SPY240621C00500000,1.5,{size},1" for size in (-3, 3))
-    load(f"time,contract,price,size,{other}" + "".join(rows))
-    assert loft.options().select("size", "signed_size").rows() == [(3, -3), (3, 3)]
+    rows = [f"\n2024-06-03T14:00Z,SPY240621C00500000,1.5,{size},1" for size in (3, -3)]
+    for count in (1, 2):  # the second file repeats a trade that was stored with no sign
+        load(f"time,contract,price,size,{other}" + "".join(rows[:count]))
+    signed = pl.coalesce("signed_size", "size").alias("signed")
+    assert loft.options().select("size", signed).rows() == [(3, 3), (3, -3)]
     loft.export(tmp_path / "export.csv", interval="options")
     assert loft.import_files(tmp_path / "export.csv").version is None
 

@@ -118,7 +118,12 @@ class KeyedWrite:
         ]
         if not marks or not self._columns.given:
             return rows.with_columns(pl.lit(0, pl.UInt64).alias(_EVENT))
-        rows = rows.with_columns(pl.struct(self._columns.given).hash().alias(_EVENT))
+        # An input with no negative size is stored without `signed_size`.
+        compared = (
+            pl.coalesce(name, "size") if name == "signed_size" and "size" in kinds else name
+            for name in self._columns.given
+        )
+        rows = rows.with_columns(pl.struct(compared).hash().alias(_EVENT))
         nth = pl.int_range(pl.len(), dtype=pl.UInt64).over(*within, *self._key)
         alike = pl.when(pl.any_horizontal(marks)).then(pl.col(_EVENT) + nth).otherwise(0)
         trade, venue = identity(kinds)[0], identity({n: kinds[n] for n in self._columns.given})[1]

@@ -211,8 +211,7 @@ class _ChainCleaner(ShapeCleaner):
         if self._table.is_export:
             return values
         if "size" in values:  # as in any file of trades, a size may be signed by its side
-            if self.keeps_signs is None:
-                self.keeps_signs = self._has_signs(chunk, values)
+            self.keeps_signs = self.keeps_signs or self._has_signs(chunk, values)
             prices = values.get("close", values["size"].clear(len(chunk)))
             trades = without_markers({"price": prices, "size": values["size"]}, "ticks")
             no_trade = trades["price"].is_null() & prices.is_not_null()
