@@ -46,6 +46,7 @@ class Writing(Reading[Frame]):
         replace: bool = False,
         append: bool = False,
         adjusted_to: str | date | None = None,
+        settle: str | Iterable[str] | None = None,
         current_tickers: bool = False,
         duplicates: Duplicates = "error",
         columns: Mapping[str, str | int] | None = None,
@@ -82,6 +83,7 @@ class Writing(Reading[Frame]):
                 adjusted up to the same day as the stored ones.
             adjusted_to: The day up to which adjusted bars are adjusted, which is the day of their
                 download. "last" means each input's own last bar.
+            settle: Answers to questions about one symbol, such as "KO 2024-06-07 split=1".
             current_tickers: Old rows carry today's tickers too.
             duplicates: Which to keep of two different bars for one time, or ticks for one trade.
             columns: Each role's column, by its name or position, such as "Px" for "close".
@@ -152,6 +154,7 @@ class Writing(Reading[Frame]):
         replace: bool = False,
         append: bool = False,
         adjusted_to: str | date | None = None,
+        settle: str | Iterable[str] | None = None,
         current_tickers: bool = False,
         duplicates: Duplicates = "error",
         columns: Mapping[str, str | int] | None = None,
@@ -231,6 +234,7 @@ class Writing(Reading[Frame]):
         replace: bool = False,
         append: bool = False,
         adjusted_to: str | date | None = None,
+        settle: str | Iterable[str] | None = None,
         current_tickers: bool = False,
         duplicates: Duplicates = "error",
         columns: Mapping[str, str | int] | None = None,
@@ -323,6 +327,7 @@ class Writing(Reading[Frame]):
         basis: Basis | None = None,
         date_format: str | None = None,
         append: bool = False,
+        settle: str | Iterable[str] | None = None,
     ) -> Report:
         """Store splits, dividends and other factors.
 
@@ -336,18 +341,20 @@ class Writing(Reading[Frame]):
             symbol: The ticker of all rows.
             basis: "splits" if dividends are divided by later splits. By default they are as paid.
             append: Store an action even if an equal one is stored a few days away.
+            settle: As for `import_files`.
             others: As for `write_table`.
 
         Example:
             >>> loft.write_actions({"symbol": ["FAKE"], "ex_date": ["2023-07-17"], "split": [4]})
         """
         from tickloft.sources.actions import read_actions
-        from tickloft.sources.tabular import ReadOptions
-        from tickloft.write.options import WriteOptions
+        from tickloft.write.options import split_options
         from tickloft.write.writer import writing
 
-        feed = read_actions(frame, symbol, basis, ReadOptions(date_format=date_format))
-        with writing(self._store, "write_actions", WriteOptions(append=append)) as writer:
+        given = {"date_format": date_format, "append": append, "settle": settle}
+        reading, options = split_options(given)
+        feed = read_actions(frame, symbol, basis, reading)
+        with writing(self._store, "write_actions", options) as writer:
             writer.add(feed)
         return writer.report.raise_failure()
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tickloft.errors import Answer, VendorError
+from tickloft.errors import VendorError
 from tickloft.market.actions import NO_ACTION
 from tickloft.market.schema import INSTRUMENT, WRITE, Shape
 from tickloft.market.spans import Span
@@ -26,8 +26,8 @@ from tickloft.store.state import State
 from tickloft.sync.actions import actions_of
 from tickloft.sync.fetch.deliveries import Delivery
 from tickloft.sync.plan.holdings import DAILY
-from tickloft.sync.plan.settlements import Settlement
 from tickloft.write.adjusted.actions import stored_actions
+from tickloft.write.settlements import Settlement, settling
 from tickloft.write.writer import Writer
 
 _NEAR = timedelta(7)  # over a longer time, prices may drift as far as an action moves them
@@ -219,7 +219,7 @@ def _question(vendor: str, symbol: str, doubt: Doubt) -> VendorError:
     return VendorError(
         f"{vendor}'s {doubt.kind}{size} on {doubt.day} {doubt.why}",
         choices=[
-            Answer(text, {"settle": str(Settlement(symbol, doubt.day, doubt.kind, true))})
+            settling(text, Settlement(symbol, doubt.day, doubt.kind, true))
             for text, true in doubt.answers.items()
         ],
     )

@@ -26,12 +26,12 @@ from tickloft.sync.plan import clock, remembered
 from tickloft.sync.plan.holdings import Holdings
 from tickloft.sync.plan.jobs import JobPlan
 from tickloft.sync.plan.settings import DatabaseJob, Job, Settings, by_title
-from tickloft.sync.plan.settlements import OF_PRICES, Settlement
 from tickloft.sync.report import Outcome, SyncReport
 from tickloft.sync.runs import run_log
 from tickloft.sync.runs.alerts import Alerter
 from tickloft.sync.storing import Storer
 from tickloft.write.options import WriteOptions
+from tickloft.write.settlements import OF_PRICES, Settlement, parse_settlements
 from tickloft.write.writer import writing
 
 _REPLY_SECONDS = 0.3  # assumed by estimates
@@ -192,7 +192,7 @@ class Runner:
 
     def settle(self, answers: str | Iterable[str]) -> None:
         """Store the user's answers about actions, and keep those about jumps for the downloads."""
-        parsed = list(map(Settlement.parse, [answers] if isinstance(answers, str) else answers))
+        parsed = parse_settlements(answers)
         self._jumps = [each for each in parsed if each.kind == OF_PRICES]
         if not (fixes := [each for each in parsed if each.kind != OF_PRICES]):
             return

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from tickloft.errors import Answer, UsageError
 from tickloft.market.calendars import get_calendar
 from tickloft.sources.tabular import ReadOptions
+from tickloft.write.settlements import Settlement, parse_settlements
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class WriteOptions:
     append: bool = False
     # The day up to which adjusted bars are adjusted. "last" means each input's own last bar.
     adjusted_to: date | Literal["last"] | None = None
+    settle: tuple[Settlement, ...] = ()
     basis: str | None = None  # as the caller stated it, and not as a layout did
     duplicates: Literal["error", "first", "last"] = "error"
     current_tickers: bool = False  # the rows are under today's tickers, whatever their dates
@@ -49,6 +51,7 @@ def split_options(given: Mapping[str, Any]) -> tuple[ReadOptions, WriteOptions]:
         get_calendar(given["calendar"])
     if given.get("adjusted_to", "last") != "last":
         given["adjusted_to"] = _day(given["adjusted_to"])
+    given["settle"] = parse_settlements(given.get("settle", ()))
     if "only" in given:
         given["only"] = frozenset(given["only"])
     reads, writes = (

@@ -10,7 +10,7 @@ from tickloft.market.schema import PRICES
 from tickloft.sources.vendors.base import LastTrade
 from tickloft.sources.vendors.replies import ACTIONS
 from tickloft.sync.fetch.mending import Download, Witness
-from tickloft.sync.plan.settlements import Settlement
+from tickloft.write.settlements import Settlement
 
 
 def frame(bars, volume=1.0):

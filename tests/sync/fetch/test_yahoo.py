@@ -413,6 +413,23 @@ def test_days_synced_on_the_morning_of_a_split_are_not_taken_to_hold_it(loft, ma
     assert closes(loft, "AAA") == pytest.approx(right[:-1])
 
 
+def test_a_small_split_that_is_applied_before_the_open_is_not_applied_again(loft, market, yahoo):
+    ex_date, market.now = day("2024-06-10"), at("2024-06-08 05:00")
+    company = market.add("AAA", listed=day("2024-06-03"))
+    # The share falls on the ex-date by as much again as the split takes off.
+    days = [day("2024-06-03") + timedelta(n) for n in (0, 1, 2, 3, 4, 7)]
+    bars = [(on, *[105.0 if on < ex_date else 95.0] * 4, 1000) for on in days]
+    market.daily = lambda *_: [bar for bar in bars if bar[0] < market.now.date()]
+    loft.sync("yahoo", "AAA", "2024-06-03")
+    market.split_since = lambda _, on: 1.05 if on < ex_date else 1
+    for hour in (11, 12):
+        market.now = at(f"2024-06-10 {hour}:00")
+        loft.sync()
+    company.splits[ex_date], market.now = 1.05, at("2024-06-11 05:00")
+    loft.sync()
+    assert closes(loft, "AAA") == pytest.approx([100] * 5 + [95])
+
+
 def test_an_hour_outside_its_days_range_does_not_lack_a_small_split(loft, market, yahoo):
     market.add("AAA").splits[day("2024-06-06")] = 1.05
     loft.sync("yahoo", "AAA", "2024-06-04")

@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tickloft.errors import Answer, VendorError
+from tickloft.errors import VendorError
 from tickloft.market.calendars import Calendar
 from tickloft.market.currencies import major_unit
 from tickloft.market.likeness import SAME_VENDOR
@@ -27,7 +27,7 @@ from tickloft.sources.vendors.trading_days import days_of, last_opened
 from tickloft.sync.fetch.deliveries import Delivery
 from tickloft.sync.plan.holdings import DAILY, Holdings
 from tickloft.sync.plan.planning import Need
-from tickloft.sync.plan.settlements import OF_PRICES, Settlement
+from tickloft.write.settlements import OF_PRICES, Settlement, settling
 
 Floats = NDArray[np.float64]
 
@@ -274,16 +274,13 @@ class Download:
 
         No answer is stored before the prices are, so each choice repeats the earlier answers.
         """
-        given = [str(each._replace(symbol=self.symbol)) for each in self.answers]
-        spelt = {by: str(Settlement(self.symbol, day, OF_PRICES, by)) for by in choices.values()}
-        if chosen := [by for by, answer in spelt.items() if answer in given]:
+        given = [each._replace(symbol=self.symbol) for each in self.answers]
+        spelt = {by: Settlement(self.symbol, day, OF_PRICES, by) for by in choices.values()}
+        if chosen := [by for by, answer in spelt.items() if str(answer) in map(str, given)]:
             return chosen[0]
         raise VendorError(
             f"no new bar is stored, as {doubt}",
-            choices=[
-                Answer(text, {"settle": [*given, spelt[by]] if given else spelt[by]})
-                for text, by in choices.items()
-            ],
+            choices=[settling(text, *given, spelt[by]) for text, by in choices.items()],
         )
 
     def _rescale(self, powers: Floats, proof: str) -> None:

@@ -21,8 +21,8 @@ from tickloft.store.versions import Version
 from tickloft.sync.plan import coverage
 from tickloft.sync.plan.clock import ONE_DAY
 from tickloft.sync.plan.planning import Target
-from tickloft.sync.plan.settlements import Settlement
 from tickloft.write.adjusted.stored import SYNC
+from tickloft.write.settlements import Settlement
 
 DAILY = Shape.bars(DAY)
 

@@ -264,7 +264,7 @@ def _merge(pending: Transaction, reports: pl.DataFrame) -> list[str]:
     outranked = (vendor != pl.col("vendor_stored")) & vendor.ne_missing(pl.col("home"))
     fixed = pl.col("fixed_stored").fill_null(False) & ~pl.col("fixed")
     both = with_agreement(pending.state, both.join(homes, "instrument", "left"))
-    both = both.with_columns(wins=~fixed & ~outranked.fill_null(False))
+    both = both.with_columns(wins=pl.col("fixed") | (~fixed & ~outranked.fill_null(False)))
     certainty, stored_certainty = (
         2 * pl.col(f"close{side}").is_not_null() + (pl.col(f"basis{side}") == "raw")
         for side in ("", "_stored")

@@ -182,6 +182,12 @@ def shared_proof(shared: Sequence[SharedBar], listed: Sequence[Action], basis: s
     return lone[0] if lone and agree else None
 
 
+def first_move(shared: Sequence[SharedBar]) -> Proof | None:
+    """How the first shared price moved. That is the ratio if the user says that all moved so."""
+    moves = (Proof(one.ratio, one.slack, bar) for bar in shared for one in _moves(bar, coarse=True))
+    return next(moves, None)
+
+
 def adj_ratio_moved(shared: Sequence[SharedBar]) -> float | None:
     """How `adj_close / close` moved on the first of these bars that has it on both sides."""
     for old, new, _ in shared:
@@ -275,14 +281,14 @@ class Movement(NamedTuple):
             # A volume may also have been revised, so it counts only if something bears it out.
             for split in self._splits:
                 if abs(split / volume - 1) <= SAME_VENDOR and self._fits(split):
-                    return self._scale(split, split)
+                    return self.scale(split, split)
             for split in (nearest_split(volume, _WHOLE_SHARES) or 0, round(volume, 2)):
                 if split and abs(split / volume - 1) <= _WHOLE_SHARES and self._fits(split):
-                    return self._scale(split, split)
+                    return self.scale(split, split)
             alike = sum(abs(other / volume - 1) <= 5 * _WHOLE_SHARES for other in self.volumes)
             is_inverse = abs(volume * self.price - 1) <= min(self.slack, abs(self.price - 1) / 10)
             if is_inverse or (alike > 1 and self._fits(volume)):
-                return self._scale(volume, volume)
+                return self.scale(volume, volume)
         return None
 
     def by_prices(self) -> Scale | None:
@@ -302,7 +308,7 @@ class Movement(NamedTuple):
         if not splits:
             return None
         split = max(splits)  # which leaves the least to dividends
-        return self._scale(split, 1.0 if self._same_trades else split)
+        return self.scale(split, 1.0 if self._same_trades else split)
 
     @property
     def _same_trades(self) -> bool:
@@ -319,7 +325,7 @@ class Movement(NamedTuple):
             least = _AFTER_DIVIDENDS_ON_SAME_TRADES if pays else _AFTER_DIVIDENDS
         return least - slack <= self.price * split <= 1 + slack
 
-    def _scale(self, split: float, volume: float) -> Scale:
+    def scale(self, split: float, volume: float) -> Scale:
         if self.basis == "all":
             return Scale(self.price, self.price, volume, split)
         # Splits alone moved these prices, so the split is their ratio without its rounding.

@@ -109,7 +109,9 @@ def rebase(state: State, unit: Unit, rows: IncomingRows, mapper: Mapper = map) -
         return done
     stored, incoming = [], []
     for key, pieces in series.sampler.pieces(rows, spans, unit.actions, unit.lists_actions).items():
-        top_up = TopUp(series, key, pieces, (stated, stated_by(write.options)), unit.labels)
+        answers = None if write.options.synced else write.options.settle
+        known = stated, stated_by(write.options)
+        top_up = TopUp(series, key, pieces, known, unit.labels, answers)
         try:
             found = top_up.rescaling()
         except UnprovenError as error:
@@ -129,8 +131,8 @@ def rebase(state: State, unit: Unit, rows: IncomingRows, mapper: Mapper = map) -
             stored.append((key, found.until, by, found.day, *found.stored))
         if found.stored.shares != 1 and basis == "splits" and shape == _DAILY:
             last = series.of[key].last_day
-            known = chain(series.actions(key), *(piece.actions for piece in pieces))
-            if not any(one.kind == "split" and one.day > last for one in known):
+            actions = chain(series.actions(key), *(piece.actions for piece in pieces))
+            if not any(one.kind == "split" and one.day > last for one in actions):
                 state = with_dividend_closes(state, state, key, last, basis)
         for source, scale in found.inputs.items():
             if scale.changes_prices or source in found.older:

@@ -22,6 +22,7 @@ from tickloft.write.adjusted.actions import (
     stored_actions,
     with_agreement,
 )
+from tickloft.write.settlements import OF_PRICES, Settlement, settling
 from tickloft.write.unit import Unit
 
 _KEY = ["instrument", "ex_date", "kind"]
@@ -31,7 +32,7 @@ _HALF_A_QUARTER = 45  # days; an equal action that is further away is most likel
 _DAILY_YIELD = 5e-4  # a fund that pays no more than this may well pay the same again tomorrow
 _ROUNDED_AT_MOST = 0.03  # as when a dividend of 0.205 is reported as 0.21
 _NOTES = 10
-_BOTH_REAL = Answer("These are two actions, and both count", {"append": True})
+_BOTH_REAL = Answer("these are two actions, and both count", {"append": True})
 
 
 class Revision:
@@ -40,7 +41,9 @@ class Revision:
     def __init__(self, state: State, unit: Unit, actions: pl.DataFrame | None) -> None:
         """`actions` are the unit's, as a feed has them."""
         self._state, self._unit, options = state, unit, unit.write.options
-        self._reports = None if actions is None else one_per_row(actions, SOURCE)
+        self._reports = None
+        if actions is not None:
+            self._reports = self._with_settlements(one_per_row(actions, SOURCE))
         # A sync withdraws actions itself, also on days without bars.
         self._revises = bool(unit.lists_actions) and unit.shape == _DAILY
         self._revises &= not (options.synced or options.fix or unit.spans.is_empty())
@@ -54,22 +57,50 @@ class Revision:
         if current.is_empty() or self._state.frame("actions").is_empty():
             return {}
         failures: dict[int, Exception] = {}
-        for source, key, day, kind, amount, stored in self._twins(current).rows():
-            symbol = self._state.instruments.symbol_of(key)
+        for (source,), rows in self._twins(current).partition_by(SOURCE, as_dict=True).items():
+            twins = [
+                (Settlement(self._state.instruments.symbol_of(key), day, kind, amount), stored)
+                for key, day, kind, amount, stored in rows[*_KEY, "amount", "stored_date"].rows()
+            ]
+            (symbol, day, kind, amount), stored = twins[0]
             message = (
                 f"{self._unit.write.names[source]}: gives {symbol} a {kind} of {amount:g} on "
                 f"{day}, but one like it is stored for {stored}"
             )
-            if options.synced:
-                choices = _settlements(symbol, kind, amount, day, stored)
-            else:
-                message += "; if they are one action, cancel it on the wrong day with `fix`"
+            message += f", and likewise for {len(twins) - 1} more" * (len(twins) > 1)
+            choices = self._choices(twins)
+            if rows["is_held"].any():
+                message += "; if they are one action, let the download start before both days"
                 choices = [_BOTH_REAL]
             failures[source] = ConflictError(message, choices=choices)
         return failures
 
+    def _choices(self, twins: list[tuple[Settlement, date]]) -> list[Answer]:
+        """Each twin is a new action and the day of the stored one. An answer fixes one of them."""
+        options = self._unit.write.options
+        (first, stored), given = twins[0], options.settle
+        new = [one._replace(amount=NO_ACTION[one.kind]) for one, _ in twins]
+        old = [one._replace(day=day) for one, (_, day) in zip(new, twins, strict=True)]
+        both = settling("these are two actions", *(one for one, _ in twins))
+        return [
+            settling(f"it is one action, of {stored}", *given, *new),
+            settling(f"it is one action, of {first.day}", *given, *old),
+            both if options.synced else _BOTH_REAL,
+        ]
+
+    def _with_settlements(self, reports: pl.DataFrame) -> pl.DataFrame:
+        """The reports, with the user's answers about their instruments' actions as fixes."""
+        key_of = self._state.instruments.key_of
+        answers = [one for one in self._unit.write.options.settle if one.kind != OF_PRICES]
+        if not (rows := [(key_of.get(symbol), *action) for symbol, *action in answers]):
+            return reports
+        fixes = pl.DataFrame(rows, reports.select(*_KEY, "amount").schema, orient="row")
+        fixes = fixes.unique(_KEY, keep="last").join(reports[_INPUT].unique(), "instrument")
+        fixes = fixes.with_columns(fixed=True, basis=pl.lit("raw"))
+        return pl.concat([reports.join(fixes, _KEY, "anti"), fixes], how="diagonal")
+
     def _twins(self, current: pl.DataFrame) -> pl.DataFrame:
-        """SOURCE, key and amount of each new report that is like a stored action, and its day."""
+        """Each new report that is like a stored action, with that one's `stored_date`."""
         options, amount = self._unit.write.options, pl.col("amount")
         reports = reports_of(
             current.filter(pl.col("fixed").ne_missing(True)), self._unit.labels, SOURCE
@@ -86,7 +117,7 @@ class Revision:
         gap = pl.col("ex_date").diff().over("instrument", "kind", order_by="ex_date")
         stored = stored.filter(~(gap <= slip).any().over("instrument", "kind"))
         pairs = new.sort("ex_date").join_asof(
-            stored.join(reports, _KEY, "anti").with_columns(stored_date="ex_date").sort("ex_date"),
+            stored.join(current, _KEY, "anti").with_columns(stored_date="ex_date").sort("ex_date"),
             on="ex_date",
             by=["instrument", "kind"],
             strategy="nearest",
@@ -109,7 +140,9 @@ class Revision:
         if len(pairs):
             is_rounded = is_dividend & near(amount, pl.col("amount_stored"), _ROUNDED_AT_MOST)
             pairs = with_agreement(self._state, pairs).filter(pl.col("agree") | is_rounded)
-        return pairs.select(SOURCE, *_KEY, "amount", "stored_date")
+        # Stored prices that hold the one would be rescaled by the other too, whichever is fixed.
+        is_held = one_vendors_bars & (self._unit.labels.basis == "all" and not options.synced)
+        return pairs.with_columns(is_held=is_held)
 
     def apply(self, pending: Transaction) -> list[str]:
         """Withdraw what the unit no longer lists, and store what it does. Gives notes."""
@@ -193,18 +226,6 @@ class Revision:
             .join(ends.select("instrument", end="last"), "instrument")
             .select(*_KEY, "last", is_newer=pl.col("last") >= pl.col("end"))
         )
-
-
-def _settlements(symbol: str, kind: str, amount: float, day: date, stored: date) -> list[Answer]:
-    """A sync's answers, each of which fixes the action of one day."""
-    return [
-        Answer(text, {"settle": f"{symbol} {fixed} {kind}={to:.12g}"})
-        for text, fixed, to in (
-            (f"it is one action, of {stored}", day, NO_ACTION[kind]),
-            (f"it is one action, of {day}", stored, NO_ACTION[kind]),
-            ("these are two actions", day, amount),
-        )
-    ]
 
 
 def _as_day(stamp: str) -> pl.Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from datetime import date
@@ -11,7 +12,6 @@ from typing import NamedTuple
 import polars as pl
 
 from tickloft.market.actions import changes_nothing
-from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.catalog import SCHEMAS, upsert
@@ -102,12 +102,19 @@ class StoredSeries:
     def calendar(self, key: str) -> str | None:
         return self.state.instruments.calendar_of.get(key)
 
-    def was_written_before(self, key: str, day: int) -> bool:
-        """Whether the series' last bar was stored before this trading day began."""
-        if key in self._uncommitted:
-            return False
-        write, start = self._last_writes[key], get_calendar(self.calendar(key) or ASSUMED_CALENDAR)
-        return self._written_at(write) < start.day_start(day)
+    def written_at(self, key: str) -> float:
+        """When the series' last bar was stored. Infinite if that is not known."""
+        return math.inf if key in self._uncommitted else self._instant_of(self._last_writes[key])
+
+    def last_written_before(self, key: str, instant: int) -> int | None:
+        """The stamp that parts the bars stored before this instant from the others, if one does."""
+        table = self.state.table(self.shape.table)
+        ends = table.scan(keys=[key]).group_by(WRITE).agg(first=STAMP.min(), last=STAMP.max())
+        writes = table.collect(ends).rows()
+        early = {write: last for write, _, last in writes if self._instant_of(write) < instant}
+        until = max(early.values(), default=None)
+        late = (first for write, first, _ in writes if write not in early)
+        return until if until is not None and all(first > until for first in late) else None
 
     @cached_property
     def _last_writes(self) -> dict[str, int]:
@@ -122,12 +129,12 @@ class StoredSeries:
         """The instants of the writes found so far, and the versions still to look through."""
         return {}, list(range(1, self.state.version.number + 1))
 
-    def _written_at(self, write: int) -> float:
+    def _instant_of(self, write: int) -> float:
         (instants, unread), log = self._log, VersionLog(self.state.folder)
         while str(write) not in instants and unread:
             version = log.read(unread.pop())
             instants |= dict.fromkeys(version.writes, version.instant)
-        return instants.get(str(write), float("inf"))
+        return instants.get(str(write), math.inf)
 
 
 def remember_adjustment(
@@ -160,7 +167,9 @@ def remember_adjustment(
             is_whole = first_day <= old.first_day and last_day >= old.last_day
             adds_bars = first_day < old.first_day or last_day > old.last_day
             listing = (listing and is_whole) or (old.lists_actions and (listing or not adds_bars))
-            if by != LAST and (day < old.adjusted_to or (day == old.adjusted_to and not stated)):
+            # A second sync of one day knows no more than the first did.
+            is_restated = day == old.adjusted_to and by == DAY_STATED
+            if by != LAST and day <= old.adjusted_to and not is_restated:
                 known_by = old.adjusted_by
             elif not stated and old.adjusted_by == LAST:
                 known_by = LAST

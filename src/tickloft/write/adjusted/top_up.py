@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tickloft.errors import Answer, ConflictError
-from tickloft.market.actions import DIVIDEND_SLIP_DAYS
+from tickloft.market.actions import DIVIDEND_SLIP_DAYS, SMALL_SPLITS
 from tickloft.market.calendars import date_of, get_calendar
 from tickloft.market.spans import LATEST
 from tickloft.write.adjusted import proofs
@@ -26,12 +26,14 @@ from tickloft.write.adjusted.stored import (
     StoredSeries,
 )
 from tickloft.write.identity.checks import Labels
+from tickloft.write.settlements import OF_PRICES, Settlement, settling
 
 ONE_DOWNLOAD = Answer("They are on one scale, as parts of one download are", {"append": True})
 SEPARATE = Answer(
     "They are separate downloads, each adjusted up to its last bar", {"adjusted_to": "last"}
 )
 _CORRECTED = Answer("That bar was corrected, and the scale is the same", {"append": True})
+_HELD_SINCE = Answer("Those that were written on that day or since hold it", {"append": True})
 _HELD_BY = {"raw": (), "splits": ("split",), "all": ("split", "dividend", "factor")}
 _FORMULAS_DIFFER = 5e-4  # by less, it does not matter which formula a vendor has for dividends
 
@@ -70,10 +72,16 @@ class TopUp:
         pieces: Sequence[Piece],
         stated: tuple[int | None, str | None],
         labels: Labels,
+        answers: Sequence[Settlement] | None = None,
     ) -> None:
-        """`stated` is the day up to which the pieces are adjusted, and how that is known."""
+        """`stated` is the day up to which the pieces are adjusted, and how that is known.
+
+        `answers` are those of `settle=`, or None if the caller takes none about a scale.
+        """
+        self._answers = answers
         self._stored, self._key, self._pieces = stored, key, pieces
         self._calendar, self._vendor = labels.calendar or stored.calendar(key), labels.vendor
+        self._market = get_calendar(self._calendar or ASSUMED_CALENDAR)
         self._basis, self._series = stored.basis, stored.of.get(key)
         self._stated_day, self._by = stated
         self._remembered = self._series.adjusted_by if self._series else None
@@ -95,12 +103,29 @@ class TopUp:
         if late := self._late_action():
             newest, until = newest.then(late), pieces[0].head.stamp - 1
             return Rescaling(newest, until, inputs, older, day, None)
+        is_alike = self._appended or (pieces[0].shared and not newest.changes_prices)
+        if is_alike and self._by != SYNC and (lagging := self._lagging(pieces[0])):
+            return Rescaling(*lagging, inputs, older, day, None)
         rebased = any(scale.changes_prices for scale in scales.values())
         appended = self._appended or (self._remembered == APPEND and not (rebased or self._by))
         learnt = APPEND if appended else None
         if newest.changes_prices and day <= series.adjusted_to and self._stated_day is None:
             learnt = UNDATED
+        if self._by == SYNC and newest.shares != 1 and not self._lists_new_split():
+            learnt = UNDATED  # the vendor has applied a split before listing it
         return Rescaling(newest, LATEST, inputs, older, day, learnt)
+
+    def _lists_new_split(self) -> bool:
+        listed = (one for piece in self._pieces for one in piece.actions if one.kind == "split")
+        return any(one.day > self._pieces[0].head.day for one in listed)
+
+    def _was_written_before(self, day: int) -> bool:
+        """Whether the last stored bar was written before this trading day began."""
+        return self._stored.written_at(self._key) < self._market.day_start(day)
+
+    def _opening(self, day: int) -> int:
+        opens = self._market.opens[self._market.sessions(day, day)]
+        return int(opens[0]) if len(opens) else self._market.day_start(day)
 
     def _scales(self) -> dict[int, Scale]:
         """By SOURCE, what turns the stored values into each piece's."""
@@ -160,10 +185,27 @@ class TopUp:
             # It then proves nothing, just as on a last bar.
             shared = [bar._replace(is_last=True) for bar in shared]
         proof = proofs.shared_proof(shared, listed, self._basis)
-        if proof is None:
+        if (proof := proof or self._answered(piece)) is None:
             return self._unproven(piece)
         scale = SAME if proof.price == 1 else self._explained(piece, proof, known)
         return scale._replace(adj=scale.price * (moved or 1.0))
+
+    def _rescaled_choices(self, proof: Proof | None) -> list[Answer]:
+        if proof is None or self._answers is None:
+            return []
+        symbol, day = self._stored.state.instruments.symbol_of(self._key), proof.bar.old.day
+        text = f"A split or dividend has multiplied all those prices by {proof.price:.6g}"
+        answer = Settlement(symbol, date_of(day), OF_PRICES, proof.price)
+        return [settling(text, *self._answers, answer)]
+
+    def _answered(self, piece: Piece) -> Proof | None:
+        """The ratio that the user gave for one of a piece's shared bars."""
+        key_of, days = self._stored.state.instruments.key_of, {one.old.day for one in piece.shared}
+        for symbol, day, kind, ratio in self._answers or ():
+            if (key_of.get(symbol), kind) == (self._key, OF_PRICES) and day in map(date_of, days):
+                move = proofs.first_move(piece.shared)
+                return move and move._replace(price=ratio)
+        return None
 
     @property
     def _known(self) -> list[Action]:
@@ -187,10 +229,14 @@ class TopUp:
                     return found if way is moved else SAME.over(found)
         if abs(proof.price - 1) <= proof.slack:
             return SAME
+        if self._answered(piece):
+            split = 1 / proof.price if self._basis == "splits" else 1.0
+            return moved.scale(split, split)
         raise UnprovenError(
             f"its prices are {proof.price:.6g} times the stored ones, which no split or dividend "
             "explains, so it looks like another instrument; give it another `symbol=`, or first "
-            "store the action with `write_actions`"
+            "store the action with `write_actions`",
+            choices=self._rescaled_choices(proof),
         )
 
     def _unproven(self, piece: Piece) -> Scale:
@@ -200,19 +246,19 @@ class TopUp:
         adds_bars = piece.head.day < series.first_day or piece.tail.stamp > series.last
         if self._by == APPEND or (not adds_bars and self._is_older(piece, SAME)):
             return SAME
-        was_under_way = self._stored.was_written_before(self._key, old.day + 1)
+        was_under_way = self._was_written_before(old.day + 1)
         if not adds_bars and (was_under_way or self._by or old.day == series.first_day):
             return SAME  # a bar that has since been finished or corrected
         is_dated = self._by or self._remembered == LAST
         forward = piece.tail.stamp >= series.last
         if forward and piece.lists_actions and (is_dated or was_under_way):
             return self._by_actions(self._side(None, old), self._side(piece, new))
-        split = ", first store the split with `write_actions`" * (self._basis == "splits")
+        rescaled = self._rescaled_choices(proofs.first_move(piece.shared))
         raise UnprovenError(
             f"its close of {date_of(old.day)} is {new.close:g} where {old.close:g} is stored, and "
             "nothing shows whether that bar was corrected or all were rescaled; let the download "
-            f"overlap by one more bar{split}, or correct the bar with `fix`",
-            choices=[_CORRECTED, *([SEPARATE] if forward and piece.lists_actions else [])],
+            "overlap by one more bar, or correct the bar with `fix`",
+            choices=[_CORRECTED, *rescaled, *[SEPARATE] * (forward and piece.lists_actions)],
         )
 
     def _late_action(self) -> Scale | None:
@@ -299,7 +345,7 @@ class TopUp:
                 older, newer = (left, right) if left.day <= right.day else (right, left)
                 scale = self._between_days(older, newer)
                 scale = scale if older is left else SAME.over(scale)
-                self._check_later_actions(left, right)
+                self._check_later_actions(left, right, scale)
             if not has_ratio:
                 return scale
             between = self._listed(left.bar.day, right.bar.day, right, needs_closes=False)
@@ -318,18 +364,23 @@ class TopUp:
             scale = scale._replace(shares=proofs.split_of(right.piece.actions))
         return scale._replace(adj=scale.price * moved)
 
-    def _check_later_actions(self, left: _Side, right: _Side) -> None:
+    def _check_later_actions(self, left: _Side, right: _Side, scale: Scale) -> None:
         """Ask if a side may be cut from a later download, which holds actions that it cannot list.
 
         That is ruled out if its day is known, or if it was written before the next session.
         """
         day = max(left.day, right.day)
-        today = get_calendar(self._calendar or ASSUMED_CALENDAR).day_of(time.time_ns())
-        # Today does not count, or a run in the morning would always be asked.
-        if self._by == SYNC or not self._first_unlisted_session(day, today, (today, today)):
+        today = self._market.day_of(now := time.time_ns())
+        # Today counts from its open, or at once if the prices jump as if it had a split. It never
+        # does in a market that has no night in which a run could be made.
+        opening, (low, high) = self._opening(today), SMALL_SPLITS
+        jumps = not low <= right.bar.close / (left.bar.close * scale.price) <= high
+        counts = self._market.day_start(today) < opening and (opening <= now or jumps)
+        since = self._first_unlisted_session(day, today, (today + counts, today))
+        if self._by == SYNC or not since:
             return
         for side in (side for side in (left, right) if not side.is_dated):
-            if side.piece or not self._stored.was_written_before(self._key, day + 1):
+            if side.piece or not self._was_written_before(day + 1):
                 raise UnprovenError(
                     f"it shares no bar with the bars that it meets at {date_of(left.bar.day)}, so "
                     f"nothing shows whether just one side holds an action after {date_of(day)}; "
@@ -340,12 +391,30 @@ class TopUp:
     def _is_still_one_download(self, right: _Side) -> bool:
         """Whether the user's earlier answer, that all are parts of one download, can still hold.
 
-        It cannot for bars of a day that had not begun when the stored ones were written.
+        It cannot for bars of a session that had not opened when the stored ones were written.
         """
         if self._remembered != APPEND or self._by:
             return False
         day = right.piece.tail.day if right.piece else right.bar.day
-        return not self._stored.was_written_before(self._key, day)
+        return self._stored.written_at(self._key) >= self._opening(day)
+
+    def _lagging(self, piece: Piece) -> tuple[Scale, int] | None:
+        """The scale and last stamp of the stored bars that lack an action, if the newest hold it.
+
+        A download on the morning of an ex-date may hold its action without a bar that lists it.
+        """
+        bar = piece.shared[0].old if piece.shared else piece.neighbour
+        series, actions = self._series, self._held(piece.actions)
+        if not (series and bar and actions):
+            return None
+        day = actions[0].day
+        if day <= series.last_day or self._was_written_before(day):
+            return None
+        until = self._stored.last_written_before(self._key, self._market.day_start(day))
+        if until is None or until >= bar.stamp:
+            return None
+        sized = (one._replace(close_before=one.close_before or bar.close) for one in actions)
+        return self._scale_of([one for one in sized if one.day == day], bar.close), until
 
     def _between_days(self, older: _Side, newer: _Side) -> Scale:
         """The scale of the actions that the newer side holds, if the older cannot hold them."""
@@ -354,13 +423,14 @@ class TopUp:
         if not actions:
             return SAME
         first = actions[0]
-        was_written = older.piece is None and self._stored.was_written_before(self._key, first.day)
+        was_written = older.piece is None and self._was_written_before(first.day)
         if self._by == APPEND or not (older.is_dated or was_written):
+            is_mixed = not older.piece and newer.piece and self._lagging(newer.piece)
             raise UnprovenError(
                 f"it shares no bar with the bars that it meets at {date_of(older.bar.day)}, so "
                 f"nothing shows whether the earlier ones hold the {first.kind} of "
                 f"{date_of(first.day)}",
-                choices=[ONE_DOWNLOAD, SEPARATE],
+                choices=[_HELD_SINCE if is_mixed else ONE_DOWNLOAD, SEPARATE],
             )
         for day, kind, _, close_before, _ in actions if self._by != SYNC else ():
             unpriced = kind == "dividend" and close_before is None
@@ -433,5 +503,5 @@ class TopUp:
         if self._calendar is None:
             days = days[np.is_busday(days.astype("datetime64[D]"))]
         if len(days):
-            days = days[get_calendar(self._calendar or ASSUMED_CALENDAR).has_session(days)]
+            days = days[self._market.has_session(days)]
         return int(days[0]) if len(days) else None

@@ -1,0 +1,94 @@
+"""Each truth that can raise a question has a choice, and following it gives right prices."""
+
+from datetime import date, datetime
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from tests.read.frames import daily
+from tests.write.adjusted.test_seams import answered, closes
+from tickloft.errors import ConflictError, UsageError
+from tickloft.store import versions
+from tickloft.write.adjusted import top_up
+
+
+@pytest.fixture
+def night(loft, monkeypatch):
+    """Writes adjusted bars from a day of June 2024, at a day and hour of New York."""
+
+    def write(now, first, prices, split=0.0, dividend=0.0, **options):
+        moment = datetime.fromisoformat(f"2024-06-{now}:00-04:00")
+        clock = type("Clock", (datetime,), {"now": moment.astimezone})
+        monkeypatch.setattr(versions, "datetime", clock)
+        nanoseconds = int(moment.timestamp()) * 10**9
+        monkeypatch.setattr(top_up, "time", SimpleNamespace(time_ns=lambda: nanoseconds))
+        rows = daily(prices, f"2024-06-{first:02}", split=split, dividend=dividend)
+        loft.write_bars(rows, basis="all", interval="1d", **options)
+
+    return write
+
+
+@pytest.mark.parametrize("basis", ["splits", "all"])
+@pytest.mark.parametrize("ratio", [0.5, 0.9871, 100])
+def test_a_lone_changed_close_may_be_a_real_action(loft, basis, ratio):
+    loft.write_bars(daily([100, 102]), basis=basis)
+    later = partial(loft.write_bars, daily([102 * ratio, 7], "2024-06-04"), basis=basis)
+    answer = f"AAA 2024-06-04 prices={ratio}"
+    answered(later, settle=answer)
+    assert later(settle=answer).version is None
+    assert closes(loft) == [100 * ratio, 102 * ratio, 7]
+
+
+@pytest.mark.parametrize(("kind", "amount"), [("split", 1.02), ("dividend", 2.0)])
+@pytest.mark.parametrize("right", [0, 1])
+def test_actions_that_two_sources_date_apart_are_settled_at_once(loft, kind, amount, right):
+    def report(late, **answer):
+        days = [date(2024, 6, day + late) for day in (4, 18)]
+        return loft.write_actions({"symbol": "AAA", "ex_date": days, kind: amount}, **answer)
+
+    loft.write_bars(daily([100] * 14), basis="raw")
+    report(0)
+    with pytest.raises(ConflictError, match="1 more") as asked:
+        report(1)
+    report(1, **asked.value.choices[right].options)
+    assert report(0).version is None and report(1).version is None
+    assert closes(loft) == [100 / 1.02**2] * (1 + right) + [100 / 1.02] * 10 + [100] * (3 - right)
+    assert "disputed action" not in loft.check().frame["kind"]
+
+
+@pytest.mark.parametrize("answer", ["split=0", "dividend=-1", "prices=nan", "close=1"])
+def test_an_impossible_answer_is_refused(loft, answer):
+    with pytest.raises(UsageError, match="settle"):
+        loft.write_bars(daily([100]), settle=f"AAA 2024-06-03 {answer}")
+
+
+@pytest.mark.parametrize(("now", "close"), [("06 12", 100), ("06 08", 50)])
+def test_yesterdays_bar_is_a_question_after_the_open_or_if_it_jumps(night, now, close):
+    night("04 20", 3, [100, 100])
+    with pytest.raises(ConflictError, match="an action after 2024-06-05"):
+        night(now, 5, [close])
+
+
+@pytest.mark.parametrize(("action", "after"), [({"split": 1.25}, 80), ({"dividend": 2.0}, 98)])
+@pytest.mark.parametrize("holds", [False, True])
+def test_the_bar_of_an_ex_dates_morning_may_hold_its_action(loft, night, action, after, holds):
+    night("05 08", 3, [100, 100])
+    night("06 08", 5, [after if holds else 100])
+    answer = {"append": True} if holds else {"adjusted_to": "last"}
+    answered(partial(night, "07 08", 6, [after], **action), **answer)
+    assert closes(loft) == [after] * 4
+
+
+def test_an_overlap_shows_that_only_the_mornings_bar_holds_the_split(loft, night):
+    night("05 08", 3, [100, 100])
+    night("06 08", 5, [100 / 1.1])
+    night("07 08", 5, [100 / 1.1] * 2, split=[0.0, 1.1])
+    assert closes(loft) == [100 / 1.1] * 4
+
+
+def test_the_answer_of_one_download_does_not_reach_the_next_mornings(loft, night):
+    night("06 07", 3, [100, 100])
+    night("06 08", 5, [99], dividend=1.0, append=True)
+    answered(partial(night, "07 08", 6, [49.5], split=2.0), adjusted_to="last")
+    assert closes(loft) == [50, 50, 49.5, 49.5]
