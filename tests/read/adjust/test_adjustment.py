@@ -470,7 +470,7 @@ def test_daily_dividends_written_one_by_one_are_asked_about_once(loft):
     loft.write_actions(action(MONDAY, dividend=0.0014))
     with pytest.raises(ConflictError) as asked:
         loft.write_actions(action(TUESDAY, dividend=0.0014))
-    loft.write_actions(action(TUESDAY, dividend=0.0014), **asked.value.choices[0].options)
+    loft.write_actions(action(TUESDAY, dividend=0.0014), **asked.value.choices[-1].options)
     loft.write_actions(action(WEDNESDAY, dividend=0.0014))
     assert loft.table("actions")["ex_date"].to_list() == [MONDAY, TUESDAY, WEDNESDAY]
 
