@@ -133,7 +133,7 @@ CASES = [
         "snapshots",
         "A month of Boursorama's snapshots",
         {"tickloft": tickloft, "pandas": pandas},
-        reach=1.8,
+        reach=1.5,
         columns=COLUMNS,
     ),
     Case("snapshots-floor", "The same files, only inflated", {"bz2": inflate}, columns=("bytes",)),
