@@ -57,14 +57,36 @@ def test_actions_that_two_sources_date_apart_are_settled_at_once(loft, kind, amo
     assert "disputed action" not in loft.check().frame["kind"]
 
 
+@pytest.mark.parametrize("right", [0, 1])
+def test_a_list_of_pay_dates_is_not_added_to_the_ex_dates(loft, right):
+    ex_dates, pay_dates = ([date(2024, month, day) for month in (2, 5, 8)] for day in (9, 23))
+
+    def report(days, **answer):
+        return loft.write_actions({"symbol": "AAA", "ex_date": days, "dividend": 0.25}, **answer)
+
+    report(ex_dates)
+    with pytest.raises(ConflictError, match="2 more") as asked:
+        report(pay_dates)
+    report(pay_dates, **asked.value.choices[right].options)
+    paid = loft.table("actions").filter(amount=0.25)["ex_date"].sort().to_list()
+    assert paid == (ex_dates, pay_dates)[right]
+
+
+def test_equal_monthly_dividends_may_come_in_any_batches_that_do_not_interleave(loft):
+    for months in ((4, 5), (6,), (1, 2, 3), (5, 6, 7)):
+        days = [date(2024, month, 1) for month in months]
+        loft.write_actions({"symbol": "AAA", "ex_date": days, "dividend": 0.25})
+    assert len(loft.table("actions")) == 7
+
+
 @pytest.mark.parametrize("answer", ["split=0", "dividend=-1", "prices=nan", "close=1"])
 def test_an_impossible_answer_is_refused(loft, answer):
     with pytest.raises(UsageError, match="settle"):
         loft.write_bars(daily([100]), settle=f"AAA 2024-06-03 {answer}")
 
 
-@pytest.mark.parametrize(("now", "close"), [("06 12", 100), ("06 08", 50)])
-def test_yesterdays_bar_is_a_question_after_the_open_or_if_it_jumps(night, now, close):
+@pytest.mark.parametrize(("now", "close"), [("06 12", 100), ("06 04", 99), ("06 02", 50)])
+def test_yesterdays_bar_is_a_question_in_the_morning_or_if_it_jumps(night, now, close):
     night("04 20", 3, [100, 100])
     with pytest.raises(ConflictError, match="an action after 2024-06-05"):
         night(now, 5, [close])
@@ -72,17 +94,17 @@ def test_yesterdays_bar_is_a_question_after_the_open_or_if_it_jumps(night, now, 
 
 @pytest.mark.parametrize(("action", "after"), [({"split": 1.25}, 80), ({"dividend": 2.0}, 98)])
 @pytest.mark.parametrize("holds", [False, True])
-def test_the_bar_of_an_ex_dates_morning_may_hold_its_action(loft, night, action, after, holds):
-    night("05 08", 3, [100, 100])
-    night("06 08", 5, [after if holds else 100])
+def test_a_bar_written_on_an_ex_date_may_hold_its_action(loft, night, action, after, holds):
+    night("05 03", 3, [100, 100])
+    night("06 03", 5, [after if holds else 100])
     answer = {"append": True} if holds else {"adjusted_to": "last"}
-    answered(partial(night, "07 08", 6, [after], **action), **answer)
+    answered(partial(night, "07 03", 6, [after], **action), **answer)
     assert closes(loft) == [after] * 4
 
 
-def test_an_overlap_shows_that_only_the_mornings_bar_holds_the_split(loft, night):
-    night("05 08", 3, [100, 100])
-    night("06 08", 5, [100 / 1.1])
+def test_an_overlap_shows_that_only_the_last_bar_holds_the_split(loft, night):
+    night("05 03", 3, [100, 100])
+    night("06 03", 5, [100 / 1.1])
     night("07 08", 5, [100 / 1.1] * 2, split=[0.0, 1.1])
     assert closes(loft) == [100 / 1.1] * 4
 

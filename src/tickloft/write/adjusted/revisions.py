@@ -105,7 +105,10 @@ class Revision:
         reports = reports_of(
             current.filter(pl.col("fixed").ne_missing(True)), self._unit.labels, SOURCE
         )
-        new = reports.join(self._state.frame("actions"), _KEY, "anti")
+        day, listing = pl.col("ex_date"), (*_INPUT, "kind")
+        new = reports.with_columns(
+            first_listed=day.min().over(listing), last_listed=day.max().over(listing)
+        ).join(self._state.frame("actions"), _KEY, "anti")
         stored = stored_actions(self._state).join(new, ["instrument", "kind"], "semi")
         stored = stored.join(self._unlisted.select(*_KEY, "is_newer"), _KEY, "left")
         stored = stored.filter(~changes_nothing(), pl.col("is_newer").ne_missing(True))
@@ -114,7 +117,7 @@ class Revision:
             days=pl.when(is_dividend).then(DIVIDEND_SLIP_DAYS).otherwise(SPLIT_SLIP_DAYS)
         )
         # An instrument that is known to have actions so close together raises no more doubt.
-        gap = pl.col("ex_date").diff().over("instrument", "kind", order_by="ex_date")
+        gap = day.diff().over("instrument", "kind", order_by="ex_date")
         stored = stored.filter(~(gap <= slip).any().over("instrument", "kind"))
         pairs = new.sort("ex_date").join_asof(
             stored.join(current, _KEY, "anti").with_columns(stored_date="ex_date").sort("ex_date"),
@@ -131,12 +134,16 @@ class Revision:
         # A vendor's prices show each of its splits, and a dated download answers for its own days.
         is_dated = options.adjusted_to is not None and not options.synced
         is_vouched = (one_vendors_bars & (~is_dividend | is_dated)).fill_null(False)
-        is_close = (pl.col("ex_date") - pl.col("stored_date")).abs() <= slip
+        is_close = (day - pl.col("stored_date")).abs() <= slip
         # An older download that lacks a stored action may have it on another day, however far off.
         is_lacked = pl.col("is_newer").is_not_null()
         pays_daily = is_dividend & (pl.col("close_stored") * _DAILY_YIELD > amount)
         pays_daily &= pl.col("came_with").is_not_null()
-        pairs = pairs.filter((is_close & ~is_vouched) | is_lacked, ~pays_daily.fill_null(False))
+        # So may a list that passes over a stored action, as one of pay dates does.
+        is_passed = pl.col("stored_date").is_between("first_listed", "last_listed")
+        is_passed = is_passed.any().over(listing) & pl.col("stored_date").is_not_null()
+        is_doubted = ((is_close | is_passed) & ~is_vouched) | is_lacked
+        pairs = pairs.filter(is_doubted, ~pays_daily.fill_null(False))
         if len(pairs):
             is_rounded = is_dividend & near(amount, pl.col("amount_stored"), _ROUNDED_AT_MOST)
             pairs = with_agreement(self._state, pairs).filter(pl.col("agree") | is_rounded)

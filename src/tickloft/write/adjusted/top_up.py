@@ -12,6 +12,7 @@ import numpy as np
 from tickloft.errors import Answer, ConflictError
 from tickloft.market.actions import DIVIDEND_SLIP_DAYS, SMALL_SPLITS
 from tickloft.market.calendars import date_of, get_calendar
+from tickloft.market.intervals import HOUR_NS
 from tickloft.market.spans import LATEST
 from tickloft.write.adjusted import proofs
 from tickloft.write.adjusted.proofs import SAME, Action, Bar, Proof, Scale
@@ -35,6 +36,8 @@ SEPARATE = Answer(
 _CORRECTED = Answer("That bar was corrected, and the scale is the same", {"append": True})
 _HELD_SINCE = Answer("Those that were written on that day or since hold it", {"append": True})
 _HELD_BY = {"raw": (), "splits": ("split",), "all": ("split", "dividend", "factor")}
+# Vendors adjust for an ex-date once it trades, which in New York's pre-market is from 04:00.
+_NIGHT = 4 * HOUR_NS
 _FORMULAS_DIFFER = 5e-4  # by less, it does not matter which formula a vendor has for dividends
 
 
@@ -367,15 +370,15 @@ class TopUp:
     def _check_later_actions(self, left: _Side, right: _Side, scale: Scale) -> None:
         """Ask if a side may be cut from a later download, which holds actions that it cannot list.
 
-        That is ruled out if its day is known, or if it was written before the next session.
+        That is ruled out if its day is known, or if it was written in the night after it.
         """
         day = max(left.day, right.day)
         today = self._market.day_of(now := time.time_ns())
-        # Today counts from its open, or at once if the prices jump as if it had a split. It never
-        # does in a market that has no night in which a run could be made.
-        opening, (low, high) = self._opening(today), SMALL_SPLITS
+        # Today counts from its morning, or at once if the prices jump as if it had a split. It
+        # never does in a market that has no night in which a run could be made.
+        start, (low, high) = self._market.day_start(today), SMALL_SPLITS
         jumps = not low <= right.bar.close / (left.bar.close * scale.price) <= high
-        counts = self._market.day_start(today) < opening and (opening <= now or jumps)
+        counts = start < self._opening(today) and (start + _NIGHT <= now or jumps)
         since = self._first_unlisted_session(day, today, (today + counts, today))
         if self._by == SYNC or not since:
             return
