@@ -4,6 +4,7 @@ from datetime import date, datetime
 from functools import partial
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 
 from tests.read.frames import daily
@@ -114,3 +115,26 @@ def test_the_answer_of_one_download_does_not_reach_the_next_mornings(loft, night
     night("06 08", 5, [99], dividend=1.0, append=True)
     answered(partial(night, "07 08", 6, [49.5], split=2.0), adjusted_to="last")
     assert closes(loft) == [50, 50, 49.5, 49.5]
+
+
+@pytest.mark.parametrize(
+    ("shown", "last", "missed"),
+    [("06-19", "07-03", "07-04"), ("06-16", "07-05", "07-07")],  # New York's holidays; Sundays
+)
+@pytest.mark.parametrize("trades", [False, True])
+def test_a_day_that_new_york_rests_is_missed_if_the_series_trades_on_such_days(
+    loft, shown, last, missed, trades
+):
+    def write(*days):
+        rows = {"time": [date.fromisoformat(f"2024-{day}") for day in days], "close": 100.0}
+        rows = pl.DataFrame(rows | {"dividend": 0.0, "split": 0.0})
+        loft.write_bars(rows, symbol="AAA", basis="all", interval="1d", adjusted_to="last")
+
+    write("06-14", *[shown] * trades, "07-01", "07-02", last)
+    following = "07-05" if missed == "07-04" else "07-08"
+    if trades:
+        with pytest.raises(ConflictError, match=f"actions of 2024-{missed}.*calendar="):
+            write(following)
+        write(missed)
+    write(following)
+    assert closes(loft) == [100] * (5 + 2 * trades)

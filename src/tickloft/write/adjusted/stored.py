@@ -9,9 +9,13 @@ from datetime import date
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tickloft.market.actions import changes_nothing
+from tickloft.market.calendars import Ints, get_calendar
+from tickloft.market.intervals import DAY_NS
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.store.catalog import SCHEMAS, upsert
@@ -44,6 +48,11 @@ def stated_by(options: WriteOptions) -> str | None:
     if isinstance(options.adjusted_to, date):
         return SYNC if options.synced else DAY_STATED
     return APPEND if options.append else options.adjusted_to
+
+
+def _kinds_of_closure(days: Ints) -> Ints:
+    """5 for a Saturday, 6 for a Sunday, and 4 for any weekday's holiday."""
+    return np.maximum((days + 3) % 7, 4)
 
 
 class Series(NamedTuple):
@@ -101,6 +110,25 @@ class StoredSeries:
 
     def calendar(self, key: str) -> str | None:
         return self.state.instruments.calendar_of.get(key)
+
+    def has_traded_on_days_like(self, key: str, days: Ints) -> NDArray[np.bool_]:
+        """For days on which the assumed calendar is closed, whether this series may trade."""
+        return np.isin(_kinds_of_closure(days), self._closures_ignored.get(key, []))
+
+    @cached_property
+    def _closures_ignored(self) -> dict[str, list[int]]:
+        """For each series, the kinds of closed day on which it has a bar in its last year."""
+        if not self.of:
+            return {}
+        table, per_day = self.state.table(self.shape.table), DAY_NS // self.shape.unit_ns
+        lasts = self.extents["last"].to_numpy()
+        scan = table.scan(int(lasts.min()) - 366 * per_day, int(lasts.max()) + 1, sorted(self.of))
+        traded = table.collect(scan.select("symbol", day=STAMP.cast(pl.Int64) // per_day).unique())
+        days = traded["day"].to_numpy()
+        closed = traded.with_columns(kind=_kinds_of_closure(days)).filter(
+            ~get_calendar(ASSUMED_CALENDAR).has_session(days)
+        )
+        return dict(closed.group_by("symbol").agg(pl.col("kind").unique()).rows())
 
     def written_at(self, key: str) -> float:
         """When the series' last bar was stored. Infinite if that is not known."""

@@ -503,8 +503,7 @@ class TopUp:
         if span is None:
             return until if until > since else None
         days = np.r_[since + 1 : min(span[0], until + 1), span[1] + 1 : until + 1]
-        if self._calendar is None:
-            days = days[np.is_busday(days.astype("datetime64[D]"))]
-        if len(days):
-            days = days[self._market.has_session(days)]
-        return int(days[0]) if len(days) else None
+        is_open = self._market.has_session(days)
+        if self._calendar is None and not is_open.all():
+            is_open |= self._stored.has_traded_on_days_like(self._key, days)
+        return int(days[is_open][0]) if is_open.any() else None
