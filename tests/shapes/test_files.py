@@ -251,6 +251,18 @@ def test_the_length_of_contracts_bars_is_asked_once_unless_a_file_does_not_fit_i
     assert question(load, bars("06T14:00", "06T14:05"), "known at their ends")
 
 
+def test_cboes_cancelled_trades_and_their_cancels_are_left_out(loft, load):
+    header = "underlying_symbol,quote_datetime,sequence_number,root,expiration,strike,option_type,"
+    header += "trade_size,trade_price,trade_condition_id,canceled_trade_condition_id,best_bid"
+    trades = ["5,1.25,18,0", "900,9.9,18,40", "900,9.9,41,0", "2,1.3,0,0"]
+    lines = (
+        f"SPY,2024-06-03 10:00:0{n}.120,{n},SPY,2024-06-21,500,C,{trade},1.2"
+        for n, trade in enumerate(trades)
+    )
+    load("\n".join([header, *lines]), calendar="XNYS")
+    assert loft.options("SPY").select("close", "size").rows() == [(1.25, 5), (1.3, 2)]
+
+
 def test_trades_of_contracts_are_all_kept_under_their_underlying(loft, load, tmp_path):
     def trades(*rows):
         lines = (f"O:SPY240621C00500000,{row},1717423200001000000" for row in rows)

@@ -26,6 +26,10 @@ CANCELLED = {
     "cancelled": ("1", "true", "y", "yes"),
     "canceled": ("1", "true", "y", "yes"),
 }
+# Cboe's option trades have one of these codes on a cancel, or on the trade that it cancelled.
+CANCELLED_OPTIONS = CANCELLED | dict.fromkeys(
+    ["tradeconditionid", "canceledtradeconditionid"], ("40", "41", "42", "43", "44")
+)
 
 
 def are_cancelled(column: pl.Series, marks: tuple[str, ...]) -> pl.Series:

@@ -27,7 +27,7 @@ from tickloft.sources.answers import header_key
 from tickloft.sources.feed import LINE
 from tickloft.sources.tabular.columns.cleaning import Fault, cell_cause, divided, remark
 from tickloft.sources.tabular.columns.markers import (
-    CANCELLED,
+    CANCELLED_OPTIONS,
     Values,
     are_cancelled,
     without_markers,
@@ -121,7 +121,7 @@ class _ChainCleaner(ShapeCleaner):
                 )
             faults.append((contract[name].is_null() & ~unwanted, cause))
         for name, at in self._plan.extras.items() if "size" in roles else ():
-            if marks := CANCELLED.get(name_key(name)):
+            if marks := CANCELLED_OPTIONS.get(name_key(name)):
                 unwanted |= are_cancelled(chunk[cell(at)], marks)
         self._roots = contract["root"]
         return contract | values | {UNWANTED: unwanted}
