@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from importlib import import_module
+from importlib.util import resolve_name
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import tickloft
@@ -23,6 +23,7 @@ from tickloft.errors import TickloftError as TickloftError
 from tickloft.errors import UnknownSymbolError as UnknownSymbolError
 from tickloft.errors import UsageError as UsageError
 from tickloft.errors import VendorError as VendorError
+from tickloft.loading import load
 from tickloft.report import Change as Change
 from tickloft.report import Contents as Contents
 from tickloft.report import Progress as Progress
@@ -177,11 +178,9 @@ def open(
         >>> loft = tickloft.open("tickloft-demo", frames="pandas")
         >>> loft.bars("FAKE").loc["2023", "close"].pct_change()
     """
-    from tickloft.loft import Loft
-
     if store is None or (isinstance(store, str) and not store):
         store = os.environ.get("TICKLOFT_STORE") or "loft"
-    return Loft(store, frames=frames, as_of=as_of)
+    return tickloft.Loft(store, frames=frames, as_of=as_of)
 
 
 if not TYPE_CHECKING:  # with `__getattr__` in sight, a type checker would accept any name
@@ -196,5 +195,5 @@ if not TYPE_CHECKING:  # with `__getattr__` in sight, a type checker would accep
     def __getattr__(name: str) -> Any:
         for module, names in _LAZY.items():
             if name in names:
-                return getattr(import_module(module, __name__), name)
+                return getattr(load(resolve_name(module, __name__)), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

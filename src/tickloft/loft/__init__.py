@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-
 from tickloft.loft.backups import Backups
 from tickloft.loft.base import describe_every_option
 from tickloft.loft.books import Books
@@ -22,12 +20,6 @@ from tickloft.loft.tables import Tables
 from tickloft.loft.viewing import Viewing
 from tickloft.loft.writing import Writing
 from tickloft.read.frames import Frame
-
-# The imports leave so many young objects that the first read would stop for a full garbage
-# collection, a third of its time. This files them all as old, without looking at them.
-if not gc.get_freeze_count():
-    gc.freeze()
-    gc.unfreeze()
 
 
 class Loft(
