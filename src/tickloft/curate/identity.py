@@ -1,6 +1,6 @@
 """The life of a ticker: renames, delistings, relistings, and reuse by another company.
 
-Each function stages its change and gives notes for the user. One that fails stages nothing.
+Each function stages its change and gives notes for the user. If it fails, the caller undoes it.
 
 An instrument is retired when it gives up its ticker, and is then named like `ABC@2012-01-31`. Its
 heir is the new instrument that takes the ticker over.
@@ -8,8 +8,7 @@ heir is the new instrument that takes the ticker over.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from datetime import date, timedelta
 
 import polars as pl
@@ -56,29 +55,28 @@ def rename(
         now = instruments.symbol_of(key)
         raise ConflictError(f"the {old} of {eve} was renamed already: it is now {now}")
     notes = []
-    with _all_or_nothing(pending):
-        if other and (ended := _delisted(pending.state, other)) and ended < on:
-            notes += hand_over(pending, {other: ended}, successors=False, vacant_until=eve)
-            other = pending.state.instruments.holder(new, on)
-        if key not in instruments.retired:
-            if _resumes_much_later(pending.state, key, on):
-                hand_over(pending, {key: eve})
-                notes.append(f"The rows of {old} from long after {on} stay, as a new instrument.")
-            _remember_former(pending, [(old, eve, key)])
-        if other:
-            ended = _delisted(pending.state, other)
-            if ended and with_rows_around(pending.state, {key: ended})[1]:
-                raise ConflictError(
-                    f"cannot join {old} and {new}: {old} has rows after {ended}, when {new} was "
-                    f"delisted; relist {new}, or delist {old} on its last day"
-                )
-            join_instruments(pending, key, other, on, answer)
-            notes.append(f"The rows stored as {old} and as {new} are now one history.")
-        else:
-            # Vendors list a ticker that was renamed as delisted.
-            ended = _delisted(pending.state, key)
-            _update(pending, key, symbol=new, delisted=ended if ended and ended >= on else None)
-            forget_coverage(pending, [(key, on, date.max)])
+    if other and (ended := _delisted(pending.state, other)) and ended < on:
+        notes += hand_over(pending, {other: ended}, successors=False, vacant_until=eve)
+        other = pending.state.instruments.holder(new, on)
+    if key not in instruments.retired:
+        if _resumes_much_later(pending.state, key, on):
+            hand_over(pending, {key: eve})
+            notes.append(f"The rows of {old} from long after {on} stay, as a new instrument.")
+        _remember_former(pending, [(old, eve, key)])
+    if other:
+        ended = _delisted(pending.state, other)
+        if ended and with_rows_around(pending.state, {key: ended})[1]:
+            raise ConflictError(
+                f"cannot join {old} and {new}: {old} has rows after {ended}, when {new} was "
+                f"delisted; relist {new}, or delist {old} on its last day"
+            )
+        join_instruments(pending, key, other, on, answer)
+        notes.append(f"The rows stored as {old} and as {new} are now one history.")
+    else:
+        # Vendors list a ticker that was renamed as delisted.
+        ended = _delisted(pending.state, key)
+        _update(pending, key, symbol=new, delisted=ended if ended and ended >= on else None)
+        forget_coverage(pending, [(key, on, date.max)])
     return notes
 
 
@@ -87,26 +85,23 @@ def delist(pending: Transaction, days: Mapping[str, date]) -> list[str]:
     state, instruments = pending.state, pending.state.instruments
     not_retired = {key: day for key, day in days.items() if key not in instruments.retired}
     _, has_later_rows = with_rows_around(state, days)
-    with _all_or_nothing(pending):
-        for key in sorted(days.keys() - not_retired.keys()):
-            if key in has_later_rows:
-                raise ConflictError(
-                    f"{instruments.symbol_of(key)} has rows after {days[key]}; delete them first, "
-                    "or relist it and delist it anew"
-                )
-            _correct_last_day(pending, key, days[key])
-        # An instrument whose listing date is after that day is the ticker's later holder.
-        listed = dict(instruments.frame.select("instrument", "listed").drop_nulls().rows())
-        passed = {
-            k: day
-            for k, day in not_retired.items()
-            if k in has_later_rows or listed.get(k, day) > day
-        }
-        notes = hand_over(pending, passed)
-        rows = pl.DataFrame(
-            [*not_retired.items()], {"instrument": pl.String, "delisted": pl.Date}, orient="row"
-        )
-        pending.upsert("instruments", rows, ["instrument"])
+    for key in sorted(days.keys() - not_retired.keys()):
+        if key in has_later_rows:
+            raise ConflictError(
+                f"{instruments.symbol_of(key)} has rows after {days[key]}; delete them first, "
+                "or relist it and delist it anew"
+            )
+        _correct_last_day(pending, key, days[key])
+    # An instrument whose listing date is after that day is the ticker's later holder.
+    listed = dict(instruments.frame.select("instrument", "listed").drop_nulls().rows())
+    passed = {
+        k: day for k, day in not_retired.items() if k in has_later_rows or listed.get(k, day) > day
+    }
+    notes = hand_over(pending, passed)
+    rows = pl.DataFrame(
+        [*not_retired.items()], {"instrument": pl.String, "delisted": pl.Date}, orient="row"
+    )
+    pending.upsert("instruments", rows, ["instrument"])
     return notes
 
 
@@ -119,11 +114,10 @@ def relist(pending: Transaction, symbol: str) -> list[str]:
         return []
     ended, ticker = _delisted(pending.state, key), instruments.retired[key]
     assert ended
-    with _all_or_nothing(pending):
-        notes = rename(pending, symbol, ticker, ended + _ONE_DAY)
-        former = pending.state.frame("former_tickers")
-        stale = (pl.lit(key) == _KEY) & (pl.col("until") == ended)
-        pending.put("former_tickers", former.filter(~stale))
+    notes = rename(pending, symbol, ticker, ended + _ONE_DAY)
+    former = pending.state.frame("former_tickers")
+    stale = (pl.lit(key) == _KEY) & (pl.col("until") == ended)
+    pending.put("former_tickers", former.filter(~stale))
     return notes
 
 
@@ -277,13 +271,3 @@ def _update(pending: Transaction, key: str, **facts: object) -> None:
 def _remember_former(pending: Transaction, rows: list[tuple[str, date, str]]) -> None:
     former = pl.DataFrame(rows, SCHEMAS["former_tickers"], orient="row")
     pending.upsert("former_tickers", former, ["symbol", "until"])
-
-
-@contextmanager
-def _all_or_nothing(pending: Transaction) -> Iterator[None]:
-    before = pending.state
-    try:
-        yield
-    except BaseException:
-        pending.state = before
-        raise
