@@ -16,7 +16,7 @@ from tests.export.test_round_trip import FORMATS, SYMBOLS, bars, every_format, s
 from tickloft.errors import ImportFailedError, UnknownSymbolError, UsageError
 from tickloft.export import per_symbol, xlsx
 from tickloft.export.formats import arrow_stream_chunks, json_chunks
-from tickloft.export.names import file_stem
+from tickloft.export.per_symbol import file_stem
 
 DAYS = [date(2024, 1, 1) + timedelta(n) for n in range(40)]
 

@@ -13,8 +13,9 @@ import tickloft
 from tests.live.market import NOON, SECOND, seconds, take, trades, until
 from tests.live.venue import DROP, agg, recording
 from tests.sources.vendors.isolation import KEY, SECRET
-from tickloft.live import counting, silence, standing
+from tickloft.live import counting, silence
 from tickloft.live.streams import registry
+from tickloft.sync.runs import alerts, recordings
 from tickloft.testing import StreamContract
 
 AT_NOON = datetime(2024, 3, 8, 12, tzinfo=UTC)
@@ -302,9 +303,8 @@ def test_large_batches_are_counted_as_small_ones_are():
 def test_a_watch_records_the_settings_streams_alerts_and_starts_again(
     loft, venue, tmp_path, monkeypatch
 ):
-    from tickloft.sync.runs import alerts
 
-    monkeypatch.setattr(standing, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(recordings, "PATIENCE_SECONDS", 0.3)
     monkeypatch.setattr(alerts.Alerter, "send", lambda _, *alert: sent.append(alert) or [])
     sent, settings = [], tmp_path / "tickloft.toml"
     settings.write_text(
@@ -316,7 +316,7 @@ def test_a_watch_records_the_settings_streams_alerts_and_starts_again(
     until(lambda: [one.rows for one in loft.recorders() if one.state == "running"] == [1] and sent)
     watch.close()
     assert ids(loft) == [1, 2]
-    assert sent[-1][0] == "Tickloft failed: record coinbase A/USD"
+    assert sent[-1][0] == "record coinbase A/USD"
     assert "Overloaded" in sent[-1][1]
 
 

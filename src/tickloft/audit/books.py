@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
+from tickloft.audit.findings import CROSSED_BOOK, WEIGHT, spell
 from tickloft.audit.recording_gaps import missed_spans
 from tickloft.errors import UsageError
 from tickloft.kernels.order import Integers
@@ -107,6 +108,32 @@ def read_books(
             require_memory(size := size + frame_bytes(part), "these books", "narrow the span")
     rows = pl.concat(parts)
     return rows.sort("time", "symbol") if books[1:] else rows
+
+
+def crossed_books(selection: Selection) -> Iterator[pl.DataFrame]:
+    """A finding for each run of stamps after which the best bid lay above the best ask."""
+    excess = pl.col("bid_1") - pl.col("ask_1")
+    crossed = (excess > 0).fill_null(False)
+    for book in known_books(selection):
+        runs, uncrossed = [], 0
+        for rows in book.after_each_stamp(1):
+            rows = rows.with_columns(run=(~crossed).cum_sum().cast(pl.Int64) + uncrossed)
+            uncrossed = rows["run"][-1] if len(rows) else uncrossed
+            runs.append(rows.filter(crossed))
+        if runs:
+            yield (
+                pl.concat(runs)
+                .group_by("run")
+                .agg(
+                    pl.first("symbol"),
+                    pl.len().alias(WEIGHT),
+                    start=spell(pl.min("time"), dated=False),
+                    end=spell(pl.max("time"), dated=False),
+                    detail=pl.format("bid {} above ask {}", pl.first("bid_1"), pl.first("ask_1")),
+                )
+                .drop("run")
+                .with_columns(kind=pl.lit(CROSSED_BOOK), interval=pl.lit(BOOK.table))
+            )
 
 
 def _nanoseconds(step: str) -> int:

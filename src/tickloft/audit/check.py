@@ -8,7 +8,7 @@ from functools import partial
 
 import polars as pl
 
-from tickloft.audit.crossed_books import crossed_books
+from tickloft.audit.books import crossed_books
 from tickloft.audit.findings import (
     DAMAGED_FILE,
     DISPUTED,

@@ -175,11 +175,7 @@ def _days_without_session(state: State, source: Shape, keys: pl.Series) -> Integ
 
 def _coverage(selection: Selection, shape: Shape) -> pl.DataFrame:
     """What was asked of vendors: symbol (a key), start and end (days), and state."""
-    spans = coverage.asked(selection.state)
-    if spans.is_empty():
-        text, day = pl.String(), pl.Date()
-        return pl.DataFrame(schema={INSTRUMENT: text, "start": day, "end": day, "state": text})
-    spans = spans.filter(pl.col("dataset") == pl.lit(shape.table))
+    spans = coverage.asked(selection.state).filter(dataset=shape.table)
     return spans.select("start", "end", "state", symbol="instrument")
 
 

@@ -48,8 +48,7 @@ _command_for_replay("quotes", "Show bids and asks in time order.", interval="quo
 
 def _show_as_they_come(frames: Iterable[pl.DataFrame], out: Output) -> None:
     from tickloft.cli.output import with_offsets
-    from tickloft.export.formats import csv_chunks
-    from tickloft.live.text import json_lines, with_first_columns
+    from tickloft.export.formats import csv_chunks, json_lines, with_first_columns
 
     if out.file or out.format not in (None, "csv", "json"):
         raise UsageError(

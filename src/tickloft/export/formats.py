@@ -123,10 +123,14 @@ def json_chunks(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     opening = b"["
     for batch in _batches(frames):
         if len(batch):
-            hexed = batch.with_columns(c.bin.encode("hex") for c in batch if c.dtype == pl.Binary)
-            yield opening + hexed.write_json().encode()[1:-1]
+            yield opening + _hexed(batch).write_json().encode()[1:-1]
             opening = b","
     yield b"[]\n" if opening == b"[" else b"]\n"
+
+
+def json_lines(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+    """A row a line, which can be read before it ends."""
+    return (_hexed(rows).write_ndjson().encode() for rows in frames)
 
 
 def arrow_stream_chunks(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
@@ -142,6 +146,21 @@ def arrow_stream_chunks(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
             sink.seek(0)
             sink.truncate()
     yield sink.getvalue()
+
+
+def with_first_columns(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Each frame with the columns and types of the first, since a header is written only once."""
+    schema = None
+    for rows in frames:
+        schema = schema or rows.cast({pl.Null: pl.String}).schema
+        if rows.schema != schema:
+            lacking = {name: None for name in schema if name not in rows}
+            rows = rows.with_columns(**lacking).select(*schema).cast(schema, strict=False)
+        yield rows
+
+
+def _hexed(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(c.bin.encode("hex") for c in rows if c.dtype == pl.Binary)
 
 
 def _batches(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -1,14 +1,62 @@
-"""Regrouping a time-ordered stream by symbol, in one pass and bounded memory."""
+"""Exporting a replay to a file for each symbol, in one pass and bounded memory."""
 
 from __future__ import annotations
 
+import hashlib
+import re
+import tempfile
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
+from tickloft.errors import UsageError
+from tickloft.export.description import Description
+from tickloft.export.files import export_file
+from tickloft.export.formats import SUFFIXES, blaming, require_outside_stores
+
 _CHUNK_ROWS = 1_000_000
+_LONGEST = 80
+_PLAIN = re.compile(rf"[A-Z0-9][A-Z0-9._-]{{0,{_LONGEST - 1}}}")
+# Windows' device names, with any suffix, and the names that an import of a folder skips as notes.
+_RESERVED = re.compile(r"(CON|PRN|AUX|NUL|COM\d|LPT\d|README|LICEN[CS]E)(\.|$)", re.IGNORECASE)
+
+
+def export_each(
+    frames: Iterable[pl.DataFrame], folder: Path, format: str, description: Description
+) -> dict[Path, int]:
+    """Write a file for each symbol. Gives the number of rows in each."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file; name a folder to hold a file for each symbol")
+    require_outside_stores(folder / "SYMBOL")
+    with blaming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    shape, written = description.shape, {}
+    interval = description.interval.replace(" ", "-")
+    ending = ("" if interval == "1d" else f".{interval}") + SUFFIXES[format][0]
+    # The spill is as large as the rows, so it goes on the disk that the user chose for them.
+    with (
+        blaming(folder),
+        tempfile.TemporaryDirectory(prefix=".", dir=folder, ignore_cleanup_errors=True) as scratch,
+        closing(frames_per_symbol(frames, shape.schema, Path(scratch, "rows"))) as symbols,
+    ):
+        for symbol, own in symbols:
+            path = folder / (file_stem(symbol) + ending)
+            written[path] = export_file(own, path, format, description, [symbol])
+    return written
+
+
+def file_stem(symbol: str) -> str:
+    """The symbol itself where that is safe everywhere, and else a safe spelling with a hash.
+
+    Lower case counts as unsafe, since `ko` would overwrite `KO` on most Mac and Windows disks.
+    """
+    if _PLAIN.fullmatch(symbol) and not _RESERVED.match(symbol):
+        return symbol
+    safe = re.sub(r"[^A-Za-z0-9-]|^-", "_", symbol[:_LONGEST])
+    return f"{safe}~{hashlib.sha256(symbol.encode()).hexdigest()[:12]}"
 
 
 def frames_per_symbol(

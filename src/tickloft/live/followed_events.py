@@ -15,7 +15,8 @@ from tickloft.market.bar_rules import BarKind
 from tickloft.market.spans import Span
 from tickloft.read.frames import Frame
 from tickloft.read.selection import Selection, Symbols
-from tickloft.research.joining.events import Bar, Chunk, Events, bar_chunk, row_chunks
+from tickloft.research.joining.event_tuples import Bar
+from tickloft.research.joining.events import Chunk, Events, bar_chunk, row_chunks
 from tickloft.store.store import Store
 
 

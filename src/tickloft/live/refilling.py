@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any
 
 import polars as pl
 
@@ -21,18 +19,11 @@ from tickloft.sources.vendors.pacing import Pacer
 from tickloft.sources.vendors.rate_limits import Limiter, parse_limits
 from tickloft.sources.vendors.refusals import StoppedError
 from tickloft.sources.vendors.registry import state_folder
-from tickloft.sources.vendors.replies import reading_reply
+from tickloft.sources.vendors.replies import json_value, reading_reply
 
 MOST_TRADES = 1_000_000  # fetched for one hole; for more, the venue's files are quicker
 
 log = logger(__name__)
-
-
-def _json(body: bytes) -> Any:
-    try:
-        return json.loads(body)
-    except ValueError:
-        return None
 
 
 class Refiller:
@@ -108,4 +99,4 @@ class Refiller:
         )
         client = Client(name, self._url, (), pacer)
         with closing(pacer), closing(client), reading_reply(name):
-            yield partial(client.get, parse=_json)
+            yield partial(client.get, parse=json_value)

@@ -47,7 +47,7 @@ class Exporting(Reading[Frame]):
             >>> loft.export("fake.parquet", "FAKE", "2024", adjust="all")
         """
         from tickloft.export.description import Description
-        from tickloft.export.files import export_each, export_file, or_empty
+        from tickloft.export.files import export_file, or_empty
         from tickloft.export.formats import choose_format
         from tickloft.sources.databases.address import refuse_database_urls
 
@@ -62,6 +62,8 @@ class Exporting(Reading[Frame]):
         )
         description = Description(state, interval, adjust, end, hours)
         if per_symbol:
+            from tickloft.export.per_symbol import export_each
+
             return export_each(frames, target, chosen, description)
         frames = or_empty(frames, lambda: pl.DataFrame(schema=description.shape.schema))
         return {target: export_file(frames, target, chosen, description, names)}

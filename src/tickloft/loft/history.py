@@ -10,6 +10,7 @@ from tickloft.loft.base import Verbs
 from tickloft.market.spans import Bound
 from tickloft.read.contents import list_versions
 from tickloft.read.frames import Frame
+from tickloft.store.cache.making import copy_everything
 from tickloft.store.versions import AsOf
 
 
@@ -90,7 +91,6 @@ class History(Verbs[Frame]):
         Example:
             >>> loft.compact()
         """
-        from tickloft.store.cache.making import copy_everything
         from tickloft.store.transaction import transaction
         from tickloft.store.upkeep.compaction import compact
 

@@ -20,11 +20,13 @@ from tickloft.market.schema import Shape
 from tickloft.market.spans import LATEST, Moment, Span
 from tickloft.read.frames import Frame, HasColumns
 from tickloft.read.selection import Symbols
+from tickloft.store.lookups.own_tables import own_table
+from tickloft.store.state import State
 from tickloft.store.versions import AsOf
 
 if TYPE_CHECKING:
     from tickloft.read.as_of.joins import AsOfJoin
-    from tickloft.store.state import State
+
 
 # A Polars or pandas frame. A join gives the kind that it was given.
 Rows = TypeVar("Rows", bound=pl.DataFrame | HasColumns)
@@ -66,7 +68,6 @@ class Joining(Reading[Frame]):
             >>> loft.join(loft.bars("FAKE"), "earnings", columns=["eps"], tolerance="120d")
         """
         from tickloft.research.joining.rows import beside, join_columns
-        from tickloft.store.lookups.own_tables import own_table
 
         state = self._store.state(as_of)
         own = own_table(state, table)

@@ -10,7 +10,9 @@ from pathlib import Path
 import tickloft
 from tickloft.loft.base import listed
 from tickloft.loft.reading import Reading
+from tickloft.market.conditions import load_conditions
 from tickloft.read.frames import Frame, Zone
+from tickloft.store.logs import Label
 
 
 class Recording(Reading[Frame]):
@@ -34,8 +36,6 @@ class Recording(Reading[Frame]):
             ...     recorder.ticks(trades, symbol="XRP/USD")
         """
         from tickloft.live.recorder import Recorder
-        from tickloft.market.conditions import load_conditions
-        from tickloft.store.logs import Label
         from tickloft.write.options import split_options
 
         reading, _ = split_options({"tz": tz, "calendar": calendar})

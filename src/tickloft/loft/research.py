@@ -70,13 +70,12 @@ class Research(Reading[Frame]):
         chosen = _assuming(self._select(symbols, start, end, as_of, tz, currency), table_units)
         trees = parse_features(features)
         if isinstance(rule := bar_rule(interval), ActivityRule):
-            from tickloft.research.features.activity_features import activity_features
+            from tickloft.research.features.activity_features import activity_request
 
-            rows = activity_features(chosen, rule, adjust, hours, trees, units, index)
+            bars = activity_request(chosen, rule, adjust, hours, trees.values())
         else:
-            rows = compute_features(
-                _bars_read(chosen, interval, adjust, hours), trees, units, index
-            )
+            bars = _bars_read(chosen, interval, adjust, hours)
+        rows = compute_features(bars, trees, units, index)
         return self._shown(Screen(chosen, interval, hours, None).whole(rows), tz)
 
     @retried_after_prune

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,8 @@ import tickloft
 from tickloft.errors import SyncFailedError, UsageError
 from tickloft.loft.base import listed, retried_after_prune
 from tickloft.loft.writing import Writing
+from tickloft.market.intervals import Interval
+from tickloft.market.schema import Shape
 from tickloft.read.frames import Frame
 from tickloft.read.selection import Symbols
 
@@ -114,7 +117,7 @@ class Syncing(Writing[Frame]):
             ]
         )
         if alerter and not report.ok:
-            runner.alert(alerter, report)
+            alerter.report(report)
         return _unless_failed(report)
 
     def watch(
@@ -138,7 +141,6 @@ class Syncing(Writing[Frame]):
         """
         from tickloft.sync.plan.settings import Job
         from tickloft.sync.report import SyncReport
-        from tickloft.sync.runs.recordings import recordings
         from tickloft.sync.runs.watch import Duty, schedule_of, watch
 
         runner = self._runner(settings, progress)
@@ -155,11 +157,15 @@ class Syncing(Writing[Frame]):
         ]
         if backup := runner.settings.backup:
             duties.append(Duty(backup.schedule, partial(runner.back_up, backup.dest)))
-        with recordings(runner, recorded, alerter):
+        with ExitStack() as stack:
+            if recorded:
+                from tickloft.sync.runs.recordings import recordings
+
+                stack.enter_context(recordings(runner, recorded, alerter))
             for outcome, newly_failed in watch(duties):
                 report = SyncReport([outcome])
                 if newly_failed:
-                    runner.alert(alerter, report)
+                    alerter.report(report)
                 yield report
 
     def repair(
@@ -191,8 +197,6 @@ class Syncing(Writing[Frame]):
             >>> loft.repair("AAPL", source="fmp")
         """
         from tickloft.audit.gaps import find_gaps
-        from tickloft.market.intervals import Interval
-        from tickloft.market.schema import Shape
         from tickloft.sync.repair import Holes
         from tickloft.sync.report import SyncReport
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import polars as pl
 
@@ -18,10 +18,9 @@ from tickloft.read.frames import Frame, TableSource, Zone
 from tickloft.read.selection import Selection, Symbols
 from tickloft.report import Change, Report
 from tickloft.store.lookups.own_tables import Midnights, Unit, own_table, own_tables
+from tickloft.store.state import State
+from tickloft.store.store import MARKER
 from tickloft.store.versions import AsOf
-
-if TYPE_CHECKING:
-    from tickloft.store.state import State
 
 
 class Tables(Verbs[Frame]):
@@ -276,6 +275,5 @@ class Tables(Verbs[Frame]):
         )
 
     def _state_if_any(self) -> State | None:
-        from tickloft.store.store import MARKER
 
         return self._store.state() if self._store.folder.exists(MARKER) else None

@@ -99,11 +99,7 @@ class _LastDays:
             return self._compared(node, self.values(f"{name}\0", node.input))
         assert isinstance(node, Call)
         if node.window:  # such as an average of past ranks, which are those of one day's bars
-            ends = self._rows.filter(self.peers).select(
-                "symbol", last=pl.col("time").cast(pl.Int64)
-            )
-            parts = [self._read(some, node) for some in cohorts(self._everything, ends, 0)]
-            return self._placed(pl.concat([_NO_VALUES, *parts], how="diagonal"))
+            return self._placed(self._read(node, self.peers))
         inputs = [self.values(f"{name}\0{at}", child) for at, child in enumerate(node.inputs)]
         with np.errstate(all="ignore"):
             return node.compute(*inputs)
@@ -112,27 +108,30 @@ class _LastDays:
         rows = self._rows.join(found, ["symbol", "time"], "left", maintain_order="left")
         return rows["value"].to_numpy()
 
-    def _read(self, some: Selection, node: Node) -> pl.DataFrame:
-        values = compute_features(self._bars._replace(selection=some), {"value": node})
-        return values.cast({"symbol": pl.String}).join(self._rows, ["symbol", "time"], "semi")
+    def _read(self, node: Node, wanted: pl.Expr | np.ndarray) -> pl.DataFrame:
+        """Symbol, time and value for some of the rows."""
+        ends = self._rows.filter(wanted).select("symbol", last=pl.col("time").cast(pl.Int64))
+        parts = [_NO_VALUES]
+        for some in cohorts(self._everything, ends, 0):
+            values = compute_features(self._bars._replace(selection=some), {"value": node})
+            values = values.cast({"symbol": pl.String})
+            parts.append(values.join(self._rows, ["symbol", "time"], "semi"))
+        return pl.concat(parts, how="diagonal")
 
     def _alone(self, chosen: Selection, node: Node) -> pl.DataFrame:
         """Symbol, time and value, or else the `fault` that keeps a symbol from being adjusted."""
-        ends = self._rows.filter(pl.col("symbol").is_in(chosen.symbols or []))
-        ends = ends.select("symbol", last=pl.col("time").cast(pl.Int64))
-        faults: dict[str, str] = {}
+        wanted, faults = pl.col("symbol").is_in(chosen.symbols or []), dict[str, str]()
         try:
-            parts = [self._read(some, node) for some in cohorts(chosen, ends, 0)]
+            found = self._read(node, wanted)
         except UsageError:
             list(read_apart(chosen, lambda some: applied_steps(some, DAY), faults))
             if not faults:
                 raise
-            sound = ends.filter(~pl.col("symbol").is_in(list(faults)))
-            parts = [self._read(some, node) for some in cohorts(chosen, sound, 0)]
+            found = self._read(node, wanted & ~pl.col("symbol").is_in(list(faults)))
         refused = pl.DataFrame(
             [*faults.items()], dict.fromkeys(["symbol", "fault"], pl.String), orient="row"
         )
-        return pl.concat([_NO_VALUES, *parts, refused], how="diagonal")
+        return pl.concat([found, refused], how="diagonal")
 
     def _compared(self, node: Across, inputs: Floats) -> Floats:
         found, at = np.full(len(inputs), np.nan), np.flatnonzero(self.peers & np.isfinite(inputs))

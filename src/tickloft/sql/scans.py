@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -44,17 +43,10 @@ class QueryRun:
         self.error: Exception | None = None
         self.too_large: set[str] = set()
         self.picked_from: set[str] = set()  # views from which only some columns or rows are read
-        self.on_trial = False
+        self.on_trial = False  # scans then give no rows, which shows what parts of a view are read
         self._held: dict[str, int] = {}
         self._final = False
         self._lock = threading.Lock()
-
-    @contextmanager
-    def trial(self) -> Iterator[None]:
-        """A run in which scans give no rows, made to learn which parts of a view are read."""
-        self.on_trial = True
-        yield
-        self.on_trial = False
 
     def hold(self, view: str, rows: int) -> None:
         """Count rows that DuckDB keeps in memory, and stop the run if a view has too many."""

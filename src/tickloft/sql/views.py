@@ -89,9 +89,10 @@ class Views:
                     require_current(self._state, name)
                 self._small(name)
         if on_trial:
-            # If the query is wrong, the real run will tell.
-            with self._workspace.run.trial(), suppress(duckdb.Error):
+            self._workspace.run.on_trial = True
+            with suppress(duckdb.Error):  # if the query is wrong, the real run will tell
                 self._workspace.db.sql(query, params=parameters).limit(1).to_arrow_table()
+            self._workspace.run.on_trial = False
         for ticks in on_trial:
             ticks.make()
 

@@ -10,6 +10,7 @@ from functools import partial
 
 import polars as pl
 
+from tickloft.audit.gaps import NO_TRADES
 from tickloft.market.calendars import date_of
 from tickloft.market.likeness import OTHER_VENDOR, differ
 from tickloft.market.schema import Shape
@@ -27,7 +28,6 @@ from tickloft.sync.plan.coverage import MISREAD, PROVISIONAL, united
 from tickloft.sync.plan.holdings import Holdings
 from tickloft.sync.plan.planning import Need, Target
 
-_NO_TRADES = "no trades"
 _NEIGHBOURS = 3  # sessions on either side of a hole, on which a second vendor must agree
 
 
@@ -48,7 +48,7 @@ class Holes:
         for symbol, start, end, reason in self.gaps.select(
             "symbol", "start", "end", "reason"
         ).rows():
-            if self.source or reason != _NO_TRADES:
+            if self.source or reason != NO_TRADES:
                 spans[symbol].append((start, end))
         for symbol in () if self.source else self.selection.symbols or held.key_of:
             for mark in held.marks(held.key_of[symbol], table):

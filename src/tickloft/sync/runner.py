@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 
 from tickloft.curate.fixing import fix_action
 from tickloft.errors import Call, TickloftError, UsageError
 from tickloft.redaction import logger, redact
+from tickloft.sources.databases.address import Address
 from tickloft.sources.vendors import asking, registry
 from tickloft.sources.vendors.base import Vendor
 from tickloft.sources.vendors.rate_limits import seconds_needed
@@ -19,14 +20,14 @@ from tickloft.store.backends.opening import open_folder
 from tickloft.store.notes.activity import announcing
 from tickloft.store.store import MARKER, Store
 from tickloft.sync import listings, repair
-from tickloft.sync.fetch import archives, database
+from tickloft.sync.fetch import archives
 from tickloft.sync.fetch.deliveries import Task
 from tickloft.sync.fetch.pump import Pump
 from tickloft.sync.plan import clock, remembered
 from tickloft.sync.plan.holdings import Holdings
 from tickloft.sync.plan.jobs import JobPlan
-from tickloft.sync.plan.settings import DatabaseJob, Job, Settings, by_title
-from tickloft.sync.report import Outcome, SyncReport
+from tickloft.sync.plan.settings import DatabaseJob, Job, Settings, by_title, options_of
+from tickloft.sync.report import Outcome
 from tickloft.sync.runs import run_log
 from tickloft.sync.runs.alerts import Alerter
 from tickloft.sync.storing import Storer
@@ -91,12 +92,8 @@ class Runner:
         return {name: jobs[name] for name in names}
 
     def alerter(self) -> Alerter:
-        return Alerter([*self.settings.alerts.urls, *self.env.get("TICKLOFT_ALERTS", "").split()])
-
-    def alert(self, alerter: Alerter, report: SyncReport) -> None:
-        failed = ", ".join(outcome.job for outcome in report.outcomes if not outcome.ok)
-        body = f"Store: {self.store.folder}\n\n{report.describe_failures()}"
-        report.unsent = alerter.send(f"Tickloft failed: {failed}", body)
+        urls = [*self.settings.alerts.urls, *self.env.get("TICKLOFT_ALERTS", "").split()]
+        return Alerter(urls, str(self.store.folder))
 
     def check(self, vendor: str) -> None:
         """Fail now if no request could be sent."""
@@ -109,12 +106,28 @@ class Runner:
         """Run one job. It is `standing` if a bare sync runs it, and not the user's arguments."""
         with self.recorded(name, job.vendor) as outcome:
             if isinstance(job, DatabaseJob):
-                database.run(self.store, job, self.env, outcome)
+                self._import_table(job, outcome)
             else:
                 self._fetch(job, outcome, standing)
             if derive:
                 self._derive(outcome)
         return outcome
+
+    def _import_table(self, job: DatabaseJob, outcome: Outcome) -> None:
+        from tickloft.write.imports.databases import TableImport, import_table
+
+        address = Address.parse(job.url)
+        if job.password_env:
+            if job.password_env not in self.env:
+                raise UsageError("the variable that password_env names is not set, here or in .env")
+            address = replace(address, password=self.env[job.password_env])
+        request = TableImport(
+            address, job.table, job.in_schema, job.watermark, job.look_back, job.order_by
+        )
+        outcome.requests += 1
+        report = import_table(self.store, request, *options_of(job.options))
+        outcome.count(report)
+        outcome.note(*report.notes)
 
     def _fetch(self, job: Job, outcome: Outcome, standing: bool) -> None:
         with (

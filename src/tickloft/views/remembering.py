@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import polars as pl
 
@@ -25,8 +25,8 @@ class _Figure:
 
 
 @per_state
-def _figures(state: State) -> tuple[threading.Lock, OrderedDict[str, _Figure]]:
-    return threading.Lock(), OrderedDict()
+def _figures(state: State) -> Callable[[str], _Figure]:
+    return lru_cache(_KEPT)(lambda name: _Figure())
 
 
 def _recorded_rows(state: State, symbols: list[str]) -> dict[str, int]:
@@ -46,12 +46,7 @@ def by_symbol(
 
     It is asked only for the symbols that are new, or that have had live rows since it last was.
     """
-    lock, figures = _figures(everything.state.committed)
-    with lock:
-        figure = figures.setdefault(name, _Figure())
-        figures.move_to_end(name)
-        if len(figures) > _KEPT:
-            figures.popitem(last=False)
+    figure = _figures(everything.state.committed)(name)
     counts, symbol = _recorded_rows(everything.state, symbols.to_list()), pl.col("symbol")
     with figure.lock:
         due = sorted(one for one, count in counts.items() if figure.recorded.get(one, -1) < count)

@@ -19,7 +19,6 @@ from tickloft.read.extents import extents_of
 from tickloft.store.state import State
 
 _USUAL_INTERVALS = [*map(Interval.parse, "1m 5m 15m 30m 1h 2h 4h 1d 1w 1mo 3mo 12mo".split())]  # noqa: SIM905
-_DAYS_IN = {"d": 1, "w": 7, "mo": 31}
 # Any market is open for at least these shares of all time and of all days, but for a long weekend.
 _OPEN_SHARE, _OPEN_DAYS_SHARE, _LONG_WEEKEND_NS = 0.18, 0.66, 4 * DAY_NS
 _INTRADAY_NS = 62 * DAY_NS  # a longer range is shown in daily bars or coarser
@@ -47,9 +46,7 @@ def _enclosing(time_ranges: Sequence[TimeRange]) -> TimeRange:
 
 def length_of(interval: Interval) -> int:
     """In nanoseconds. A month counts as 31 days."""
-    if interval.intraday:
-        return interval.nanoseconds
-    return interval.count * _DAYS_IN[interval.unit] * DAY_NS
+    return interval.nanoseconds if interval.intraday else interval.most_days * DAY_NS
 
 
 def time_for_bars(bars: int, interval: Interval) -> int:

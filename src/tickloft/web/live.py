@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import polars as pl
 from fastapi import APIRouter, Query, Response
 
-from tickloft.export.formats import arrow_stream_chunks, csv_chunks
-from tickloft.live.text import json_lines, with_first_columns
+from tickloft.export.formats import arrow_stream_chunks, csv_chunks, json_lines, with_first_columns
 from tickloft.loft import Loft
 from tickloft.web import queries
 from tickloft.web.limits import Claim, current_claim

@@ -27,6 +27,7 @@ _PLAIN = {
     "ls": "The stored series.",
 }
 _BARS = "Bars sorted by time and symbol, streamed from one version in bounded memory."
+_SCREEN = "The rows of `market` that meet every condition."
 _MOST_LATEST = 500  # symbols
 _SELECTING = ("symbols", "start", "end", "as_of")
 
@@ -91,17 +92,10 @@ def row_routes(loft: Loft) -> APIRouter:
         require_room(selected(query), 0, len(query.arguments().get("symbols") or loft.search()))
         return plain("panel", query)
 
-    @router.get("/market")
-    def market(query: Annotated[queries.Market, Query()]) -> Response:
+    @queries.endpoint(router, "screen", queries.Screen, _SCREEN)
+    @queries.endpoint(router, "market", queries.Market)
+    def market(query: queries.Market) -> Response:
         """Each instrument's last close, returns, traded value and sparkline."""
-        return screened(query)
-
-    @router.get("/screen")
-    def screen(query: Annotated[queries.Screen, Query()]) -> Response:
-        """The rows of `market` that meet every condition."""
-        return screened(query)
-
-    def screened(query: queries.Market) -> Response:
         arguments = query.arguments()
         columns = arguments.pop("columns", None)
         rows = loft.screen(**arguments).frame

@@ -9,7 +9,7 @@ import pytest
 import tickloft
 from tests.builders import daily, june
 from tickloft import InputError, UsageError
-from tickloft.research.joining.events import Record, Trade
+from tickloft.research.joining.event_tuples import Record, Trade
 
 OPEN = datetime(2024, 6, 3, 13, 30, tzinfo=UTC)
 

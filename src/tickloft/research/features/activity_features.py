@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-
-import polars as pl
+from collections.abc import Collection, Iterable
 
 from tickloft.errors import UsageError
 from tickloft.kernels.order import by_symbol
@@ -15,7 +13,6 @@ from tickloft.market.schema import TICKS, Shape
 from tickloft.read.bars.queries import ruled_bars
 from tickloft.read.selection import Query, Selection, StoredQuery
 from tickloft.research.features.series_reader import BarRequest
-from tickloft.research.features.table import compute_features
 from tickloft.research.formulas.trees import Across, Benchmark, Node, SessionClock, nodes_of
 
 # Bars of one second are also built from ticks, so a read of them finds the actions that apply to
@@ -43,19 +40,12 @@ class ActivityRequest(BarRequest):
         return StoredQuery(self.selection, TICKS).estimate_rows(), 0  # ticks tell no count of bars
 
 
-def activity_features(
-    selection: Selection,
-    rule: ActivityRule,
-    adjust: str,
-    hours: str | None,
-    trees: Mapping[str, Node],
-    units: str,
-    index: str | None,
-) -> pl.DataFrame:
-    """Time, symbol and a column for each tree, with a row for each bar that `rule` cuts."""
-    if any(isinstance(one, Across | Benchmark | SessionClock) for one in nodes_of(trees.values())):
+def activity_request(
+    selection: Selection, rule: ActivityRule, adjust: str, hours: str | None, trees: Iterable[Node]
+) -> BarRequest:
+    """The read of the bars that `rule` cuts, if these features can be computed on them."""
+    if any(isinstance(one, Across | Benchmark | SessionClock) for one in nodes_of(trees)):
         raise UsageError(
             "ranks, benchmarks and session features need bars by time; pass an interval such as 5m"
         )
-    bars = ActivityRequest(selection, _SECOND, adjust, hours, rule)
-    return compute_features(bars, trees, units, index)
+    return ActivityRequest(selection, _SECOND, adjust, hours, rule)

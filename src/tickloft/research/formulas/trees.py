@@ -19,20 +19,24 @@ Degrees = tuple[float, float]
 Scaling = Callable[[tuple[Degrees, ...]], Degrees | None]
 
 
+class Node:
+    """A part of a feature."""
+
+
 @dataclass(frozen=True)
-class BarColumn:
+class BarColumn(Node):
     """A column of the bars."""
 
     name: str
 
 
 @dataclass(frozen=True)
-class Constant:
+class Constant(Node):
     value: float
 
 
 @dataclass(frozen=True)
-class SessionClock:
+class SessionClock(Node):
     """Where a bar lies in its session.
 
     `session` numbers the sessions. `regular` does too, but is missing outside regular hours.
@@ -43,7 +47,7 @@ class SessionClock:
 
 
 @dataclass(frozen=True)
-class TableColumn:
+class TableColumn(Node):
     """A column of one of the user's own tables, as known at each bar's end."""
 
     table: str
@@ -53,14 +57,14 @@ class TableColumn:
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class Benchmark(Node):
     """The growth of one unit held in another symbol, as known at each bar's end."""
 
     symbol: str
 
 
 @dataclass(frozen=True)
-class Growth:
+class Growth(Node):
     """A column of prices in the units of its symbol's first bar, so that ratios are returns."""
 
     name: str
@@ -81,7 +85,7 @@ class Lookback:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class Call(Node):
     """A function or an operator, applied to other nodes."""
 
     compute: Callable[..., Floats]
@@ -91,7 +95,7 @@ class Call:
 
 
 @dataclass(frozen=True, eq=False)
-class Across:
+class Across(Node):
     """A comparison of the symbols that share a time and, with `by`, a group."""
 
     method: str
@@ -101,26 +105,13 @@ class Across:
 
 
 @dataclass(frozen=True, eq=False)
-class Expression:
+class Expression(Node):
     """The user's Polars expression."""
 
     name: str
     expression: pl.Expr
     columns: tuple[str, ...]
     windowed: bool
-
-
-Node = (
-    BarColumn
-    | Constant
-    | SessionClock
-    | TableColumn
-    | Benchmark
-    | Growth
-    | Call
-    | Across
-    | Expression
-)
 
 
 def walk(node: Node, *, through: bool = True) -> Iterator[Node]:

@@ -39,8 +39,6 @@ from tickloft.research.joining.event_tuples import (
 from tickloft.store.lookups.own_tables import OwnTable, own_tables
 from tickloft.store.state import State
 
-__all__ = ["Action", "Bar", "Event", "Events", "Quote", "Record", "Trade"]
-
 _EVENTS_AT_ONCE = 100_000  # how many rows are turned into Python objects at a time
 
 _NUMBER, _TEXT = pl.Float64(), pl.String()

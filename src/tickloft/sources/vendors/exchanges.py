@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -20,7 +19,7 @@ from tickloft.market.schema import BAR_VALUES, PRICES, Shape
 from tickloft.sources.vendors import refusals
 from tickloft.sources.vendors.base import Account, Offer, Page, Request, Vendor
 from tickloft.sources.vendors.candle_pages import FIRST_EXCHANGE, SMALLEST_CAP, Candle, Pager
-from tickloft.sources.vendors.replies import reading_reply, reply_error, with_own_host
+from tickloft.sources.vendors.replies import json_value, reading_reply, reply_error, with_own_host
 
 T = TypeVar("T")
 
@@ -152,10 +151,7 @@ class _Session(requests.Session):
 
 
 def _is_data(body: bytes) -> bool:
-    try:
-        parsed = json.loads(body)
-    except ValueError:
-        return False
+    parsed = json_value(body)
     return isinstance(parsed, list) or (isinstance(parsed, dict) and bool(parsed))
 
 

@@ -70,12 +70,17 @@ def json_rows(body: bytes) -> pl.DataFrame | None:
     return rows if rows.width or b"".join(body.split()) == b"[]" else None
 
 
-def json_object(body: bytes, having: str) -> dict[str, Any] | None:
-    """A JSON object that has this member; None for anything else."""
+def json_value(body: bytes) -> Any:
+    """Any JSON; None for anything else."""
     try:
-        parsed = json.loads(body)
+        return json.loads(body)
     except ValueError:
         return None
+
+
+def json_object(body: bytes, having: str) -> dict[str, Any] | None:
+    """A JSON object that has this member; None for anything else."""
+    parsed = json_value(body)
     return parsed if isinstance(parsed, dict) and having in parsed else None
 
 
