@@ -28,7 +28,7 @@ def transaction(
     store: Store, source: str, note: str | None = None, *, create: bool = True
 ) -> Iterator[Transaction]:
     """Hold the write lock, and commit what is pending if the block ends well."""
-    with store.locked(create=create) as state:
+    with store.locked(create=create) as state, store.publisher.catching_up():
         pending = Transaction(store, state, source, note)
         yield pending
         pending.commit()

@@ -5,9 +5,13 @@ from __future__ import annotations
 import json
 import shutil
 import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
+from tickloft.kernels.threads import pool
 from tickloft.market.days import day_from_number
 from tickloft.store.backends.folder import Folder
 from tickloft.store.files.columns import TYPES
@@ -31,6 +35,19 @@ class Publisher:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._logs: dict[str, DeltaTable] = {}
+        self._behind: set[str] = set()  # an open log does not show the commit that it made
+        self._updates: dict[str, Future[None]] = {}
+
+    @contextmanager
+    def catching_up(self) -> Iterator[None]:
+        """While the block stages a write, have the open logs read the last write's commits."""
+        behind, self._behind = self._behind & self._logs.keys(), set()
+        with pool(1, "log") as side:
+            self._updates = {n: side.submit(self._logs[n].update_incremental) for n in behind}
+            try:
+                yield
+            finally:
+                self._updates = {}
 
     def publish(self, before: Table, version: int | None, after: Table, source: str) -> int:
         """Take the log from `before`, at `version`, to `after`. Gives the new Delta version."""
@@ -57,14 +74,18 @@ class Publisher:
                 actions, "append", log.schema(), commit_properties=properties
             )
             published += 1
+            self._behind.add(after.name)
         return published
 
     def _rewind(self, table: Table, version: int | None) -> DeltaTable:
         """The table's log, without what a writer that died had added after `version`."""
+        update = self._updates.pop(table.name, None)
         if version is None:
             log = self._logs[table.name] = self._start(table)
             return log
-        if table.name in self._logs:
+        if update:
+            update.result()
+        elif table.name in self._logs:
             self._logs[table.name].update_incremental()
         else:
             self._logs[table.name] = open_log(self._folder, table.name)

@@ -24,6 +24,7 @@ from tickloft.store.files.file_list import DataFile, FileList, may_hold
 
 _NUMBERS = ("first", "last", "rows")
 SCHEMA = pl.Schema({"instrument": pl.String(), **dict.fromkeys(_NUMBERS, pl.Int64())})
+_NONE = SCHEMA.to_frame()
 _FILES_AT_ONCE = 64
 
 # Gives `symbol` and `time` of one file's rows: all, or those of some sorted keys.
@@ -62,13 +63,14 @@ class KnownExtents:
 def packed(extents: pl.DataFrame) -> list[str]:
     """Extents as two strings, which a read that needs no extents can pass over cheaply."""
     numbers = np.stack([extents[name].to_numpy() for name in _NUMBERS]).astype("<i8")
-    return [json.dumps(extents["instrument"].to_list()), base64.b64encode(numbers.data).decode()]
+    keys = extents["instrument"].implode().to_frame().write_json()  # thrice as quick as `json`
+    return [keys[keys.index(":") + 1 : -2], base64.b64encode(numbers.data).decode()]
 
 
 def measure(rows: pl.DataFrame) -> pl.DataFrame:
     """The extents of rows that are sorted by key."""
     if rows.is_empty():
-        return SCHEMA.to_frame()
+        return _NONE
     starts, times = run_starts(rows[INSTRUMENT]), stamps(rows)
     first, last = (extreme.reduceat(times, starts) for extreme in (np.minimum, np.maximum))
     keys = rows[INSTRUMENT][as_rows(starts)].cast(pl.String)
@@ -84,7 +86,7 @@ def of_files(
     files: Iterable[DataFile], read: ReadStamps, keys: Sequence[str] | None = None
 ) -> pl.DataFrame:
     """The extents of all the rows in these files, or of those of the sorted `keys`."""
-    parts, unread = [SCHEMA.to_frame()], []
+    parts, unread = [_NONE], []
     for file in files:
         if keys is None and isinstance(file, MeasuredFile):
             parts.append(file.extents)
@@ -139,7 +141,7 @@ def _ends(files: FileList, keys: list[str], end: str, read: ReadStamps) -> pl.Da
         return sign * (file.first if end == "first" else file.last)
 
     waiting = sorted(files.overlapping(EARLIEST, LATEST, keys), key=nearest_stamp)
-    found, count = SCHEMA.to_frame(), 1
+    found, count = _NONE, 1
     while waiting:
         found = _combined([found, of_files(waiting[:count], read, keys)])
         waiting, count = waiting[count:], 2 * count
@@ -155,6 +157,8 @@ def _ends(files: FileList, keys: list[str], end: str, read: ReadStamps) -> pl.Da
 def _combined(parts: list[pl.DataFrame]) -> pl.DataFrame:
     parts = [part for part in parts if len(part)] or parts[:1]
     keys = parts[0]["instrument"]
+    if len(parts) == 1 and keys.is_sorted():
+        return parts[0]
     # A nightly write has the same series as the table, which spares grouping and sorting.
     if keys.is_sorted() and all(keys.equals(part["instrument"]) for part in parts[1:]):
         first, last, rows = (np.stack([part[n].to_numpy() for part in parts]) for n in _NUMBERS)

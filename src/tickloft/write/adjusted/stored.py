@@ -173,7 +173,10 @@ def remember_adjustment(
     stated, by = stated_day(options), stated_by(options)
     if not (gained_rows or by or learnt):
         return state
-    series = state.series(shape).filter(
+    series = state.series(shape)
+    if not series["basis"].count() and "adj_close" not in state.table(shape.table).columns:
+        return state
+    series = series.filter(
         pl.col("basis").is_in(["splits", "all"]) | pl.col("columns").list.contains("adj_close")
     )
     if series.is_empty():

@@ -110,7 +110,8 @@ def basis_conflicts(
     `closes` counts, for each key, the closes that are `shared` with the store and that `differ`.
     """
     series = state.series(shape)
-    unlike = (series["basis"] != (basis or "raw")).fill_null(basis not in (None, "raw"))
+    bases = series["basis"]
+    unlike = bases != "raw" if basis in (None, "raw") else bases.ne_missing(basis)
     if not unlike.any():
         return {}
     clashes = spans.join(series.filter(unlike).select("basis", symbol="instrument"), on=INSTRUMENT)

@@ -212,12 +212,16 @@ class Spool:
 class _SpoolRows:
     def __init__(self, spool: Spool, sources: Collection[int]) -> None:
         self.schema = spool.schema
-        self._chosen = pl.col(SOURCE).is_in(pl.Series(list(sources), dtype=pl.UInt32).implode())
-        self._whole = set(spool.spans[SOURCE].unique()) <= set(sources)
+        self._sources = list(sources)
+        self._whole = np.isin(spool.spans[SOURCE].to_numpy(), self._sources).all()
         self.spans = spool.spans if self._whole else spool.spans.filter(self._chosen)
         keys, self._pieces = spool.dictionary
         self._keys = keys.cast(pl.Categorical) if spool.rows > len(keys) else keys
         self._band = 0, len(keys)  # the positions of the keys to give
+
+    @cached_property
+    def _chosen(self) -> pl.Expr:
+        return pl.col(SOURCE).is_in(pl.Series(self._sources, dtype=pl.UInt32).implode())
 
     def edges(self) -> list[int]:
         sample = np.sort(np.concatenate([piece.sample for piece, _ in self._pieces]))

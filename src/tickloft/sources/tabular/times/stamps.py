@@ -337,7 +337,7 @@ def _null_unless(column: pl.Series, keep: pl.Series) -> pl.Series:
 
 
 def _within(column: pl.Series, limit: int) -> pl.Series:
-    numbers = column.to_physical()
+    numbers = column.cast(pl.Int32) if column.dtype == pl.Date else column
     least, most = cast(int | None, numbers.min()), cast(int, numbers.max())
     if least is None or (-limit <= least and most <= limit):
         return column
