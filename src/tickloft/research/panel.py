@@ -25,7 +25,7 @@ from tickloft.research.formulas.trees import Floats
 # Up to this many possible stamps, the distinct ones are found by a lookup table and not by sorting.
 # That covers the days of any history.
 _DENSE_STAMPS = 200_000
-_LONG_RUN = 500  # rows, from which a loop over runs costs less than one over all their rows
+_LONG_RUN = 100  # rows, from which a loop over runs costs less than one over all their rows
 # A panel with more cells than this is refused if it would be nearly all holes.
 MAX_SPARSE_CELLS = 100_000_000
 _LEAST_FILLED = 0.05
@@ -82,7 +82,7 @@ def make_panel(
     matrix, offset = np.full((order.size, len(times)), np.nan), 0
     for part, distinct in zip(parts, stamped, strict=True):
         lines = [place[symbol] for symbol in part.symbols]
-        _spread(part, distinct, matrix[:, offset : offset + len(distinct)], lines)
+        _spread(part, distinct, matrix.ravel(), np.array(lines, np.int64) * len(times) + offset)
         offset += len(distinct)
     if fill:
         _fill(matrix, len(times) if fill is True else fill, _listed_until(bars, place, times))
@@ -134,15 +134,10 @@ def distinct_times(stored: Integers, starts: Integers, stops: Integers) -> Integ
     if (stops - starts).mean() > _LONG_RUN:
         # Most runs are a part of the longest, and comparing them is quicker than adding them.
         usual = stored[starts[longest] : stops[longest]]
-        runs = zip(
-            starts.tolist(),
-            stops.tolist(),
-            usual.searchsorted(stored[starts]).tolist(),
-            strict=True,
-        )
-        odd = np.array(
-            [stored[a:b].tobytes() != usual[at : at + b - a].tobytes() for a, b, at in runs]
-        )
+        size, content = stored.itemsize, np.ascontiguousarray(stored).data
+        runs = map(content.__getitem__, map(slice, starts.tolist(), stops.tolist()))
+        places = (usual.searchsorted(stored[starts]) * size).tolist()
+        odd = ~np.fromiter(map(usual.tobytes().startswith, runs, places), np.bool_, len(places))
         if not odd.any():
             return usual
         odd[longest] = True
@@ -166,18 +161,19 @@ def distinct_times(stored: Integers, starts: Integers, stops: Integers) -> Integ
     return distinct.astype(stored.dtype)
 
 
-def _spread(part: _Part, distinct: Integers, matrix: np.ndarray, lines: Sequence[int]) -> None:
-    """Copy each run to its line of the matrix; as one slice if it has no hole."""
-    times, values = part.times, part.values
-    firsts = distinct.searchsorted(times[part.starts]).tolist()
-    afters = distinct.searchsorted(times[part.stops - 1], "right").tolist()
+def _spread(part: _Part, distinct: Integers, cells: Floats, lines: Integers) -> None:
+    """Copy each run to the cells from its entry in `lines` on; as one slice if it has no hole."""
+    times, values = part.times, np.ascontiguousarray(part.values, np.float64)
+    firsts = lines + distinct.searchsorted(times[part.starts])
+    afters = lines + distinct.searchsorted(times[part.stops - 1], "right")
+    target, source = cells.data, values.data  # which are sliced in a third of NumPy's time
     for line, start, stop, first, after in zip(
-        lines, part.starts.tolist(), part.stops.tolist(), firsts, afters, strict=True
+        *(one.tolist() for one in (lines, part.starts, part.stops, firsts, afters)), strict=True
     ):
         if after - first == stop - start:
-            matrix[line, first:after] = values[start:stop]
+            target[first:after] = source[start:stop]
         else:
-            matrix[line, distinct.searchsorted(times[start:stop])] = values[start:stop]
+            cells[line + distinct.searchsorted(times[start:stop])] = values[start:stop]
 
 
 def _blank_outside(
