@@ -38,6 +38,7 @@ def loft(tmp_path):
 
 SMALL_SIZES = {
     "store.cache.segments.SEGMENT_ROWS": 4500,
+    "store.cache.segments._BRIEF_DAYS": 7,
     "store.files.slabs._KEYS_A_BAND": 5,
     "store.cache.making.MARK_ROWS": 64,
     "read.cache.time_copy.MARK_ROWS": 64,
@@ -47,7 +48,8 @@ SMALL_SIZES = {
     "read.scan.stored._PIECE_ROWS": 500,
     "read.scan.stored._LIGHT_ROWS": 500,
     "read.cache.time_copy._SMALLEST_PIECE": 100,
-    "read.cache.symbol_copy._FEW_RUNS": 4,
+    "read.cache.symbol_copy.FEW_RUNS": 4,
+    "read.scan.stored.FEW_RUNS": 4,
     "read.cache.symbol_copy._LONG_RUN": 50,
     "store.cache.blocks.BLOCK_BYTES": 64,
     "write.rows.spool._HELD_BYTES": 0,

@@ -6,9 +6,10 @@ A packed value means the same wherever it stands, so the array can be sliced and
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -144,18 +145,34 @@ PACKINGS = {kind.__name__: kind for kind in (Decimals, PlainFloats, Counts, Code
 
 
 def unpack_joined(
-    parts: Sequence[tuple[Packing, Array]], name: str, dtype: pl.DataType
-) -> pl.Series:
-    """One column of several packed arrays. Making a column costs more than unpacking a few rows."""
-    numbers = [
-        one for packing, values in parts if (one := packing.plain(values, dtype)) is not None
-    ]
-    if len(numbers) < len(parts):
-        return pl.concat([packing.unpack(values, name, dtype) for packing, values in parts])
-    # A read-only array belongs to a cached copy, which must not outlive the read in a result.
-    alone = len(numbers) == 1 and numbers[0].flags.writeable
-    column = as_column(name, numbers[0] if alone else np.concatenate(numbers))
-    return column if isinstance(dtype, pl.Float64) else column.cast(dtype)
+    parts: Mapping[str, Sequence[tuple[Packing, Array]]],
+    types: Mapping[str, pl.DataType],
+    order: Array | None,
+) -> dict[str, pl.Series]:
+    """Columns of one length, each of several packed arrays, with their rows in this order.
+
+    Making a column costs more than unpacking a few rows, so all floats are slices of one.
+    """
+    columns, floats = {}, {}
+    for name, own in parts.items():
+        dtype = types[name]
+        numbers = [
+            one for packing, values in own if (one := packing.plain(values, dtype)) is not None
+        ]
+        if len(numbers) < len(own):
+            column = pl.concat([packing.unpack(values, name, dtype) for packing, values in own])
+            columns[name] = column if order is None else column[as_rows(order)]
+        elif type(dtype) is pl.Float64:
+            floats[name] = numbers
+        else:
+            joined = np.concatenate(numbers)
+            columns[name] = as_column(name, joined if order is None else joined[order]).cast(dtype)
+    if floats:
+        lines = np.concatenate([*chain(*floats.values())]).reshape(len(floats), -1)
+        whole = as_column("", (lines if order is None else lines.take(order, axis=1)).ravel())
+        for line, name in enumerate(floats):
+            columns[name] = whole.slice(line * lines.shape[1], lines.shape[1]).alias(name)
+    return columns
 
 
 def _with_nulls(column: pl.Series, missing: NDArray[np.bool_]) -> pl.Series:

@@ -107,6 +107,9 @@ def test_rows_are_equal_with_the_cache_off_cold_warm_damaged_and_half_evicted(
     assert elsewhere(loft, seed) == off  # cold
     assert {entry.suffix for entry in entries(loft)} == {".by-symbol", ".by-time"}
     assert answers(tickloft.open(loft.path), seed) == off  # warm, and soon unpacked
+    with monkeypatch.context() as patch:
+        patch.setattr("tickloft.read.cache.policy._UNPACKED_BYTES", 0)
+        assert answers(tickloft.open(loft.path), seed) == off  # as a large table is read
     sound, chance = (
         {entry: entry.read_bytes() for entry in entries(loft)},
         np.random.default_rng(seed),
@@ -431,3 +434,26 @@ def test_hundreds_of_symbols_are_picked_alike_on_every_call(loft):
     expected = rows.filter(pl.col("symbol").is_in(symbols[90:])).sort("time", "symbol")
     for _ in range(5):
         assert loft.bars(symbols[90:]).select(rows.columns).equals(expected)
+
+
+def test_a_wide_markets_days_lie_in_few_segments_and_read_alike_from_them(
+    loft, small_files, monkeypatch
+):
+    monkeypatch.setattr("tickloft.store.cache.segments._BRIEF_DAYS", 730)
+    days = pl.date_range(FIRST.date(), FIRST.date() + timedelta(1299), eager=True)
+    rows = days.to_frame("time").join(
+        pl.DataFrame({"symbol": [*"ABCDEFGHIJKLMNOPQRST"]}), how="cross"
+    )
+    # Each year's prices have another decimal, so that the segments pack them differently.
+    rows = rows.with_columns(
+        close=(pl.int_range(1, 26_001) / 7).round(3) * 10.0 ** (2024 - pl.col("time").dt.year())
+    )
+    loft.write_bars(rows, calendar="24/7")
+    loft.compact()
+    assert 2 <= sum(entry.suffix == ".by-symbol" for entry in entries(loft)) <= 4
+    for symbols in (["C"], ["A", "K", "T"]):
+        expected = rows.filter(
+            pl.col("symbol").is_in(symbols), pl.col("time").is_between(days[9], days[999])
+        )
+        for reader in (tickloft.open(loft.path), *[loft] * 4):
+            assert bits(reader.bars(symbols, days[9], days[999], columns="close")) == bits(expected)

@@ -179,13 +179,13 @@ def test_a_value_does_not_depend_on_the_window(market, first, length):
         assert_frame_equal(market.features(features, None, start, end), expected, check_exact=True)
 
 
-def test_every_way_of_reading_and_placing_gives_the_same(market, loft, small_files, monkeypatch):
+def test_every_way_of_reading_and_placing_gives_the_same(loft, small_files, monkeypatch):
     bars, actions = daily_market(days=1200)
     store_market(loft, bars, actions)
     features = ["sma(5)", "ret(1)", "1 / (close - close)", "exp(volume)"]
     alone = pl.concat(loft.features(features, symbol) for symbol in bars["symbol"].unique())
     compared = loft.features(COMPARED)
-    weekly = market.features(features, interval="1w")
+    weekly = loft.features(features, interval="1w")
     for module in ("tape", "features.series_reader"):
         monkeypatch.setattr(f"tickloft.research.{module}.BLOCK_ROWS", 700)
     monkeypatch.setattr("tickloft.research.features.table._BATCH_ROWS", 1500)
@@ -196,7 +196,7 @@ def test_every_way_of_reading_and_placing_gives_the_same(market, loft, small_fil
         assert_frame_equal(loft.features(COMPARED), compared, check_exact=True)
         later = alone.filter(pl.col("time") >= start).sort("time", "symbol")
         assert_frame_equal(loft.features(features, start=start), later, check_exact=True)
-    assert_frame_equal(market.features(features, interval="1w"), weekly, check_exact=True)
+    assert_frame_equal(loft.features(features, interval="1w"), weekly, check_exact=True)
 
 
 def test_reading_only_recent_bars_gives_the_same(loft, monkeypatch):

@@ -1,3 +1,5 @@
+import os
+import time
 from contextlib import nullcontext
 
 import numpy as np
@@ -37,3 +39,30 @@ def test_a_scattered_read_notices_damage_in_just_the_blocks_that_it_uses(tmp_pat
                 VALUES[start:stop].tolist() for start, stop in zip(STARTS, STOPS, strict=True)
             ]
             assert scattered(path, mapped) == wanted
+
+
+@pytest.mark.parametrize("read", ["read", "read_few", "read_each"])
+def test_a_block_that_was_found_sound_is_checked_again_once_its_file_is_written(tmp_path, read):
+    path = tmp_path / "entry"
+    with path.open("wb") as file:
+        write_blocks(file, {}, {"values": VALUES})
+    time.sleep(0.1)  # a file that was only just written is not trusted to be unchanged
+    file, before = BlockFile(path), path.stat()
+
+    def value():
+        with file.mapped() as entry:
+            if read == "read_each":
+                values, starts = entry.read_each("values", STARTS, STOPS)
+                return values[starts[1]]
+            rows = (10, 11) if read == "read" else ([(10, 11)],)
+            return getattr(entry, read)("values", *rows)[0]
+
+    assert value() == value() == VALUES[10]
+    with path.open("r+b") as content:
+        content.seek(40)
+        content.write(b"junk")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for pause in (0, 0.1, 0):
+        time.sleep(pause)
+        with pytest.raises(DamagedError):
+            value()

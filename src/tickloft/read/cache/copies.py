@@ -10,13 +10,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.columns import as_column, as_rows
+from tickloft.kernels.columns import as_rows
 from tickloft.kernels.order import Integers
 from tickloft.kernels.packing import PACKINGS, Array, Counts, Nulls, Packing
 from tickloft.read.scan.projection import PLACE, Projection
 from tickloft.read.scan.wanted import Roster, Wanted
 from tickloft.store.cache.blocks import BlockFile
-from tickloft.store.cache.making import CODES, KEYS, TIME, extra_of, values_of
+from tickloft.store.cache.making import KEYS, TIME, extra_of, values_of
 
 # From the name of one of the entry's arrays, gives some of its rows.
 Picker = Callable[[str], Array]
@@ -40,10 +40,7 @@ class Copy:
     @contextmanager
     def mapped(self) -> Iterator[Self]:
         """The same copy, quicker for large reads. See `BlockFile.mapped`."""
-        if self.entry is not self.file:
-            yield self
-            return
-        with self.file.mapped() as entry:
+        with self.entry.mapped() as entry:
             twin = twin_of(self)
             twin.entry = entry
             yield twin
@@ -51,7 +48,7 @@ class Copy:
 
     def hold(self, roster: Roster, call: int) -> None:
         """Serve reads from this process's memory from now on."""
-        self.entry = self.file.in_memory()
+        self.entry = self.file.holding(TIME)
         self.unpacked = Unpacked(self, roster, call)
 
     def release(self) -> None:
@@ -111,8 +108,7 @@ class Copy:
             for stored, shown, dtype in projection.columns
         ]
         if projection.numbered:
-            places = owners if wanted.is_everyone else wanted.places.take(owners)
-            columns.append(as_rows(places).alias(PLACE))
+            columns.append(places_of(wanted, owners))
         return pl.DataFrame(columns)
 
     def codes_of(self, keys: Array) -> Integers:
@@ -121,37 +117,31 @@ class Copy:
         return np.where(self.keys.take(codes, mode="clip") == keys, codes, -1)
 
 
+def places_of(wanted: Wanted, owners: Integers) -> pl.Series:
+    return as_rows(owners if wanted.is_everyone else wanted.places.take(owners)).alias(PLACE)
+
+
 class Unpacked:
     """A copy as frames in memory, for a process that reads it again and again.
 
-    A column is unpacked when a read first needs it.
+    A column is unpacked when a read first needs it. Most reads do without the symbols, which would
+    take the room of two columns, and look them up by PLACE.
     """
 
     def __init__(self, copy: Copy, roster: Roster, call: int) -> None:
         self.roster, self.last_call = roster, call
         self._columns: dict[str, pl.Series] = {}
         self._frames: dict[Projection, pl.DataFrame] = {}
-        self._lookups: tuple[pl.Series, pl.Series, pl.Series] | None = None
         everyone = roster.everyone
         codes, places = copy.find(everyone)
         symbols = map(everyone.symbols.__getitem__, places.tolist())
         self.code_of: dict[str, int] = dict(zip(symbols, codes.tolist(), strict=True))
+        self.counts, self.names = copy.entry.whole(TIME).data, everyone.names
 
-    def rows_with(self, copy: Copy, chosen: Array, span: slice) -> tuple[pl.Series, pl.Series]:
-        """The rows in a span of a copy by time whose codes are chosen, and their symbols.
-
-        Polars does this in half of NumPy's time. The symbols are looked up by code, since
-        gathering them would read 16 more bytes of each row.
-        """
-        if self._lookups is None:
-            packed, everyone = copy.entry.whole(CODES), self.roster.everyone
-            numbers = as_rows(np.arange(len(packed), dtype=np.uint32))
-            self._lookups = as_rows(packed), numbers, everyone.names_at(copy.owners(everyone))
-        codes, numbers, names = self._lookups
-        within = span.start, span.stop - span.start
-        is_chosen = as_column("", chosen.view(np.uint8))[codes.slice(*within)].cast(pl.Boolean)
-        rows = numbers.slice(*within).filter(is_chosen)
-        return rows, names[codes[rows]]
+    def named(self, rows: pl.DataFrame, projection: Projection) -> pl.DataFrame:
+        """Turn rows of `projection.by_place` into rows of the projection."""
+        places = rows.get_column(PLACE) if projection.numbered else rows.drop_in_place(PLACE)
+        return rows.insert_column(projection.symbol_at, self.names[places])
 
     def frame(self, copy: Copy, projection: Projection) -> pl.DataFrame:
         if (frame := self._frames.get(projection)) is not None:

@@ -21,7 +21,7 @@ _NEARLY_ALL = 0.75  # of a segment. Reading so much does half the work of copyin
 _REPEATED_CALLS = 3
 _COPIES_PER_CALL = 3  # in repeated use
 _IDLE_CALLS = 64
-_UNPACKED_BYTES = 3 * 10**9
+_UNPACKED_BYTES = 9 * 10**8
 _UNPACKED_SHARE = 1 / 8  # of the machine's memory
 
 
@@ -43,15 +43,10 @@ def find_copy(segment: Segment, order: str) -> tuple[Copy | None, list[DataFile]
     return copy, added
 
 
-def find_unpacked(segment: Segment, order: str, roster: Roster) -> Copy | None:
-    """The copy, if it is complete and this process holds it unpacked."""
+def find_open(segment: Segment, order: str) -> Copy | None:
+    """The copy, if it is complete and this process has opened it."""
     copy: Copy | None = segment.cache.open.get(segment.names[order])
-    if not copy or not (unpacked := copy.unpacked_for(roster)):
-        return None
-    if segment.lacking(order, copy.file) != []:
-        return None
-    unpacked.last_call = segment.cache.calls
-    return copy
+    return copy if copy and segment.lacking(order, copy.file) == [] else None
 
 
 class CachePolicy:
@@ -90,18 +85,24 @@ class CachePolicy:
         self._copies_left -= again
         return again
 
-    def consider_unpacking(self, copy: Copy, roster: Roster, rows_read: float) -> None:
-        """Unpack a copy that an earlier call also read, if this whole read would fit unpacked."""
+    def unpacks(self, copy: Copy, roster: Roster, table_rows: int) -> bool:
+        """Whether to read a copy unpacked. It is unpacked now if an earlier call read it too.
+
+        Only a table that fits whole is, or reads of random spans would keep replacing its copies.
+        """
         call, (earlier, earlier_roster) = self._cache.calls, copy.last_read
+        if unpacked := copy.unpacked_for(roster):
+            unpacked.last_call = call
+            return True
         copy.last_read = call, roster
         if not self.repeated or earlier == call or earlier_roster is not roster:
-            return
+            return False
         if copy.unpacked and copy.unpacked.last_call > call - _REPEATED_CALLS:
-            return  # reads of a version with other tickers are using it
+            return False  # reads of a version with other tickers are using it
         copy.release()
         room, size = min(_UNPACKED_BYTES, memory_bytes() * _UNPACKED_SHARE), _unpacked_size(copy)
-        if size * rows_read / copy.rows > room:
-            return
+        if size * table_rows / copy.rows > room:
+            return False
         others = [other for other in list(self._cache.open.values()) if other.unpacked]
         room -= size + sum(map(_unpacked_size, others))
         for other in sorted(others, key=_last_use):
@@ -110,6 +111,7 @@ class CachePolicy:
                 room += _unpacked_size(other)
         if room >= 0:
             copy.hold(roster, call)
+        return room >= 0
 
 
 def _last_use(copy: Copy) -> int:
@@ -117,4 +119,4 @@ def _last_use(copy: Copy) -> int:
 
 
 def _unpacked_size(copy: Copy) -> int:
-    return copy.file.size + copy.rows * 8 * (len(copy.columns) + 2)
+    return copy.rows * (8 * len(copy.columns) + 2)

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import repeat
+from contextlib import nullcontext
+from functools import cache, cached_property
+from itertools import accumulate, repeat
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from tickloft.kernels.columns import as_rows
+from tickloft.kernels.columns import as_frame, as_rows
 from tickloft.kernels.order import Integers, expand_ranges, search_runs, stable_order
 from tickloft.kernels.packing import Array, Decimals, Floats, Nulls, Packing, unpack_joined
 from tickloft.kernels.runs import Numbers, PackedStamps, Runs
-from tickloft.read.cache.copies import Copy
+from tickloft.read.cache.copies import Copy, Unpacked, places_of
 from tickloft.read.scan.memory import frame_bytes, require_room_for
 from tickloft.read.scan.projection import PLACE, Projection
 from tickloft.read.scan.wanted import Wanted
 from tickloft.store.cache.blocks import BlockFile
 from tickloft.store.cache.making import STARTS, TIME, values_of
 
-_FEW_RUNS = 48  # up to this many runs are searched one at a time
+FEW_RUNS = 48  # up to this many runs are searched one at a time
+_DIRECT_RUNS = 512  # jumping between more would overflow the cache of page addresses
 _LONG_RUN = 256  # rows; such runs are copied as slices
+
+_Ranges = dict[int, tuple[int, int]]  # rows [start, stop), by a symbol's position among the wanted
 
 
 class SymbolCopy(Copy):
@@ -39,31 +44,63 @@ class SymbolCopy(Copy):
     def read(
         self, wanted: Wanted, low: int, high: int, projection: Projection, in_time: bool
     ) -> pl.DataFrame | None:
-        unpacked = self.unpacked_for(wanted.roster)
-        if len(wanted.symbols) == 1 and unpacked:
-            start, stamps = self.rows_of(unpacked.code_of.get(wanted.symbols[0], -1), low, high)
-            count = len(stamps)
-            return unpacked.frame(self, projection).slice(start, count) if count else None
+        if unpacked := self.unpacked_for(wanted.roster):
+            return self._from_memory(unpacked, wanted, low, high, projection, in_time)
         if len(wanted.symbols) == 1:
-            return read_one([self], wanted, low, high, projection)
+            return read_few([self], wanted, low, high, projection)
         starts, stops, held = self._ranges(wanted, low, high)
         if not len(starts):
             return None
-        if not (in_time or unpacked):
+        if not in_time:
             return PackedRuns(self, wanted, projection, starts, stops, held).rows
-        if unpacked:
-            rows = expand_ranges(starts, stops)
-            if in_time:
-                rows = rows.take(stable_order(self.entry.whole(TIME).take(rows)))
-            return unpacked.frame(self, projection)[as_rows(rows)]
         counts = self.gather(starts, stops, TIME)
         order = stable_order(counts).astype(np.intp)
+        rows = cache(lambda: expand_ranges(starts, stops).astype(np.intp).take(order))
+        direct = len(starts) <= _DIRECT_RUNS
 
         def pick(array: str) -> Array:
-            return (counts if array == TIME else self.gather(starts, stops, array)).take(order)
+            nonlocal direct
+            if array == TIME:
+                return counts.take(order)
+            if direct and (whole := self.entry.in_place(array, starts, stops)) is not None:
+                return whole.take(rows())
+            direct = False
+            return self.gather(starts, stops, array).take(order)
 
         owners = held.astype(np.uint32).repeat(stops - starts).take(order)
         return self.unpack(pick, wanted, owners, projection)
+
+    def _from_memory(
+        self,
+        unpacked: Unpacked,
+        wanted: Wanted,
+        low: int,
+        high: int,
+        projection: Projection,
+        in_time: bool,
+    ) -> pl.DataFrame | None:
+        if len(symbols := wanted.symbols) > FEW_RUNS:
+            starts, stops, _ = self._ranges(wanted, low, high)
+        else:
+            counts, edges, found = unpacked.counts, self._starts, []
+            low, high = self.clock.count_to(low), self.clock.count_to(high)
+            for code in map(unpacked.code_of.get, symbols):
+                if code is not None:
+                    start = bisect_left(counts, low, edges[code], edges[code + 1])
+                    found.append((start, bisect_left(counts, high, start, edges[code + 1])))
+            if not found:
+                return None
+            if len(symbols) == 1 and not projection.numbered:
+                count = found[0][1] - start
+                frame = unpacked.frame(self, projection.without_symbols).slice(start, count)
+                names = unpacked.names.new_from_index(wanted.roster.place_of[symbols[0]], count)
+                return frame.insert_column(projection.symbol_at, names) if count else None
+            starts, stops = np.array(found).T
+        if not len(rows := expand_ranges(starts, stops)):
+            return None
+        if in_time:
+            rows = rows.take(stable_order(np.asarray(unpacked.counts).take(rows)))
+        return unpacked.named(unpacked.frame(self, projection.by_place)[as_rows(rows)], projection)
 
     def runs(
         self, wanted: Wanted, low: int, high: int, projection: Projection, *, packed: bool
@@ -92,20 +129,27 @@ class SymbolCopy(Copy):
         ranges = map(values.data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
         return np.frombuffer(bytearray().join(ranges), values.dtype)
 
-    def rows_of(self, code: int, low: int, high: int) -> tuple[int, Array]:
-        """Where one code's rows in [low, high) start, and their packed stamps."""
-        start, stop = (self._starts[code], self._starts[code + 1]) if code >= 0 else (0, 0)
-        counts = self.entry.read(TIME, start, stop)
-        first = bisect_left(listed := counts.data, self.clock.count_to(low))
-        return start + first, counts[first : bisect_left(listed, self.clock.count_to(high), first)]
-
-    def packed(self, column: str, start: int, stamps: Array) -> tuple[Packing, Array]:
-        """A column's values in the rows that `rows_of` found."""
-        if column == "time":
-            return self.clock, stamps
-        if column not in self.columns:
-            return Nulls(), stamps
-        return self.packing(column), self.entry.read(values_of(column), start, start + len(stamps))
+    def few_runs(
+        self, wanted: Wanted, low: int, high: int, projection: Projection
+    ) -> _FewRuns | None:
+        """The rows of a few symbols in [low, high), found in plain Python, which is quicker."""
+        starts, codes = self._starts, self.codes_of(wanted.keys).tolist()
+        runs = {at: (starts[code], starts[code + 1]) for at, code in enumerate(codes) if code >= 0}
+        if not runs:
+            return None
+        with self.entry.mapped() if len(runs) > 1 else nullcontext(self.entry) as entry:
+            counts = entry.read_few(TIME, runs.values())
+            if low > self.clock.base or high < self.high:
+                runs, counts = _within(runs, counts, *map(self.clock.count_to, (low, high)))
+            packed = {
+                shown: (self.clock, counts)
+                if stored == "time"
+                else (self.packing(stored), entry.read_few(values_of(stored), runs.values()))
+                if stored in self.columns
+                else (Nulls(), counts)
+                for stored, shown, _ in projection.without_symbols.columns
+            }
+        return _FewRuns(runs, counts, packed) if len(counts) else None
 
     def _ranges(self, wanted: Wanted, low: int, high: int) -> tuple[Integers, Integers, Integers]:
         """The rows [start, stop) of each symbol that has any, and its position among the wanted."""
@@ -115,7 +159,7 @@ class SymbolCopy(Copy):
             targets = [min(max(self.clock.count_to(at), 0), 2**64 - 1) for at in (low, high)]
             counts, firsts = self.entry.read_each(TIME, starts, stops)
             lasts = firsts + (stops - starts)
-            if len(codes) <= _FEW_RUNS:
+            if len(codes) <= FEW_RUNS:
                 runs = repeat(counts.data), firsts.tolist(), lasts.tolist()
                 found: Integers = np.array(
                     [[*map(bisect_left, runs[0], repeat(at), *runs[1:])] for at in targets],
@@ -128,26 +172,46 @@ class SymbolCopy(Copy):
         return starts.take(filled), stops.take(filled), held.take(filled)
 
 
-def read_one(
+class _FewRuns(NamedTuple):
+    ranges: _Ranges
+    counts: Array  # the packed stamps
+    columns: dict[str, tuple[Packing, Array]]
+
+
+def _within(runs: _Ranges, counts: Array, low: int, high: int) -> tuple[_Ranges, Array]:
+    """The parts of runs, and of their joined `counts`, that lie in [low, high)."""
+    listed, kept, parts, done = counts.data, {}, bytearray(), 0
+    for owner, (start, stop) in runs.items():
+        first = bisect_left(listed, low, done, end := done + stop - start)
+        if (last := bisect_left(listed, high, first, end)) > first:
+            kept[owner] = start + first - done, start + last - done
+            parts += listed[first:last]
+        done = end
+    return kept, np.frombuffer(parts, counts.dtype)
+
+
+def read_few(
     copies: Sequence[SymbolCopy], wanted: Wanted, low: int, high: int, projection: Projection
 ) -> pl.DataFrame | None:
-    """One symbol's rows from copies that follow each other in time. None if it has none."""
-    found = [(one, *one.rows_of(one.codes_of(wanted.keys).item(), low, high)) for one in copies]
-    if not (found := [part for part in found if len(part[2])]):
+    """A few symbols' rows in time order, from copies that follow each other. None if no rows."""
+    if not (
+        found := [runs for one in copies if (runs := one.few_runs(wanted, low, high, projection))]
+    ):
         return None
-    rows = sum(len(stamps) for _, _, stamps in found)
-    require_room_for(frame_bytes(projection.no_rows, rows))
-    columns = [
-        wanted.names.new_from_index(0, rows)
-        if stored == "symbol"
-        else unpack_joined(
-            [one.packed(stored, at, times) for one, at, times in found], shown, dtype
-        )
-        for stored, shown, dtype in projection.columns
-    ]
+    lengths = [stop - start for runs in found for start, stop in runs.ranges.values()]
+    require_room_for(frame_bytes(projection.no_rows, sum(lengths)))
+    owners = np.array([at for runs in found for at in runs.ranges], np.uint32).repeat(lengths)
+    order = None
+    if len(wanted.symbols) > 1:
+        orders = [stable_order(runs.counts) for runs in found]
+        offsets = accumulate(map(len, orders), initial=0)
+        order = np.concatenate([*map(np.add, orders, offsets)], dtype=np.intp)
+        owners = owners.take(order)
+    parts = {name: [runs.columns[name] for runs in found] for name in found[0].columns}
+    columns = unpack_joined(parts, projection.schema, order) | {"symbol": wanted.names_at(owners)}
     if projection.numbered:
-        columns.append(as_rows(wanted.places.repeat(rows)).alias(PLACE))
-    return pl.DataFrame(columns)
+        columns[PLACE] = places_of(wanted, owners)
+    return as_frame([*map(columns.__getitem__, projection.schema)])
 
 
 class PackedRuns(Runs):

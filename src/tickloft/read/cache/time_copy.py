@@ -8,11 +8,12 @@ from functools import partial, reduce
 import numpy as np
 import polars as pl
 
+from tickloft.kernels.columns import as_frame
 from tickloft.kernels.order import Integers, is_sorted
 from tickloft.kernels.packing import Array
 from tickloft.kernels.threads import THREADS, in_parallel
 from tickloft.read.cache.copies import Copy, Unpacked
-from tickloft.read.scan.projection import Projection
+from tickloft.read.scan.projection import PLACE, Projection
 from tickloft.read.scan.wanted import Wanted
 from tickloft.store.cache.blocks import BlockFile
 from tickloft.store.cache.making import CODES, MARK_ROWS, MARKS, RANKS, TIME
@@ -43,16 +44,15 @@ class TimeCopy(Copy):
         codes, held = self.find(wanted)
         if span.start == span.stop or not len(codes):
             return None
-        chosen = None
-        if len(codes) < len(self.keys):
-            chosen = np.zeros(len(self.keys), np.bool_)
-            chosen[codes] = True
+        is_all = len(codes) == len(self.keys)
         reordered = not is_sorted(self._ranks.take(codes))
         if not reordered and (unpacked := self.unpacked_for(wanted.roster)):
-            return self._from_memory(unpacked, span, chosen, projection)
+            return self._from_memory(unpacked, span, None if is_all else wanted, projection)
         owners = self._picked(span, None, CODES)
         rows: Integers | None = None
-        if chosen is not None:
+        if not is_all:
+            chosen = np.zeros(len(self.keys), np.bool_)
+            chosen[codes] = True
             rows = chosen.take(owners).nonzero()[0]
             owners = owners.take(rows)
         if (codes != held).any():
@@ -73,17 +73,18 @@ class TimeCopy(Copy):
         return start + bisect_left(near.data, count)
 
     def _from_memory(
-        self, unpacked: Unpacked, span: slice, chosen: Array | None, projection: Projection
+        self, unpacked: Unpacked, span: slice, wanted: Wanted | None, projection: Projection
     ) -> pl.DataFrame:
-        """The rows of a span whose codes are chosen, gathered on all cores."""
-        frame = unpacked.frame(self, projection)
-        if chosen is None:
-            return frame.slice(span.start, span.stop - span.start)
-        columns = frame.get_columns()
+        """The wanted symbols' rows in a span, or else all. They are picked on all cores."""
+        if wanted is None:
+            return unpacked.frame(self, projection).slice(span.start, span.stop - span.start)
+        frame, is_wanted = unpacked.frame(self, projection.by_place), wanted.is_wanted
 
         def part(span: slice) -> pl.DataFrame:
-            rows, symbols = unpacked.rows_with(self, chosen, span)
-            return pl.DataFrame([symbols if one.name == "symbol" else one[rows] for one in columns])
+            rows = frame.slice(span.start, span.stop - span.start)
+            mask = is_wanted[rows.get_column(PLACE)].cast(pl.Boolean)
+            columns = [column.filter(mask) for column in rows.get_columns()]
+            return unpacked.named(as_frame(columns), projection)
 
         size = max(-(-(span.stop - span.start) // THREADS), _SMALLEST_PIECE)
         spans = [slice(at, min(at + size, span.stop)) for at in range(span.start, span.stop, size)]

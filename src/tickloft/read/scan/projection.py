@@ -35,6 +35,19 @@ class Projection:
         return schema | {PLACE: pl.UInt32()} if self.numbered else schema
 
     @cached_property
+    def without_symbols(self) -> Projection:
+        return Projection(tuple(one for one in self.columns if one[0] != "symbol"))
+
+    @cached_property
+    def by_place(self) -> Projection:
+        """With PLACE to stand for the symbols."""
+        return Projection(self.without_symbols.columns, numbered=True)
+
+    @cached_property
+    def symbol_at(self) -> int:
+        return [*self.schema].index("symbol")
+
+    @cached_property
     def split_ids(self) -> list[str]:
         """The columns that trade ids are split over, if some are numbers and some text."""
         ids = [name for name in self.schema if _is_id(name)]

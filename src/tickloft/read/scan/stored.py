@@ -28,8 +28,8 @@ from tickloft.kernels.threads import THREADS, ahead, threads_for
 from tickloft.market.schema import INSTRUMENT, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.read.cache.copies import Copy
-from tickloft.read.cache.policy import CachePolicy, find_copy, find_unpacked
-from tickloft.read.cache.symbol_copy import PackedRuns, SymbolCopy, read_one
+from tickloft.read.cache.policy import CachePolicy, find_copy, find_open
+from tickloft.read.cache.symbol_copy import FEW_RUNS, PackedRuns, SymbolCopy, read_few
 from tickloft.read.cache.time_copy import TimeCopy
 from tickloft.read.scan.decoding import DecodedRuns, decode, is_bulk
 from tickloft.read.scan.memory import (
@@ -99,6 +99,7 @@ class StoredRows:
         self._cache, self._filling = cache, CachePolicy.of(cache, shape.table)
         self._roster = Roster.of(self.instruments)
         self._segments = Segments(self.table, cache)
+        self._rows = self.table.rows
         self._unfolded = state.first_unfolded(shape.table)
         # With only one table, the count of instruments is near enough, and saves reading `series`.
         series = state.series(shape) if len(state.shapes) > 1 else self._roster.key_of
@@ -121,7 +122,7 @@ class StoredRows:
     ) -> pl.DataFrame:
         """The rows in [low, high), sorted by (time, symbol), or by (symbol, time)."""
         request = self._request(symbols, projection, in_time, (low, high))
-        parts = self._from_memory(request, low, high)
+        parts = self._unplanned(request, low, high)
         if parts is None:
             parts = self._gathered(request, low, high)
         if len(parts) < 2:
@@ -221,15 +222,23 @@ class StoredRows:
             self._roster.wanted(symbols), self._share(symbols), projection, in_time, span
         )
 
-    def _from_memory(self, request: _Request, low: int, high: int) -> list[pl.DataFrame] | None:
-        """The parts of a read whose copies are all unpacked, which needs no plan. Else None."""
+    def _unplanned(self, request: _Request, low: int, high: int) -> list[pl.DataFrame] | None:
+        """The parts of a read of open copies that is too quick to need a plan. Else None."""
         order, copies = self._order(request), []
         for segment in self._segments.within(low, high):
-            if not (copy := find_unpacked(segment, order, self._roster)):
+            if not (copy := find_open(segment, order)):
                 return None
             copies.append(copy)
         wanted, _, projection, in_time, _ = request
-        parts = [copy.read(wanted, low, high, projection, in_time) for copy in copies]
+        try:
+            if all([self._filling.unpacks(one, self._roster, self._rows) for one in copies]):  # noqa: C419
+                parts = [copy.read(wanted, low, high, projection, in_time) for copy in copies]
+            elif _are_few(request, copies):
+                parts = [read_few(cast("list[SymbolCopy]", copies), wanted, low, high, projection)]
+            else:
+                return None
+        except DamagedError:
+            return None  # reading them one by one finds the damaged copy
         return [part for part in parts if part is not None]
 
     def _gathered(self, request: _Request, low: int, high: int) -> list[pl.DataFrame]:
@@ -253,12 +262,9 @@ class StoredRows:
 
     def _plan(self, request: _Request, low: int, high: int, *, unpack: bool) -> Iterator[_ReadPart]:
         """A piece for each segment."""
-        filling, share, order, rows_read = self._filling, request.share, self._order(request), None
+        filling, share, order = self._filling, request.share, self._order(request)
         for segment in self._segments.within(low, high) if request.wanted.symbols else ():
             span = max(low, segment.low), min(high, segment.high)
-            if copy := find_unpacked(segment, order, self._roster):
-                yield _ReadPart(*span, segment, copy)
-                continue
             (copy, added), to_make = find_copy(segment, order), None
             if copy is None or added:
                 missing = rows_within(added, segment.low, segment.high) if copy else segment.rows
@@ -270,10 +276,8 @@ class StoredRows:
                 elif copy is None and order == BY_TIME:
                     copy, added = find_copy(segment, BY_SYMBOL)
             elif unpack:
-                if filling.repeated and rows_read is None:
-                    rows_read = self.estimate_rows(None, low, high)
                 try:
-                    filling.consider_unpacking(copy, self._roster, rows_read or 0)
+                    filling.unpacks(copy, self._roster, self._rows)
                 except DamagedError:
                     self._cache.discard(copy.name)
                     copy = None
@@ -331,7 +335,7 @@ class StoredRows:
                 for window in bounded_windows(self.table, rows, *span, keys, whole_slabs=True):
                     yield from self._sliced(request, _ReadPart(*window, first.segment, None))
                 continue
-            own = list(group) if len(request.wanted.symbols) == 1 and not bounded else None
+            own = list(group) if len(request.wanted.symbols) <= FEW_RUNS and not bounded else None
             if own and (whole := self._at_once(request, own)):
                 yield whole
                 continue
@@ -344,13 +348,13 @@ class StoredRows:
                 yield from (piece._replace(low=low, high=high) for low, high in pairwise(edges))
 
     def _at_once(self, request: _Request, pieces: list[_ReadPart]) -> _ReadPart | None:
-        """One symbol's cached pieces as one that is read already. None if that would not pay."""
-        if any(piece.added or self._is_heavy(request, piece, packed=True) for piece in pieces):
-            return None
+        """A few symbols' cached pieces as one that is read already. None if that would not pay."""
         copies = cast("list[SymbolCopy]", [piece.copy for piece in pieces])
+        if any(piece.added for piece in pieces) or not _are_few(request, copies):
+            return None
         span = pieces[0].low, pieces[-1].high
         try:
-            rows = read_one(copies, request.wanted, *span, request.projection)
+            rows = read_few(copies, request.wanted, *span, request.projection)
         except DamagedError:
             return None  # reading them one by one finds the damaged copy
         return pieces[0]._replace(decoded=[lambda: rows])
@@ -385,7 +389,7 @@ class StoredRows:
     def _mapped(self, request: _Request, piece: _ReadPart) -> Iterator[_ReadPart]:
         """The piece, with its copy mapped into memory if it is large enough to gain by that."""
         copy = piece.copy
-        if copy is None or copy.unpacked or copy.rows * request.share <= _LIGHT_ROWS:
+        if copy is None or copy.rows * request.share <= _LIGHT_ROWS:
             yield piece
         else:
             with copy.mapped() as mapped:
@@ -465,6 +469,14 @@ def _bands(request: _Request, segment: Segment) -> list[_Request]:
     if len(bands) == 1:
         return [request]
     return [request._replace(wanted=Wanted(wanted.roster, band)) for band in bands]
+
+
+def _are_few(request: _Request, copies: Sequence[Copy]) -> bool:
+    """Whether `read_few` suits a request."""
+    count, share = len(request.wanted.symbols), request.share
+    return (count == 1 or (request.in_time and count <= FEW_RUNS)) and all(
+        isinstance(copy, SymbolCopy) and copy.rows * share <= _LIGHT_ROWS for copy in copies
+    )
 
 
 def _has_to_make(piece: _ReadPart) -> bool:

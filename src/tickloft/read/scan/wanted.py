@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tickloft.kernels.columns import as_rows
+from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import Integers
 from tickloft.store.cache.making import encode_keys
 from tickloft.store.lookups.instruments import Instruments, SortedSymbols
@@ -62,6 +62,13 @@ class Wanted:
     @cached_property
     def keys(self) -> NDArray[Any]:
         return encode_keys([self.roster.key_of[symbol] for symbol in self.symbols])
+
+    @cached_property
+    def is_wanted(self) -> pl.Series:
+        """1 or 0 for each place. Polars gathers bytes faster than booleans."""
+        flags = np.zeros(len(self.roster.key_of), np.uint8)
+        flags[self.places] = 1
+        return as_column("", flags)
 
     @cached_property
     def places(self) -> Integers:

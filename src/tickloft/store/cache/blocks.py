@@ -6,14 +6,13 @@ run of blocks is checked in one pass; then a JSON header; then that header's len
 
 from __future__ import annotations
 
-import copy
 import json
 import os
 import struct
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -75,21 +74,33 @@ class BlockFile:
         self._held: dict[str, NDArray[Any]] = {}
         self._map = SafeMap(self._file.fileno(), self.size)
         self._mapped: memoryview | None = None
+        self._sound = bytearray()  # while mapped: 1 for each block that has been checked
+        self._sound_in: dict[int | None, bytearray] = {}  # the same, by the map's edition
 
     @contextmanager
     def mapped(self) -> Iterator[BlockFile]:
-        """The same file, quicker for large reads. Its read-only arrays must not leave the block."""
-        with self._map() as content:
-            twin = copy.copy(self)
-            twin._mapped = content
+        """The same file, quicker for large reads. Its read-only arrays must not leave the block.
+
+        A block is checked only once, for as long as the system vouches that it is unchanged.
+        """
+        with self._map as content:
+            twin, edition = self._twin(), self._map.edition
+            if content:
+                if edition is None or (sound := self._sound_in.get(edition)) is None:
+                    self._sound_in.clear()
+                    sound = self._sound_in[edition] = bytearray(len(self._checksums))
+                twin._mapped, twin._sound = content, sound
             yield twin
 
-    def in_memory(self) -> BlockFile:
-        """The same arrays, read once and kept."""
-        held = copy.copy(self)
-        held._held = {name: self.whole(name) for name in self._places}
-        for array in held._held.values():
-            array.flags.writeable = False
+    def _twin(self) -> BlockFile:
+        twin = object.__new__(BlockFile)  # `copy.copy` would show in a read of a few symbols
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def holding(self, name: str) -> BlockFile:
+        """The same file, with one array read once and kept."""
+        held, array = self._twin(), self.whole(name)
+        held._held, array.flags.writeable = {name: array}, False
         return held
 
     def length(self, name: str) -> int:
@@ -98,29 +109,56 @@ class BlockFile:
     def whole(self, name: str) -> NDArray[Any]:
         """An array that is safe to keep."""
         array = self.read(name, 0, self.length(name))
-        return array.copy() if self._mapped else array
+        return array.copy() if self._mapped and name not in self._held else array
 
     def read(self, name: str, start: int, stop: int) -> NDArray[Any]:
         """The rows [start, stop) of an array."""
-        if self._held:
+        if name in self._held:
             return self._held[name][start:stop]
         kind, _, offset = self._places[name]
         first, skipped = divmod(offset + start * kind.itemsize, BLOCK_BYTES)
         blocks = -(-(skipped + (stop - start) * kind.itemsize) // BLOCK_BYTES)
         if self._mapped:
-            self._check(self._mapped[first * BLOCK_BYTES : (first + blocks) * BLOCK_BYTES], first)
+            self._check_mapped(self._mapped, first, first + blocks)
             return np.frombuffer(self._mapped, kind, stop - start, offset + start * kind.itemsize)
         content = np.empty(blocks * BLOCK_BYTES, np.uint8)
         self._read_into(content.data, first * BLOCK_BYTES)
         self._check(content.data, first)
         return np.ndarray(stop - start, kind, content, skipped)
 
+    def read_few(self, name: str, ranges: Iterable[tuple[int, int]]) -> NDArray[Any]:
+        """A few ranges of an array's rows, one after another, in memory of their own."""
+        kind, _, offset = self._places[name]
+        size, mapped, joined = kind.itemsize, self._mapped, bytearray()
+        for start, stop in ranges:
+            begin, end = offset + start * size, offset + stop * size
+            first, after = begin // BLOCK_BYTES, -(-end // BLOCK_BYTES)
+            if mapped:
+                self._check_mapped(mapped, first, after)
+                joined += mapped[begin:end]
+            else:
+                base, content = first * BLOCK_BYTES, bytearray((after - first) * BLOCK_BYTES)
+                self._read_into(view := memoryview(content), base)
+                self._check(view, first)
+                joined += view[begin - base : end - base]
+        return np.frombuffer(joined, kind)
+
+    def in_place(self, name: str, starts: Integers, stops: Integers) -> NDArray[Any] | None:
+        """A whole array, of which only these ranges may be used. None if they need checking."""
+        if name in self._held or not self._mapped:
+            return self._held.get(name)
+        kind, rows, offset = self._places[name]
+        per_block, sound = BLOCK_BYTES // kind.itemsize, np.frombuffer(self._sound, np.bool_)
+        firsts, lasts = starts // per_block, -(-stops // per_block)
+        is_sound = sound[offset // BLOCK_BYTES :].take(expand_ranges(firsts, lasts)).all()
+        return np.frombuffer(self._mapped, kind, rows, offset) if is_sound else None
+
     def read_each(
         self, name: str, starts: Integers, stops: Integers
     ) -> tuple[NDArray[Any], Integers]:
         """An array that holds these separate ranges of rows, and where each one starts in it."""
-        if self._held:
-            return self._held[name], starts
+        if (whole := self.in_place(name, starts, stops)) is not None:
+            return whole, starts
         kind, _, offset = self._places[name]
         per_block, order = BLOCK_BYTES // kind.itemsize, starts.argsort()
         firsts, lasts = starts.take(order) // per_block, -(-stops.take(order) // per_block)
@@ -136,7 +174,7 @@ class BlockFile:
         ends = (stops - firsts).cumsum() * BLOCK_BYTES
         if self._mapped:
             blocks = np.ndarray((len(self._checksums) - 1, BLOCK_BYTES), np.uint8, self._mapped)
-            content = blocks.take(expand_ranges(firsts, stops), axis=0).ravel()
+            content = blocks.take(numbers := expand_ranges(firsts, stops), axis=0).ravel()
         else:
             content, done = np.empty(ends[-1], np.uint8), 0
             for first, end in zip(firsts.tolist(), ends.tolist(), strict=True):
@@ -151,7 +189,14 @@ class BlockFile:
         if crc32(content.data, running.item(firsts[0])) != running.item(stops[-1]):
             raise DamagedError
         words[seams] ^= skipped
+        if self._mapped:
+            np.asarray(self._sound)[numbers] = 1
         return content
+
+    def _check_mapped(self, mapped: memoryview, first: int, stop: int) -> None:
+        if self._sound.find(0, first, stop) >= 0:
+            self._check(mapped[first * BLOCK_BYTES : stop * BLOCK_BYTES], first)
+            self._sound[first:stop] = b"\1" * (stop - first)
 
     def _check(self, content: memoryview, first: int) -> None:
         stop = first + len(content) // BLOCK_BYTES

@@ -19,6 +19,9 @@ from tickloft.store.tables import FILE_ROWS, SMALL_ROWS, DataFile, Table
 
 BY_SYMBOL, BY_TIME, BY_CONTRACT = "by-symbol", "by-time", "by-contract"
 SEGMENT_ROWS = FILE_ROWS * 9 // 2  # four full files, and room for some late rows; or one slab
+# Daily bars have no slabs. So that a symbol's history does not fall into ever more pieces as the
+# market widens, a segment of up to so many days may be larger.
+_BRIEF_DAYS = 730
 _ERA_FILES = 1024
 _PACKED_BYTES = 4  # of a value, as a rule
 
@@ -50,7 +53,8 @@ class Segments:
         low, high = self._eras[era : era + 2]
         files = self._table.overlapping(low, high)
         rows = narrowed(SEGMENT_ROWS, len(self._table.columns))
-        cuts = stable_edges(with_whole_slabs(files, rows), rows)[1:-1] if files else []
+        brief = _BRIEF_DAYS if self._table.shape and self._table.shape.dated else 0
+        cuts = stable_edges(with_whole_slabs(files, rows), rows, brief)[1:-1] if files else []
         if high == self._eras[-1]:
             # Recent small files get a segment of their own, so an append leaves the rest cached.
             ends = (file.last + 1 for file in files if file.rows >= SMALL_ROWS)

@@ -35,11 +35,12 @@ def estimate_edges(files: Sequence[DataFile], rows: int) -> list[int]:
     return [*edges, points[-1]]
 
 
-def stable_edges(files: Sequence[DataFile], rows: int) -> list[int]:
+def stable_edges(files: Sequence[DataFile], rows: int, brief: int = 0) -> list[int]:
     """Like `estimate_edges`, but adding or replacing files anywhere moves only the edges near them.
 
     Time is halved at round stamps until each part is small enough. Where files begin within a
-    part, it is cut at the first stamp of one of them instead.
+    part, it is cut at the first stamp of one of them instead. A part of at most `brief` stamps may
+    hold four times the rows.
     """
     points, weights = _spread_rows(files)
     before = [0.0, *weights.cumsum().tolist()]
@@ -53,7 +54,8 @@ def stable_edges(files: Sequence[DataFile], rows: int) -> list[int]:
         return before[at - 1] + share * (before[at] - before[at - 1])
 
     def cuts(low: int, high: int) -> list[int]:
-        if high - low < 2 or rows_before(high) - rows_before(low) <= rows:
+        most = 4 * rows if high - low <= brief else rows
+        if high - low < 2 or rows_before(high) - rows_before(low) <= most:
             return []
         last = firsts[bisect_left(firsts, high) - 1]
         if last > low:
