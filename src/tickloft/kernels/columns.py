@@ -9,6 +9,8 @@ import polars as pl
 from arro3.core import Array
 from numpy.typing import NDArray
 
+_HUGE_ROWS = 2**19  # floats from which NumPy asks for huge pages
+
 
 def as_column(name: str, numbers: NDArray[Any]) -> pl.Series:
     """A column over the array's own memory.
@@ -27,7 +29,8 @@ def as_frame(columns: list[pl.Series]) -> pl.DataFrame:
 
 def in_one_chunk(column: pl.Series) -> pl.Series:
     """`rechunk`. NumPy asks the system for huge pages, which makes it four times as quick."""
-    if column.n_chunks() == 1 or column.has_nulls() or column.dtype != pl.Float64:
+    is_huge = len(column) >= _HUGE_ROWS and column.n_chunks() > 1
+    if not is_huge or column.has_nulls() or column.dtype != pl.Float64:
         return column.rechunk()
     return as_column(column.name, np.concatenate([part.to_numpy() for part in column.get_chunks()]))
 

@@ -124,8 +124,8 @@ def places_of(wanted: Wanted, owners: Integers) -> pl.Series:
 class Unpacked:
     """A copy as frames in memory, for a process that reads it again and again.
 
-    A column is unpacked when a read first needs it. Most reads do without the symbols, which would
-    take the room of two columns, and look them up by PLACE.
+    A column is unpacked when a read first needs it. A read that picks rows does without the
+    symbols, which take the room of two columns, and looks them up by PLACE.
     """
 
     def __init__(self, copy: Copy, roster: Roster, call: int) -> None:

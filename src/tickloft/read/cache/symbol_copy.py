@@ -90,11 +90,9 @@ class SymbolCopy(Copy):
                     found.append((start, bisect_left(counts, high, start, edges[code + 1])))
             if not found:
                 return None
-            if len(symbols) == 1 and not projection.numbered:
+            if len(symbols) == 1:
                 count = found[0][1] - start
-                frame = unpacked.frame(self, projection.without_symbols).slice(start, count)
-                names = unpacked.names.new_from_index(wanted.roster.place_of[symbols[0]], count)
-                return frame.insert_column(projection.symbol_at, names) if count else None
+                return unpacked.frame(self, projection).slice(start, count) if count else None
             starts, stops = np.array(found).T
         if not len(rows := expand_ranges(starts, stops)):
             return None
