@@ -55,7 +55,7 @@ def encode(
 
     given = rows.schema
     arrays = {
-        name: _storable(rows[name], kind).to_arrow()
+        name: _in_chunks(_storable(rows[name], kind))
         for name, kind in columns.items()
         if name in given and not (series and name == INSTRUMENT)
     }
@@ -137,6 +137,13 @@ def _arrow(numbers: NDArray[np.int32]) -> pa.Array:
     import pyarrow as pa
 
     return pa.Array.from_buffers(pa.int32(), len(numbers), [None, pa.py_buffer(numbers)])
+
+
+def _in_chunks(column: pl.Series) -> pa.Array | pa.ChunkedArray:
+    """`to_arrow`, which would copy numbers into one chunk."""
+    if column.n_chunks() == 1 or not column.dtype.is_float():
+        return column.to_arrow()
+    return column.to_frame().to_arrow()[0]
 
 
 def _storable(column: pl.Series, kind: str) -> pl.Series:

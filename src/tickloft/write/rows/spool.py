@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
@@ -90,13 +90,16 @@ class _Sealed(NamedTuple):
     first: int
     last: int
     sample: Integers
+    found: dict[int, Integers]  # `places` of the stamps that were prepared
 
-    def runs(self, low: int, high: int, keys: slice) -> tuple[Integers, Integers]:
-        """Where the rows of these keys in [low, high) start and stop."""
+    def places(self, stamp: int, keys: slice) -> Integers:
+        """Where these keys' rows from this stamp on start."""
         starts, stops = self.starts[:-1][keys], self.starts[1:][keys]
-        if low > self.first or self.last >= high:
-            starts, stops = search_runs(stamps(self.rows), starts, stops, [low, high])
-        return starts, stops
+        if stamp in self.found:
+            return self.found[stamp][keys]
+        if self.first < stamp <= self.last:
+            return search_runs(stamps(self.rows), starts, stops, [stamp]).ravel()
+        return starts if stamp <= self.first else stops
 
     def cut(self, starts: Integers, stops: Integers) -> pl.DataFrame:
         if (starts[1:] == stops[:-1]).all():
@@ -190,7 +193,7 @@ class Spool:
         self._held += int(rows.estimated_size())
         held = self._spill(rows) if self._held > _HELD_BYTES else rows
         sample = times[_scattered(len(times))].astype(np.int64)
-        self._pieces.append(_Sealed(held, keys, starts, *_reach(spans), sample))
+        self._pieces.append(_Sealed(held, keys, starts, *_reach(spans), sample, {}))
 
     def _widened(self, rows: pl.DataFrame) -> pl.DataFrame:
         present = {*rows.columns, INSTRUMENT}
@@ -228,6 +231,15 @@ class _SpoolRows:
         windows = -(-len(sample) * _SAMPLE_EVERY // FILE_ROWS)
         return [int(sample[len(sample) * window // windows]) for window in range(1, windows)]
 
+    def prepare(self, edges: Sequence[int]) -> None:
+        """Find in one search the edges that neighbouring windows, and their bands, share."""
+        for piece, _ in self._pieces:
+            if inside := [edge for edge in edges if piece.first < edge <= piece.last]:
+                places = search_runs(
+                    stamps(piece.rows), piece.starts[:-1], piece.starts[1:], inside
+                )
+                piece.found.update(zip(inside, places.astype(np.int32), strict=True))
+
     def take(self, low: int, high: int) -> pl.DataFrame:
         parts, codes = [], []
         for piece, keys, starts, stops in self._runs(low, high):
@@ -236,14 +248,13 @@ class _SpoolRows:
                 if not self._whole:
                     chosen = rows.select(self._chosen).to_series()
                     rows, code = rows.filter(chosen), code[chosen.to_numpy()]
-                parts.append(rows)
+                parts.append(rows.hstack([self._keys[as_rows(code)].alias(INSTRUMENT)]))
                 codes.append(code)
         if not parts:
             return pl.DataFrame(schema=self.schema)
-        rows, code = pl.concat(parts, rechunk=True), np.concatenate(codes)
-        if len(parts) > 1 and (order := symbol_order(code, stamps(rows))) is not None:
-            rows, code = rows[as_rows(order)], code.take(order)
-        return rows.hstack([self._keys[as_rows(code)].alias(INSTRUMENT)])
+        rows = pl.concat(parts)
+        order = symbol_order(np.concatenate(codes), stamps(rows)) if parts[1:] else None
+        return rows if order is None else rows.rechunk()[as_rows(order)]
 
     def bands(self, low: int, high: int) -> Iterator[IncomingRows]:
         """These rows, split by key so that each part has about a file of rows in [low, high)."""
@@ -260,7 +271,7 @@ class _SpoolRows:
         for piece, positions in self._pieces:
             if piece.first < high and piece.last >= low:
                 keys = slice(*positions.searchsorted(self._band))
-                yield piece, positions[keys], *piece.runs(low, high, keys)
+                yield piece, positions[keys], piece.places(low, keys), piece.places(high, keys)
 
 
 def in_slabs(
@@ -275,10 +286,13 @@ def in_slabs(
     keys = rows.spans[INSTRUMENT].unique().sort().to_list()
     bands = band_count(table.shape, len(keys), len(rows.schema))
     if edges := _edges_of_other_keys(table, keys, windows, bands):
+        rows.prepare(edges)
         return [(band, slab) for slab in pairwise(edges) for band in rows.bands(*slab)]
     slabs = -(-len(windows) // bands)
+    firsts = [len(windows) * number // slabs for number in range(slabs)]
+    rows.prepare([windows[first][0] for first in firsts])
     parts: list[tuple[IncomingRows, tuple[int, int]]] = []
-    for start, stop in pairwise(len(windows) * number // slabs for number in range(slabs + 1)):
+    for start, stop in pairwise([*firsts, len(windows)]):
         slab = windows[start][0], windows[stop - 1][1]
         if stop - start == 1 or table.overlapping(*slab, keys):
             parts += [(rows, window) for window in windows[start:stop]]

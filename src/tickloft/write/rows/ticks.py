@@ -106,7 +106,7 @@ class TickWrite:
     def _window(self, part: tuple[IncomingRows, tuple[int, int]]) -> Staged:
         staged, table, write, (rows, window) = Staged(), self._table, self._unit.write, part
         edit = staged.edit(self._shape.table)
-        incoming = self._columns.conform(rows.take(*window)).drop(LINE, strict=False)
+        incoming = self._columns.conform(rows.take(*window)).drop(LINE, strict=False).rechunk()
         incoming = incoming.with_columns(
             *([write.ids] if self._keeps else []),
             *(pl.lit(None, pl.Float64).alias(n) for n in self._shape.values if n not in incoming),
