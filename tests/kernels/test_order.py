@@ -1,7 +1,8 @@
 import numpy as np
+import polars as pl
 import pytest
 
-from tickloft.kernels.order import search_runs, time_order
+from tickloft.kernels.order import distinct, search_runs, time_order
 
 
 @pytest.mark.parametrize("kind", [np.uint8, np.uint64, np.int64])
@@ -22,3 +23,9 @@ def test_stamps_are_put_in_order_and_ties_keep_theirs(spread, step):
     order, in_order = time_order(times)
     assert (order == times.argsort(kind="stable")).all()
     assert (in_order == np.sort(times)).all()
+
+
+@pytest.mark.parametrize("values", [[], [None], ["B", "B", None, "A", "B"]])
+def test_distinct_gives_each_value_once(values):
+    found = distinct(pl.Series(values, dtype=pl.Categorical))
+    assert sorted(found) == sorted(filter(None, set(values)))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from datetime import date
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -21,6 +22,11 @@ from tickloft.sources.tick_archive.plain import Columns, parse_compiled, parse_w
 HEADER = "timestamp,price,volume,exchange,note\n"
 NAMES = ["time", "price", "size", "exchange", "note"]
 NOON = 1717423200000
+ODD_DATES = [
+    *("2024-06-31", "2024-02-29", "2023-02-29", "1900-02-29", "2024-00-10", "2024-13-01"),
+    *("2024-06-00", "1899-12-31", "2099-12-31", "2100-01-01", "2024-6-4", "2024/06/04"),
+    *("2024-06-0x", "2024-06-04 ", "2024-06-04T00:00", "20240604"),
+]
 
 
 def outcome(tmp_path, monkeypatch, kernel):
@@ -122,7 +128,7 @@ def test_polars_takes_over_where_numba_is_switched_off():
         "B,2024-06-04,1.25,,null",
         "B,2024-06-04,1.25,2",
         "B,2024-06-04,1.25,2,3,4",
-        "B,2024-06-31,1.25,2,3",
+        *(f"B,{day},1.25,2,3" for day in ODD_DATES),
         " B ,2024-06-04,1.25,2,3",
         '"É",2024-06-04,1.25,2,3',
         ",2024-06-04,1.25,2,3",
@@ -167,6 +173,22 @@ def test_a_long_file_has_each_date_read_once(tmp_path, monkeypatch, last):
         assert found[-2:] == [(date(2024, 5, 17), "S199", 199.5), (date(2024, 6, 3), "Z", 1)]
     else:
         assert f"line {len(lines) + 2}" in found
+
+
+def test_the_loop_reads_every_day_of_two_centuries():
+    days = pl.date_range(date(1900, 1, 1), date(2099, 12, 31), eager=True)
+    text = "".join(f"{day},1\n" for day in days).encode()
+    ends, types = np.array([[0], [len(text)]]), {"day": pl.Date, "close": pl.Float64}
+    rows, _ = parsing.parse_pieces(parsing.load_kernel(), text, *ends, types, len(days))
+    assert rows["day"].equals(days)
+
+
+def test_a_pattern_holds_for_dates_that_look_like_iso(loft, tmp_path, monkeypatch):
+    monkeypatch.setattr(parsing, "ready_kernel", parsing.load_kernel)
+    path = tmp_path / "A.csv"
+    path.write_text("date,close,volume\n2024-03-06,1,1\n2024-04-06,2,1\n")
+    loft.import_files(path, date_format="%Y-%d-%m")
+    assert loft.bars("A")["time"].to_list() == [date(2024, 6, 3), date(2024, 6, 4)]
 
 
 def test_the_loop_is_loaded_once_enough_text_is_expected():

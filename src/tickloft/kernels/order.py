@@ -101,6 +101,16 @@ def run_starts(column: pl.Series) -> Integers:
     return np.concatenate(([0], changes.nonzero()[0] + 1))
 
 
+def distinct(column: pl.Series) -> pl.Series:
+    """The values of a Categorical, without null. Marking their codes is quicker than `unique`."""
+    column = column.drop_nulls() if column.has_nulls() else column
+    starts = run_starts(column)
+    codes = column.to_physical().to_numpy().take(starts)
+    rows = np.full(int(codes.max(initial=0)) + 1, -1)
+    rows[codes] = starts
+    return column[as_rows(rows[rows >= 0])]
+
+
 def encode_symbols(symbols: pl.Series) -> tuple[Integers, pl.Series]:
     """Each row's index into the sorted distinct symbols, and those symbols."""
     starts = run_starts(symbols)

@@ -205,7 +205,10 @@ class ConditionTable:
             column = column.cast(pl.List(pl.String)).list.join(",")
         if column.dtype == pl.String:
             column = column.cast(pl.Categorical(pl.Categories.random()))
-        distinct = column.unique().drop_nulls()
+        if isinstance(column.dtype, pl.Enum):
+            distinct = column.dtype.categories.cast(column.dtype)
+        else:
+            distinct = column.unique().drop_nulls()
         judged = [self._value_uses(name, value) for value in distinct]
         blank = self._value_uses(name, None)
         if not judged:

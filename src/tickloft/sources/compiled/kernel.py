@@ -1,4 +1,4 @@
-"""The compiled parser's loop. Importing this loads Numba, which takes half a second."""
+"""The compiled parser's loop. Importing this loads Numba, which takes a third of a second."""
 
 from __future__ import annotations
 
@@ -8,27 +8,44 @@ import numpy as np
 from numba import njit, types
 
 # What a column holds.
-STAMP, NUMBER, SKIP, TEXT = range(4)
+STAMP, DATE, NUMBER, SKIP, TEXT = range(5)
 RECENT_BITS = 15  # a column's recent texts are looked up in a table of 2**15 places
 # A mantissa and a power of ten that are both exact divide to the correctly rounded double.
 _POWERS = 10.0 ** np.arange(19)
 _EXACT = 2**53
 _STAMP_DIGITS = 13  # milliseconds, from 2001 to 2286
 _PLACES = 10 ** np.arange(_STAMP_DIGITS - 1, -1, -1)
+_WIDTHS = np.array([_STAMP_DIGITS, len("2024-01-02")], np.uint64)  # of a STAMP and of a DATE
+_FIRST_YEAR, _YEARS = 1900, 200
+_MONTH_STARTS = (
+    (np.datetime64(f"{_FIRST_YEAR}-01") + np.arange(12 * _YEARS + 1)).astype("M8[D]").view(np.int64)
+)
 _WORD_BYTES = 8
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 _LINE_FEED, _RETURN, _QUOTE, _COMMA, _MINUS, _POINT, _ZERO = b'\n\r",-.0'
 
 
 @njit(inline="always")
-def _stamp(text: Any, at: np.uint64) -> np.int64:
-    """The stamp that begins here, or -1. Unrolled, so there is no branch to mispredict."""
+def _digits(text: Any, at: np.uint64, count: int) -> np.int64:
+    """The number in `count` bytes, or -1. Unrolled, so there is no branch to mispredict."""
     number, worst = np.int64(0), np.uint8(0)
-    for place in range(_STAMP_DIGITS):
+    for place in range(count):
         digit = np.uint8(text[at + np.uint64(place)] - _ZERO)
-        number += np.int64(digit) * _PLACES[place]
+        number += np.int64(digit) * _PLACES[_STAMP_DIGITS - count + place]
         worst = digit if digit > worst else worst
     return number if worst < 10 else np.int64(-1)
+
+
+@njit(inline="always")
+def _date(text: Any, at: np.uint64) -> tuple[np.int64, bool]:
+    """The days from 1970 to the YYYY-MM-DD that begins here, and whether it is one."""
+    year, month = _digits(text, at, 4) - _FIRST_YEAR, _digits(text, at + np.uint64(5), 2)
+    day = _digits(text, at + np.uint64(8), 2)
+    valid = (text[at + np.uint64(4)] == _MINUS) & (text[at + np.uint64(7)] == _MINUS) & (day > 0)
+    valid &= (year >= 0) & (year < _YEARS) & (month > 0) & (month <= 12)
+    months = (12 * year + month - 1) * valid
+    days = _MONTH_STARTS[np.uint64(months)] + day - 1
+    return days, valid & (days < _MONTH_STARTS[np.uint64(months + 1)])
 
 
 _SIGNATURE = (
@@ -110,11 +127,15 @@ def parse(
                             recent[held, place] = word
                             recent_codes[held, place] = code
                         codes[held, row] = code
-                elif role == STAMP and at + np.uint64(_STAMP_DIGITS) >= stop:
+                elif role <= DATE and at + _WIDTHS[role] >= stop:
                     plain = False  # reading it whole would run past the end
+                elif role == DATE:
+                    times[row], plain = _date(text, at)
+                    at += _WIDTHS[DATE]
+                    byte = text[at]
                 elif role == STAMP:
-                    stamp = times[row] = _stamp(text, at)
-                    at += np.uint64(_STAMP_DIGITS)
+                    stamp = times[row] = _digits(text, at, _STAMP_DIGITS)
+                    at += _WIDTHS[STAMP]
                     byte = text[at]
                     plain = bool(stamp >= 0 and plausible_ms[0] <= stamp <= plausible_ms[1])
                 else:

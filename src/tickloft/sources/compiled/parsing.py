@@ -18,12 +18,14 @@ import polars as pl
 from tickloft.kernels.columns import as_column, as_rows
 from tickloft.kernels.order import Integers
 from tickloft.kernels.threads import THREADS
+from tickloft.loading import load
 
 # Loading Numba takes about as long as it then saves on this much text. Only one core can load it.
 PAYS_FROM_BYTES = THREADS * 300 * 10**6
 _SAMPLE_BYTES = 4096
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 _NOT_PLAIN = re.compile(rb'"|, |,,|\.\d{14}|[\x80-\xff]')
+_ISO_DATE = re.compile(rb"(19|20)\d\d-\d\d-\d\d")
 
 Types = Mapping[str, pl.DataType | type[pl.DataType] | None]
 
@@ -55,20 +57,26 @@ def expect(text_bytes: int) -> None:
 def load_kernel() -> ModuleType | None:
     """None where Numba is switched off, or has no folder in which to keep what it compiles."""
     try:
-        from tickloft.sources.compiled import kernel
+        kernel = load("tickloft.sources.compiled.kernel")
     except RuntimeError:
         return None
     return kernel if hasattr(kernel.parse, "py_func") else None
 
 
 def parse_block(block: bytes, types: Types, lines: int) -> pl.DataFrame | None:
-    """A row for each line. None if the text is not plain, or if Polars would be as quick."""
+    """A row for each line. None if the text is not plain, or if Polars would be as quick.
+
+    A Date that the first row does not write as YYYY-MM-DD is read as an Enum.
+    """
     numbers = sum(dtype == pl.Float64 for dtype in types.values())
     if 2 * numbers < len(types) or _NOT_PLAIN.search(block, 0, _SAMPLE_BYTES):
         return None
     if not (kernel := ready_kernel()):
         return None
     block = block if block.endswith(b"\n") else block + b"\n"
+    cells = dict(zip(types, block[: block.find(b"\n")].rstrip().split(b","), strict=False))
+    dates = (name for name, dtype in types.items() if dtype == pl.Date)
+    types = {**types, **{n: pl.Enum for n in dates if not _ISO_DATE.fullmatch(cells.get(n, b""))}}
     parsed = parse_pieces(kernel, block, np.array([0]), np.array([len(block)]), types, lines)
     return parsed[0] if parsed and len(parsed[0]) == lines else None
 
@@ -84,13 +92,15 @@ def parse_pieces(
 ) -> tuple[pl.DataFrame, Integers] | None:
     """The rows of each text[start:stop], and how many each has. None unless all are plain.
 
-    `types` has every column, with None for one to pass over. An Int64 is a stamp in milliseconds.
+    `types` has every column, with None for one to pass over. One column may be a Date, or an
+    Int64 of stamps in milliseconds.
     An Enum gets the categories that the text has, or is left as String if few cells repeat.
     Each piece must end in a line feed, and the loop does not check `most_rows`.
     """
     numeric = [name for name, dtype in types.items() if dtype == pl.Float64]
     textual = [name for name, dtype in types.items() if dtype in _TEXT_TYPES]
     places = {name: (kernel.STAMP, 0) for name, dtype in types.items() if dtype == pl.Int64}
+    places |= {name: (kernel.DATE, 0) for name, dtype in types.items() if dtype == pl.Date}
     places |= {name: (kernel.NUMBER, slot) for slot, name in enumerate(numeric)}
     places |= {name: (kernel.TEXT, slot) for slot, name in enumerate(textual)}
     roles, slots = np.array([places.get(name, (kernel.SKIP, 0)) for name in types]).T.copy()
@@ -110,6 +120,8 @@ def parse_pieces(
 
     def column(name: str) -> pl.Series:
         role, slot = places[name]
+        if role == kernel.DATE:
+            return as_column(name, times[:rows].astype(np.int32)).cast(pl.Date)
         if role != kernel.TEXT:
             return as_column(name, times[:rows] if role == kernel.STAMP else numbers[slot, :rows])
         texts = _texts(name, letters[slot], offsets[slot, : last_codes[slot] + 2])

@@ -111,8 +111,9 @@ class TableChunks:
             yield from map(self._spelt_out, islice(again, len(self._held), None))
 
     def _spelt_out(self, chunk: pl.DataFrame) -> pl.DataFrame:
-        """Planning needs the dates as text."""
-        coded = [cell(at) for at, dtype in self._types.items() if dtype == pl.Enum]
+        """Planning needs dates that are not yet read as text."""
+        dates = (cell(at) for at, dtype in self._types.items() if dtype in (pl.Date, pl.Enum))
+        coded = [name for name in dates if chunk[name].dtype == pl.Enum]
         return chunk.cast(dict.fromkeys(coded, pl.String)) if coded else chunk
 
     def consume(self) -> Iterator[pl.DataFrame]:
@@ -170,8 +171,10 @@ def open_rows(table: RawTable, options: ReadOptions, kind: Kind | None) -> Table
     pointed = said == "." if said else table.separator != ";"
     if not table.separator or not pointed:
         return TableChunks(table, where, types)
-    if not table.small and len(columns.times) == 1 and names_date(table.header[columns.times[0]]):
-        types[columns.times[0]] = pl.Enum([])  # so that each distinct date is read only once
+    if len(columns.times) == 1 and names_date(table.header[columns.times[0]]):
+        # Either may be left as text. Of an Enum, each distinct date is read only once.
+        patterned = options.date_format or options.before.get("date_format")
+        types[columns.times[0]] = pl.Enum([]) if patterned else pl.Date()
     numbers = [roles[role] for role in VALUES[columns.kind] if role in roles]
     rows = TableChunks(
         table, where, types | {at: pl.Float64() for at in numbers if at not in where}
@@ -287,6 +290,7 @@ def make_plan(
         if role in roles and not roles.keys().isdisjoint(PRICED[columns.kind]):
             check_one_listing(table, rows.survey(), roles, options, role)
     priced = next((roles[role] for role in PRICED[columns.kind] if role in roles), None)
+    is_spelt = table.separator or not written.dtype.is_temporal()
     return TablePlan(
         columns.kind,
         roles,
@@ -294,7 +298,7 @@ def make_plan(
         | {role: roles[role] for role in TRADE_MARKS if role in roles},
         types | {cell(at): pl.Float64() for at in counts},
         notation,
-        None if written.dtype.is_temporal() else notation.describe(first_value(written)),
+        notation.describe(first_value(written)) if is_spelt else None,
         mark,
         settle_divisor(table, first, priced, options, epoch=notation.is_epoch),
         symbols,

@@ -22,6 +22,7 @@ from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular import type_text
 from tickloft.sources.tabular.columns.markers import CANCELLED
 from tickloft.sources.tabular.columns.names import name_key, role_of
+from tickloft.sources.tabular.text.splitter import count_byte
 from tickloft.sources.tick_archive.layout import ArchiveDay
 
 _DAY_MS = 86_400_000
@@ -34,6 +35,7 @@ _TYPES: dict[str, type[pl.DataType]] = {
     **dict.fromkeys(NUMBERS, pl.Float64),
     **dict.fromkeys(FEW_VALUES, pl.Categorical),
 }
+_NO_TEXT = pl.Series(dtype=pl.Enum([]))
 
 Content = tuple[int, bytes]  # a member's index in its day, and its text
 Parsed = tuple[pl.DataFrame, Integers]  # some members' rows, and how many each has
@@ -137,7 +139,8 @@ def parse_compiled(kernel: ModuleType, columns: Columns, texts: Sequence[bytes])
 
 def parse_with_polars(columns: Columns, texts: Sequence[bytes]) -> Parsed | None:
     """The members' rows, with stamps in milliseconds. None unless every row is plain."""
-    types = {name: dtype for name, dtype in _TYPES.items() if name in columns.kept}
+    coded = [name for name in FEW_VALUES if name in columns.kept]
+    types = {n: dtype for n, dtype in _TYPES.items() if n in columns.kept and n not in coded}
     schema = {name: types.get(name, pl.String) for name in columns.names}
     # A row of zeros takes the place of each header, to show where each member begins.
     zeros = b",".join([b"0"] * len(schema)) + b"\n"
@@ -149,13 +152,14 @@ def parse_with_polars(columns: Columns, texts: Sequence[bytes]) -> Parsed | None
     if rows["time"].has_nulls():  # a blank line gives a row of nulls
         rows = rows.filter(pl.any_horizontal(pl.all().is_not_null()))
     # Polars fills a short row with nulls, so only the count of commas shows one.
-    commas = np.count_nonzero(np.frombuffer(text, np.uint8) == ord(","))
+    commas = count_byte(text, b",")
     if commas != len(rows) * (rows.width - 1) or rows["time"].has_nulls() or b'"' in text:
         return None
     is_header = rows["time"] == 0
     starts = is_header.arg_true().to_numpy()
     counts = np.diff(starts, append=len(rows)) - 1
-    rows = rows.select(columns.kept).filter(~is_header)
+    # Polars makes a Categorical from text in half the time that it takes while parsing.
+    rows = rows[columns.kept].with_columns(pl.col(coded).cast(pl.Categorical)).filter(~is_header)
     plain = len(starts) == len(texts) and rows["time"].is_between(*columns.plausible_ms).all()
     return (rows, counts) if plain and all(map(_has_plain_cells, rows.drop("time"))) else None
 
@@ -181,4 +185,5 @@ def _as_enum(column: pl.Series) -> pl.Series:
     codes, texts = distinct.to_physical().to_numpy(), distinct.cast(pl.String)
     places = np.zeros(codes.max(initial=0) + 1, np.uint32)
     places[codes] = np.arange(len(codes))
-    return texts.cast(pl.Enum(texts.sort())).gather(as_rows(places).gather(column.to_physical()))
+    by_code = texts.cast(pl.Enum(texts.sort()))[as_rows(places)] if len(texts) else _NO_TEXT
+    return by_code.gather(column.to_physical()).alias(column.name)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.errors import Answer, Call
+from tickloft.kernels.order import distinct
 from tickloft.market.schema import PRICES
 from tickloft.sources.feed import LINE, SOURCE, Feed
 from tickloft.sources.tabular.columns.markers import (
@@ -222,6 +223,8 @@ class Cleaner:
         self, chunk: pl.DataFrame, priceless: pl.Series | None, faults: list[Fault]
     ) -> dict[str, pl.Series]:
         column = written = chunk[cell(self._plan.roles["time"])]
+        if self._table.separator and column.dtype == pl.Date and self._plan.notation.unit:
+            column = written = column.cast(pl.String)  # earlier rows had numbers for dates
         with decoding(f"{self._table.names[0]}: the time"):
             if isinstance(column.dtype, pl.Enum):
                 stamps = read_stamps(column.dtype.categories, self._plan.notation)
@@ -273,8 +276,7 @@ class Cleaner:
             text = self._text(column)
             return text.replace("", None) if text.min() == "" else text
         column = column.cast(pl.Categorical)
-        distinct = column.unique().drop_nulls().cast(pl.String)
-        if not distinct.str.contains(r"^\s|\s$|^'|^$").any():
+        if not distinct(column).cast(pl.String).str.contains(r"^\s|\s$|^'|^$").any():
             return column
         text = self._undefused(column.cast(pl.String).str.strip_chars())
         if not self._table.is_export:  # an apostrophe keeps a spreadsheet from dropping zeros

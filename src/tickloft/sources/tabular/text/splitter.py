@@ -63,8 +63,9 @@ class Splitter:
         self._name, self._heading = name, heading
         self._text = {cell(index): pl.String() for index in range(heading.width)}
         self._wanted = {**self._text, **{cell(index): each for index, each in types.items()}}
-        # Only the compiled loop finds a column's distinct cells for less than it saves.
-        self._typed = {n: pl.String() if t == pl.Enum else t for n, t in self._wanted.items()}
+        # Only the compiled loop gains by reading dates as it splits them.
+        dates = (name for name, dtype in self._wanted.items() if dtype in (pl.Date, pl.Enum))
+        self._typed = self._wanted | dict.fromkeys(dates, pl.String())
         # A row may lack only trailing cells that do not matter. A shorter one may have been cut
         # off.
         known = [i for i, n in enumerate(heading.header) if role_of(n) not in (None, "vwap")]
@@ -148,15 +149,14 @@ class Splitter:
             block = stripped
         if not block:
             return pl.DataFrame(schema=self._text)
-        quoted = b'"' in block
+        rows = parse_block(block, self._wanted, count) if heading.separator == "," else None
+        quoted = rows is None and b'"' in block
         loosely = quoted and (
             heading.separator.encode() + b' "' in block or count_byte(block, b'"') % 2
         )
         if loosely or heading.separator == " ":
             return None
-        typed = self._typed != self._text
-        rows = parse_block(block, self._wanted, count) if heading.separator == "," else None
-        if rows is None and typed:
+        if rows is None and self._typed != self._text:
             rows = self._parse(block, self._typed, quoted)
         if rows is None:
             if heading.header_line and heading.header_line in block:
