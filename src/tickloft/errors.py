@@ -73,6 +73,8 @@ class TickloftError(Exception):
         self.example = example
         # Of the file that was asked about. One answer serves only files that have the same.
         self.header: str | None = None
+        # The choices that the file's own rows speak against, whatever other files were answered.
+        self.unlikely: list[Answer] = []
 
     @property
     def message(self) -> str:

@@ -266,3 +266,17 @@ def test_a_killed_recorder_is_shown_as_such_and_its_rows_are_backed_up(loft, tmp
     assert [one.state for one in loft.recorders()] == ["killed"]
     loft.backup(tmp_path / "backup")
     assert len(tickloft.open(tmp_path / "backup").ticks()) == 2
+
+
+def test_a_late_trade_does_not_reverse_those_that_came_before_it(loft):
+    with loft.recorder(calendar="24/7") as recorder:
+        recorder.ticks(trades(seconds(9, 9, 5), "A", [2.0, 3.0, 1.0]))
+    assert loft.ticks()["price"].to_list() == [1, 2, 3]
+
+
+def test_a_running_total_goes_on_from_batch_to_batch(loft):
+    with loft.recorder(calendar="24/7") as recorder:
+        for at, totals in (((0, 1), [10, 20]), ((2, 3), [30, 40])):
+            rows = trades(seconds(*at), "A", 1.0).drop("size")
+            recorder.ticks(rows.with_columns(cum_volume=pl.Series(totals)))
+    assert loft.ticks()["size"].to_list() == [10] * 4

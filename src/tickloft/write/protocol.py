@@ -24,12 +24,14 @@ from tickloft.write.identity.checks import (
 from tickloft.write.identity.keys import listing_conflicts
 from tickloft.write.rows.bar_staging import stage_bars
 from tickloft.write.rows.keyed import KeyedWrite
+from tickloft.write.rows.overlap import TOTAL
 from tickloft.write.rows.rebuilding import (
     fill_deleted_minutes,
     follow_changed_minutes,
     follow_new_labels,
     forget_imports,
 )
+from tickloft.write.rows.running_totals import join_stored_totals
 from tickloft.write.rows.ticks import TickWrite
 from tickloft.write.staging import MINUTES, Staged
 from tickloft.write.unit import Unit
@@ -87,6 +89,9 @@ def apply(pending: Transaction, unit: Unit, staged: Staged, mapper: Mapper = map
     if unit.shape == TICKS and unit.makes_bars:
         notes += follow_new_labels(pending, before, unit)
         fill_deleted_minutes(pending, before, unit)
+    if staged.stored and TOTAL in staged.extras.get(unit.shape.table, ()) and not options.fix:
+        # It may undo the staged edit, so the writer must count both.
+        staged.edits[TOTAL] = join_stored_totals(pending, unit)
     if unit.shape == MINUTES and staged.stored:
         follow_changed_minutes(pending, before, unit.spans)
     actions = unit.actions if staged.actions is None else staged.actions

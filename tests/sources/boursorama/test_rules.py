@@ -126,8 +126,9 @@ def test_american_lines_show_yesterday_until_their_session_reaches_the_site(loft
     assert points(loft, "ZZUS") == [(1.9, 200000), (1.8, 50000)]
 
 
-def test_a_count_that_restarts_shows_the_first_rows_to_be_old(loft, folder):
-    write_day(folder, DAY, {"1rPA": [("7(c)", 9000), ("7(c)", 9000), ("8", 10), ("9", 30)]})
+@pytest.mark.parametrize("old", [9000, 11])
+def test_a_count_that_restarts_shows_the_first_rows_to_be_old(loft, folder, old):
+    write_day(folder, DAY, {"1rPA": [("7(c)", old), ("7(c)", old), ("8", 10), ("9", 30)]})
     loft.import_files(folder)
     assert bars(loft, "1rPA") == [(8, 9, 8, 9, 30)]
 

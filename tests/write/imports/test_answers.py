@@ -163,3 +163,19 @@ def test_a_worker_asks_about_one_day_of_an_archive(loft, tmp_path):
     ((error, inputs),) = asked.value.report.questions
     loft.import_files(tar, only=inputs, **error.choices[0].options)
     assert loft.ticks()["price"].to_list() == [1, 7, 2, 8, 3, 9]
+
+
+def test_an_answer_yields_where_it_would_make_months_of_days(loft, file):
+    loft.import_files(file("A"), **DAY_FIRST)
+    british, american = file("B", "03/06/2024,5\n04/06/2024"), file("C", "06/03/2024,5\n06/04/2024")
+    with pytest.raises(ImportFailedError, match=r"C\.csv.*day or the month"):
+        loft.import_files(british, american)
+    assert loft.ls()["symbol"].to_list() == ["A", "B"]
+
+
+def test_a_decimal_mark_answers_for_no_other_symbol(loft, tmp_path):
+    for symbol, close in (("SAP", "1,234"), ("N225", "38,923")):
+        (tmp_path / f"{symbol}.csv").write_text(f'Date,Close\n2024-06-03,"{close}"\n')
+    loft.import_files(tmp_path / "SAP.csv", decimal=",")
+    with pytest.raises(ImportFailedError, match="group thousands"):
+        loft.import_files(tmp_path / "N225.csv")

@@ -93,7 +93,7 @@ class DayCleaner:
 
         leading = np.logical_and.accumulate(~shown | (board.volume == volume))
         then = board.volume[np.minimum(leading.sum(axis=0), rounds - 1), each]
-        restarts = ~leading[-1] & (then >= 0) & (then < np.abs(volume) / 2)
+        restarts = ~leading[-1] & (then >= 0) & (then < np.abs(volume))
         closed = opens == _CLOSED
         early = (board.stamp[first, each] < opens) & ~closed
         repeats = (price == ended[:, 0]) & (volume == ended[:, 1])

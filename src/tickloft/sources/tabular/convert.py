@@ -97,7 +97,7 @@ class TableConversion:
             zone_column=next(_extras_named(plan, ("timezone", "tz")), None),
         )
         self.timeline, self._dating = Timeline(self._reading), Dating(self._reading)
-        self._ties = TieOrder(next(_extras_named(plan, SERIAL_NAMES), None))
+        self._ties = TieOrder(next(_extras_named(plan, SERIAL_NAMES), None), bool(table.file_names))
         self._total: RunningTotal | None = None
         self.feed.only_actions = plan.roles.keys().isdisjoint((*PRICED[plan.kind], "open_interest"))
         self._reference = Reference(only_actions=self.feed.only_actions)
@@ -232,9 +232,7 @@ class TableConversion:
             kept.setdefault("running_volume", totals)
             remark(self.feed, "the volumes are running totals, so each row got its own part")
             if rows[self._total.name].null_count() > totals.null_count():
-                remark(
-                    self.feed, "where the totals do not show a row's own part, it was left empty"
-                )
+                remark(self.feed, "a row's part is left empty unless an earlier total shows it")
         if "volume" in rows and str(shape.interval) == "1mo":
             rows = rows.with_columns(pl.col("volume") * self.table.layout.monthly_lots)
         kept |= self._apply_share_factors(plan, rows, kept)

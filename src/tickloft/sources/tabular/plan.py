@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 import polars as pl
@@ -49,6 +49,7 @@ from tickloft.sources.tabular.table import (
 )
 from tickloft.sources.tabular.text.numbers import (
     hints_at_comma,
+    may_be_grouped,
     settle_mark,
     settle_types,
     settle_widths,
@@ -186,7 +187,8 @@ def open_rows(table: RawTable, options: ReadOptions, kind: Kind | None) -> Table
         or all(first[cell(at)].dtype == pl.String for at in numbers)
     ):
         return rows
-    if hints_at_comma(first, [cell(at) for at in columns.others if at not in columns.times]):
+    others = [cell(at) for at in columns.others if at not in columns.times]
+    if hints_at_comma(first, others) or (not said and may_be_grouped(table, first, roles)):
         rows.close()
         return TableChunks(table, where, types)
     return rows
@@ -262,8 +264,9 @@ def make_plan(
     ]
     values = [cell(roles[role]) for role in VALUES[columns.kind] if role in roles]
     loose = [cell(index) for index in spare if index != series]
+    suspect = cache(partial(may_be_grouped, table, first, roles))
     mark = options.decimal or settle_mark(
-        table, rows.survey(), values, loose, options.before.get("decimal")
+        table, rows.survey(), values, loose, options.before.get("decimal"), suspect
     )
     if table.separator:
         types = settle_types(rows.survey(), loose, mark)

@@ -196,7 +196,11 @@ def _converted(table: RawTable, options: ReadOptions, header: str | None) -> Tab
         earlier = options.answers.of_header(header)
         answer = earlier_answer(error.choices, earlier, joined=len(table.names) > 1)
         said = {name: value for name, value in given.items() if value}
-        if not answer or (answered := combined(answer.options, said)) == said:
+        if (
+            not answer
+            or answer in error.unlikely
+            or (answered := combined(answer.options, said)) == said
+        ):
             raise
         conversion = _converted(table, replace(options, **answered), header)
         conversion.feed.notes.append(

@@ -43,6 +43,7 @@ class RawTable:
     small: bool = True  # whether it may be held in memory
     separator: str | None = None  # None if the cells have types of their own
     padded: bool = False  # whether spaces follow the separators
+    shows_point: bool = False  # whether each file's first rows prove that a point is decimal
     symbols: list[str] | None = None  # each file's symbol, where the header names it
     unit: str = "row"
     facts: pl.DataFrame | None = None  # `SOURCE`, and what each file's name says of its instrument

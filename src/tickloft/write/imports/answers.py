@@ -48,7 +48,8 @@ class AnswerKeeper:
     """Keeps how an import's files were read, for those that were stored."""
 
     def __init__(self, reading: ReadOptions) -> None:
-        given = {name: getattr(reading, name) for name in OF_A_HEADER}
+        # Nothing in another symbol's 38,923 would show a decimal mark to be the wrong one.
+        given = {name: getattr(reading, name) for name in OF_A_HEADER if name != "decimal"}
         # Beside `symbol=`, a close named like a ticker picks one symbol out of a wide file.
         close = str((reading.columns or {}).get("close", ""))
         if reading.symbol and (close.isupper() or close.upper() == reading.symbol.upper()):

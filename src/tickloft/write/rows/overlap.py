@@ -12,8 +12,9 @@ from tickloft.write.options import WriteOptions
 from tickloft.write.rows.trade_ids import HAS_ID, ID, TRADE, VENUE, identified, without_foreign_ids
 from tickloft.write.staging import ROW_KEY, STAMP
 
+TOTAL = "running_volume"
 _NTH = "_nth"
-_TOTAL = "running_volume"
+_BARE_ID = "id"  # it may number the trades, or only an input's rows
 _POSITION = "_position"  # of an incoming row. A stored row has that of the one that it is.
 _PAIRED = pl.col(_POSITION).is_not_null()
 _ANY = pl.lit(True)
@@ -30,6 +31,8 @@ class Merge(NamedTuple):
     evidence: pl.DataFrame | None = None
     # SOURCE, symbol and time of first ticks that may be new, or may repeat the last stored ones.
     doubtful: pl.DataFrame | None = None
+    # The same of ticks that equal stored ones in all but a column `id`.
+    renumbered: pl.DataFrame | None = None
 
 
 def keep_both(
@@ -71,10 +74,12 @@ def add_missing(
     With `sets_levels`, rows are a book's: their order counts, and repeating the last does nothing.
     """
     incoming, stored = _numbered(incoming, stored)
-    if all(_TOTAL in rows and not rows[_TOTAL].has_nulls() for rows in (incoming, stored)):
+    if all(TOTAL in rows and not rows[TOTAL].has_nulls() for rows in (incoming, stored)):
         # A size that was worked out from running totals depends on where its input began.
-        values = [_TOTAL if name == "size" else name for name in values]
-    if incoming.select(*TRADE, *values).equals(stored.select(*TRADE, *values)):
+        values = [TOTAL if name == "size" else name for name in values]
+    numbered = not sets_levels and _BARE_ID in incoming and _BARE_ID in stored
+    compared = [*TRADE, *values, *[_BARE_ID] * numbered]
+    if incoming.select(compared).equals(stored.select(compared)):
         return Merge(incoming.clear(), stored.clear(), 0)
     stored = _paired_by_id(incoming, stored, values, options).with_columns(_by_id=_PAIRED)
     unknown = _unpaired(incoming, stored)
@@ -119,7 +124,13 @@ def add_missing(
             doubtful = first.filter(repeats).select(SOURCE, *ROW_KEY)
     dropped = stored.join(fresh, on=ROW_KEY, how="semi", maintain_order="left")
     written = _in_source_order(dropped, fresh, stamps.with_columns(_continues=continues))
-    return Merge(written, dropped, len(fresh), evidence, doubtful)
+    renumbered = None
+    if numbered and options.duplicates == "error":
+        partners = stored.filter(~pl.col("_by_id")).drop_nulls(_BARE_ID).select(_POSITION)
+        taken = unknown.drop_nulls(_BARE_ID).join(partners, _POSITION, "semi")
+        renumbered = taken.join(stored, [*ROW_KEY, _BARE_ID], "anti")
+        renumbered = renumbered.join(fresh, _POSITION, "anti").select(SOURCE, *ROW_KEY)
+    return Merge(written, dropped, len(fresh), evidence, doubtful, renumbered)
 
 
 def _numbered(incoming: pl.DataFrame, stored: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

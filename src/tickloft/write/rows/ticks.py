@@ -13,7 +13,8 @@ from tickloft.sources.feed import LINE, SOURCE
 from tickloft.store.state import State
 from tickloft.store.tables import FILE, ROW
 from tickloft.write.identity.keys import key_maker
-from tickloft.write.rows.overlap import Merge, add_missing, keep_both, replace_stored
+from tickloft.write.rows.overlap import TOTAL, Merge, add_missing, keep_both, replace_stored
+from tickloft.write.rows.running_totals import with_joined_totals
 from tickloft.write.rows.spool import IncomingRows, in_slabs
 from tickloft.write.rows.tick_bars import BarBuilder
 from tickloft.write.rows.trade_ids import (
@@ -53,6 +54,14 @@ _ONE_TRADE = [
     Answer("The earlier tick stands; drop the later", {"duplicates": "first"}),
 ]
 _TWO_TRADES = Answer("They are two trades; keep both", {"append": True})
+_MAY_REPEAT = (
+    "begin with some that equal the last stored ones, at {}, and have no id to tell whether they "
+    "are the same"
+)
+_RENUMBERED = (
+    "equal stored ones at {} in all but their id, which may number trades or only rows "
+    "(`columns=` can make it the trade_id)"
+)
 
 
 class TickWrite:
@@ -117,6 +126,8 @@ class TickWrite:
                 without_repeats(identified(incoming), self._shape.values, self._options.duplicates)
             ).drop(ID, VENUE)
             staged.skipped -= len(incoming)
+        if not self._keeps and incoming.schema.get(TOTAL) == pl.Float64:
+            incoming = with_joined_totals(self._state, self._unit, incoming)
         written = everything = incoming
         staged.stored, corrects = len(incoming), False
         stored = None
@@ -171,11 +182,12 @@ class TickWrite:
         )
         if merge.evidence is not None:
             self._evidence.append(merge.evidence)
-        if merge.doubtful is not None:
-            for source, key, time in merge.doubtful.unique(SOURCE, keep="first").rows():
+        for rows, doubt in ((merge.doubtful, _MAY_REPEAT), (merge.renumbered, _RENUMBERED)):
+            for source, key, time in (
+                () if rows is None else rows.unique(SOURCE, keep="first").rows()
+            ):
                 staged.failures[source] = ConflictError(
-                    f"{self._its_rows(source, key)} begin with some that equal the last stored "
-                    f"ones, at {time}, and have no id to tell whether they are the same",
+                    f"{self._its_rows(source, key)} {doubt.format(time)}",
                     choices=[_PAGES_OVERLAP, _ALL_NEW],
                 )
         return merge

@@ -155,3 +155,51 @@ def test_crsp_midpoints_and_splits(read):
         ("1", 12, 10, 11, 3),
     ]
     assert read.feed.actions.select("ex_date", "split").rows() == [(date(2024, 6, 6), 2)]
+
+
+@pytest.mark.parametrize("calendar", ["XNYS", None])
+@pytest.mark.parametrize("header", ["time,price,cum_volume", "time,close,cum_volume"])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [range(5), range(5, 12)],
+        [range(5, 12), range(5)],
+        [range(8), range(4, 12), range(4, 12)],
+        [range(3), range(11, 12), range(3, 11)],
+    ],
+)
+def test_a_total_goes_on_from_the_stored_one(loft, write, calendar, header, parts):
+    for part in parts:
+        lines = (f"2024-06-03T13:{30 + n}Z,60,{1000 * (n + 1)}\n" for n in part)
+        path = write(f"{header}\n{''.join(lines)}")
+        loft.import_files(path, calendar=calendar)
+    assert loft.bars(interval="1m")["volume"].to_list() == [1000] * 12
+    assert loft.import_files(path, calendar=calendar).version is None
+
+
+def test_polls_of_one_row_get_the_rise_within_their_day(loft, write):
+    polls = {"03T13:30": 100, "03T15:00": 900, "03T14:00": 300, "04T15:00": 950, "04T16:00": 990}
+    for at, total in polls.items():
+        loft.import_files(
+            write(f"time,price,cum_volume\n2024-06-{at}Z,60,{total}\n"), calendar="XNYS"
+        )
+    assert loft.ticks()["size"].to_list() == [100, 200, 600, None, 40]
+    assert loft.bars(interval="1d")["volume"][0] == 900
+
+
+@pytest.mark.parametrize("keep_ticks", [True, False])
+def test_a_session_in_two_files_of_one_import(loft, write, keep_ticks):
+    paths = [
+        write(
+            "time,symbol,price,cum_volume\n" + "".join(f"{T + n},A,1,{10 * n}\n" for n in part),
+            name,
+        )
+        for name, part in (("a.csv", range(1, 4)), ("b.csv", range(4, 7)))
+    ]
+    loft.import_files(*paths, keep_ticks=keep_ticks)
+    assert loft.bars(interval="1m")["volume"].to_list() == [60]
+
+
+def test_newest_first_ties_of_two_stamps(read):
+    rows = read("time,price\n" + "".join(f"{T + n // 2},{n + 1}\n" for n in (3, 2, 1, 0)))
+    assert rows.sort("time", maintain_order=True)["price"].to_list() == [1, 2, 3, 4]

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tests.sources.tabular.helpers import HEADER, daily, utc
-from tickloft import InputError, UsageError
+from tickloft import ImportFailedError, InputError, UsageError
 
 OHLC = ("open", "high", "low", "close")
 
@@ -172,3 +172,28 @@ def test_an_unknown_zone_is_a_bad_row(read):
 def test_trades_written_as_bars(read):
     lines = (f"2024-03-15T14:00:0{n}.{n}7Z,{n},{n},{n},{n},5\n" for n in range(1, 5))
     assert read(HEADER + "".join(lines)).select("price", "size").row(0) == (1, 5)
+
+
+@pytest.mark.parametrize(
+    ("stem", "rows"),
+    [
+        ("KO_5Y", daily(260, step=7)),
+        ("KO_30d", daily(29)),
+        ("KO_6m_1d", daily(180)),
+        ("KO_1wk", daily(3, step=7)),
+        ("KO_3mo", "2024-01-01,1,1,1,1,1\n2024-04-01,1,1,1,1,1\n2024-07-01,1,1,1,1,1\n"),
+    ],
+    ids=lambda each: each[:8],
+)
+def test_a_name_loses_the_step_or_the_span_of_its_rows(read, stem, rows):
+    assert read(HEADER + rows, f"{stem}.csv")["symbol"][0] == "KO"
+
+
+@pytest.mark.parametrize("stem", ["SOFR_30D", "SWAP_5Y", "SWAP_3m"])
+def test_any_other_length_in_a_name_may_be_a_term(loft, write, stem):
+    path = write(HEADER + daily(8), f"{stem}.csv")
+    with pytest.raises(ImportFailedError) as asked:
+        loft.import_files(path)
+    loft.import_files(path, **asked.value.choices[1].options)
+    loft.import_files(write(HEADER + daily(30), f"{stem}.csv"))
+    assert loft.bars()["symbol"].to_list() == [stem] * 30

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from tests.sources.tabular.helpers import HEADER, daily, utc
-from tickloft import InputError
+from tickloft import ImportFailedError, InputError
 from tickloft.sources.feed import Failure
 from tickloft.sources.tabular import ReadOptions, read_files
 
@@ -183,3 +183,23 @@ def test_the_lowest_integer_stays_one(loft):
     rows = pl.read_csv((HEADER + daily(2)).encode()).with_columns(ref=pl.Series([-(2**63), 5]))
     loft.write_bars(rows, symbol="KO")
     assert loft.bars()["ref"].to_list() == [-(2**63), 5]
+
+
+def test_equal_ticks_with_another_bare_id(loft, write):
+    def page(*rows):
+        return write("id,time,price\n" + "".join(f"{n},{1717425000 + at},60\n" for n, at in rows))
+
+    loft.import_files(page((1, 0), (2, 1)))
+    with pytest.raises(ImportFailedError, match="in all but their id") as asked:
+        loft.import_files(page((3, 1), (4, 2)))
+    loft.import_files(page((3, 1), (4, 2)), **asked.value.choices[1].options)
+    loft.import_files(page((3, 1), (4, 2), (5, 3)))
+    assert loft.ticks()["id"].to_list() == [1, 2, 3, 4, 5]
+
+
+def test_sizes_before_prices_with_no_header(loft, write):
+    path = write("1710374400,0.5,70000\n1710374403,0.1,70001\n1710374409,0.2,70002\n", "BTC.csv")
+    with pytest.raises(ImportFailedError, match="varies as sizes do") as asked:
+        loft.import_files(path)
+    loft.import_files(path, **asked.value.choices[0].options)
+    assert loft.ticks().select("price", "size").row(0) == (70000, 0.5)

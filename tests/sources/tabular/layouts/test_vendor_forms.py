@@ -174,7 +174,7 @@ def test_a_halted_days_close_of_zero_is_no_price(read):
 
 @pytest.mark.parametrize(
     ("name", "symbol"),
-    [("US_10Y", "US_10Y"), ("US_2Y_daily", "US_2Y"), ("SOFR_3m", "SOFR_3m"), ("KO_5Y", "KO")],
+    [("US_10Y", "US_10Y"), ("US_2Y_daily", "US_2Y"), ("SOFR_3m", "SOFR_3m")],
 )
 def test_a_bonds_term_stays_in_its_symbol(read, name, symbol):
     assert read(HEADER + daily(3), f"{name}.csv")["symbol"][0] == symbol

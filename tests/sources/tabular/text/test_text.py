@@ -235,8 +235,39 @@ def test_streamed_file_whose_bars_get_shorter(write, tiny_blocks):
         outcomes([path])
 
 
-def test_semicolons_under_a_european_header_have_a_decimal_comma(read):
-    assert read("Datum;Schluss\n03.04.2024;9,505\n")["close"][0] == 9.505
+@pytest.mark.parametrize(
+    ("text", "mark", "closes"),
+    [
+        ("Datum\tSchluss\n13.06.2024\t18.266\n14.06.2024\t18.002", ",", [18266, 18002]),
+        ("Datum,Schluss\n2024-06-13,1.089", ".", [1.089]),
+        ("Datum;Schluss\n14.03.2024;38,807", ".", [38807]),
+        ("Date,Close\n2024-06-13,995\n2024-06-14,1.005", ",", [995, 1005]),
+        ("Date,Close,Volume\n2024-06-13,10.150,850.300", ",", [10150]),
+    ],
+)
+def test_a_mark_that_may_group_thousands_is_a_question(read, text, mark, closes):
+    with pytest.raises(InputError, match="decimal or group thousands"):
+        read(text)
+    assert read(text, decimal=mark)["close"].to_list() == closes
+
+
+@pytest.mark.parametrize(
+    ("text", "closes"),
+    [
+        ("Date,Close,Volume\n2024-06-13,148.325,500\n2024-06-14,149,12000", [148.325, 149]),
+        ("Date,Close,Volume\n2024-06-13,148.325,0.512", [148.325]),
+        ("Datum,Schluss\n2024-06-13,1.089\n2024-06-14,1.09", [1.089, 1.09]),
+        ("Datum;Schluss;Volumen\n03.04.2024;9,505;12345", [9.505]),
+    ],
+)
+def test_ordinary_prices_of_three_decimals(read, text, closes):
+    assert read(text)["close"].to_list() == closes
+
+
+def test_one_of_many_files_may_group_thousands(write):
+    texts = {"A": "2024-06-13,60.25", "B": "2024-06-13,995\n2024-06-14,1.005"}
+    found = outcomes([write(f"Date,Close\n{texts[name]}\n", f"{name}.csv") for name in texts])
+    assert [isinstance(each, str) for each in found.values()] == [False, True]
 
 
 def test_a_proven_point_between_semicolons_is_kept(loft, write):

@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 import pytest
 
 from tests.sources.tabular.helpers import utc
-from tickloft import InputError
+from tickloft import ImportFailedError, InputError
 
 
 def test_a_column_names_the_zone(read):
@@ -109,3 +109,49 @@ def test_dots_alone_do_not_put_the_day_first(read, days):
 def test_a_count_from_midnight_is_no_epoch(read, since_midnight):
     with pytest.raises(InputError, match="is not a date"):
         read(f"time,price\n{since_midnight},1\n")
+
+
+def test_days_taken_for_months_under_a_european_header(read):
+    text = "Datum,Schluss\n6/3/2024,1\n6/4/2024,1\n6/5/2024,1\n7/1/2024,1\n"
+    with pytest.raises(InputError, match="day or the month"):
+        read(text)
+    assert read("Datum,Schluss\n3/6/2024,1\n4/6/2024,1\n1/7/2024,1\n")["time"][0] == date(
+        2024, 6, 3
+    )
+
+
+@pytest.mark.parametrize("clock", ["", " 00:00"])
+def test_two_digit_years_put_no_price_in_the_future(read, clock):
+    year = date.today().year - 99
+    days = [date(year, 12, 30), date(year, 12, 31), date(year + 1, 1, 2)]
+    lines = (f"{day:%m/%d/%y}{clock},1\n" for day in days)
+    assert read("Date,Close\n" + "".join(lines))["time"].to_list() == days
+
+
+def test_two_digit_years_that_run_past_the_present_one(read):
+    year = date.today().year
+    lines = (f"1/13/{each % 100:02},1\n" for each in range(year - 1, year + 3))
+    with pytest.raises(InputError, match="four digits"):
+        read("Date,Close\n" + "".join(lines))
+
+
+@pytest.mark.parametrize(("second", "interval"), [("06-10", "1w"), ("07-01", "1mo")])
+def test_two_long_bars_meet_a_daily_series(loft, write, second, interval):
+    loft.import_files(write("Date,Close\n2024-06-03,1\n2024-06-04,2\n"))
+    with pytest.raises(ImportFailedError) as asked:
+        loft.import_files(write(f"Date,Close\n2024-06-03,5\n2024-{second},6\n"))
+    assert [each.options["interval"] for each in asked.value.choices] == ["1d", interval]
+
+
+def test_histdata_that_follows_summer_time(loft, write):
+    def hour(start):
+        lines = (f"{start}{minute:02}00;1.1;1.2;1.0;1.1;0\n" for minute in range(60))
+        return write("".join(lines), f"DAT_ASCII_EURUSD_M1_{start[:6]}.csv")
+
+    loft.import_files(hour("20240105 16"))
+    with pytest.raises(ImportFailedError, match="after the week's close") as asked:
+        loft.import_files(hour("20240607 16"))
+    loft.import_files(hour("20240607 16"), **asked.value.choices[0].options)
+    loft.import_files(hour("20240702 10"))
+    starts = [utc(2024, 1, 5, 21), utc(2024, 6, 7, 20), utc(2024, 7, 2, 14)]
+    assert loft.bars(interval="1m")["time"][::60].to_list() == starts

@@ -44,6 +44,7 @@ from tickloft.sources.tabular.times.stamps import (
     add_clock,
     as_dates,
     as_nanoseconds,
+    in_the_past,
     read_stamps,
 )
 
@@ -77,6 +78,7 @@ class Cleaner:
         self._named_utc = re.search("(?i)utc|gmt", table.header[plan.roles["time"]]) is not None
         self._overridden: set[str] = set()  # the table's own symbols, where an option gives one
         self._bad_rows, self._first_bad = 0, ""
+        self._last_day = pl.Series(dtype=pl.Date)  # of the chunk before, if years have two digits
         self.keeps_signs = False  # chunks have `SIGNED_SIZE` from the first with a sign on
         feed.notes += plan.notes
         self._distributions = None
@@ -233,6 +235,8 @@ class Cleaner:
                 written = column.cast(pl.String) if stamps.wall.has_nulls() else column
             else:
                 stamps = read_stamps(column, self._plan.notation)
+            if "%y" in (self._plan.date_format or "") and not self._only_actions:
+                stamps = self._of_one_century(in_the_past(stamps))
             if "clock" in self._plan.roles:
                 clock = chunk[cell(self._plan.roles["clock"])]
                 stamps = add_clock(stamps, clock)
@@ -249,6 +253,17 @@ class Cleaner:
         if utc is None and self._named_utc:
             utc = as_nanoseconds(stamps.wall)
         return {WALL: stamps.wall} if utc is None else {WALL: stamps.wall, UTC: utc}
+
+    def _of_one_century(self, stamps: Stamps) -> Stamps:
+        """Refuse two-digit years that run on past the present one, and so would be torn apart."""
+        days = self._last_day.append(as_dates(stamps.wall).drop_nulls())
+        self._last_day = days.tail(1)
+        if (days.dt.year().diff().abs() >= 99).any():
+            raise self._table.error(
+                "its two-digit years run on past the present one, so their century is not known; "
+                "write them with four digits"
+            )
+        return stamps
 
     def _symbol(self, chunk: pl.DataFrame) -> pl.Series:
         if self._plan.symbols is None:
@@ -346,6 +361,8 @@ class Cleaner:
             )
         elif "size" in rows:
             odd = (pl.col("size") / pl.col("price")).is_between(1, 1.02)  # a bid and an ask
+            if self._table.layout.name == "no header":
+                self._check_price_first(rows)
         else:
             return
         if rows.group_by(SOURCE).agg(odd=odd.mean() > 0.5)["odd"].any():
@@ -353,6 +370,19 @@ class Cleaner:
                 f"it has no header, and its values do not look like {', '.join(self._table.header)}"
                 "; give the columns' positions",
                 example=Call({"columns": {"time": 1, "close": 2}}),
+            )
+
+    def _check_price_first(self, rows: pl.DataFrame) -> None:
+        """Sizes jump from one trade to the next, and prices do not."""
+        price, size = (pl.col(name).abs().log().diff().abs() for name in ("price", "size"))
+        jumps = rows.group_by(SOURCE).agg(odd=((price > size) & (price > 0.1)).mean() > 0.25)
+        if jumps["odd"].any():
+            raise self._table.error(
+                "it has no header, and its second column varies as sizes do",
+                choices=[
+                    Answer(f"It has time, {a} and {b}", {"columns": {"time": 1, a: 2, b: 3}})
+                    for a, b in (("size", "price"), ("price", "size"))
+                ],
             )
 
     def _check(self, rows: pl.DataFrame, faults: list[Fault]) -> pl.Series | None:

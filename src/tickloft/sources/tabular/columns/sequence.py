@@ -26,8 +26,13 @@ from tickloft.sources.tabular.times.stamps import as_nanoseconds
 SERIAL_NAMES = ("id", "tradeid", "tid", "aggtradeid", "seq", "sequence", "sequencenumber")
 
 
-def runs_backwards(times: pl.Series, symbols: pl.Series | None, serials: pl.Series | None) -> bool:
-    """Whether ticks that share a stamp are listed newest first: stamps fall, and none rises."""
+def runs_backwards(
+    times: pl.Series, symbols: pl.Series | None, serials: pl.Series | None, listed: bool = True
+) -> bool:
+    """Whether ticks that share a stamp are listed newest first: stamps fall, and none rises.
+
+    `listed` is false for a program's frame, whose rows may be in no order at all.
+    """
     if times.is_sorted():
         return False
     steps = np.diff(times.to_physical().to_numpy())
@@ -44,16 +49,16 @@ def runs_backwards(times: pl.Series, symbols: pl.Series | None, serials: pl.Seri
         ties=(step == 0).sum(),
         trend=serial_step.filter(step == 0).sign().sum(),
     ).row(0)
-    # A step back or two may be late reports in a list that is otherwise in order.
-    by_stamps = falls > 2 or (falls == 2 and ties > 1)
+    # In a frame, a step back or two may be late reports.
+    by_stamps = listed or falls > 2 or (falls == 2 and ties > 1)
     return bool(falls and not rises and (serial_trend < 0 if serial_trend else by_stamps))
 
 
 class TieOrder:
     """Reverses files that list their newest tick first, so that ties are in their true order."""
 
-    def __init__(self, serial: str | None) -> None:
-        self._serial = serial
+    def __init__(self, serial: str | None, listed: bool) -> None:
+        self._serial, self._listed = serial, listed
         self.backwards: set[int] = set()
 
     def unfinished_tail(self, rows: pl.DataFrame) -> int:
@@ -69,7 +74,9 @@ class TieOrder:
         parts = {source: rows[part] for source, part in files_of(rows)}
         for source, part in parts.items():
             serials = part[self._serial] if self._serial else None
-            if source in self.backwards or runs_backwards(part["time"], part["symbol"], serials):
+            if source in self.backwards or runs_backwards(
+                part["time"], part["symbol"], serials, self._listed
+            ):
                 self.backwards.add(source)
                 parts[source] = part.reverse()
         return pl.concat(parts.values()) if self.backwards & parts.keys() else rows

@@ -42,6 +42,9 @@ _LENGTH = re.compile(
     r"\d{1,4} ?(?:[smhdwy]|[HDWY]|min|mins|Min|sec|hr|hour|day|wk|week|mo|month|yr|yil|years?)"
     r"|(?i:\d{1,4}[ -]?(?:min|mins|minutes?|hours?|days?|secs?))|D1|W1|MN1"
 )
+# An interval, the length of a history, or the term of a rate.
+_TERM = re.compile(r"(?i)(\d+)(d|days?|w|wk|week|m|mo|month|y|yr|yil|years?)")
+_DAYS_IN = {"d": 1, "w": 7, "m": 30, "y": 365}
 # Intervals within a day, or else contracts: CL_5 is the fifth, and CL_H4 that of March 2024.
 _INTRADAY = re.compile(r"5|10|15|30|60|120|240|M([1-6]|1[025]|[23]0)|H([1-468]|12)|first|second")
 _OPTION = re.compile(r"(?i)[ _-](c|p|call|put)[ _-]?\d|\d[ _-]?(c|p|ce|pe|call|put)(?![a-z])")
@@ -92,6 +95,9 @@ class Name(NamedTuple):
     if_daily: str | None = None  # the symbol of daily rows, where it is a longer one
     period: str | None = None  # a lone day, month or year that was taken off
     of_future: bool = False  # whether that follows the root of a future
+    terms: tuple[
+        tuple[str, int], ...
+    ] = ()  # words such as 30D that were taken off, with their days
 
 
 def symbol_in(file_name: str, layout: Layout) -> str | None:
@@ -126,6 +132,11 @@ def read_name(file_name: str, layout: Layout) -> Name:
         longer + layout.suffix if longer and longer != symbol else None,
         dates[0] if lone else None,
         lone and len(dates[0]) > 4 and re.fullmatch(_ROOT, symbol.upper()) is not None,
+        tuple(
+            (word, int(term[1]) * _DAYS_IN[term[2][0].lower()])
+            for word in words
+            if (term := _TERM.fullmatch(word)) and word not in symbol
+        ),
     )
 
 

@@ -101,7 +101,7 @@ _HISTDATA = Layout(
     "histdata",
     stem=r"(?:DAT|HISTDATA_COM)_[A-Z]+_.*",
     naming=r"(?:DAT|HISTDATA_COM)_[A-Z]+_(?P<symbol>[A-Z0-9]+)_(?:(?P<period>M1)|T).*",
-    zone="-05:00",
+    claimed_zone="-05:00",
     decimal=".",
     vendor="histdata",
 )

@@ -52,6 +52,7 @@ class Layout:
     unnamed_last: str | None = None  # a column that rows have and the header may lack
 
     zone: str | None = None
+    claimed_zone: str | None = None  # the vendor's word, which holds while rows fit the FX week
     calendar: str | None = None
     interval: str | None = None
     # Which end of a daily or longer bar its stamp marks. "start" holds for intraday bars too.

@@ -32,6 +32,7 @@ from tickloft.sources.tabular.text.heading import (
     outer_rows,
     split_line,
 )
+from tickloft.sources.tabular.text.numbers import shows_point
 from tickloft.sources.tabular.text.splitter import Part, Splitter, check_lines, count_byte
 
 BLOCK_BYTES = 24 << 20
@@ -109,6 +110,7 @@ class Text:
             small=self.item.whole,
             separator=heading.separator,
             padded=heading.padded,
+            shows_point=all(shows_point(item.head, start) for item, start, _ in parts),
             symbols=[symbol or "" for _, _, symbol in parts] if heading.symbol else None,
             unit=self.item.unit,
             preamble=self.item.head[: heading.start],

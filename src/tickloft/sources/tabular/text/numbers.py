@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import cast
 
 import polars as pl
 
 from tickloft.errors import Answer
+from tickloft.market.schema import PRICES
 from tickloft.sources.feed import LINE, SOURCE
 from tickloft.sources.tabular.columns.names import implies_day_first, role_of
-from tickloft.sources.tabular.table import RawTable, alike, show
+from tickloft.sources.tabular.table import RawTable, alike, cell, show
 
 _MISSING = ["", "null", "nan", "n/a", "na", "#n/a", "#na", "none", "<na>", "nat", r"\n", "."]
 _MISSING += ["-", "--", "\u2013", "\u2014", "#n/a n/a"]
@@ -23,6 +24,7 @@ _SPACE = r"\s'\u2019"
 _GROUPED = rf"[1-9][0-9]{{0,2}}(?:[,{_SPACE}][0-9]{{2,3}})*[,{_SPACE}][0-9]{{3}}"
 _TRUTHS = {text: text[0] in "tT" for text in ("true", "True", "TRUE", "false", "False", "FALSE")}
 _EARLY_LINES = 200
+_SURE_POINT = re.compile(rb'(?<![^\s,;|"])[-$]?(\d+\.(\d\d?|\d{4,})|(0|\d{4,})\.\d{3})(?=[\s,;|"])')
 
 
 def is_missing(column: pl.Series) -> pl.Series:
@@ -131,8 +133,12 @@ def settle_mark(
     values: Sequence[str],
     others: Sequence[str],
     before: str | None = None,
+    suspect: Callable[[], bool] = bool,
 ) -> str:
-    """The decimal mark of the first unambiguous numbers, else that of the series' earlier files."""
+    """The decimal mark of the first unambiguous numbers, else that of the series' earlier files.
+
+    `suspect` says whether the numbers look as if their points group thousands.
+    """
     marks: dict[int, str] = {}
     doubts: dict[int, tuple[int, str]] = {}
     for chunk in chunks:
@@ -146,6 +152,12 @@ def settle_mark(
         marks = _votes(chunk, others, False) | marks
         if len(marks) == len(table.names):
             break
+        if table.separator == ";" and any(map(implies_day_first, table.header)):
+            # A file that writes 12345 does not group thousands, so its comma is decimal.
+            plain = pl.any_horizontal(pl.col(texts).str.contains(r"^\d{4,}$"))
+            commas = pl.any_horizontal(pl.col(texts).str.contains(",", literal=True))
+            files = chunk.group_by(SOURCE).agg(shown=plain.any() & commas.any())
+            marks = dict.fromkeys(files.filter("shown")[SOURCE], ",") | marks
         for name in texts:
             marked = chunk.filter(pl.col(name).str.contains(r"\d[.,]\d"))
             for source, line, text in (
@@ -156,7 +168,7 @@ def settle_mark(
     if before:
         return alike(marks.get(source, before) for source in range(len(table.names)))
     for source, (line, text) in doubts.items():
-        if not (mark := marks.get(source) or _customary_mark(table, text)):
+        if not (mark := marks.get(source) or _customary_mark(table, text, suspect)):
             raise table.error(
                 f"in {show(text.strip())} the mark may be decimal or group thousands, and no other "
                 "number tells",
@@ -170,15 +182,46 @@ def settle_mark(
     return alike(marks.values()) if marks else "."
 
 
-def _customary_mark(table: RawTable, text: str) -> str | None:
-    """The decimal mark that a file's layout, separator and language give a number like `text`."""
-    # The languages that put the day first also write decimal commas.
-    european = table.separator == ";", any(map(implies_day_first, table.header))
+def _customary_mark(table: RawTable, text: str, suspect: Callable[[], bool]) -> str | None:
+    """A point, if nothing speaks for a decimal comma in a number like `text`."""
     if "," not in text:
-        return "." if table.layout.decimal or not any(european) else None
-    if any(role_of(name) and re.search("[\u3040-\ud7af]", name) for name in table.header):
-        return "."  # only China, Japan and Korea surely group thousands with a comma
-    return "," if all(european) else None
+        return "." if table.layout.decimal or not (_is_european(table) or suspect()) else None
+    # Only China, Japan and Korea surely group thousands with a comma.
+    eastern = any(role_of(name) and re.search("[\u3040-\ud7af]", name) for name in table.header)
+    return "." if eastern else None
+
+
+def _is_european(table: RawTable) -> bool:
+    """The languages that put the day first also write decimal commas."""
+    return table.separator == ";" or any(map(implies_day_first, table.header))
+
+
+def shows_point(text: bytes, start: int) -> bool:
+    """Whether a cell in the first rows, from `start` on, can only have a decimal point."""
+    return _SURE_POINT.search(text, start, start + 2000) is not None
+
+
+def may_be_grouped(table: RawTable, first: pl.DataFrame, roles: Mapping[str, int]) -> bool:
+    """Whether anything suggests that a file's 1.005 is a thousand and five."""
+    if table.shows_point or table.layout.decimal:
+        return False
+    if _is_european(table):
+        return True
+    signs, columns = [pl.lit(False)], [first[SOURCE]]
+    for role in roles.keys() & {*PRICES, "price", "bid", "ask", "volume", "size"}:
+        columns.append(read_numbers(first[cell(roles[role])], ".")[0].alias(role))
+        number = pl.col(role)
+        fraction = number != number.floor()
+        if role in ("volume", "size"):
+            thousandths = ((number * 1000).round(6) % 1 == 0) & (number >= 1) & (number < 1000)
+            signs.append(fraction.any() & (thousandths | ~fraction).all())
+        else:  # 995 beside 1.005
+            signs.append(
+                (number.filter(~fraction).max() > 10 * number.filter(fraction).min())
+                & (number.min() >= 1)
+            )
+    files = pl.DataFrame(columns).group_by(SOURCE).agg(sign=pl.any_horizontal(signs))
+    return bool(files["sign"].any())
 
 
 def settle_types(

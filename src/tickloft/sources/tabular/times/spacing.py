@@ -32,6 +32,7 @@ FEW_STAMPS = 5  # a file with no more may hold corrections to a finer series
 _OFFERED = tuple(
     map(Interval.parse, ("1s", "1m", "5m", "15m", "30m", "1h", "4h", "1d", "1w", "1mo"))
 )
+_LONG = tuple(map(Interval.parse, ("1w", "1mo", "3mo", "12mo")))
 
 
 class _Stamps(NamedTuple):
@@ -206,6 +207,11 @@ class Spacing:
         fitting = set(filter(file.fit, stored or beside))
         if shown == DAY and not (stored and self._may_be_intraday(rows, file)):
             fitting = {interval for interval in fitting if not interval.intraday}
+        if shown is None and DAY in fitting and file.usual_step < np.inf:
+            # Two Mondays may be corrections to stored days, or two weeks if their prices moved.
+            own = rows[file.rows]
+            if not ("high" in own and "low" in own and own["high"].equals(own["low"])):
+                fitting |= set(list(filter(file.fit, _LONG))[-1:])
         if shown is None or (shown == DAY and DAY not in fitting and fitting):
             return fitting
         # 13:30 and 13:35 may be five-minute bars, or corrections to two stored minutes.

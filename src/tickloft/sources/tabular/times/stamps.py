@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import cast
 
+import numpy as np
 import polars as pl
 
-from tickloft.errors import Answer
+from tickloft.errors import Answer, InputError
 from tickloft.market.intervals import DAY_NS, SECOND_NS
 from tickloft.sources.feed import LINE, SOURCE
 from tickloft.sources.tabular.containers.filenames import symbol_in
@@ -155,10 +156,16 @@ def settle_notation(
     doubtful = pl.max_horizontal("a", "b").max().over(SOURCE) <= 12
     found: list[Notation] = []
     proven: dict[str | None, Order | None] = {}  # by symbol
-    for file in pl.concat(pairs).sort(doubtful, SOURCE, LINE).partition_by(SOURCE):
+    files = pl.concat(pairs).sort(doubtful, SOURCE, LINE).partition_by(SOURCE)
+    for file in files:
         file_name = table.file_names[file[SOURCE][0]] if table.file_names else ""
         owner = symbol or symbol_in(file_name, table.layout)
-        found.append(_settle_order(table, file, proven.get(owner, hint), foreign=foreign))
+        try:
+            found.append(_settle_order(table, file, proven.get(owner, hint), foreign=foreign))
+        except InputError as error:
+            unlikely = tuple(filter(None, map(_scattering, files)))
+            error.unlikely = [c for c in error.choices if c.options["date_format"][:2] in unlikely]
+            raise
         if owner and found[-1].proven:
             proven[owner] = found[-1].order
     alike(found or [None])
@@ -183,6 +190,16 @@ def _day_month_pairs(chunk: pl.DataFrame, name: str) -> pl.DataFrame:
         .with_columns(pl.col("a", "b", "y").cast(pl.Int32, strict=False))
         .drop_nulls()
     )
+
+
+def _scattering(dates: pl.DataFrame) -> str | None:
+    """%d or %m, if with that first the dates lie further apart, as days taken for months do."""
+    first, second, year = (dates[name].to_numpy() for name in "aby")
+    by_day, by_month = (
+        np.abs(np.diff(372 * year + 31 * month + day)).sum()
+        for day, month in ((first, second), (second, first))
+    )
+    return None if by_day == by_month else "%d" if by_day > by_month else "%m"
 
 
 def _settle_order(
@@ -220,11 +237,10 @@ def _settle_order(
         for order, days, months in (("dmy", first, second), ("mdy", second, first)):
             if (days == 1).all() and len(set(months)) == 12:
                 return Notation(order=cast(Order, order))
-    # A spreadsheet set up for the US writes 01/02 and 01/03 for two days, under any header.
-    one_day_of_each_month = len(set(first)) == 1 < len(set(second))
     # No country writes the month first with dots, but a lone date may have been typed so.
     day_first_locale = foreign or (mark == "." and (len(dates) > 1 or table.separator == ";"))
-    if hint or (first == second).all() or (day_first_locale and not one_day_of_each_month):
+    # A spreadsheet set up for the US writes the month first under any header.
+    if hint or (first == second).all() or (day_first_locale and _scattering(dates) != "%d"):
         return Notation(order=hint or "dmy")
     raise table.error(
         f"dates such as {example} may have the day or the month first", line, [day, month]
@@ -304,6 +320,19 @@ def read_stamps(column: pl.Series, notation: Notation) -> Stamps:
     elif notation.pattern:
         return _read_pattern(text.str.strip_chars(), notation.pattern)
     return _read_text(text, notation.order)
+
+
+def in_the_past(stamps: Stamps) -> Stamps:
+    """Prices' stamps with two-digit years. Only a month that is under way may end after today."""
+    days = as_dates(stamps.wall)
+    ahead = days > datetime.now(UTC).date() + timedelta(31)
+    if not ahead.any():
+        return stamps
+    back = (days - days.dt.offset_by("-100y")).dt.total_days() * ahead
+    if stamps.wall.dtype == pl.Date:
+        return Stamps((days.to_physical() - back).cast(pl.Date))
+    back *= DAY_NS
+    return Stamps(stamps.wall - back, None if stamps.utc is None else stamps.utc - back)
 
 
 def add_clock(days: Stamps, clock: pl.Series) -> Stamps:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from tickloft.market.calendars import Calendar
-from tickloft.market.intervals import DAY_NS, MINUTE_NS, Interval
+from tickloft.market.intervals import DAY_NS, HOUR_NS, MINUTE_NS, Interval
 from tickloft.market.schema import Shape
 from tickloft.sources.feed import SOURCE
 from tickloft.sources.tabular.table import UTC, WALL
@@ -31,7 +31,7 @@ from tickloft.sources.tabular.times.questions import (
 from tickloft.sources.tabular.times.reading import Positions, Reading
 from tickloft.sources.tabular.times.repeated_hour import LATER, clock_text, place_by_order
 from tickloft.sources.tabular.times.stamps import as_nanoseconds
-from tickloft.sources.tabular.times.zones import to_utc
+from tickloft.sources.tabular.times.zones import to_utc, to_wall
 
 # Takes rows, a mask of the bad ones and a function for the cause. Fails, or gives the good rows.
 Reject = Callable[[pl.DataFrame, pl.Series, Callable[[int], str]], pl.DataFrame]
@@ -45,7 +45,7 @@ class Timeline:
         self._reading, self._tests = reading, SessionTests(reading, None)
         self._nights_of: set[Calendar] = set()  # the markets whose nights are dated by session
         self._auctions_of: set[Calendar] = set()  # the markets whose auctions have their own bars
-        self._at_end = False
+        self._at_end = self._zone_claimed = False
         self.zones_used = reading.zones_used
 
     @property
@@ -82,6 +82,8 @@ class Timeline:
         tested = rows.height and not reading.table.is_export
         if tested:
             reading.recall(rows, shape)
+        if layout.claimed_zone and not reading.zone:
+            reading.zone, self._zone_claimed = layout.claimed_zone, True
         if tested and not shape.dated and rows[WALL].dtype != pl.Date:
             if length and not (length % MINUTE_NS or reading.stamped):
                 self._settle_last_seconds(rows[WALL])
@@ -177,6 +179,8 @@ class Timeline:
         if rows.height and (UTC not in rows or rows[UTC].has_nulls()):
             rows = self._localised(rows, shape, reject)
         instants = rows[UTC] if UTC in rows else as_nanoseconds(rows[WALL])
+        if self._zone_claimed:
+            self._check_weekly_close(instants)
         if shape.interval and self._at_end:
             starts = bar_starts(instants, rows, shape.interval.nanoseconds)
             if self.has_auctions and len(rows):
@@ -188,6 +192,22 @@ class Timeline:
         if shape.unit_ns > 1:
             instants //= shape.unit_ns
         return rows.hstack([instants.cast(shape.time_type).alias("time")])
+
+    def _check_weekly_close(self, instants: pl.Series) -> None:
+        """A clock that follows summer time, read as a fixed one, trades on after Friday's close."""
+        fixed, moving = str(self._reading.zone), "America/New_York"
+        hours = (instants // HOUR_NS).unique() * HOUR_NS
+        as_fixed, as_moving = (
+            to_wall(hours, zone).cast(pl.Datetime("ns")) for zone in (moving, fixed)
+        )
+        if (
+            (as_fixed.dt.weekday() == 5) & (as_fixed.dt.hour() == 17) & (as_moving.dt.hour() == 16)
+        ).any():
+            raise DoubtError(
+                f"its vendor states the zone {fixed}, but it would then trade after the week's "
+                "close in summer, at 17:00 in New York",
+                choices=zone_answers(moving, fixed),
+            )
 
     def _localised(self, rows: pl.DataFrame, shape: Shape, reject: Reject) -> pl.DataFrame:
         wall = as_nanoseconds(rows[WALL])
