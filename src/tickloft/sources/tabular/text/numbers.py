@@ -10,7 +10,6 @@ from typing import cast
 import polars as pl
 
 from tickloft.errors import Answer
-from tickloft.market.schema import PRICES
 from tickloft.sources.feed import LINE, SOURCE
 from tickloft.sources.tabular.columns.names import implies_day_first, role_of
 from tickloft.sources.tabular.table import RawTable, alike, cell, show
@@ -207,21 +206,25 @@ def may_be_grouped(table: RawTable, first: pl.DataFrame, roles: Mapping[str, int
         return False
     if _is_european(table):
         return True
-    signs, columns = [pl.lit(False)], [first[SOURCE]]
-    for role in roles.keys() & {*PRICES, "price", "bid", "ask", "volume", "size"}:
-        columns.append(read_numbers(first[cell(roles[role])], ".")[0].alias(role))
-        number = pl.col(role)
-        fraction = number != number.floor()
-        if role in ("volume", "size"):
-            thousandths = ((number * 1000).round(6) % 1 == 0) & (number >= 1) & (number < 1000)
-            signs.append(fraction.any() & (thousandths | ~fraction).all())
-        else:  # 995 beside 1.005
-            signs.append(
-                (number.filter(~fraction).max() > 10 * number.filter(fraction).min())
-                & (number.min() >= 1)
-            )
-    files = pl.DataFrame(columns).group_by(SOURCE).agg(sign=pl.any_horizontal(signs))
-    return bool(files["sign"].any())
+    number = pl.col("number")
+    fraction = number != number.floor()
+    thousandths = ((number * 1000).round(6) % 1 == 0) & number.is_between(1, 1000)
+    # A whole price far above one with a fraction, as 995 is beside 1.005, or a volume of 850.300.
+    of_prices = number.filter(~fraction).max() > 10 * number.filter(fraction).min()
+    of_volumes = fraction.any() & (thousandths | ~fraction).all()
+    for names, quick_test, sign in (
+        (
+            ("close", "price", "bid"),
+            number.max() > 10 * number.min(),
+            of_prices & (number.min() >= 1),
+        ),
+        (("volume", "size"), fraction.any(), of_volumes),
+    ):
+        for at in [roles[name] for name in names if name in roles][:1]:
+            rows = first.select(SOURCE, number=read_numbers(first[cell(at)], ".")[0])
+            if rows.select(quick_test).item() and rows.group_by(SOURCE).agg(sign)["number"].any():
+                return True
+    return False
 
 
 def settle_types(
