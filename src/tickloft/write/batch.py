@@ -62,6 +62,8 @@ class Batch:
         keys = Recogniser(state, self.shape, feed.current_tickers or self._current_tickers)
 
         def numbered(rows: pl.DataFrame) -> pl.DataFrame:
+            if not offset and rows[SOURCE].dtype == pl.UInt32:
+                return rows
             # Not `with_columns`, whose query would queue behind the threads that are parsing.
             sources = as_rows(rows[SOURCE].to_numpy().astype("uint32") + offset).alias(SOURCE)
             return rows.clone().replace_column(rows.get_column_index(SOURCE), sources)
