@@ -36,6 +36,7 @@ from tickloft.read.scan.memory import (
     fits_in_memory,
     frame_bytes,
     require_room_for,
+    return_freed_memory,
     reuse_freed_memory,
 )
 from tickloft.read.scan.projection import Projection, Projections
@@ -288,6 +289,7 @@ class StoredRows:
         if not piece.to_make:
             return piece
         make_copies(piece.segment, self.instruments)
+        return_freed_memory()
         copy, added = find_copy(piece.segment, piece.to_make)
         if copy:
             copy.last_read = self._cache.calls, self._roster
