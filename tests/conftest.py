@@ -1,4 +1,5 @@
 import importlib
+import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,8 +10,13 @@ from hypothesis import HealthCheck, settings
 import tickloft
 import tickloft.loft
 import tickloft.write.imports.routing
-from tests.sources.vendors.isolation import closed_port, no_real_vendors  # noqa: F401
+from tests.sources.vendors.isolation import closed_port, no_real_vendors, states  # noqa: F401
 from tickloft.cli import main
+
+# The threads of XGBoost, and of NumPy in each child, would spin on cores that other workers need.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 settings.register_profile(
     "seeded",

@@ -1,4 +1,4 @@
-import multiprocessing
+import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +8,8 @@ import pytest
 
 import tickloft
 from tests.builders import daily, member_ticks, plain_ticks, random_members, trades, write_tar
+from tests.faults.injection import CHILDREN, Child
 from tickloft.store.versions import VersionLog
-
-SPAWN = multiprocessing.get_context("spawn")
 
 
 def write_own_and_shared_rows(store, number, ready):
@@ -32,16 +31,12 @@ def assert_nothing_lost_or_doubled(loft):
 
 
 def test_four_processes_race_to_create_and_write_one_store(loft):
-    ready = SPAWN.Barrier(4)
+    ready = CHILDREN.Barrier(4)
     writers = [
-        SPAWN.Process(target=write_own_and_shared_rows, args=(loft.path, number, ready))
+        Child(dict(os.environ), write_own_and_shared_rows, loft.path, number, ready)
         for number in range(4)
     ]
-    for writer in writers:
-        writer.start()
-    for writer in writers:
-        writer.join()
-    assert [writer.exitcode for writer in writers] == [0] * 4
+    assert [writer.outcome() for writer in writers] == [None] * 4
     assert_nothing_lost_or_doubled(loft)
 
 
@@ -68,8 +63,8 @@ def test_an_import_killed_at_random_points_leaves_whole_days_and_a_rerun_finishe
     )
     stored = []
     for _ in range(5):
-        started = SPAWN.Event()
-        victim = SPAWN.Process(
+        started = CHILDREN.Event()
+        victim = CHILDREN.Process(
             target=import_committing_every_day, args=(loft.path, archive, started)
         )
         victim.start()

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+import tempfile
 from urllib.parse import urlsplit
 
 import pytest
@@ -19,8 +20,14 @@ def closed_port():
         yield held.getsockname()[1]
 
 
+@pytest.fixture(scope="session")
+def states(tmp_path_factory):
+    """Holds each test's state. pytest would list all earlier folders to number another."""
+    return tmp_path_factory.mktemp("states")
+
+
 @pytest.fixture(autouse=True)
-def no_real_vendors(monkeypatch, tmp_path_factory, closed_port):
+def no_real_vendors(monkeypatch, states, closed_port):
     for vendor in ("TIINGO", "FMP", "FINNHUB"):
         monkeypatch.setenv(f"{vendor}_API_KEY", KEY)
     for vendor in ("TIINGO", "FMP", "FINNHUB", "YAHOO", "ALPACA", *map(str.upper, EXCHANGES)):
@@ -30,7 +37,7 @@ def no_real_vendors(monkeypatch, tmp_path_factory, closed_port):
     monkeypatch.setenv("TICKLOFT_COINBASE_URL", f"http://127.0.0.1:{closed_port}")
     monkeypatch.setenv("APCA_API_KEY_ID", KEY)
     monkeypatch.setenv("APCA_API_SECRET_KEY", SECRET)
-    monkeypatch.setenv("TICKLOFT_STATE", str(tmp_path_factory.mktemp("state")))
+    monkeypatch.setenv("TICKLOFT_STATE", tempfile.mkdtemp(dir=states))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("TICKLOFT_ALERTS", raising=False)
 

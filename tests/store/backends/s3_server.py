@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import os
 import re
 import subprocess
@@ -68,9 +67,10 @@ def running():
 
 
 def _serve():
+    os.environ["MOTO_DISABLE_GLOBAL_CORS"] = "true"  # a tenth of each request's time
     from moto.moto_server.werkzeug_app import create_backend_app
     from werkzeug import Request, Response
-    from werkzeug.serving import make_server
+    from werkzeug.serving import WSGIRequestHandler, make_server
 
     moto, seen, fault = create_backend_app("s3"), [], {"times": 0}
     # S3 checks a write's condition and stores it in one step. Moto takes two.
@@ -96,16 +96,23 @@ def _serve():
         reply = Response.from_app(moto, request.environ, buffered=True)
         return Response(status=500) if kind == "lose the reply" else reply
 
-    def application(environ, start_response):
-        request = Request(environ)
-        # A client that is frozen in mid-request must not hold up the others.
-        environ["wsgi.input"] = io.BytesIO(request.get_data())
-        with one_at_a_time:
-            reply = answer(request)
-        return reply(environ, start_response)
+    class Handler(WSGIRequestHandler):
+        """Keeps connections open, as S3 does. Werkzeug's own starts a thread for each request."""
 
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = make_server("127.0.0.1", 0, application, threaded=True)
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+        def run_wsgi(self):
+            request = Request(self.make_environ())
+            # A client that is frozen in mid-request must not hold up the others.
+            request.environ["wsgi.input"] = io.BytesIO(request.get_data())
+            with one_at_a_time:
+                reply = answer(request)
+            chunks, status, headers = reply.get_wsgi_response(request.environ)
+            lines = [f"HTTP/1.1 {status}", f"Date: {self.date_time_string()}"]
+            lines += [f"{name}: {value}" for name, value in headers]
+            self.wfile.write(b"".join(["\r\n".join([*lines, "", ""]).encode("latin-1"), *chunks]))
+
+    server = make_server("127.0.0.1", 0, moto, threaded=True, request_handler=Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(server.port, flush=True)
     sys.stdin.read()  # ends with the process that started it

@@ -17,7 +17,13 @@ def loft(bucket):
 
 test_racing = test_concurrency.test_four_processes_race_to_create_and_write_one_store
 
+# These are refused before any file is read.
+ABOUT_ARGUMENTS = ("test_malformed_arguments", "test_a_missing_pandas_time_is_no_bound")
+
 for module in (test_history, test_reads):
-    for name, test in vars(module).items():
-        if name.startswith("test_") and "loft" in inspect.signature(test).parameters:
-            globals()[name] = test
+    globals().update(
+        (name, test)
+        for name, test in vars(module).items()
+        if name.startswith("test_") and name not in ABOUT_ARGUMENTS
+        if "loft" in inspect.signature(test).parameters
+    )

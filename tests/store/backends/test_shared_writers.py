@@ -1,6 +1,5 @@
 """Writers on different machines, which stall, die and race."""
 
-import multiprocessing
 import os
 import threading
 import time
@@ -12,6 +11,7 @@ from deltalake import DeltaTable
 
 import tickloft
 from tests.builders import trades
+from tests.faults.injection import CHILDREN
 from tests.store.backends.frames import bars, closes, write
 from tickloft import StoreError
 from tickloft.store.backends.credentials import S3Settings
@@ -162,8 +162,8 @@ def test_a_slow_writer_that_is_alive_keeps_its_turn(machine, monkeypatch):
     assert queued.result().version == 2
 
 
-def die_before_the_version(url, cache):
-    os.environ.update(TICKLOFT_CACHE_DIR=cache, TICKLOFT_LEASE_SECONDS="3600")
+def die_before_the_version(url, environment):
+    os.environ.update(environment, TICKLOFT_LEASE_SECONDS="3600")
     VersionLog.append = lambda *_: os._exit(9)
     tickloft.open(url).write_ticks(trades((0, 99), flag=["text"]))
 
@@ -171,9 +171,7 @@ def die_before_the_version(url, cache):
 def test_a_machine_takes_over_from_its_own_dead_process_at_once(bucket):
     loft = tickloft.open(f"{bucket}/loft")
     write(loft, "AAA", 1)
-    victim = multiprocessing.get_context("spawn").Process(
-        target=die_before_the_version, args=(loft.path, os.environ["TICKLOFT_CACHE_DIR"])
-    )
+    victim = CHILDREN.Process(target=die_before_the_version, args=(loft.path, dict(os.environ)))
     victim.start()
     victim.join()
     assert (victim.exitcode, len(outside(loft, "ticks")), len(loft.ticks())) == (9, 1, 0)
