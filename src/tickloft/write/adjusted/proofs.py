@@ -9,7 +9,7 @@ from operator import mul
 from typing import NamedTuple
 
 from tickloft.kernels.adjust import dividend_factor
-from tickloft.market.actions import nearest_split
+from tickloft.market.actions import SMALL_SPLITS, nearest_split
 from tickloft.market.likeness import SAME_VENDOR
 
 _FLOAT_NOISE = 1e-6  # vendors pass prices through 32-bit floats
@@ -186,6 +186,17 @@ def first_move(shared: Sequence[SharedBar]) -> Proof | None:
     """How the first shared price moved. That is the ratio if the user says that all moved so."""
     moves = (Proof(one.ratio, one.slack, bar) for bar in shared for one in _moves(bar, coarse=True))
     return next(moves, None)
+
+
+def is_large(ratio: float) -> bool:
+    """Whether prices moved further than on an ordinary day."""
+    return not SMALL_SPLITS[0] <= ratio <= SMALL_SPLITS[1]
+
+
+def was_spike(bar: SharedBar, before: Bar) -> bool:
+    """Whether a bar's new close is nearer than its stored one to the stored bar before it."""
+    old, new = (abs(math.log(abs(side.close / before.close))) for side in (bar.old, bar.new))
+    return new < old
 
 
 def adj_ratio_moved(shared: Sequence[SharedBar]) -> float | None:

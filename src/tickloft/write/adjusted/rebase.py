@@ -12,7 +12,7 @@ import polars as pl
 
 from tickloft.errors import Answer, ConflictError, InputError
 from tickloft.kernels.threads import Mapper
-from tickloft.market.actions import NO_ACTION, SCALED_PRICES
+from tickloft.market.actions import NO_ACTION, SCALED_PRICES, nearest_split
 from tickloft.market.calendars import date_of
 from tickloft.market.intervals import DAY
 from tickloft.market.likeness import SAME_VENDOR
@@ -28,7 +28,16 @@ from tickloft.write.adjusted.dividend_units import (
     with_dividend_closes,
     with_dividends_rescaled,
 )
-from tickloft.write.adjusted.proofs import SAME, Proof, Scale, shared_proof
+from tickloft.write.adjusted.proofs import (
+    SAME,
+    Proof,
+    Scale,
+    first_move,
+    is_large,
+    shared_proof,
+    was_spike,
+)
+from tickloft.write.adjusted.samples import Piece
 from tickloft.write.adjusted.stored import DAY_STATED, SYNC, StoredSeries, stated_by, stated_day
 from tickloft.write.adjusted.top_up import TopUp, UnprovenError
 from tickloft.write.identity.checks import BASIS_ANSWERS, Labels
@@ -124,7 +133,7 @@ def rebase(state: State, unit: Unit, rows: IncomingRows, mapper: Mapper = map) -
             continue
         if found.learnt:
             done.learnt[key] = found.learnt
-        if any(scale.price != 1 for scale in (found.stored, *found.inputs.values())):
+        if top_up.is_corrected or any(s.price != 1 for s in (found.stored, *found.inputs.values())):
             done.rescaled.append(key)
         if found.stored.changes_prices:
             by = write.first_id + pieces[-1].source
@@ -204,6 +213,7 @@ def unstated_basis_questions(state: State, unit: Unit, moved: pl.DataFrame) -> d
         for piece in pieces:
             # A finished bar of one price that changed is an ordinary correction here.
             proof = shared_proof([bar._replace(is_last=True) for bar in piece.shared], (), "all")
+            proof = proof or _exact_split(series, key, piece)
             if proof and abs(proof.price - 1) > proof.slack and not _is_small_shift(proof):
                 failures[piece.source] = ConflictError(
                     f"{unit.write.names[piece.source]}: the bars it shares with the stored "
@@ -213,6 +223,23 @@ def unstated_basis_questions(state: State, unit: Unit, moved: pl.DataFrame) -> d
                     choices=[*BASIS_ANSWERS.values(), _AS_TRADED],
                 )
     return failures
+
+
+def _exact_split(series: StoredSeries, key: str, piece: Piece) -> Proof | None:
+    """The first shared price's move, if it is just a usual split's and the new bars follow it."""
+    move = first_move(piece.shared)
+    if not move or piece.tail.stamp <= series.of[key].last or not is_large(move.price):
+        return None
+    old, new, _ = move.bar
+    is_round = float(f"{old.close:.2g}") == old.close  # such a price may well double by chance
+    if (
+        is_round
+        or not nearest_split(move.price, move.slack)
+        or is_large(piece.tail.close / new.close)
+    ):
+        return None
+    before = series.sampler.bar_before(key, old.day)
+    return move if before and not was_spike(move.bar, before) else None
 
 
 def _is_small_shift(proof: Proof) -> bool:

@@ -18,6 +18,7 @@ from tickloft.market.calendars import Ints, get_calendar
 from tickloft.market.intervals import DAY_NS
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
+from tickloft.sources.vendors.markets import calendar_of
 from tickloft.store.catalog import SCHEMAS, upsert
 from tickloft.store.lookups.adjusted import adjusted_days, bar_day, split_steps_to
 from tickloft.store.state import State
@@ -109,7 +110,17 @@ class StoredSeries:
         return {key: sorted(actions) for key, actions in found.items()}
 
     def calendar(self, key: str) -> str | None:
-        return self.state.instruments.calendar_of.get(key)
+        """The stored calendar, or else that of a foreign ticker's suffix, such as `.DE`."""
+        instruments = self.state.instruments
+        spelt = calendar_of(instruments.symbol_of(key))
+        return instruments.calendar_of.get(key) or (None if spelt == ASSUMED_CALENDAR else spelt)
+
+    @cached_property
+    def own_dividends(self) -> dict[tuple[str, int], float]:
+        """By key and day, the dividends that came with these series' bars."""
+        own = self.state.frame("actions").filter(kind="dividend", came_with=self.shape.table)
+        rows = own.select("instrument", pl.col("ex_date").cast(pl.Int64), "amount").rows()
+        return {(key, day): amount for key, day, amount in rows}
 
     def has_traded_on_days_like(self, key: str, days: Ints) -> NDArray[np.bool_]:
         """For days on which the assumed calendar is closed, whether this series may trade."""

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tickloft.errors import Answer, ConflictError
-from tickloft.market.actions import DIVIDEND_SLIP_DAYS, SMALL_SPLITS
+from tickloft.market.actions import DIVIDEND_SLIP_DAYS
 from tickloft.market.calendars import date_of, get_calendar
 from tickloft.market.intervals import HOUR_NS
 from tickloft.market.spans import LATEST
 from tickloft.write.adjusted import proofs
-from tickloft.write.adjusted.proofs import SAME, Action, Bar, Proof, Scale
+from tickloft.write.adjusted.proofs import SAME, Action, Bar, Proof, Scale, SharedBar
 from tickloft.write.adjusted.samples import Piece
 from tickloft.write.adjusted.stored import (
     APPEND,
@@ -38,6 +39,7 @@ _HELD_SINCE = Answer("Those that were written on that day or since hold it", {"a
 _HELD_BY = {"raw": (), "splits": ("split",), "all": ("split", "dividend", "factor")}
 # Vendors adjust for an ex-date once it trades, which in New York's pre-market is from 04:00.
 _NIGHT = 4 * HOUR_NS
+_HALF_A_CENT = 0.005
 _FORMULAS_DIFFER = 5e-4  # by less, it does not matter which formula a vendor has for dividends
 
 
@@ -83,12 +85,14 @@ class TopUp:
         """
         self._answers = answers
         self._stored, self._key, self._pieces = stored, key, pieces
+        self._symbol = stored.state.instruments.symbol_of(key)
         self._calendar, self._vendor = labels.calendar or stored.calendar(key), labels.vendor
         self._market = get_calendar(self._calendar or ASSUMED_CALENDAR)
         self._basis, self._series = stored.basis, stored.of.get(key)
         self._stated_day, self._by = stated
         self._remembered = self._series.adjusted_by if self._series else None
         self._appended = False
+        self.is_corrected = False  # whether the user said that a rescaled bar is a correction
         self.blamed: Sequence[Piece] = ()  # after an error, the pieces that cannot be stored
 
     def rescaling(self) -> Rescaling:
@@ -98,6 +102,7 @@ class TopUp:
             newest = scales[pieces[-1].source]
             inputs = {source: newest.over(scale) for source, scale in scales.items()}
             return Rescaling(SAME, LATEST, inputs, [], day, APPEND if self._appended else None)
+        self._check_revised_dividend(pieces[0])
         for piece in pieces:
             self._check_hole(piece, scales[piece.source])
         older = [one.source for one in pieces if self._is_older(one, scales[one.source])]
@@ -188,26 +193,62 @@ class TopUp:
             # It then proves nothing, just as on a last bar.
             shared = [bar._replace(is_last=True) for bar in shared]
         proof = proofs.shared_proof(shared, listed, self._basis)
+        if self._by != SYNC and (lone := self._lone_move(shared, proof, known)):
+            if self._by == APPEND:
+                self.is_corrected = True
+                return (
+                    self._by_shared_bars(replace(piece, shared=shared[1:])) if shared[1:] else SAME
+                )
+            if not (proof := self._answered(piece)):
+                raise self._corrected_or_rescaled(lone.bar, self._rescaled_choices(lone))
         if (proof := proof or self._answered(piece)) is None:
             return self._unproven(piece)
         scale = SAME if proof.price == 1 else self._explained(piece, proof, known)
         return scale._replace(adj=scale.price * (moved or 1.0))
 
+    def _lone_move(
+        self, shared: list[SharedBar], proof: Proof | None, known: list[Action]
+    ) -> Proof | None:
+        """How the first shared bar moved, if the bars beside it suggest that it alone did."""
+        first = proofs.shared_proof(shared[:1], (), self._basis)
+        if not first or abs(first.price - 1) <= first.slack:
+            return None
+        day = first.bar.old.day
+        if rest := proofs.shared_proof(shared[1:], (), self._basis):
+            agree = abs(first.price / rest.price - 1) <= 2 * (first.slack + rest.slack)
+            is_between = any(day < one.day <= rest.bar.old.day for one in known)
+            if agree or (is_between and proof and proof.bar is first.bar):
+                return None
+        elif any(one.day > day for one in known) or not proofs.is_large(first.price):
+            return None
+        before = self._stored.sampler.bar_before(self._key, day)
+        return first if before and (rest or proofs.was_spike(first.bar, before)) else None
+
+    def _corrected_or_rescaled(self, bar: SharedBar, choices: list[Answer]) -> UnprovenError:
+        return UnprovenError(
+            f"its close of {date_of(bar.old.day)} is {bar.new.close:g} where {bar.old.close:g} is "
+            "stored, and nothing shows whether that bar was corrected or all were "
+            "rescaled; let the download overlap by one more bar, or correct the bar with `fix`",
+            choices=[_CORRECTED, *choices],
+        )
+
     def _rescaled_choices(self, proof: Proof | None) -> list[Answer]:
         if proof is None or self._answers is None:
             return []
-        symbol, day = self._stored.state.instruments.symbol_of(self._key), proof.bar.old.day
         text = f"A split or dividend has multiplied all those prices by {proof.price:.6g}"
-        answer = Settlement(symbol, date_of(day), OF_PRICES, proof.price)
+        answer = Settlement(self._symbol, date_of(proof.bar.old.day), OF_PRICES, proof.price)
         return [settling(text, *self._answers, answer)]
 
     def _answered(self, piece: Piece) -> Proof | None:
         """The ratio that the user gave for one of a piece's shared bars."""
-        key_of, days = self._stored.state.instruments.key_of, {one.old.day for one in piece.shared}
+        ratio = self._ratio_given(*(one.old.day for one in piece.shared))
+        move = proofs.first_move(piece.shared)
+        return move._replace(price=ratio) if move and ratio else None
+
+    def _ratio_given(self, *days: int) -> float | None:
         for symbol, day, kind, ratio in self._answers or ():
-            if (key_of.get(symbol), kind) == (self._key, OF_PRICES) and day in map(date_of, days):
-                move = proofs.first_move(piece.shared)
-                return move and move._replace(price=ratio)
+            if (symbol, kind) == (self._symbol, OF_PRICES) and day in map(date_of, days):
+                return ratio
         return None
 
     @property
@@ -257,12 +298,30 @@ class TopUp:
         if forward and piece.lists_actions and (is_dated or was_under_way):
             return self._by_actions(self._side(None, old), self._side(piece, new))
         rescaled = self._rescaled_choices(proofs.first_move(piece.shared))
-        raise UnprovenError(
-            f"its close of {date_of(old.day)} is {new.close:g} where {old.close:g} is stored, and "
-            "nothing shows whether that bar was corrected or all were rescaled; let the download "
-            "overlap by one more bar, or correct the bar with `fix`",
-            choices=[_CORRECTED, *rescaled, *[SEPARATE] * (forward and piece.lists_actions)],
-        )
+        separate = [SEPARATE] * (forward and piece.lists_actions)
+        raise self._corrected_or_rescaled(piece.shared[-1], [*rescaled, *separate])
+
+    def _check_revised_dividend(self, piece: Piece) -> None:
+        """Refuse to change a dividend that stored bars hold, unless the piece has one of them."""
+        series, (_, day, *_), close = self._series, piece.head, piece.head.close
+        assert series
+        holds = self._basis == "all" or (piece.head.adj_ratio and self._stored.shape.dated)
+        if not (holds and piece.shared and piece.lists_actions) or self._by in (APPEND, SYNC):
+            return
+        if day <= series.first_day or piece.tail.stamp < series.last:
+            return
+        stored = self._stored.own_dividends.get((self._key, day))
+        listed = sum(one.amount for one in piece.actions if one[:2] == (day, "dividend"))
+        if not stored or not (listed or self._vendor):  # an unknown source may list only splits
+            return
+        since = proofs.split_of([one for one in piece.actions if one.day > day])
+        miss = min(abs(listed - stored), abs(listed - stored / since) - _HALF_A_CENT * (since != 1))
+        if miss > _FORMULAS_DIFFER * close:
+            self.blamed = [piece]
+            raise UnprovenError(
+                f"it has a dividend of {listed:g} on {date_of(day)}, but the stored bars before "
+                f"that day are adjusted for one of {stored:g}; let the download start before then"
+            )
 
     def _late_action(self) -> Scale | None:
         """The factor of an action on the first shared bar that the stored bars failed to list.
@@ -353,7 +412,7 @@ class TopUp:
                 return scale
             between = self._listed(left.bar.day, right.bar.day, right, needs_closes=False)
         except UnprovenError:
-            if self._by != APPEND and not self._is_still_one_download(right):
+            if self._by != APPEND and not self._is_still_one_download(left, right):
                 raise
             self._appended = True
             return SAME
@@ -376,8 +435,8 @@ class TopUp:
         today = self._market.day_of(now := time.time_ns())
         # Today counts from its morning, or at once if the prices jump as if it had a split. It
         # never does in a market that has no night in which a run could be made.
-        start, (low, high) = self._market.day_start(today), SMALL_SPLITS
-        jumps = not low <= right.bar.close / (left.bar.close * scale.price) <= high
+        start = self._market.day_start(today)
+        jumps = proofs.is_large(right.bar.close / (left.bar.close * scale.price))
         counts = start < self._opening(today) and (start + _NIGHT <= now or jumps)
         since = self._first_unlisted_session(day, today, (today + counts, today))
         if self._by == SYNC or not since:
@@ -391,15 +450,20 @@ class TopUp:
                     choices=[ONE_DOWNLOAD, SEPARATE],
                 )
 
-    def _is_still_one_download(self, right: _Side) -> bool:
+    def _is_still_one_download(self, left: _Side, right: _Side) -> bool:
         """Whether the user's earlier answer, that all are parts of one download, can still hold.
 
-        It cannot for bars of a session that had not opened when the stored ones were written.
+        It lapses on a session's morning, since a download may then hold an action of that day.
         """
         if self._remembered != APPEND or self._by:
             return False
-        day = right.piece.tail.day if right.piece else right.bar.day
-        return self._stored.written_at(self._key) >= self._opening(day)
+        splits = right.piece and proofs.split_of(right.piece.actions) != 1
+        if splits and proofs.is_large(right.bar.close / left.bar.close):
+            return False
+        market, day = self._market, right.piece.tail.day if right.piece else right.bar.day
+        latest = market.days[market.sessions(0, market.day_of(time.time_ns() - _NIGHT)).stop - 1]
+        since = max(self._opening(day), market.day_start(latest) + _NIGHT)
+        return self._stored.written_at(self._key) >= since
 
     def _lagging(self, piece: Piece) -> tuple[Scale, int] | None:
         """The scale and last stamp of the stored bars that lack an action, if the newest hold it.
@@ -476,7 +540,7 @@ class TopUp:
             actions = [self._with_closes(one, lister) for one in stored] if needs_closes else stored
             span = (min(lister.bar.day, until), series.last_day) if series.lists_actions else None
         missed = self._first_unlisted_session(since, until, span)
-        if missed is None:
+        if missed is None or self._ratio_given(missed) == 1:
             return actions
         # A sync also fetches the actions of days without bars, and a user may write the splits.
         has_splits = self._basis == "splits" and any(one.kind == "split" for one in stored)
@@ -489,8 +553,20 @@ class TopUp:
             f"nothing shows whether {what} set its scale apart from the other bars', as it shares "
             f"none of them and no input lists the actions of {date_of(missed)}; {remedy}let the "
             "download overlap them by one finished bar",
-            choices=[ONE_DOWNLOAD],
+            choices=self._choices_across(missed, actions if piece else []),
         )
+
+    def _choices_across(self, missed: int, listed: list[Action]) -> list[Answer]:
+        """The answers about days that no input lists. `append` would pass over a listed action."""
+        if self._answers is None or not (held := self._held(listed)):
+            return [ONE_DOWNLOAD]
+        quiet = Settlement(self._symbol, date_of(missed), OF_PRICES, 1)
+        text = "They are separate downloads, and no action fell on the days that they lack"
+        separate = Answer(
+            text, {**settling(text, *self._answers, quiet).options, **SEPARATE.options}
+        )
+        is_too_early = self._series and self._was_written_before(held[0].day)
+        return [separate] if is_too_early else [ONE_DOWNLOAD, separate]
 
     def _with_closes(self, action: Action, lister: _Side) -> Action:
         bars = (self._stored.sampler.bar_before(self._key, action.day + n) for n in (0, 1))

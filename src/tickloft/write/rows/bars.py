@@ -12,7 +12,7 @@ from tickloft.kernels.order import by_symbol, run_starts, stamps
 from tickloft.kernels.threads import Mapper
 from tickloft.market.actions import SMALL_SPLITS
 from tickloft.market.likeness import differ
-from tickloft.market.schema import ORIGIN, WRITE, Origin, Shape
+from tickloft.market.schema import ORIGIN, PRICES, WRITE, Origin, Shape
 from tickloft.market.spans import EARLIEST, LATEST
 from tickloft.sources.feed import LINE, SOURCE
 from tickloft.store.lookups.early_bars import is_early
@@ -23,6 +23,7 @@ from tickloft.write.identity.checks import REPLACE
 from tickloft.write.rows.spool import IncomingRows, in_slabs
 from tickloft.write.staging import (
     ROW_KEY,
+    STAMP,
     ColumnMapping,
     Staged,
     Write,
@@ -129,6 +130,7 @@ class BarUpsert:
             wanted = self._supplied_wins(both, replaced, lacking)
             if OLDER in both.columns:
                 wanted &= ~self._yields(both, staged)
+            wanted &= ~self._was_under_way(both, staged)
             if self.origin == Origin.SUPPLIED and self.shape.table in self.state.version.early:
                 # A bar that was written early is final if it comes again along with newer ones.
                 newer = pl.col("time") < pl.col("time").filter(~known).max().over("symbol")
@@ -201,6 +203,39 @@ class BarUpsert:
                 "these rows are of an older download; to correct bars, use `fix` or `append=True`."
             )
         return older
+
+    def _was_under_way(self, both: pl.DataFrame, staged: Staged) -> pl.Expr:
+        """Whether a bar ends a download that was made during it. Asks where that may be so."""
+        options, given = self.write.options, {*self.columns.given}
+        is_told = options.append or options.replace or options.duplicates == "last"
+        if is_told or options.synced or options.fix or not given >= {*PRICES, "volume"}:
+            return pl.lit(False)
+        is_part = pl.all_horizontal(
+            pl.col("volume") < _old("volume"),
+            pl.col("open") == _old("open"),
+            pl.col("high") <= _old("high"),
+            pl.col("low") >= _old("low"),
+            pl.col("close") != _old("close"),
+            _old(ORIGIN) == Origin.SUPPLIED,
+            ~pl.col(OLDER).fill_null(False) if OLDER in both.columns else True,
+        )
+        if (parts := both.with_row_index().filter(is_part)).is_empty():
+            return pl.lit(False)
+        ends = self._spans.filter(pl.col("first") < pl.col("last"))
+        ends = ends.select(SOURCE, "symbol", stamp="last")
+        parts = parts.with_columns(stamp=STAMP.cast(pl.Int64)).join(ends, ends.columns, "semi")
+        if options.duplicates == "error":
+            for source, key, time in parts.select(SOURCE, *ROW_KEY).rows():
+                staged.failures[source] = ConflictError(
+                    f"{self.write.names[source]}: its last bar, of {time}, has less volume than "
+                    f"{self.state.instruments.symbol_of(key)}'s stored one, as if it was "
+                    "downloaded during that bar",
+                    choices=[
+                        Answer("It was, so keep the stored bar", {"duplicates": "first"}),
+                        Answer("It corrects the stored bar", {"duplicates": "last"}),
+                    ],
+                )
+        return pl.int_range(pl.len()).is_in(parts["index"].implode())
 
     def moved(self) -> pl.DataFrame:
         """After staging: SOURCE and symbol wherever the first shared close changed."""

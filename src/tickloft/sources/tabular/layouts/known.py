@@ -186,8 +186,8 @@ _FUNDING = Layout(
 LAYOUTS = (
     TICKLOFT,
     *lean.LAYOUTS,
-    replace(_YFINANCE, header=_has("stock splits|<tickers>", "adj close")),
-    replace(_YFINANCE, header=_has("stock splits|<tickers>", "close"), basis="all"),
+    replace(_YFINANCE, header=_has("stock.?splits|<tickers>", "adj.?close")),
+    replace(_YFINANCE, header=_has("stock.?splits|<tickers>", "close"), basis="all"),
     # Until 2017 the volume came before Adj Close, and Close was not adjusted for splits.
     replace(_YAHOO, header=r",close\*?,adj close\**,volume,"),
     replace(_YAHOO, header="^,date,(dividends,(stock splits,)?|stock splits,)$"),
