@@ -142,7 +142,7 @@ def describe_names():
 
 
 def _source_of(alias):
-    module = tickloft._homes()[alias]
+    module = next(module for module, names in tickloft._LAZY.items() if alias in names)
     source = inspect.getsource(import_module(module, "tickloft"))
     return re.search(rf"^{alias} = (.*?)(  #.*)?$", source, re.MULTILINE)[1]
 

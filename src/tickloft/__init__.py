@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
-from functools import cache
-from pathlib import Path
+from importlib.util import resolve_name
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import tickloft
@@ -32,8 +30,6 @@ from tickloft.report import Progress as Progress
 from tickloft.report import Question as Question
 from tickloft.report import Report as Report
 
-# These are imported on first use, so that `tickloft --help` need not wait for Polars. A type hint
-# that names one as `tickloft.Dataset` therefore resolves, and costs nothing until it does.
 if TYPE_CHECKING:
     import pandas as pd
     from plotly.graph_objects import Figure as Figure
@@ -99,6 +95,56 @@ if TYPE_CHECKING:
     from tickloft.views.market import Screen as Screen
     from tickloft.views.portfolio import Portfolio as Portfolio
 
+# These are imported on first use, so that `tickloft --help` need not wait for Polars. A type hint
+# that names one as `tickloft.Dataset` therefore resolves, and costs nothing until it does.
+_LAZY = {
+    "plotly.graph_objects": ["Figure"],
+    ".audit.explain": ["Explanation"],
+    ".audit.findings": ["Findings"],
+    ".curate.deleting": ["Deleted"],
+    ".export.databases": ["Exported"],
+    ".live.health": ["Health"],
+    ".live.recorder": ["Recorder"],
+    ".live.streams.base": ["Heard", "Stream"],
+    ".loft": ["Loft"],
+    ".loft.describing": ["Choice"],
+    ".loft.reading": ["Adjust", "Hours"],
+    ".loft.sql": ["Parameters"],
+    ".loft.syncing": ["JobProgress", "SettingsFile"],
+    ".loft.writing": ["DaskClient", "Duplicates"],
+    ".market.schema": ["Basis"],
+    ".market.spans": ["Moment"],
+    ".read.bars.queries": ["Columns"],
+    ".read.frames": ["AnyFrame", "Frames", "TableSource", "Zone"],
+    ".read.selection": ["Symbols"],
+    ".research.studies.dataset": ["Dataset", "Split"],
+    ".research.joining.event_tuples": ["Action", "Bar", "Event", "Quote", "Record", "Trade"],
+    ".research.joining.events": ["Events"],
+    ".research.studies.backtest": ["Backtest"],
+    ".research.studies.factor_report": ["FactorReport"],
+    ".research.studies.forecast": ["Forecast"],
+    ".research.formulas.specs": ["Feature", "Features"],
+    ".sources.feed": ["Failure"],
+    ".sources.tabular.preview": ["Preview"],
+    ".sources.vendors.base": ["Offer", "Page", "Request", "Vendor"],
+    ".sources.vendors.refusals": [
+        "NotListedError",
+        "OutsidePlanError",
+        "StoppedError",
+        "ThrottledError",
+        "TransientError",
+    ],
+    ".store.notes.activity": ["Activity"],
+    ".store.upkeep.backup": ["Copied"],
+    ".store.upkeep.pruning": ["Pruned"],
+    ".store.versions": ["AsOf"],
+    ".sync.report": ["Outcome", "SyncReport"],
+    ".sync.runs.status": ["Status"],
+    ".views.chart": ["Chart"],
+    ".views.market": ["Screen"],
+    ".views.portfolio": ["Portfolio"],
+}
+
 
 @overload
 def open(
@@ -137,21 +183,17 @@ def open(
     return tickloft.Loft(store, frames=frames, as_of=as_of)
 
 
-@cache
-def _homes() -> dict[str, str]:
-    """The module of each public name, as this file's own imports give it."""
-    imports = re.findall(r"from (\S+) import (\w+) as ", Path(__file__).read_text("utf-8"))
-    return {name: module for module, name in imports} | {"open": __name__}
-
-
 if not TYPE_CHECKING:  # with `__getattr__` in sight, a type checker would accept any name
+    _IMPORTED = [
+        name for name, kind in vars().items() if isinstance(kind, type) and kind is not Any
+    ]
+    __all__ = sorted(["open", *_IMPORTED, *(name for names in _LAZY.values() for name in names)])
 
     def __dir__() -> list[str]:
-        return sorted(_homes())
+        return __all__
 
     def __getattr__(name: str) -> Any:
-        if name == "__all__":
-            return __dir__()
-        if name not in _homes():
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(load(_homes()[name]), name)
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(load(resolve_name(module, __name__)), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
