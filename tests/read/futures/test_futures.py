@@ -174,3 +174,17 @@ def test_a_contract_that_stops_early_leaves_no_hole_and_options_are_no_contracts
     describe(loft, {"XC": "2024-06-21"}, type="option")
     assert held(loft, "X.c.0") == held(loft, "X.v.0") == "MMMNNNNNN"
     assert closes(loft, "X.c.0", adjust="all") == [110] * 9
+
+
+@pytest.mark.parametrize("adjust", ["all", "difference"])
+def test_contracts_that_share_no_day_give_no_false_return(loft, adjust):
+    for symbol, days, close in (("ZZH24", (14, 15), 100.0), ("ZZM24", (18, 19), 110.0)):
+        rows = {"time": [date(2024, 3, day) for day in days], "close": close}
+        loft.write_bars(pl.DataFrame(rows), symbol=symbol, interval="1d")
+    expiries = {"symbol": ["ZZH24", "ZZM24"], "expiry": ["2024-03-15", "2024-06-21"]}
+    loft.write_instruments(pl.DataFrame({**expiries, "root": "ZZ"}))
+    with pytest.raises(UsageError, match="roll of 2024-03-18") as asked:
+        loft.bars("ZZ.c.0", adjust=adjust)
+    spliced = loft.bars("ZZ.c.0", **asked.value.choices[0].options)
+    assert spliced["close"].to_list() == [100, 100, 110, 110]
+    assert loft.bars("ZZ.c.0", "2024-03-18", adjust=adjust)["close"].to_list() == [110, 110]

@@ -11,6 +11,7 @@ import polars as pl
 from tickloft.errors import Answer, UsageError
 from tickloft.kernels.order import stamps
 from tickloft.kernels.rolls import NONE, holdings, tradable_sessions
+from tickloft.market.actions import STEP_DAYS
 from tickloft.market.calendars import date_of
 from tickloft.market.futures import RollRule
 from tickloft.market.intervals import DAY, Interval
@@ -32,6 +33,7 @@ class HeldContract(NamedTuple):
     first_day: int
     last_day: int
     # The closes of the previous contract and of this one, on the last earlier day that has both.
+    # They are NaN if no day has, and None where the series starts, or resumes after a hole.
     closes: tuple[float, float] | None
 
 
@@ -74,8 +76,11 @@ def _holdings(state: State, cache: Cache, name: str, reader: BarReader) -> list[
         gap = None
         if before not in (NONE, now):
             both = closes[:start, [before, now]]
-            if len(both := both[~np.isnan(both).any(axis=1)]):
+            both = both[~np.isnan(both).any(axis=1)]
+            if len(both):
                 gap = float(both[-1, 0]), float(both[-1, 1])
+            elif held[start - 1] == before and days[start] - days[start - 1] <= STEP_DAYS:
+                gap = np.nan, np.nan
         last = int(days[stop]) - 1 if stop < len(days) else int(expiries[now])
         found.append(HeldContract(symbols[now], int(days[start]), last, gap))
         before = now
@@ -90,6 +95,13 @@ def roll_steps(
     for holding in holdings_of(selection, name, reader) if adjust in ("all", "difference") else ():
         if holding.closes and first < holding.first_day <= last:
             old, new = holding.closes
+            if np.isnan(old):
+                raise UsageError(
+                    f"{name} cannot be adjusted across its roll of {date_of(holding.first_day)}, "
+                    f"as no earlier day has a close of both {holding.contract} and the contract "
+                    "before it; store one such day, or start the read at that roll",
+                    choices=[Answer("splice its prices as traded", {"adjust": "none"})],
+                )
             if adjust == "all" and min(old, new) <= 0:
                 raise UsageError(
                     f"{name} cannot be scaled across its roll of {date_of(holding.first_day)}, "
