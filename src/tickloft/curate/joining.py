@@ -23,7 +23,7 @@ from tickloft.store.state import State
 from tickloft.store.tables import FILE, FILE_ROWS, ROW
 from tickloft.store.transaction import Transaction
 from tickloft.write.adjusted.rebase import rebase_pair
-from tickloft.write.adjusted.top_up import UnprovenError
+from tickloft.write.adjusted.seam import UnprovenError
 from tickloft.write.identity.checks import remember_instruments
 from tickloft.write.identity.moving import move_rows
 

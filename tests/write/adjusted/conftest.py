@@ -5,7 +5,7 @@ import pytest
 
 from tests.read.frames import daily
 from tickloft.store import versions
-from tickloft.write.adjusted import top_up
+from tickloft.write.adjusted import listed_actions
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def night(loft, monkeypatch):
         clock = type("Clock", (datetime,), {"now": moment.astimezone})
         monkeypatch.setattr(versions, "datetime", clock)
         nanoseconds = int(moment.timestamp()) * 10**9
-        monkeypatch.setattr(top_up, "time", SimpleNamespace(time_ns=lambda: nanoseconds))
+        monkeypatch.setattr(listed_actions, "time", SimpleNamespace(time_ns=lambda: nanoseconds))
         rows = daily(prices, f"2024-06-{first:02}", split=split, dividend=dividend)
         loft.write_bars(rows, basis="all", interval="1d", **options)
 

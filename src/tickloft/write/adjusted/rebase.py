@@ -38,8 +38,9 @@ from tickloft.write.adjusted.proofs import (
     was_spike,
 )
 from tickloft.write.adjusted.samples import Piece
+from tickloft.write.adjusted.seam import UnprovenError
 from tickloft.write.adjusted.stored import DAY_STATED, SYNC, StoredSeries, stated_by, stated_day
-from tickloft.write.adjusted.top_up import TopUp, UnprovenError
+from tickloft.write.adjusted.top_up import TopUp
 from tickloft.write.identity.checks import BASIS_ANSWERS, Labels
 from tickloft.write.rows.bars import OLDER
 from tickloft.write.rows.spool import IncomingRows, SortedRows

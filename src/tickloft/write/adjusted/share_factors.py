@@ -16,7 +16,7 @@ from tickloft.market.calendars import get_calendar
 from tickloft.market.schema import INSTRUMENT
 from tickloft.sources.feed import SOURCE, Feed
 from tickloft.store.state import State
-from tickloft.write.adjusted.top_up import ONE_DOWNLOAD
+from tickloft.write.adjusted.seam import ONE_DOWNLOAD
 from tickloft.write.identity.keys import key_maker
 from tickloft.write.options import WriteOptions
 
