@@ -8,7 +8,7 @@ import pytest
 
 from tests.read.frames import daily
 from tests.write.adjusted.test_seams import answered, closes
-from tickloft.errors import ConflictError, ImportFailedError
+from tickloft.errors import ConflictError, ImportFailedError, InputError
 
 
 def ranged(prices, start="2024-06-03", **columns):
@@ -103,3 +103,41 @@ def test_a_tickers_suffix_gives_the_holidays_of_a_top_up(loft):
         rows = {"time": [date(2024, 12, day)], "close": close, "split": split}
         write(pl.DataFrame(rows), symbol="SAP.DE")
     assert loft.bars("SAP.DE")["close"].to_list() == [50, 50]
+
+
+@pytest.mark.parametrize("basis", ["splits", "all"])
+@pytest.mark.parametrize("kind", [pl.Float64, pl.Float32])
+@pytest.mark.parametrize("revised", [(12.08, 12.2, 12.0, 12.11), (12.11, 12.21, 11.65, 11.7)])
+def test_two_prices_revised_by_a_few_cents_prove_no_ratio(loft, basis, kind, revised):
+    def bars(start, *rows):
+        prices = pl.DataFrame(
+            rows, dict.fromkeys(("open", "high", "low", "close"), kind), orient="row"
+        )
+        return daily(prices["close"], start).update(prices.cast(pl.Float64))
+
+    loft.write_bars(bars("2024-06-03", (12, 12, 12, 12), (12.1, 12.2, 12.02, 12.15)), basis=basis)
+    top_up = bars("2024-06-04", revised, (13, 13, 13, 13))
+    answered(partial(loft.write_bars, top_up, basis=basis), append=True)
+    assert closes(loft) == [12, revised[-1], 13]
+
+
+def test_a_ratio_that_is_no_split_leaves_split_adjusted_history_alone(loft):
+    loft.write_bars(ranged([100, 100]), basis="splits")
+    loft.write_bars(ranged([100.05], "2024-06-04"), basis="splits")
+    assert closes(loft) == [100, 100.05]
+
+
+def test_a_currency_has_no_actions_to_ask_about(loft):
+    for day in ("2024-06-03", "2024-06-04"):
+        loft.write_bars(daily([1.08], day), basis="all", calendar="FX", interval="1d")
+    assert closes(loft) == [1.08, 1.08]
+
+
+def test_closes_of_six_mondays_may_correct_stored_days(loft):
+    days = daily([60] * 30)
+    loft.write_bars(days)
+    mondays = days.select("time", "symbol", close=60.03)[::5]
+    with pytest.raises(InputError) as asked:
+        loft.write_bars(mondays)
+    loft.write_bars(mondays, **asked.value.choices[0].options)
+    assert closes(loft) == [60.03, 60, 60, 60, 60] * 6

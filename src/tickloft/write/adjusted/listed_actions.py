@@ -69,7 +69,8 @@ class ByListedActions(Seam):
         ratios = left.bar.adj_ratio, right.bar.adj_ratio
         # Vendors copy an intraday close into `adj_close`, so there a ratio of 1 says nothing.
         has_ratio = all(ratios) and (self._stored.shape.dated or ratios[0] != 1)
-        if left.day == right.day and left.is_dated and right.is_dated:
+        has_no_actions = self._calendar == "FX"
+        if has_no_actions or (left.day == right.day and left.is_dated and right.is_dated):
             return SAME
         try:
             scale = SAME

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, combinations
 from operator import mul
 from typing import NamedTuple
 
@@ -132,6 +132,18 @@ def _is_borne_out(first: _Move, others: Sequence[_Move]) -> bool:
     return any(move.old != first.old and move.fits(first.ratio, first.slack) for move in others)
 
 
+def _may_be_chance(moves: Sequence[_Move], bar: SharedBar) -> bool:
+    """Whether the prices that moved alike may just have been revised by a few ticks each."""
+    first = moves[0]
+    alike = [move for move in moves if move.fits(first.ratio, first.slack)]
+    all_fit = all(one.fits(other.ratio, other.slack) for one, other in combinations(moves, 2))
+    if all_fit or is_large(first.ratio):
+        return False
+    shifts = [move.new - move.old for move in alike]
+    by_one_amount = max(shifts) - min(shifts) <= _FLOAT_NOISE / 4 * abs(first.old)
+    return by_one_amount or _half_digit(*bar.old.prices) == _half_digit(*bar.new.prices) != 0
+
+
 def _ratio_of_bar(bar: SharedBar) -> float | None:
     """The ratio that one bar proves by itself, even if it was under way or has been corrected."""
     fine, coarse = _moves(bar), _moves(bar, coarse=True)
@@ -140,12 +152,14 @@ def _ratio_of_bar(bar: SharedBar) -> float | None:
     # The open is final from a bar's first trade, so it gives the ratio and the others bear it out.
     if _is_unmoved(fine[0].old, fine[0].new):
         return 1.0
+    if any(move.old == move.new for move in fine) and all(move.fits(1) for move in fine):
+        return 1.0  # the others moved by no more than their last digit
     if _is_borne_out(fine[0], fine):
-        return fine[0].ratio
+        return None if _may_be_chance(fine, bar) else fine[0].ratio
     if all(_is_unmoved(*move) for move in coarse):
         return 1.0
     if _is_borne_out(coarse[0], coarse):
-        return coarse[0].ratio
+        return None if _may_be_chance(coarse, bar) else coarse[0].ratio
     if bar.old.open and all(_is_unmoved(move.old, move.new) for move in fine[1:] or fine):
         return 1.0  # only the open was corrected
     return None
@@ -340,5 +354,6 @@ class Movement(NamedTuple):
         if self.basis == "all":
             return Scale(self.price, self.price, volume, split)
         # Splits alone moved these prices, so the split is their ratio without its rounding.
-        price = 1 / split if abs(self.price * split - 1) <= self.slack else self.price
+        is_exact = split == 1 or abs(self.price * split - 1) <= self.slack
+        price = 1 / split if is_exact else self.price
         return Scale(price, price, volume, 1 / price)

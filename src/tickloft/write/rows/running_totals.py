@@ -44,6 +44,8 @@ def join_stored_totals(pending: Transaction, unit: Unit) -> Edit:
     for window in plan_windows(table, None, keys, low - day, high + day):
         stored = table.collect(table.scan(*window, keys, located=True))
         rows = by_symbol(pl.concat([*before, stored.filter(_NOT_ZERO)]))
+        # Where two inputs meet within one stamp, their totals show which came first.
+        rows = rows.sort(*ROW_KEY, pl.min(TOTAL).over(*ROW_KEY, WRITE), maintain_order=True)
         before = [rows.unique(INSTRUMENT, keep="last", maintain_order=True)]
         if len(mended := _mended(state, unit, rows, WRITE, open_to_change)):
             # All rows of a stamp stay in one file.

@@ -203,3 +203,20 @@ def test_a_session_in_two_files_of_one_import(loft, write, keep_ticks):
 def test_newest_first_ties_of_two_stamps(read):
     rows = read("time,price\n" + "".join(f"{T + n // 2},{n + 1}\n" for n in (3, 2, 1, 0)))
     assert rows.sort("time", maintain_order=True)["price"].to_list() == [1, 2, 3, 4]
+
+
+def test_totals_that_meet_within_a_stamp_are_counted_once(loft, write, tmp_path):
+    header = "time,price,running_volume\n"
+    later = write(f"{header}2024-03-04T14:30:02Z,50.2,400\n2024-03-04T14:30:05Z,50.3,450\n")
+    loft.import_files(later, calendar="XNYS")
+    earlier = write(f"{header}2024-03-04T14:30:01Z,50,100\n2024-03-04T14:30:02Z,50.1,300\n")
+    loft.import_files(earlier, append=True)
+    assert loft.ticks("KO").sort("price")["size"].to_list() == [100, 200, 100, 50]
+    assert loft.bars("KO", interval="1m")["volume"].to_list() == [450]
+    loft.export(tmp_path / "export.csv", interval="ticks")
+    assert loft.import_files(tmp_path / "export.csv").version is None
+
+
+def test_a_size_beside_a_running_total_is_taken_as_written(loft, write):
+    loft.import_files(write(f"time,price,running_volume,size\n{T},1,900,7\n{T + 1},1,950,5\n"))
+    assert loft.ticks("KO")["size"].to_list() == [7, 5]

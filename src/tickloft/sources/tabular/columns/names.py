@@ -9,7 +9,10 @@ from functools import lru_cache
 from tickloft.sources.tabular.options import ADJUSTED
 
 # Volumes that are, or may be, the day's running total.
-_RUNNING = "cumulativevolume cumvolume cumvol cumqty accvolume accumulatedvolume acctradevolume"
+_RUNNING = (
+    "cumulativevolume cumvolume cumvol cumqty accvolume accumulatedvolume acctradevolume "
+    "runningvolume"
+)
 _TOTAL = "totalvolume totaltradedquantity dayvolume"  # of the day for ticks, of the bar for bars
 _BUYER_IS_MAKER = "isbuyermaker buyerismaker buyermaker wasthebuyerthemaker"
 

@@ -199,6 +199,11 @@ class Spacing:
             stored = self._stored(rows, file)
             rivals = () if hinted in stored else (shown or hinted, *filter(file.fit, stored))
             return {hinted, *rivals}
+        # Lone prices a week or a month apart may just as well correct stored days.
+        if shown and _length(shown) > DAY_NS and not _have_ranges(rows[file.rows]):
+            stored = self._stored(rows, file)
+            if DAY in stored and shown not in stored:
+                return {shown, DAY}
         # Dates are days' bars, unless a series of longer ones is stored.
         plain_days = shown == DAY and file.instants is None
         if shown and ((plain_days and not self._options.stored.has_long_bars) or not file.are_few):
@@ -260,6 +265,10 @@ class Spacing:
         clocks = wall % DAY_NS
         placeable = self._epoch or bool(self._options.calendar)
         return placeable or not (clocks.min() == 0 and clocks.max() == 23 * HOUR_NS)
+
+
+def _have_ranges(bars: pl.DataFrame) -> bool:
+    return "high" in bars and "low" in bars and not bars["high"].equals(bars["low"])
 
 
 def _length(interval: Interval) -> int:
