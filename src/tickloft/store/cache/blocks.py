@@ -148,6 +148,11 @@ class BlockFile:
         if name in self._held or not self._mapped:
             return self._held.get(name)
         kind, rows, offset = self._places[name]
+        if (
+            len(starts)
+            and not self._sound[(offset + starts.item(0) * kind.itemsize) // BLOCK_BYTES]
+        ):
+            return None  # as in every first read, which this spares the full test
         per_block, sound = BLOCK_BYTES // kind.itemsize, np.frombuffer(self._sound, np.bool_)
         firsts, lasts = starts // per_block, -(-stops // per_block)
         is_sound = sound[offset // BLOCK_BYTES :].take(expand_ranges(firsts, lasts)).all()
