@@ -18,6 +18,7 @@ from tickloft.audit.details import price
 from tickloft.audit.findings import spell
 from tickloft.kernels.order import by_symbol, run_starts
 from tickloft.market.calendars import get_calendar
+from tickloft.market.days import weekday
 from tickloft.market.intervals import DAY
 from tickloft.market.schema import INSTRUMENT, ORIGIN, WRITE, Origin, Shape
 from tickloft.store.state import State, per_state
@@ -128,7 +129,7 @@ def _writes_of_format_1(state: State) -> dict[int, int]:
 def _trades_on_sundays(name: str, first: int, last: int) -> bool:
     calendar = get_calendar(name)
     days = calendar.days[calendar.sessions(first, last)]
-    return bool(((days + 3) % 7 + 1 == _SUNDAY).any())  # day 0 was a Thursday
+    return bool((weekday(days) + 1 == _SUNDAY).any())
 
 
 def _volume_units(rows: pl.DataFrame) -> pl.DataFrame:

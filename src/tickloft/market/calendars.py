@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tickloft.errors import UsageError
 from tickloft.market.calendar_cache import cached_table
-from tickloft.market.days import clock_day_start, day_from_number
+from tickloft.market.days import clock_day_start, day_from_number, weekday
 from tickloft.market.intervals import DAY_NS
 
 Ints = NDArray[np.int64]
@@ -63,7 +63,7 @@ class Calendar:
 
         Where Sundays have no session, trades on a Sunday are an early start to Monday's.
         """
-        sundays = np.count_nonzero((self.days[-700:] + 3) % 7 == 6)
+        sundays = np.count_nonzero(weekday(self.days[-700:]) == 6)
         return int(self.week_start == 0 and sundays < 10)
 
     @property

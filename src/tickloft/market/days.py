@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from datetime import date, datetime, timedelta
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from tickloft.market.intervals import SECOND_NS
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 _EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
 
@@ -16,6 +21,11 @@ def day_number(day: date) -> int:
 
 def day_from_number(number: int) -> date:
     return date.fromordinal(number + _EPOCH_ORDINAL)
+
+
+def weekday(days: NDArray[np.integer[Any]]) -> NDArray[np.int64]:
+    """Monday is 0. Day 0 was a Thursday."""
+    return (days + 3) % 7
 
 
 def clock_day_start(zone: str, rollover: int, day: int) -> int:

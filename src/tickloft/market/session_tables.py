@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tickloft.errors import UsageError
-from tickloft.market.days import clock_day_start
+from tickloft.market.days import clock_day_start, weekday
 from tickloft.market.own_calendars import OwnCalendar
 
 Ints = NDArray[np.int64]
@@ -57,13 +57,9 @@ def build_table(name: str, table_of: Callable[[str], Fields]) -> Fields:
         return _exchange_table(name)
 
 
-def _weekdays(days: Ints) -> Ints:
-    return (days + 3) % 7
-
-
 def _week_start(days: Ints) -> int:
     """The weekday after the market's weekend, from 0 for Monday. Monday if it has no weekend."""
-    sessions = np.bincount(_weekdays(days), minlength=7)
+    sessions = np.bincount(weekday(days), minlength=7)
     resting = np.flatnonzero(sessions < sessions.max() / 10)
     return int(resting[-1] + 1) % 7 if len(resting) else 0
 
@@ -95,7 +91,7 @@ def _table(
 
 def _round_the_clock(name: str, zone: str, rollover: int, days_a_week: int) -> Fields:
     days = np.arange(_FIRST, _LAST + 1)
-    days = days[_weekdays(days) < days_a_week]
+    days = days[weekday(days) < days_a_week]
     marks = np.column_stack([_instants(zone, rollover, day) for day in (days, days + 1)])
     return _table(name, zone, rollover, _FIRST, _LAST, days, marks)
 
@@ -135,7 +131,7 @@ def _own_table(own: OwnCalendar, base: Fields | None) -> Fields:
     first = base["first_day"] if base else _FIRST
     last = first + len(base["starts"]) - 2 if base else _LAST
     every_day = np.arange(first, last + 1)
-    working = every_day[np.isin(_weekdays(every_day), own.weekdays)]
+    working = every_day[np.isin(weekday(every_day), own.weekdays)]
     days = np.setdiff1d(np.intersect1d(working, base["days"]) if base else working, own.holidays)
     days = np.union1d(days, every_day[np.isin(every_day, list(own.special))])
     if not len(days):

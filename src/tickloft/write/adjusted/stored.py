@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tickloft.market.actions import changes_nothing
 from tickloft.market.calendars import Ints, get_calendar
+from tickloft.market.days import day_number, weekday
 from tickloft.market.intervals import DAY_NS
 from tickloft.market.schema import WRITE, Shape
 from tickloft.sources.feed import SOURCE
@@ -37,12 +38,11 @@ APPEND = "append"  # the user said that the inputs are parts of one download
 UNDATED = "undated"  # stored as null
 # Without a calendar, a holiday would look like a missed night. Most such series are American.
 ASSUMED_CALENDAR = "XNYS"
-_EPOCH = date(1970, 1, 1)
 
 
 def stated_day(options: WriteOptions) -> int | None:
     given = options.adjusted_to
-    return (given - _EPOCH).days if isinstance(given, date) else None
+    return day_number(given) if isinstance(given, date) else None
 
 
 def stated_by(options: WriteOptions) -> str | None:
@@ -53,7 +53,7 @@ def stated_by(options: WriteOptions) -> str | None:
 
 def _kinds_of_closure(days: Ints) -> Ints:
     """5 for a Saturday, 6 for a Sunday, and 4 for any weekday's holiday."""
-    return np.maximum((days + 3) % 7, 4)
+    return np.maximum(weekday(days), 4)
 
 
 class Series(NamedTuple):
@@ -119,6 +119,7 @@ class StoredSeries:
     def own_dividends(self) -> dict[tuple[str, int], float]:
         """By key and day, the dividends that came with these series' bars."""
         own = self.state.frame("actions").filter(kind="dividend", came_with=self.shape.table)
+        own = own.join(self.extents, "instrument", "semi")
         rows = own.select("instrument", pl.col("ex_date").cast(pl.Int64), "amount").rows()
         return {(key, day): amount for key, day, amount in rows}
 

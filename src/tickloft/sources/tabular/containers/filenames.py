@@ -95,9 +95,8 @@ class Name(NamedTuple):
     if_daily: str | None = None  # the symbol of daily rows, where it is a longer one
     period: str | None = None  # a lone day, month or year that was taken off
     of_future: bool = False  # whether that follows the root of a future
-    terms: tuple[
-        tuple[str, int], ...
-    ] = ()  # words such as 30D that were taken off, with their days
+    # Words such as 30D that were taken off, with their days.
+    terms: tuple[tuple[str, int], ...] = ()
 
 
 def symbol_in(file_name: str, layout: Layout) -> str | None:

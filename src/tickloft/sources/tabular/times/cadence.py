@@ -21,11 +21,6 @@ _USUAL_MINUTES = (1, 2, 3, 5, 10, 15, 30, 60, 120, 240, 360, 720)
 _USUAL_SECONDS = {1, 5, 10, 15, 30, *(60 * minutes for minutes in _USUAL_MINUTES)}
 
 
-def weekday(days: Integers) -> Integers:
-    """Monday is 0."""
-    return (days + 3) % 7
-
-
 def steps_of(times: Integers, symbols: Integers | None) -> tuple[Integers, Integers | None]:
     """The gaps between each symbol's distinct stamps, and the symbol code of each gap."""
     if symbols is None:

@@ -9,8 +9,9 @@ import polars as pl
 
 from tickloft.errors import Answer
 from tickloft.market.calendars import Calendar, calendar_label
+from tickloft.market.days import weekday
 from tickloft.market.intervals import DAY, DAY_NS, HOUR_NS, MINUTE_NS, Interval
-from tickloft.sources.tabular.times.cadence import Integers, commonest, weekday
+from tickloft.sources.tabular.times.cadence import Integers, commonest
 from tickloft.sources.tabular.times.questions import (
     ENDS,
     PROVING_DAYS,
